@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.30)
+project(rateio VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+
+# The packaged gRPC links only with NDEBUG, so invariants use base/check.h and never assert().
+add_compile_definitions(NDEBUG)
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+# An RPATH, unlike a RUNPATH, also wins over a user's LD_LIBRARY_PATH.
+add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
+
+include(cmake/dependencies.cmake)
+include(cmake/layer.cmake)
+enable_testing()
+
+add_subdirectory(src)
+if(EXISTS ${CMAKE_SOURCE_DIR}/bench/CMakeLists.txt)
+  add_subdirectory(bench)
+endif()

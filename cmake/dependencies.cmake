@@ -1,0 +1,29 @@
+# Every library comes from environment.yml.
+find_package(Threads REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(CURL REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(simdjson CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(GTest CONFIG REQUIRED)
+
+# ONNX Runtime's own CMake package names the wrong include folder.
+find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h
+  PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)
+find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
+add_library(onnxruntime SHARED IMPORTED)
+set_target_properties(onnxruntime PROPERTIES
+  IMPORTED_LOCATION ${ONNXRUNTIME_LIBRARY}
+  INTERFACE_INCLUDE_DIRECTORIES ${ONNXRUNTIME_INCLUDE})
+
+# Only the header: the driver is opened with dlopen, so that one binary runs with or without it.
+find_path(CUDA_DRIVER_INCLUDE cuda.h
+  HINTS ${CMAKE_PREFIX_PATH}/targets/x86_64-linux/include REQUIRED)
+add_library(cuda_driver_header INTERFACE IMPORTED)
+target_include_directories(cuda_driver_header INTERFACE ${CUDA_DRIVER_INCLUDE})

@@ -1,0 +1,48 @@
+# Everything that builds, checks and runs Rateio. `./run` installs it outside the checkout.
+# With --cuda, it drops the lines marked "cpu only" and adds those that start with "# cuda:".
+name: rateio
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - gxx=14.4
+  - sysroot_linux-64=2.28
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - mold=2.40
+  # Backends. ONNX Runtime's CUDA build needs cuDNN and cuFFT but does not declare them.
+  - onnxruntime-cpp=1.24.2=*_cpu  # cpu only
+  # cuda: - onnxruntime-cpp=1.26.0=*cuda129
+  # cuda: - cudnn=9
+  # cuda: - libcufft=11
+  # The driver's header. The driver itself is opened at run time.
+  - cuda-version=12.9
+  - cuda-cudart-dev_linux-64=12.9
+  # Libraries
+  - libgrpc=1.83
+  - libprotobuf=7.35
+  - libboost-headers=1.91
+  - libcurl=8.23
+  - openssl=3.6
+  - zlib=1.3
+  - simdjson=4.6
+  - yaml-cpp=0.8
+  - cli11=2.7
+  - fmt=12.1
+  - spdlog=1.17
+  - prometheus-cpp=1.3
+  - indicators=2.3
+  # Tests, checks and the demo
+  - gtest=1.17
+  - clang-tools=22.1
+  - clang-22=22.1
+  - shellcheck=0.11
+  - ruff=0.16
+  - mypy=2.3
+  - python=3.11
+  - pip=26
+  - curl=8.23
+  # The benchmark's gRPC load generator
+  - libnghttp2=1.68

@@ -1,0 +1,35 @@
+# The code generated from wire/*.proto, included as "wire/NAME.pb.h".
+set(generated ${CMAKE_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_library(protos STATIC wire/inference.proto wire/model_config.proto)
+protobuf_generate(TARGET protos IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated}
+  OUT_VAR messages)
+protobuf_generate(PROTOS wire/inference.proto IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
+  PROTOC_OUT_DIR ${generated} OUT_VAR service LANGUAGE grpc
+  GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
+  PLUGIN "protoc-gen-grpc=\$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
+target_sources(protos PRIVATE ${service})
+target_include_directories(protos SYSTEM PUBLIC ${generated})
+target_compile_options(protos PRIVATE -w)
+target_link_libraries(protos PUBLIC protobuf::libprotobuf gRPC::grpc++)
+add_custom_target(generated DEPENDS ${messages} ${service})
+add_dependencies(protos generated)
+
+# From the bottom up: a layer may use only those before it.
+rateio_layer(base fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
+rateio_layer(net rateio_base CURL::libcurl ZLIB::ZLIB)
+rateio_layer(wire rateio_base protos simdjson::simdjson)
+rateio_layer(pool rateio_base)
+rateio_layer(config rateio_net rateio_wire yaml-cpp::yaml-cpp)
+rateio_layer(telemetry rateio_base prometheus-cpp::core)
+rateio_layer(device rateio_base cuda_driver_header ${CMAKE_DL_LIBS})
+rateio_layer(backend rateio_base onnxruntime protobuf::libprotobuf)
+rateio_layer(engine rateio_backend rateio_device rateio_telemetry rateio_config rateio_pool)
+rateio_layer(api rateio_engine)
+rateio_layer(cli rateio_api CLI11::CLI11)
+
+set_source_files_properties(base/version.cc PROPERTIES
+  COMPILE_DEFINITIONS RATEIO_VERSION="${PROJECT_VERSION}")
+
+add_executable(rateio cli/main.cc)
+target_link_libraries(rateio PRIVATE rateio_cli)

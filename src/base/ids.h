@@ -1,0 +1,22 @@
+// Ids of their own types. Those of tenants, models, devices and lanes are indexes from 0 that keep
+// their meaning for the life of the process; those of requests and runs are never reused.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace rateio {
+
+enum class TenantId : uint32_t {};
+enum class ModelId : uint32_t {};  // One version of a model.
+enum class DeviceId : uint32_t {};
+enum class LaneId : uint32_t {};
+enum class RequestId : uint64_t {};
+enum class RunId : uint64_t {};
+
+template <typename Id>
+constexpr size_t index_of(Id id) {
+  return static_cast<size_t>(id);
+}
+
+}  // namespace rateio

@@ -1,0 +1,111 @@
+// What the operator asked for, parsed and checked. A Config is a snapshot: nothing changes it once
+// it is loaded. docs/configuration.md describes each key.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/sha256.h"
+#include "base/signature.h"
+#include "base/units.h"
+#include "net/address.h"
+
+namespace rateio::config {
+
+struct Listen {
+  net::Address http{.port = 8000};
+  net::Address grpc{.port = 8001};
+  net::Address metrics{.port = 8002};
+};
+
+struct Limits {
+  // One HTTP body or gRPC message, both as sent and once inflated.
+  Bytes request_size = mebibytes(64);
+  // The inputs of all waiting requests together; and, for each tenant, the replies it has not read.
+  Bytes queued_size = mebibytes(1024);
+  // Open connections on one HTTP listener.
+  uint32_t connections = 10'000;
+};
+
+struct Device {
+  enum class Kind { kCpu, kCuda };
+
+  std::string name;
+  Kind kind = Kind::kCpu;
+  // kCpu: a lane is pinned to each. Empty means as many lanes as the process has cores, unpinned.
+  std::vector<int> cores;
+  // kCuda: an index, or a GPU or MIG UUID.
+  std::string id = "0";
+};
+
+struct Tenant {
+  std::string name;
+  // Only the digests of its keys are kept. No two tenants have the same one.
+  std::vector<Sha256> keys;
+  // Gets the requests that carry no key. At most one tenant does.
+  bool anonymous = false;
+};
+
+// hf://OWNER/REPO[@REVISION]/FILE
+struct HubFile {
+  std::string repository;  // "OWNER/REPO"
+  std::string revision = "main";
+  std::string file;  // Relative, with no "." or ".." in it.
+};
+
+// A local path is absolute.
+using Source = std::variant<std::filesystem::path, HubFile>;
+
+// What a Triton config.pbtxt says about a model.
+struct TritonConfig {
+  // Absent where the file leaves batching to the model, by naming neither a size nor any tensor.
+  std::optional<uint32_t> max_batch_size;
+  // With max_batch_size above 0, each shape starts with the batch axis, as kDynamic. An empty list
+  // leaves those tensors to the model.
+  Signature signature;
+  // The whole file as a serialised inference.ModelConfig, for clients that ask for it.
+  std::string message;
+};
+
+// One version of a model. Versions of one model differ only in `version` and `source`.
+struct Model {
+  enum class Overload { kShed, kQueue };
+
+  std::string name;
+  int64_t version = 1;
+  Source source;
+  // Names of configured tenants. Empty means all of them.
+  std::vector<std::string> tenants;
+  std::optional<Duration> slo;
+  std::optional<Duration> timeout;
+  Overload overload = Overload::kShed;
+  // Rows in one run. Absent means config.pbtxt's max_batch_size, or else the default.
+  std::optional<uint32_t> max_batch;
+  // Requests that may wait.
+  uint32_t max_queue = 4096;
+  std::optional<TritonConfig> triton;
+  // Why it cannot be served, where that is known without loading it. It then fails alone.
+  std::optional<std::string> problem;
+};
+
+struct Config {
+  Listen listen;
+  Limits limits;
+  // Where files from the hub are kept.
+  std::filesystem::path hub_cache;
+  // Empty means every CUDA device, or else the CPU.
+  std::vector<Device> devices;
+  // Never empty: with none configured it is one anonymous tenant, "default", and `open` is set.
+  std::vector<Tenant> tenants;
+  // No tenants are configured, so keys are ignored.
+  bool open = false;
+  // Never empty. Sorted by name, then by version.
+  std::vector<Model> models;
+  // For the operator, once: keys that have no effect, folders that were passed over.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace rateio::config

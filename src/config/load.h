@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "config/config.h"
+
+namespace rateio::config {
+
+// A listener's --*-address and --*-port flags, which win over the config file.
+struct ListenFlags {
+  std::optional<std::string> host;
+  std::optional<uint16_t> port;
+};
+
+// What `rateio serve` and `rateio check` were given. The three sources of models may be combined.
+struct Arguments {
+  std::optional<std::filesystem::path> file;
+  std::vector<std::filesystem::path> repositories;
+  // Each is PATH, hf://OWNER/REPO/FILE, or either after "NAME=".
+  std::vector<std::string> models;
+  ListenFlags http;
+  ListenFlags grpc;
+  ListenFlags metrics;
+};
+
+// Reads the config file, keys and repositories, but no weights and nothing from the network.
+// An error means that the config is malformed, and names the file, line and key where it can.
+Result<Config> load(const Arguments& arguments);
+
+}  // namespace rateio::config
