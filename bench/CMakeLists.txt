@@ -1,0 +1,21 @@
+# The programs that bench/serving.py drives. They are built into build/PRESET/bench.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
+
+add_library(bench_timing STATIC timing/window.cc)
+target_include_directories(bench_timing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bench_timing PUBLIC rateio_base)
+
+add_executable(bench_load
+  load/closed_loop.cc load/grpc_client.cc load/http_client.cc load/main.cc)
+target_link_libraries(bench_load PRIVATE bench_timing CLI11::CLI11 ${NGHTTP2_LIBRARY})
+
+add_executable(bench_bare bare/main.cc)
+target_link_libraries(bench_bare PRIVATE bench_timing onnxruntime)
+
+add_custom_target(bench DEPENDS bench_load bench_bare)
+
+add_executable(bench_test timing/window_test.cc)
+target_link_libraries(bench_test PRIVATE bench_timing GTest::gtest_main)
+set_target_properties(bench_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+add_test(NAME bench COMMAND bench_test --gtest_brief=1)

@@ -1,0 +1,83 @@
+"""The models under test, each with one row of input."""
+
+import os
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from numpy.typing import NDArray
+
+from process import BUILD, BenchError, output_of
+
+Tensors = dict[str, NDArray[Any]]
+
+MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+MINILM_FILE = "onnx/model.onnx"
+MINILM_MAX_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    path: Path
+    inputs: Tensors
+    # None leaves it to the server.
+    max_batch: int | None = None
+
+    @cached_property
+    def outputs(self) -> Tensors:
+        """The right answer, by Python's onnxruntime."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(self.path, options)
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, session.run(names, self.inputs), strict=True))
+
+
+def cache_folder() -> Path:
+    if "RATEIO_CACHE" not in os.environ:
+        raise BenchError("RATEIO_CACHE is not set; start the benchmark with ./run bench")
+    return Path(os.environ["RATEIO_CACHE"])
+
+
+def _one_operator(folder: Path, name: str, operator: str, row_shape: list[int]) -> Model:
+    x, y = (
+        onnx.helper.make_tensor_value_info(tensor, onnx.TensorProto.FLOAT, ["batch", *row_shape])
+        for tensor in "xy"
+    )
+    graph = onnx.helper.make_graph([onnx.helper.make_node(operator, ["x"], ["y"])], name, [x], [y])
+    opsets = [onnx.helper.make_opsetid("", 17)]
+    path = folder / f"{name}.onnx"
+    onnx.save(onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets), path)
+    row = np.random.default_rng(0).standard_normal([1, *row_shape], dtype=np.float32)
+    return Model(name, path, {"x": row})
+
+
+def trivial(folder: Path) -> Model:
+    return _one_operator(folder, "trivial", "Relu", [16])
+
+
+def large(folder: Path) -> Model:
+    """An image's worth of floats. A Relu would make half the answer zeros, cheap to print."""
+    return _one_operator(folder, "large", "Identity", [3, 224, 224])
+
+
+def minilm() -> Model:
+    path = cache_folder() / "hub" / MINILM_REPOSITORY / "main" / MINILM_FILE
+    if not path.exists():
+        print(f"Downloading {MINILM_REPOSITORY} (once)", file=sys.stderr)
+        name = f"hf://{MINILM_REPOSITORY}/{MINILM_FILE}"
+        output_of([BUILD / "bin" / "rateio", "check", name], seconds=1800)
+    words = np.random.default_rng(0).integers(2000, 30000, 14)
+    tokens = np.array([[101, *words, 102]], dtype=np.int64)  # Between [CLS] and [SEP].
+    inputs = {
+        "input_ids": tokens,
+        "attention_mask": np.ones_like(tokens),
+        "token_type_ids": np.zeros_like(tokens),
+    }
+    return Model("minilm", path, inputs, MINILM_MAX_BATCH)

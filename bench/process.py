@@ -1,0 +1,115 @@
+"""Programs pinned to a core, and what they cost."""
+
+import contextlib
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+BUILD = Path(__file__).resolve().parent.parent / "build" / "release"
+START_SECONDS = 120
+STOP_SECONDS = 10
+
+
+class BenchError(Exception):
+    """The benchmark cannot go on. The message is for the user."""
+
+
+def pinned(core: int, command: Sequence[object]) -> list[str]:
+    return ["taskset", "--cpu-list", str(core), *map(str, command)]
+
+
+def output_of(command: Sequence[object], seconds: float) -> str:
+    """Runs a command to its end, and raises with its standard error if it fails."""
+    words = [str(word) for word in command]
+    try:
+        done = subprocess.run(words, capture_output=True, text=True, timeout=seconds, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise BenchError(str(error)) from error
+    if done.returncode != 0:
+        raise BenchError(f"{shlex.join(words)} failed:\n{done.stderr or done.stdout}")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Process:
+    """A running program. Its figures include the processes that it has started."""
+
+    child: subprocess.Popen[str]
+    log: Path
+
+    def family(self) -> list[int]:
+        parents = {}
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):  # It has ended meanwhile.
+                parents[int(stat.parent.name)] = int(
+                    stat.read_bytes().rpartition(b")")[2].split()[1]
+                )
+        found = [self.child.pid]
+        for member in found:
+            found.extend(pid for pid, parent in parents.items() if parent == member)
+        return found
+
+    def resident_bytes(self) -> int:
+        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self.family())
+        return pages * os.sysconf("SC_PAGE_SIZE")
+
+    def cpu_clock(self) -> Callable[[], float]:
+        """A cheap clock of the CPU seconds that today's members of the family have used."""
+        # How Linux numbers a process's CPU clock; Python has no clock_getcpuclockid.
+        clocks = [~pid << 3 | 2 for pid in self.family()]
+
+        def read() -> float:
+            try:
+                return sum(map(time.clock_gettime, clocks))
+            except OSError as error:
+                raise self.failure("has ended") from error
+
+        return read
+
+    def failure(self, what: str) -> BenchError:
+        tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])
+        return BenchError(f"{self.log.stem} {what}. Its log ends:\n{tail}")
+
+    def wait_for(self, what: str, probe: Callable[[], T | None]) -> T:
+        """Polls until `probe` gives something true, and raises if the program ends first."""
+        deadline = time.monotonic() + START_SECONDS
+        while not (found := probe()):
+            if self.child.poll() is not None:
+                raise self.failure(f"exited with status {self.child.returncode} before it {what}")
+            if time.monotonic() > deadline:
+                raise self.failure(f"took over {START_SECONDS} s before it {what}")
+            time.sleep(0.02)
+        return found
+
+
+@contextlib.contextmanager
+def running(
+    command: Sequence[str], log: Path, environment: Mapping[str, str] | None = None
+) -> Iterator[Process]:
+    """Starts a program with pipes for its input and output, and ends it on the way out."""
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            env={**os.environ, **(environment or {})},
+        ) as child,
+    ):
+        try:
+            yield Process(child, log)
+        finally:
+            child.terminate()
+            try:
+                child.wait(STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                child.kill()

@@ -1,0 +1,45 @@
+"""A running KServe server, whoever made it."""
+
+import http.client
+import json
+from dataclasses import dataclass
+
+from process import Process
+
+HOST = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Server:
+    process: Process
+    http_port: int
+    grpc_port: int
+
+    def get(self, path: str) -> bytes | None:
+        """The body of a successful answer, or None."""
+        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=10)
+        try:
+            connection.request("GET", path)
+            answer = connection.getresponse()
+            return answer.read() if answer.status == 200 else None
+        except OSError:
+            return None
+        finally:
+            connection.close()
+
+    def wait_until_ready(self) -> None:
+        self.process.wait_for("was ready", lambda: self.get("/v2/health/ready") is not None)
+
+    def version(self) -> str:
+        return str(json.loads(self._require("/v2"))["version"])
+
+    def rows_and_runs(self, model: str) -> tuple[int, int]:
+        """How many rows of a model it has answered so far, and in how many runs."""
+        statistics = json.loads(self._require(f"/v2/models/{model}/stats"))["model_stats"][0]
+        return statistics["inference_count"], statistics["execution_count"]
+
+    def _require(self, path: str) -> bytes:
+        body = self.get(path)
+        if body is None:
+            raise self.process.failure(f"did not answer GET {path}")
+        return body

@@ -1,0 +1,143 @@
+"""Installs and starts NVIDIA's Triton, with its Python backend running an ONNX file."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import socket
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+from tritonclient.utils import np_to_triton_dtype
+
+from models import Model, cache_folder
+from process import output_of, pinned, running
+from server import HOST, Server
+
+HERE = Path(__file__).resolve().parent
+PYTHON = sysconfig.get_python_version()
+SERVER_FOLDER = Path("pytriton/tritonserver")
+DEFAULT_MAX_BATCH = 64
+TUNED_MALLOC = f"glibc.malloc.mmap_threshold={32 << 20}:glibc.malloc.trim_threshold={256 << 20}"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """One way to configure Triton. The defaults are its own."""
+
+    batching: bool = False
+    queue_delay_us: int = 0
+    instances: int = 1
+    http_threads: int = 8
+    # Stops malloc from handing large buffers back to the kernel after each request.
+    tuned_malloc: bool = False
+
+    def __str__(self) -> str:
+        parts = ["dynamic batching" if self.batching else "no batching"]
+        if self.queue_delay_us:
+            parts.append(f"{self.queue_delay_us / 1000:g} ms queue delay")
+        if self.instances != Tuning.instances:
+            parts.append(f"{self.instances} instances")
+        if self.http_threads != Tuning.http_threads:
+            parts.append(f"{self.http_threads} HTTP thread" + "s" * (self.http_threads > 1))
+        if self.tuned_malloc:
+            parts.append("tuned malloc")
+        return ", ".join(parts)
+
+
+def install() -> Path:
+    """The folder that holds requirements.txt's packages, filled on first use."""
+    requirements = HERE / "requirements.txt"
+    digest = hashlib.sha256(requirements.read_bytes()).hexdigest()[:12]
+    target = cache_folder() / "triton" / f"python{PYTHON}-{digest}"
+    if not target.exists():
+        print(f"Installing Triton into {target} (once)", file=sys.stderr)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            staged = Path(scratch) / "packages"
+            pip = [sys.executable, "-m", "pip", "install", "--no-deps"]
+            output_of([*pip, "--target", staged, "--requirement", requirements], seconds=1800)
+            server = staged / SERVER_FOLDER
+            stub = server / "python_backend_stubs" / PYTHON / "triton_python_backend_stub"
+            shutil.copy(stub, server / "backends" / "python")
+            staged.rename(target)
+    return target
+
+
+def _config(model: Model, tuning: Tuning) -> str:
+    config = model_config_pb2.ModelConfig(
+        name=model.name, backend="python", max_batch_size=model.max_batch or DEFAULT_MAX_BATCH
+    )
+    for listed, tensors in ((config.input, model.inputs), (config.output, model.outputs)):
+        for name, tensor in tensors.items():
+            data_type = f"TYPE_{np_to_triton_dtype(tensor.dtype)}"
+            listed.add(name=name, data_type=data_type, dims=tensor.shape[1:])
+    config.instance_group.add(kind="KIND_CPU", count=tuning.instances)
+    if tuning.batching:
+        config.dynamic_batching.max_queue_delay_microseconds = tuning.queue_delay_us
+    config.parameters["onnx"].string_value = str(model.path)
+    return str(text_format.MessageToString(config))
+
+
+def _free_ports(count: int) -> list[int]:
+    """Triton does not say which port it got for port 0."""
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
+
+
+@contextlib.contextmanager
+def serving(model: Model, tuning: Tuning, folder: Path, core: int) -> Iterator[Server]:
+    packages = install()
+    repository = Path(tempfile.mkdtemp(prefix="triton-", dir=folder))
+    version = repository / model.name / "1"
+    version.mkdir(parents=True)
+    shutil.copy(HERE / "triton_model.py", version / "model.py")
+    (version.parent / "config.pbtxt").write_text(_config(model, tuning))
+
+    ports = dict(zip(("http", "grpc", "metrics"), _free_ports(3), strict=True))
+    command = [
+        packages / SERVER_FOLDER / "bin" / "tritonserver",
+        f"--model-repository={repository}",
+        f"--backend-directory={packages / SERVER_FOLDER / 'backends'}",
+        "--disable-auto-complete-config",
+        f"--http-thread-count={tuning.http_threads}",
+        *(f"--{name}-address={HOST}" for name in ports),
+        *(f"--{name}-port={port}" for name, port in ports.items()),
+    ]
+    environment = {
+        "LD_LIBRARY_PATH": str(Path(sys.base_prefix) / "lib"),
+        # The backend takes the packages of the first python3 on PATH.
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "TRITON_PACKAGES": str(packages),
+        # The comparison is on a core, also on a machine that has a card.
+        "CUDA_VISIBLE_DEVICES": "",
+    }
+    if tuning.tuned_malloc:
+        environment["GLIBC_TUNABLES"] = TUNED_MALLOC
+    with running(pinned(core, command), repository / "triton.log", environment) as process:
+        server = Server(process, ports["http"], ports["grpc"])
+        server.wait_until_ready()
+        yield server
+
+
+@contextlib.contextmanager
+def serving_each(
+    model: Model, tunings: Sequence[Tuning], folder: Path, core: int
+) -> Iterator[dict[str, Server]]:
+    """A server for each tuning, by its description."""
+    with contextlib.ExitStack() as stack:
+        servers = {
+            str(tuning): stack.enter_context(serving(model, tuning, folder, core))
+            for tuning in tunings
+        }
+        # Each takes seconds to exit, so all are told before any is waited for.
+        for server in servers.values():
+            stack.callback(server.process.child.terminate)
+        yield servers
