@@ -1,0 +1,192 @@
+#include "config/hub.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "config/names.h"
+#include "config/partial_file.h"
+#include "config/progress.h"
+#include "net/download.h"
+
+namespace rateio::config {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+constexpr int kAttempts = 4;
+constexpr Duration kFirstPause = 250ms;
+constexpr std::chrono::seconds kLongestPause = 30s;
+
+Result<> pause(Duration length, const std::stop_token& stop) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, length, [] { return false; });
+  if (stop.stop_requested()) return fail(Code::kCancelled, "the download was cancelled");
+  return {};
+}
+
+Result<net::Download> request_for(const HubFile& file) {
+  std::string endpoint = environment_variable("HF_ENDPOINT");
+  if (endpoint.empty()) endpoint = "https://huggingface.co";
+  if (!lower(endpoint).starts_with("https://") && !lower(endpoint).starts_with("http://")) {
+    return fail(Code::kInvalid, "HF_ENDPOINT must start with https:// or http://");
+  }
+  while (endpoint.ends_with('/')) endpoint.pop_back();
+  net::Download request{
+      .url = fmt::format("{}/{}/resolve/{}/{}", endpoint, net::escape_url(file.repository, "/"),
+                         net::escape_url(file.revision), net::escape_url(file.file, "/")),
+      .bearer_token = environment_variable("HF_TOKEN")};
+  if (!std::ranges::all_of(request.bearer_token, [](char c) { return c > ' ' && c <= '~'; })) {
+    return fail(Code::kInvalid, "HF_TOKEN holds a space or a character that no token has");
+  }
+  // The hub's own client reads the same variable.
+  const auto seconds = parse_digits(environment_variable("HF_HUB_DOWNLOAD_TIMEOUT"));
+  if (seconds && *seconds > 0) {
+    request.stall_timeout = std::chrono::seconds(std::min<int64_t>(*seconds, 3600));
+  }
+  return request;
+}
+
+std::string header(const net::DownloadReply& reply, const std::string& name) {
+  const auto found = reply.headers.find(name);
+  return found == reply.headers.end() ? "" : found->second;
+}
+
+// The server's own words are never repeated, since they could echo the token.
+Error explain(const net::DownloadReply& reply, const HubFile& file, bool has_token) {
+  const auto error = [&](Code code, std::string_view why) {
+    return Error{code, fmt::format("the hub answered {}: {}", reply.status, why)};
+  };
+  const std::string cause = header(reply, "x-error-code");
+  if (cause == "GatedRepo") {
+    return error(Code::kUnauthenticated,
+                 "the repository is gated; accept its terms on the hub, and set HF_TOKEN to a "
+                 "token of that account");
+  }
+  // The hub gives a 401 for a repository that does not exist, too.
+  if (reply.status == 401 || reply.status == 403) {
+    return error(Code::kUnauthenticated,
+                 has_token
+                     ? "HF_TOKEN is not valid or gives no access, or there is no such repository"
+                     : "the repository is private or does not exist; check its name, or set "
+                       "HF_TOKEN");
+  }
+  if (reply.status == 404) {
+    std::string missing = "the repository, revision or file";
+    if (cause == "RepoNotFound") missing = "the repository " + quote(file.repository);
+    if (cause == "RevisionNotFound") missing = "the revision " + quote(file.revision);
+    if (cause == "EntryNotFound") missing = "the file " + quote(file.file);
+    return error(Code::kNotFound, missing + " was not found");
+  }
+  if (reply.status == 408 || reply.status == 429 || reply.status >= 500) {
+    Error passing = error(Code::kUnavailable, "it is busy or down");
+    const std::chrono::seconds asked(parse_digits(header(reply, "retry-after")).value_or(0));
+    passing.retry_after = std::min(asked, kLongestPause);
+    return passing;
+  }
+  return error(Code::kInvalid, "that is not a file; check HF_ENDPOINT");
+}
+
+// Before it redirects to a file's storage, the hub states the size and the hash. A plain ETag may
+// be any hash that the storage likes, so it proves nothing.
+Result<> verify(const net::DownloadReply& reply, const PartialFile& partial, const HubFile& file,
+                const std::stop_token& stop) {
+  const uint64_t size = partial.size().count;
+  const auto stated_size = parse_digits(header(reply, "x-linked-size"));
+  if (stated_size && std::cmp_not_equal(*stated_size, size)) {
+    return fail(Code::kUnavailable, "{} bytes arrived, but the hub states {}", size, *stated_size);
+  }
+  // As from the sign-in page of a proxy, which would otherwise stay in the cache as the model.
+  if (lower(header(reply, "content-type")).starts_with("text/html") &&
+      !file.file.contains(".htm")) {
+    return fail(Code::kInvalid, "a web page arrived in its place; check HF_ENDPOINT and any proxy");
+  }
+  std::string stated = lower(header(reply, "x-linked-etag"));
+  if (stated.starts_with("w/")) stated.erase(0, 2);
+  std::erase(stated, '"');
+  if (stated.size() != 64 || stated.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    return {};
+  }
+  const std::string actual = RATEIO_TRY(partial.digest("", stop));
+  if (actual == stated) return {};
+  // For a file kept in Git itself, the hash is that of its blob.
+  if (RATEIO_TRY(partial.digest(fmt::format("blob {}{}", size, '\0'), stop)) == stated) return {};
+  return fail(Code::kUnavailable, "its SHA-256 checksum is {}, but the hub states {}", actual,
+              stated);
+}
+
+Result<> attempt(const HubFile& file, PartialFile& partial, const std::stop_token& stop) {
+  net::Download request = RATEIO_TRY(request_for(file));
+  RATEIO_TRY(partial.clear());
+  Progress progress(to_string(file));
+  request.on_body = [&](std::string_view piece, std::optional<Bytes> length) -> Result<> {
+    RATEIO_TRY(partial.append(piece));
+    progress.update(partial.size(), length);
+    return {};
+  };
+  const net::DownloadReply reply = RATEIO_TRY(net::download(request, stop));
+  if (reply.status != 200) {
+    return std::unexpected(explain(reply, file, !request.bearer_token.empty()));
+  }
+  return verify(reply, partial, file, stop);
+}
+
+Result<> download_with_retries(const HubFile& file, PartialFile& partial,
+                               const std::stop_token& stop) {
+  for (int made = 1;; ++made) {
+    const Result<> result = attempt(file, partial, stop);
+    if (result || result.error().code != Code::kUnavailable) return result;
+    const Error& error = result.error();
+    if (made == kAttempts) return fail(error.code, "{} (tried {} times)", error.message, made);
+    const Duration wait = std::max<Duration>(kFirstPause * (1 << (made - 1)), error.retry_after);
+    log::warning("{}: {}; trying again in {}", to_string(file), error.message,
+                 rateio::to_string(wait));
+    RATEIO_TRY(pause(wait, stop));
+  }
+}
+
+Result<> fill(const HubFile& file, const fs::path& cache, const fs::path& target,
+              const std::stop_token& stop) {
+  const auto cached = [&] {
+    std::error_code error;
+    return fs::is_regular_file(target, error);
+  };
+  const std::string name = to_string(file);
+  // No owner's name starts with a dot, so this folder is nobody's.
+  const fs::path scratch = cache / ".partial" / fmt::format("{:02x}", fmt::join(sha256(name), ""));
+  for (bool waited = false; !cached(); waited = true) {
+    std::optional<PartialFile> partial = RATEIO_TRY(PartialFile::try_claim(scratch));
+    if (!partial) {
+      if (!waited) log::info("waiting for another download of {}", name);
+      RATEIO_TRY(pause(50ms, stop));
+    } else if (!cached()) {
+      log::info("downloading {}", name);
+      RATEIO_TRY(download_with_retries(file, *partial, stop));
+      RATEIO_TRY(partial->publish(target));
+      log::info("downloaded {} to {}", rateio::to_string(partial->size()), target.string());
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<fs::path> fetch(const HubFile& file, const fs::path& cache, const std::stop_token& stop) {
+  // A HubFile made by hand must not lead out of the cache either.
+  RATEIO_TRY(parse_hub_file(to_string(file)));
+  fs::path target = cache / file.repository / net::escape_url(file.revision) / file.file;
+  if (const Result<> filled = fill(file, cache, target, stop); !filled) {
+    return fail(filled.error().code, "cannot download {}: {}", to_string(file),
+                filled.error().message);
+  }
+  return target;
+}
+
+}  // namespace rateio::config

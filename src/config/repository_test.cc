@@ -1,0 +1,145 @@
+#include "config/repository.h"
+
+#include <gmock/gmock.h>
+
+#include "config/hub.h"
+#include "config/scratch_folder.h"
+#include "config/text_file.h"
+#include "config/triton_config.h"
+
+namespace rateio::config {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Optional;
+
+class Repositories : public ScratchFolder {
+ protected:
+  // The versions of the model "m", given this config.
+  std::vector<Model> read(std::string_view config) {
+    write("m/config.pbtxt", config);
+    return read_repository(folder).value().models.at(0);
+  }
+
+  std::vector<int64_t> versions(std::string_view config) {
+    std::vector<int64_t> numbers;
+    for (const Model& model : read(config)) numbers.push_back(model.version);
+    return numbers;
+  }
+};
+
+TEST_F(Repositories, ServeTheVersionsThatThePolicySelects) {
+  for (const std::string name : {"1", "2", "10", "011", "old"}) write("m/" + name + "/model.onnx");
+  EXPECT_THAT(versions(""), ElementsAre(10));
+  EXPECT_THAT(versions("version_policy { latest { num_versions: 2 } }"), ElementsAre(2, 10));
+  EXPECT_THAT(versions("version_policy { all {} }"), ElementsAre(1, 2, 10));
+  const std::vector<Model> chosen = read("version_policy { specific { versions: [7, 1] } }");
+  EXPECT_EQ(chosen.at(0).problem, std::nullopt);
+  EXPECT_THAT(chosen.at(1).problem, Optional(HasSubstr("7/model.onnx does not exist")));
+}
+
+TEST_F(Repositories, FindTheModelInAFolderOrUnderAnotherName) {
+  const fs::path nested = write("m/1/model.onnx/model.onnx");
+  const fs::path renamed = write("m/1/other.onnx");
+  EXPECT_EQ(to_string(read("").at(0).source), nested);
+  EXPECT_EQ(to_string(read("default_model_filename: 'other.onnx'").at(0).source), renamed);
+}
+
+TEST_F(Repositories, AddTheBatchAxisOnlyWithAMaxBatchSize) {
+  write("m/1/model.onnx");
+  const std::string input = "input { name: 'x' data_type: TYPE_STRING dims: [-1, 3] }";
+  const TritonConfig batched =
+      read("\xEF\xBB\xBFmax_batch_size: 8\r\n" + input).at(0).triton.value();
+  EXPECT_EQ(batched.max_batch_size, 8);
+  EXPECT_EQ(batched.signature.inputs.at(0).type, DataType::kBytes);
+  EXPECT_THAT(batched.signature.inputs.at(0).shape, ElementsAre(-1, -1, 3));
+  const TritonConfig plain = read(input).at(0).triton.value();
+  EXPECT_EQ(plain.max_batch_size, 0);
+  EXPECT_THAT(plain.signature.inputs.at(0).shape, ElementsAre(-1, 3));
+  EXPECT_EQ(read("max_batch_size: 0").at(0).triton.value().max_batch_size, 0);
+  EXPECT_EQ(read("backend: 'onnxruntime'").at(0).triton.value().max_batch_size, std::nullopt);
+}
+
+TEST_F(Repositories, LetAModelWithABadConfigFailAlone) {
+  write("m/1/model.onnx");
+  write("sound/1/model.onnx");
+  for (const auto& [config, problem] : std::vector<std::pair<std::string, std::string>>{
+           {"\nmax_batchsize: 8",
+            R"(2: unknown field "max_batchsize"; did you mean "max_batch_size)"},
+           {"input {\n data_type: FP32\n\n}",
+            R"(2: data_type: unknown value "FP32"; did you mean "TYPE_FP32"?)"},
+           {"\ninput {", "2: Expected"},
+           {"\nname: 'other'", R"(2: name: "other" differs from the name of its folder, "m")"},
+           {"backend: 'python'",
+            R"(1: backend: this version serves only "onnxruntime", not "python)"},
+           {"platform: 'tensorrt_plan'", "1: platform: "},
+           {"platform: 'ensemble'", "1: platform: this version does not serve ensembles"},
+           {"sequence_batching {}", "1: sequence_batching: "},
+           {"max_batch_size: -1", "1: max_batch_size: must be from 0"},
+           {"default_model_filename: '../x'", "1: default_model_filename: "},
+           {"version_policy { latest {} }", "1: version_policy: "},
+           {"dynamic_batching { priority_levels: 3 }",
+            "1: dynamic_batching: default_priority_level"},
+           {"input [{ name: 'a' data_type: TYPE_BOOL },\n { name: 'b' }]",
+            R"(2: data_type: tensor "b" needs a type)"},
+           {"output { name: 'y' data_type: TYPE_BOOL\n dims: [0] }", "2: dims: "},
+           {"output { name: 'y'\n reshape {} }", "2: reshape: "}}) {
+    EXPECT_THAT(read(config).at(0).problem, Optional(HasSubstr("m/config.pbtxt:" + problem)));
+    EXPECT_EQ(read_repository(folder).value().models.at(1).at(0).problem, std::nullopt);
+  }
+}
+
+TEST_F(Repositories, WarnOnceForEachModelOfFieldsWithoutEffect) {
+  write("m/1/model.onnx");
+  write("m/config.pbtxt", R"(dynamic_batching {} instance_group { count: 2 }
+                             output { name: "y" data_type: TYPE_FP32 label_filename: "l" })");
+  EXPECT_THAT(read_repository(folder).value().warnings,
+              ElementsAre(HasSubstr("instance_group, dynamic_batching, label_filename")));
+}
+
+TEST_F(Repositories, PassOverWhatIsNoModel) {
+  for (const char* name : {"m/1/model.onnx", ".git/1/model.onnx", "README.md", "docs/index.md"}) {
+    write(name);
+  }
+  const Repository repository = read_repository(folder).value();
+  EXPECT_EQ(repository.models.size(), 1);
+  EXPECT_THAT(repository.warnings, ElementsAre(HasSubstr("docs is passed over")));
+}
+
+TEST_F(Repositories, ExplainAWrongLayout) {
+  write("flat/model.onnx");
+  write("m/1/model.onnx");
+  EXPECT_THAT(read_repository(folder).value().models.at(0).at(0).problem,
+              Optional(HasSubstr("no numbered version folder")));
+  EXPECT_THAT(read_repository(folder / "m").error_or(Error{}).message,
+              HasSubstr("is the folder of one model"));
+}
+
+TEST(PublicTritonConfigs, ParseUnlessTheyAreInvalid) {
+  const char* given = std::getenv("RATEIO_TEST_DATA");
+  // This program is build/PRESET/tests/config_test.
+  const fs::path checkout = fs::canonical("/proc/self/exe").parent_path() / "../../..";
+  const fs::path data = checkout / (given ? given : "../shared/data");
+  if (!fs::exists(data / "triton-configs")) GTEST_SKIP() << data << " has no triton-configs";
+  int files = 0;
+  for (const auto& entry : fs::recursive_directory_iterator(data / "triton-configs")) {
+    const fs::path& path = entry.path();
+    if (path.extension() != ".pbtxt") continue;
+    ++files;
+    // Each is named REPOSITORY__MODEL.
+    const std::string stem = path.stem();
+    const Result<TritonFile> file =
+        parse_triton_config(read_text_file(path).value(), stem, stem.substr(stem.find("__") + 2));
+    if (path.parent_path().filename() != "invalid") {
+      EXPECT_TRUE(file) << file.error().message;
+    } else if (file) {
+      EXPECT_THAT(file->problem, Optional(HasSubstr("dynamic_batching"))) << stem;
+    }
+  }
+  EXPECT_GT(files, 0);
+}
+
+}  // namespace
+}  // namespace rateio::config

@@ -1,0 +1,191 @@
+#include "config/setting.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/text.h"
+#include "config/names.h"
+
+namespace rateio::config {
+namespace {
+
+using Kind = YamlNode::Kind;
+
+std::string_view describe(Kind kind) {
+  if (kind == Kind::kList) return "a list";
+  return kind == Kind::kMap ? "a section" : "a single value";
+}
+
+const std::string_view* find_word(Words words, std::string_view word) {
+  const auto* found = std::ranges::find_if(
+      words, [&](std::string_view known) { return equal_ignoring_case(known, word); });
+  return found == words.end() ? nullptr : found;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error != std::errc() || end != text.end() || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
+
+}  // namespace
+
+std::string Setting::where() const {
+  return fmt::format("{}:{}{}{}", document_->name, line_, path_.empty() ? "" : ": ", path_);
+}
+
+std::unexpected<Error> Setting::refuse(std::string_view why) const {
+  return fail(Code::kInvalid, "{}: {}", where(), why);
+}
+
+void Setting::warn_of_no_effect() const {
+  if (!document_->keys_warned_of.insert(key_).second) return;
+  document_->warnings.push_back(where() + ": this key has no effect in this version");
+}
+
+Setting Setting::child(const YamlNode::Child& child, std::string_view key) const {
+  Setting made = *this;
+  made.node_ = child.value.get();
+  made.line_ = child.line;
+  if (!key.empty()) {
+    made.key_ = key;
+    made.path_ += (path_.empty() ? "" : ".") + printable(key.substr(0, kLongestName));
+  }
+  return made;
+}
+
+Result<std::string> Setting::text() const {
+  if (node_->kind == Kind::kList || node_->kind == Kind::kMap) {
+    return refuse(fmt::format("must be a single value, not {}", describe(node_->kind)));
+  }
+  if (trim(node_->text).empty()) return refuse("has no value");
+  return std::string(trim(node_->text));
+}
+
+Result<bool> Setting::boolean() const {
+  const std::string word = RATEIO_TRY(text());
+  if (find_word({"true", "yes", "on", "1"}, word)) return true;
+  if (find_word({"false", "no", "off", "0"}, word)) return false;
+  return refuse("must be true or false");
+}
+
+Result<uint32_t> Setting::integer(uint32_t least, uint32_t most) const {
+  const std::string written = RATEIO_TRY(text());
+  std::string digits = written;
+  std::erase(digits, '_');
+  // "1.000" is a thousand to some and one to others.
+  const bool grouped = digits.size() > 4 && digits[digits.size() - 4] == '.';
+  const std::optional<double> number = parse_number(digits);
+  if (!number || grouped || *number != std::floor(*number) || *number < least || *number > most) {
+    return refuse(
+        fmt::format("must be a whole number from {} to {}, not {}", least, most, quote(written)));
+  }
+  return static_cast<uint32_t>(*number);
+}
+
+Result<double> Setting::number(std::string_view suffix) const {
+  const std::string written = RATEIO_TRY(text());
+  if (written.ends_with(suffix)) {
+    std::string digits = written.substr(0, written.size() - suffix.size());
+    std::erase(digits, '_');
+    const std::optional<double> number = parse_number(trim(digits));
+    if (number && *number >= 0) return *number;
+  }
+  return refuse(
+      fmt::format("must be a number of 0 or more, such as 50{}, not {}", suffix, quote(written)));
+}
+
+Result<Duration> Setting::duration() const {
+  const std::string written = RATEIO_TRY(text());
+  const Duration value = RATEIO_TRY(locate(parse_duration(written)));
+  if (value == Duration::zero()) return refuse("must be above zero; leave the key out for none");
+  return value;
+}
+
+Result<Bytes> Setting::size() const {
+  const std::string written = RATEIO_TRY(text());
+  return locate(parse_bytes(written));
+}
+
+Result<std::filesystem::path> Setting::path() const {
+  const std::string written = RATEIO_TRY(text());
+  return locate(resolve_path(written, folder()));
+}
+
+Result<std::string_view> Setting::choice(Words choices) const {
+  const std::string word = RATEIO_TRY(text());
+  if (const std::string_view* found = find_word(choices, word)) return *found;
+  return refuse(fmt::format("{} is not one of {}{}", quote(word), fmt::join(choices, ", "),
+                            suggestion(word, choices)));
+}
+
+std::vector<Setting> Setting::items() const {
+  if (empty()) return {};
+  if (node_->kind != Kind::kList) return {*this};
+  std::vector<Setting> settings;
+  settings.reserve(node_->children.size());
+  for (const YamlNode::Child& item : node_->children) settings.push_back(child(item, ""));
+  return settings;
+}
+
+// A word with no value may be a tenant's key that strayed, so it is shown only if it is plainly a
+// misspelling.
+std::unexpected<Error> Setting::refuse_key(const YamlNode::Child& child, Words keys) const {
+  const std::string_view word = child.key;
+  const std::string_view start = word.substr(0, word.find_first_of(":= "));
+  if (const std::string_view* known = find_word(keys, start);
+      known && child.value->kind == Kind::kNull) {
+    return this->child(child, *known).refuse("a key must be followed by a colon and a space");
+  }
+  const std::optional<std::string_view> meant = nearest(word, keys);
+  const bool show = child.value->kind != Kind::kNull || (meant && word.size() <= meant->size() + 2);
+  const std::string hint =
+      meant ? suggestion(word, keys) : fmt::format("; the keys here are {}", fmt::join(keys, ", "));
+  return this->child(child, show ? word : "").refuse("unknown key" + hint);
+}
+
+Result<Section> Setting::section(Words keys) const {
+  if (node_->kind != Kind::kMap && !empty()) {
+    return refuse(fmt::format("must be a section of \"key: value\" lines ({}), not {}",
+                              fmt::join(keys, ", "), describe(node_->kind)));
+  }
+  Section section;
+  for (const YamlNode::Child& entry : node_->children) {
+    // As in Compose files, these are places to define anchors.
+    if (path_.empty() && lower(entry.key).starts_with("x-")) continue;
+    const std::string_view* known = find_word(keys, trim(entry.key));
+    if (!known) return refuse_key(entry, keys);
+    const Setting setting = child(entry, *known);
+    const auto [first, added] = section.settings_.emplace(*known, setting);
+    if (!added) {
+      return setting.refuse(
+          fmt::format("duplicate key; the first is on line {}", first->second.line_));
+    }
+  }
+  return section;
+}
+
+Result<std::vector<Setting>> Setting::named() const {
+  if (node_->kind != Kind::kMap && !empty()) {
+    return refuse(fmt::format("must be a section of \"NAME: {{settings}}\" lines, not {}",
+                              describe(node_->kind)));
+  }
+  std::vector<Setting> settings;
+  for (const YamlNode::Child& entry : node_->children) {
+    if (const Result<> valid = check_name(entry.key); !valid) {
+      // What follows a colon is a value that lacks its space.
+      return child(entry, entry.key.substr(0, entry.key.find(':')))
+          .refuse("not a valid name: " + valid.error().message);
+    }
+    settings.push_back(child(entry, entry.key));
+  }
+  return settings;
+}
+
+}  // namespace rateio::config

@@ -1,0 +1,103 @@
+// Reads typed values from a config file. Every error starts with "FILE:LINE: KEY.PATH: ".
+#pragma once
+
+#include <filesystem>
+#include <initializer_list>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "config/yaml.h"
+
+namespace rateio::config {
+
+// What the settings of one file share. It and the file's tree must outlive them.
+struct Document {
+  std::string name;
+  // Where relative paths start.
+  std::filesystem::path folder;
+  std::vector<std::string> warnings;
+  std::set<std::string, std::less<>> keys_warned_of;
+};
+
+class Section;
+
+using Words = std::initializer_list<std::string_view>;
+
+// One value, and where it stands.
+class Setting {
+ public:
+  Setting(Document& document, const YamlNode& root) : document_(&document), node_(&root) {}
+
+  const YamlNode& node() const { return *node_; }
+  // In lower case where a section defines it, and as written where it is a name.
+  const std::string& key() const { return key_; }
+  const std::filesystem::path& folder() const { return document_->folder; }
+  // Nothing follows the key, or only "[]" or "{}".
+  bool empty() const { return node_->kind != YamlNode::Kind::kText && node_->children.empty(); }
+
+  // "rateio.yaml:12: models.embed.slo"
+  std::string where() const;
+
+  std::unexpected<Error> refuse(std::string_view why) const;
+
+  // Puts where() before the error of `result`, if it has one.
+  template <typename T>
+  Result<T> locate(Result<T> result) const {
+    if (!result) return refuse(result.error().message);
+    return result;
+  }
+
+  // Warns that this key has no effect, unless another of the same name already has.
+  void warn_of_no_effect() const;
+
+  // Never empty.
+  Result<std::string> text() const;
+  Result<bool> boolean() const;
+  Result<uint32_t> integer(uint32_t least, uint32_t most) const;
+  // Finite and not negative. A `suffix` such as "%" is required.
+  Result<double> number(std::string_view suffix = "") const;
+  // Above zero.
+  Result<Duration> duration() const;
+  Result<Bytes> size() const;
+  Result<std::filesystem::path> path() const;
+  // The one of `choices` that it spells, in any letter case.
+  Result<std::string_view> choice(Words choices) const;
+
+  // Anything that is not a list is a list of one.
+  std::vector<Setting> items() const;
+  // A map from some of `keys`, in any letter case. It may be empty.
+  Result<Section> section(Words keys) const;
+  // A map from names that the operator chose. It may be empty.
+  Result<std::vector<Setting>> named() const;
+
+ private:
+  Setting child(const YamlNode::Child& child, std::string_view key) const;
+  std::unexpected<Error> refuse_key(const YamlNode::Child& child, Words keys) const;
+
+  Document* document_;
+  const YamlNode* node_;
+  int line_ = 1;
+  std::string key_;
+  std::string path_;
+};
+
+class Section {
+ public:
+  // Null where the file does not have the key.
+  const Setting* operator[](std::string_view key) const {
+    const auto found = settings_.find(key);
+    return found == settings_.end() ? nullptr : &found->second;
+  }
+
+ private:
+  friend class Setting;
+
+  std::map<std::string, Setting, std::less<>> settings_;
+};
+
+}  // namespace rateio::config

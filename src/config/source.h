@@ -1,0 +1,22 @@
+// Where a model's file is, and whether it is there.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "base/error.h"
+#include "config/config.h"
+
+namespace rateio::config {
+
+// An hf:// name, or a path from the absolute `folder`.
+Result<Source> parse_source(std::string_view text, const std::filesystem::path& folder);
+
+// Sets `source`, and `problem` if the file is missing or of a kind that cannot be served. A folder
+// stands for the model.onnx in it.
+void set_source(Model& model, Source source);
+
+// A MODEL argument: a path or an hf:// name, alone or after "NAME=".
+Result<Model> parse_model_argument(std::string_view argument, const std::filesystem::path& folder);
+
+}  // namespace rateio::config

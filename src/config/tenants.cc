@@ -1,0 +1,179 @@
+#include "config/tenants.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "base/text.h"
+#include "config/names.h"
+#include "config/text_file.h"
+
+namespace rateio::config {
+namespace {
+
+constexpr size_t kMostTenants = 1000;
+constexpr size_t kMostKeys = 100;
+constexpr size_t kLongestKey = 4096;
+
+struct KeySource {
+  std::string scheme;
+  std::string argument;
+};
+
+Result<KeySource> read_key_source(const Setting& item) {
+  const YamlNode& node = item.node();
+  std::string written = node.text;
+  // With a space after its colon, "env: NAME" is a map to YAML.
+  if (node.kind == YamlNode::Kind::kMap && node.children.size() == 1) {
+    written = node.children[0].key + ":" + node.children[0].value->text;
+  }
+  const std::string_view text = written;
+  if (const size_t colon = text.find(':'); colon != std::string_view::npos) {
+    KeySource source{lower(trim(text.substr(0, colon))), std::string(trim(text.substr(colon + 1)))};
+    const bool known =
+        source.scheme == "env" || source.scheme == "file" || source.scheme == "sha256";
+    if (known && !source.argument.empty()) return source;
+  }
+  return item.refuse("a key is written env:NAME, file:PATH or sha256:HEX, and never as itself");
+}
+
+Result<Sha256> parse_digest(std::string_view hex) {
+  Sha256 digest{};
+  bool valid = hex.size() == 2 * digest.size();
+  for (size_t i = 0; valid && i < digest.size(); ++i) {
+    const std::string_view pair = hex.substr(2 * i, 2);
+    valid = std::from_chars(pair.begin(), pair.end(), digest[i], 16).ptr == pair.end();
+  }
+  if (!valid) return fail(Code::kInvalid, "sha256: must be followed by 64 hexadecimal digits");
+  if (digest == sha256("") || digest == sha256("\n")) {
+    return fail(Code::kInvalid, "this sha256: is the digest of an empty key");
+  }
+  return digest;
+}
+
+Result<Sha256> digest_of(std::string_view key, std::string_view holder) {
+  if (key.empty()) return fail(Code::kInvalid, "{} is empty", holder);
+  // Nothing else can travel as gRPC metadata.
+  const auto visible = [](char c) { return c >= ' ' && c <= '~'; };
+  if (key.size() > kLongestKey || !std::ranges::all_of(key, visible)) {
+    return fail(Code::kInvalid, "{} must hold one key: a line of at most {} ASCII characters",
+                holder, kLongestKey);
+  }
+  return sha256(key);
+}
+
+Result<Sha256> read_variable(const std::string& name) {
+  // Anything but a conventional name may be a key that was pasted after "env:".
+  const auto conventional = [](char c) {
+    return (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+  };
+  const std::string holder = std::ranges::all_of(name, conventional)
+                                 ? "the environment variable " + name
+                                 : "the environment variable named after env:";
+  if (name.starts_with('$')) return fail(Code::kInvalid, "write env:NAME with no \"$\"");
+  if (!std::getenv(name.c_str())) return fail(Code::kInvalid, "{} is not set", holder);
+  return digest_of(environment_variable(name), holder);
+}
+
+Result<Sha256> read_key(const KeySource& source, const std::filesystem::path& folder) {
+  if (source.scheme == "sha256") return parse_digest(source.argument);
+  if (source.scheme == "env") return read_variable(source.argument);
+  const std::filesystem::path path = RATEIO_TRY(resolve_path(source.argument, folder));
+  const std::string text = RATEIO_TRY(read_text_file(path));
+  return digest_of(trim(text), "the file " + printable(path.string()));
+}
+
+Result<> check_quota(const Setting& setting) {
+  const Section quota =
+      RATEIO_TRY(setting.section({"requests_per_second", "tokens_per_minute", "device_time",
+                                  "memory", "monthly_budget", "over_budget"}));
+  for (const char* key : {"requests_per_second", "tokens_per_minute", "monthly_budget"}) {
+    if (const Setting* amount = quota[key]) RATEIO_TRY(amount->number());
+  }
+  if (const Setting* time = quota["device_time"]) RATEIO_TRY(time->number("%"));
+  if (const Setting* memory = quota["memory"]) RATEIO_TRY(memory->size());
+  if (const Setting* over = quota["over_budget"]) RATEIO_TRY(over->choice({"refuse", "warn"}));
+  return {};
+}
+
+Result<> check_keys_without_effect(const Section& keys) {
+  if (const Setting* share = keys["share"]) RATEIO_TRY(share->number());
+  if (const Setting* rank = keys["class"]) {
+    RATEIO_TRY(rank->choice({"online", "batch", "experiment"}));
+  }
+  if (const Setting* isolation = keys["isolation"]) {
+    RATEIO_TRY(isolation->choice({"shared", "sandboxed", "dedicated"}));
+  }
+  if (const Setting* quota = keys["quota"]) RATEIO_TRY(check_quota(*quota));
+  for (const char* key : {"share", "class", "isolation", "quota"}) {
+    if (const Setting* setting = keys[key]) setting->warn_of_no_effect();
+  }
+  return {};
+}
+
+// `owners` has the tenant of every key so far.
+Result<std::vector<Sha256>> read_keys(const Setting& list, const std::string& tenant,
+                                      std::map<Sha256, std::string>& owners) {
+  const std::vector<Setting> items = list.items();
+  if (items.size() > kMostKeys) {
+    return list.refuse(fmt::format("has more than the limit of {} keys", kMostKeys));
+  }
+  std::vector<Sha256> digests;
+  for (const Setting& item : items) {
+    const KeySource source = RATEIO_TRY(read_key_source(item));
+    const Sha256 digest = RATEIO_TRY(item.locate(read_key(source, item.folder())));
+    const auto [owner, added] = owners.emplace(digest, tenant);
+    if (added) digests.push_back(digest);
+    if (owner->second != tenant) {
+      return item.refuse(
+          fmt::format("tenant {} has the same key; give each its own", quote(owner->second)));
+    }
+  }
+  return digests;
+}
+
+}  // namespace
+
+Result<std::vector<Tenant>> read_tenants(const Setting& section) {
+  const std::vector<Setting> entries = RATEIO_TRY(section.named());
+  if (entries.empty()) {
+    return section.refuse(
+        "is empty; add a tenant, or remove the key to serve everyone without keys");
+  }
+  if (entries.size() > kMostTenants) {
+    return section.refuse(fmt::format("has more than the limit of {} tenants", kMostTenants));
+  }
+  std::vector<Tenant> tenants;
+  std::map<Sha256, std::string> owners;
+  for (const Setting& entry : entries) {
+    const Section keys =
+        RATEIO_TRY(entry.section({"keys", "anonymous", "share", "class", "isolation", "quota"}));
+    Tenant tenant{.name = entry.key()};
+    if (const Setting* list = keys["keys"]) {
+      tenant.keys = RATEIO_TRY(read_keys(*list, tenant.name, owners));
+    }
+    if (const Setting* anonymous = keys["anonymous"]) {
+      tenant.anonymous = RATEIO_TRY(anonymous->boolean());
+      const auto other = std::ranges::find_if(tenants, &Tenant::anonymous);
+      if (tenant.anonymous && other != tenants.end()) {
+        return anonymous->refuse(
+            fmt::format("tenant {} is anonymous too, and only one can be", quote(other->name)));
+      }
+    }
+    if (tenant.keys.empty() && !tenant.anonymous) {
+      return entry.refuse("has no keys; add \"keys: [env:NAME]\" or \"anonymous: true\"");
+    }
+    RATEIO_TRY(check_keys_without_effect(keys));
+    tenants.push_back(std::move(tenant));
+  }
+  return tenants;
+}
+
+Result<> check_key_list(const Setting& list) {
+  for (const Setting& item : list.items()) RATEIO_TRY(read_key_source(item));
+  return {};
+}
+
+}  // namespace rateio::config

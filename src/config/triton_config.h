@@ -1,0 +1,38 @@
+// The text of a Triton config.pbtxt.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "config/config.h"
+
+namespace rateio::config {
+
+inline constexpr uint32_t kLargestBatch = 65'536;
+
+struct VersionPolicy {
+  // The highest this many, unless `specific` names some.
+  size_t latest = 1;
+  std::vector<int64_t> specific;
+};
+
+struct TritonFile {
+  TritonConfig config;
+  VersionPolicy versions;
+  // In each version's folder.
+  std::string model_file = "model.onnx";
+  // The fields that it sets and that have no effect.
+  std::vector<std::string> ignored;
+  // Why a model with this config cannot be served, starting with "FILE:LINE: ".
+  std::optional<std::string> problem;
+};
+
+// An error means that the text does not fit the schema, and starts with "FILE:LINE: ". `model` is
+// the name of the model's folder.
+Result<TritonFile> parse_triton_config(const std::string& text, std::string_view file,
+                                       std::string_view model);
+
+}  // namespace rateio::config
