@@ -53,10 +53,10 @@ Result<Device> read_device(const Setting& entry) {
   const Section keys =
       RATEIO_TRY(entry.section({"kind", "cores", "id", "memory", "reserve", "price_per_hour"}));
   const Setting* kind = keys["kind"];
-  if (!kind) return entry.refuse("needs \"kind: cpu\" or \"kind: cuda\"");
+  if (!kind) return entry.refuse(R"(needs "kind: cpu" or "kind: cuda")");
   // By spelling alone the nearest would be "cpu".
   if (equal_ignoring_case(kind->node().text, "gpu")) {
-    return kind->refuse("\"gpu\" is not one of cpu, cuda; did you mean \"cuda\"?");
+    return kind->refuse(R"("gpu" is not one of cpu, cuda; did you mean "cuda"?)");
   }
   const bool cpu = RATEIO_TRY(kind->choice({"cpu", "cuda"})) == "cpu";
   Device device{.name = entry.key(), .kind = cpu ? Device::Kind::kCpu : Device::Kind::kCuda};
@@ -75,7 +75,7 @@ Result<Device> read_device(const Setting& entry) {
     }
   }
   if (const Setting* price = keys["price_per_hour"]) {
-    RATEIO_TRY(price->number());
+    RATEIO_TRY(price->check_number());
     price->warn_of_no_effect();
   }
   return device;

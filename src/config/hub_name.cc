@@ -77,7 +77,7 @@ Result<HubFile> parse_hub_file(std::string_view name) {
     return refuse("has no valid revision after its @");
   }
   if (!std::ranges::all_of(path, is_plain)) {
-    return refuse("has a path with an empty part, \".\", \"..\", or a character not allowed");
+    return refuse(R"(has a path with an empty part, ".", "..", or a character not allowed)");
   }
   file.file = fmt::format("{}", fmt::join(path, "/"));
   return file;

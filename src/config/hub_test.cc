@@ -92,7 +92,7 @@ class Fetch : public ScratchFolder {
 
 TEST_F(Fetch, KeepsOnlyAWholeFileWithTheStatedHashAndThenNeedsNoNetwork) {
   const std::string redirect =
-      "Location: /blob\r\nContent-Length: 0\r\nX-Linked-ETag: "
+      "Location: /blob\r\nContent-Type: text/html\r\nContent-Length: 0\r\nX-Linked-ETag: "
       "\"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad\"\r\n\r\n";
   const fs::path target = folder / "o/r/main/a b.onnx";
   auto fetched = start();

@@ -145,7 +145,7 @@ Result<> gather_models(const Arguments& arguments, const Section& keys, const fs
   if (repositories.why_empty()) return fail(Code::kInvalid, "{}", *repositories.why_empty());
   if (arguments.file) {
     return fail(Code::kInvalid,
-                "{}:1: has no models; add some under \"models\", or a \"repository\"",
+                R"({}:1: has no models; add some under "models", or a "repository")",
                 printable(arguments.file->string()));
   }
   return fail(Code::kInvalid, "no models to serve; give a MODEL, --model-repository or --config");
@@ -187,7 +187,7 @@ Result<Config> load(const Arguments& arguments) {
 
   const Setting root(document, *tree);
   // Even beside other models, since a file that was cut short would leave the server open.
-  if (root.empty()) return root.refuse("the file is empty; it needs \"models\" or \"repository\"");
+  if (root.empty()) return root.refuse(R"(the file is empty; it needs "models" or "repository")");
   const Section keys =
       RATEIO_TRY(root.section({"models", "repository", "tenants", "devices", "listen", "limits",
                                "state", "admin_keys", "billing", "parked_memory"}));

@@ -21,7 +21,7 @@ struct Case {
   std::string message;
 };
 
-const std::string kModel = "\nmodels: {m: {path: m.onnx}}\n";
+constexpr const char* kModel = "\nmodels: {m: {path: m.onnx}}\n";
 
 class Load : public ScratchFolder {
  protected:
@@ -149,15 +149,17 @@ TEST_F(Load, NamesTheLineAndKeyOfAMistake) {
       {start + "path: b", "4: models.m.path: duplicate key; the first is on line 3"},
       {start + "PATH: b", "4: models.m.path: duplicate key; the first is on line 3"},
       {start + "slo: \"5ms\n    timeout: 1s\n", "4: not valid YAML: a quote is never closed"},
-      {start + "tenants: [a\n\n", "4: not valid YAML: a \",\" or a closing \"]\" is missing"},
+      {start + "tenants: [a\n\n", R"(4: not valid YAML: a "," or a closing "]" is missing)"},
       {"models:\n\tm: {path: m.onnx}", "2: this line is indented with a tab"},
       {"models:\n  m:\n    path: m.onnx\n\tslo: 1s", "4: this line is indented with a tab"},
-      {"models:\n\u00A0 m: {path: m.onnx}", "2: this line is indented with a no-break"},
+      {"models:\n\u00A0 m: {path: m.onnx}", "2: this line has a no-break"},
+      {"models:\n  m:\u00A0{path: m.onnx}", "2: this line has a no-break"},
+      {"```yaml\nmodels:\n```", "1: this line is a Markdown code fence"},
       {"models: {a/b: {path: m.onnx}}", "1: models.a/b: not a valid name: a name has 1 to 255"},
       {"models: [m.onnx]", "1: models: must be a section"},
       {"models: {m: {slo: 1s}}", "1: models.m: has no path"},
       {"models: {m: {path: hf://o/r}}", R"(1: models.m.path: "hf://o/r" names no file)"},
-      {kModel + "---\ntenants: {}", "4: a second YAML document"},
+      {kModel + std::string("---\ntenants: {}"), "4: a second YAML document"},
       {"# nothing\n", "1: the file is empty"},
       {"models:", "1: has no models"},
       {",", "1: not valid YAML"},
@@ -200,7 +202,7 @@ TEST_F(Load, NeverRepeatsAKey) {
   for (const char* tenant :
        {"{keys: [s3cret]}", "{keys: s3cret}", "{keys: {s3cret}}", "{keys: {s3cret, s3cret}}",
         "{keys: [env:s3cret]}", "{keys: [sha256:s3cret]}", "{keys: [user:s3cret]}",
-        "{keys: [*s3cret]}", "{keys: [!s3cret ]}", "{keys: [\"s3cret]}", "{keys: [\"\\s3cret\"]}",
+        "{keys: [*s3cret]}", "{keys: [!s3cret ]}", "{keys: [\"s3cret]}", R"({keys: ["\s3cret"]})",
         "{keys: env:A_KEY, s3cret}", "{keys:s3cret}", "{key: s3cret}", "{anonymous: s3cret}",
         "s3cret", "[s3cret]", "{keys: file:two.key}"}) {
     const std::string message = refusal(fmt::format("tenants:\n  a: {}{}", tenant, kModel));
@@ -257,7 +259,7 @@ TEST_F(Load, LetsAModelThatCannotBeServedFailAlone) {
 }
 
 TEST_F(Load, PrefersFlagsToTheFile) {
-  const Config config = loaded("listen: {http: 8001, grpc: localhost:5}" + kModel,
+  const Config config = loaded(std::string("listen: {http: 8001, grpc: localhost:5}") + kModel,
                                {.http = {.host = "[::1]"}, .grpc = {.port = 0}});
   EXPECT_EQ(net::to_string(config.listen.http), "[::1]:8001");
   EXPECT_EQ(net::to_string(config.listen.grpc), "localhost:0");

@@ -89,13 +89,13 @@ Result<uint32_t> Setting::integer(uint32_t least, uint32_t most) const {
   return static_cast<uint32_t>(*number);
 }
 
-Result<double> Setting::number(std::string_view suffix) const {
+Result<> Setting::check_number(std::string_view suffix) const {
   const std::string written = RATEIO_TRY(text());
   if (written.ends_with(suffix)) {
     std::string digits = written.substr(0, written.size() - suffix.size());
     std::erase(digits, '_');
     const std::optional<double> number = parse_number(trim(digits));
-    if (number && *number >= 0) return *number;
+    if (number && *number >= 0) return {};
   }
   return refuse(
       fmt::format("must be a number of 0 or more, such as 50{}, not {}", suffix, quote(written)));

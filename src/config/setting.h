@@ -60,7 +60,7 @@ class Setting {
   Result<bool> boolean() const;
   Result<uint32_t> integer(uint32_t least, uint32_t most) const;
   // Finite and not negative. A `suffix` such as "%" is required.
-  Result<double> number(std::string_view suffix = "") const;
+  Result<> check_number(std::string_view suffix = "") const;
   // Above zero.
   Result<Duration> duration() const;
   Result<Bytes> size() const;

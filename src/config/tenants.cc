@@ -90,16 +90,16 @@ Result<> check_quota(const Setting& setting) {
       RATEIO_TRY(setting.section({"requests_per_second", "tokens_per_minute", "device_time",
                                   "memory", "monthly_budget", "over_budget"}));
   for (const char* key : {"requests_per_second", "tokens_per_minute", "monthly_budget"}) {
-    if (const Setting* amount = quota[key]) RATEIO_TRY(amount->number());
+    if (const Setting* amount = quota[key]) RATEIO_TRY(amount->check_number());
   }
-  if (const Setting* time = quota["device_time"]) RATEIO_TRY(time->number("%"));
+  if (const Setting* time = quota["device_time"]) RATEIO_TRY(time->check_number("%"));
   if (const Setting* memory = quota["memory"]) RATEIO_TRY(memory->size());
   if (const Setting* over = quota["over_budget"]) RATEIO_TRY(over->choice({"refuse", "warn"}));
   return {};
 }
 
 Result<> check_keys_without_effect(const Section& keys) {
-  if (const Setting* share = keys["share"]) RATEIO_TRY(share->number());
+  if (const Setting* share = keys["share"]) RATEIO_TRY(share->check_number());
   if (const Setting* rank = keys["class"]) {
     RATEIO_TRY(rank->choice({"online", "batch", "experiment"}));
   }
@@ -163,7 +163,7 @@ Result<std::vector<Tenant>> read_tenants(const Setting& section) {
       }
     }
     if (tenant.keys.empty() && !tenant.anonymous) {
-      return entry.refuse("has no keys; add \"keys: [env:NAME]\" or \"anonymous: true\"");
+      return entry.refuse(R"(has no keys; add "keys: [env:NAME]" or "anonymous: true")");
     }
     RATEIO_TRY(check_keys_without_effect(keys));
     tenants.push_back(std::move(tenant));

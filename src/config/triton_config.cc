@@ -60,7 +60,8 @@ std::string explain(const FirstError& error, std::string_view text, std::string_
     if (parts[3] == "format") values = inference::ModelInput::Layout_descriptor();
     if (parts[3] == "kind") values = inference::InstanceGroup::Kind_descriptor();
     for (int i = 0; values && i < values->value_count(); ++i) {
-      known.push_back(values->value(i)->name());
+      const std::string_view name = values->value(i)->name();
+      if (name != "TYPE_INVALID") known.push_back(name);
     }
   }
   const std::vector<std::string_view> lines = split(text, '\n');

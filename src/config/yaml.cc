@@ -6,6 +6,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <optional>
 #include <ranges>
@@ -154,7 +155,7 @@ class TreeBuilder final : public YAML::EventHandler {
     } else if (node->kind == Kind::kText) {
       parent.key = {node->text, line};
     } else {
-      throw Refusal(line, "a key must be text; check for a stray \",\", \":\" or \"{{\"");
+      throw Refusal(line, R"(a key must be text; check for a stray ",", ":" or "{{")");
     }
   }
 
@@ -215,6 +216,15 @@ std::optional<int> find_line(std::span<const std::string_view> lines, int first,
   return std::nullopt;
 }
 
+// Text pasted from a web page has these, and YAML would take them for part of a key or a value.
+bool has_odd_space(std::string_view line) {
+  line = trim(line.substr(0, line.find('#')));
+  return std::ranges::any_of(std::array{"\u00A0", "\u3000"}, [&](const std::string& space) {
+    return line.starts_with(space) || line.ends_with(space) || line.contains(":" + space) ||
+           line.contains(space + ":");
+  });
+}
+
 // Says what a person did wrong, where the parser says what it was doing. `reached` is the line of
 // the last value that it read.
 Refusal explain(const YAML::Exception& error, std::span<const std::string_view> lines,
@@ -224,6 +234,10 @@ Refusal explain(const YAML::Exception& error, std::span<const std::string_view> 
   const auto has_tab = [](std::string_view text) { return indentation_of(text).contains('\t'); };
   if (const auto tab = find_line(lines, line, line, has_tab)) {
     return {*tab, "this line is indented with a tab; YAML allows only spaces"};
+  }
+  const auto is_fence = [](std::string_view text) { return text.starts_with("```"); };
+  if (const auto fence = find_line(lines, 1, line, is_fence)) {
+    return {*fence, "this line is a Markdown code fence; remove it"};
   }
   if (error.msg == message::EOF_IN_SCALAR || error.msg == message::DOC_IN_SCALAR) {
     const auto has_odd_quote = [](std::string_view text) {
@@ -235,7 +249,7 @@ Refusal explain(const YAML::Exception& error, std::span<const std::string_view> 
   }
   if (error.msg == message::END_OF_MAP_FLOW || error.msg == message::END_OF_SEQ_FLOW) {
     return {std::min(line, reached),
-            fmt::format("not valid YAML: a \",\" or a closing \"{}\" is missing",
+            fmt::format(R"(not valid YAML: a "," or a closing "{}" is missing)",
                         error.msg == message::END_OF_MAP_FLOW ? '}' : ']')};
   }
   // What follows a colon in the parser's message is text from the file.
@@ -254,11 +268,8 @@ Result<NodePointer> parse_yaml(std::string_view text, std::string_view file) {
     return fail(Code::kInvalid, "{}:{}: {}", file, refusal.line, refusal.what());
   };
   const std::vector<std::string_view> lines = tidy_lines(text);
-  const auto has_odd_space = [](std::string_view line) {
-    return trim(line).starts_with("\u00A0") || trim(line).starts_with("\u3000");
-  };
   if (const auto line = find_line(lines, 1, static_cast<int>(lines.size()), has_odd_space)) {
-    return refuse({*line, "this line is indented with a no-break or wide space; use plain spaces"});
+    return refuse({*line, "this line has a no-break or wide space where YAML needs a plain one"});
   }
 
   std::stringstream stream;

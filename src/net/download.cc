@@ -101,9 +101,12 @@ class Transfer {
   // libcurl bounds the size of the headers.
   static size_t on_header(const char* data, size_t /*one*/, size_t size, void* transfer) {
     const std::string_view line(data, size);
-    if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      static_cast<Transfer*>(transfer)->reply_.headers[lower(line.substr(0, colon))] =
-          trim(line.substr(colon + 1));
+    auto& headers = static_cast<Transfer*>(transfer)->reply_.headers;
+    if (line.starts_with("HTTP/")) {
+      std::erase_if(headers,
+                    [](const auto& header) { return header.first.starts_with("content-"); });
+    } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+      headers[lower(line.substr(0, colon))] = trim(line.substr(colon + 1));
     }
     return size;
   }

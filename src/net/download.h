@@ -26,7 +26,8 @@ struct Download {
 
 struct DownloadReply {
   int status = 0;
-  // Of every reply along the redirects, by lower-case name. The latest of a name wins.
+  // Of every reply along the redirects, by lower-case name. The latest of a name wins, and
+  // those that start with "content-" are the last reply's own.
   std::map<std::string, std::string> headers;
 };
 
