@@ -33,3 +33,10 @@ set_source_files_properties(base/version.cc PROPERTIES
 
 add_executable(rateio cli/main.cc)
 target_link_libraries(rateio PRIVATE rateio_cli)
+
+add_library(stand_in_driver MODULE ${PROJECT_SOURCE_DIR}/tests/stand_ins/libcuda.cc)
+target_link_libraries(stand_in_driver PRIVATE cuda_driver_header)
+set_target_properties(stand_in_driver PROPERTIES
+  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/stand_ins)
+add_dependencies(device_test stand_in_driver)
+target_compile_definitions(device_test PRIVATE STAND_IN_DRIVER="$ORIGIN/stand_ins/libcuda.so.1")

@@ -1,1 +1,71 @@
-int main() {}
+// Every subcommand's flags are here, so that only one file pays for compiling CLI11.
+#include <CLI/CLI.hpp>
+
+#include "base/version.h"
+#include "cli/commands.h"
+
+namespace rateio::cli {
+namespace {
+
+void add_listen_flags(CLI::App& command, const std::string& name, config::ListenFlags& flags,
+                      uint16_t port) {
+  command.add_option("--" + name + "-address", flags.host, "Default 127.0.0.1")
+      ->type_name("HOST")
+      ->group("Listening");
+  command
+      .add_option("--" + name + "-port", flags.port,
+                  "Default " + std::to_string(port) + "; 0 picks a free one")
+      ->check(CLI::Range(0, 65535).description(""))
+      ->type_name("PORT")
+      ->group("Listening");
+}
+
+void add_model_flags(CLI::App& command, config::Arguments& arguments) {
+  command
+      .add_option("MODEL", arguments.models,
+                  "An ONNX file or hf://OWNER/REPO/FILE, with NAME= before it to name it")
+      ->type_name("");
+  command.add_option("-c,--config", arguments.file, "Tenants, models and devices, in YAML")
+      ->type_name("FILE");
+  command
+      .add_option("--model-repository,--model-store", arguments.repositories,
+                  "Models in Triton's layout; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("DIR");
+  const config::Listen defaults;
+  add_listen_flags(command, "http", arguments.http, defaults.http.port);
+  add_listen_flags(command, "grpc", arguments.grpc, defaults.grpc.port);
+  add_listen_flags(command, "metrics", arguments.metrics, defaults.metrics.port);
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Rateio shares GPUs between teams.", "rateio");
+  app.set_version_flag("--version", "rateio " + std::string(version()));
+  app.require_subcommand(0, 1);
+
+  config::Arguments arguments;
+  std::string format = "table";
+  CLI::App* serving = app.add_subcommand("serve", "Serve models to KServe v2 and Triton clients");
+  add_model_flags(*serving, arguments);
+  CLI::App* checking =
+      app.add_subcommand("check", "Load what serve would, report on each model, and exit");
+  add_model_flags(*checking, arguments);
+  checking->add_option("--format", format, "How to print the report")
+      ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case));
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kDone : kBadUsage;
+  }
+  if (serving->parsed()) return serve(arguments);
+  if (checking->parsed())
+    return check(arguments, format == "json" ? Format::kJson : Format::kTable);
+  std::cerr << app.help();
+  return kBadUsage;
+}
+
+}  // namespace
+}  // namespace rateio::cli
+
+int main(int argc, char** argv) { return rateio::cli::run(argc, argv); }

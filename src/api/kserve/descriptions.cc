@@ -1,0 +1,162 @@
+#include "api/kserve/descriptions.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "base/version.h"
+
+namespace rateio::api::kserve {
+namespace {
+
+constexpr std::string_view kPlatform = "onnxruntime_onnx";
+
+// The protocol has no way to say "any rank"; one dynamic dimension is the nearest.
+Shape shown_shape(const TensorSpec& spec) { return spec.any_shape ? Shape{kDynamic} : spec.shape; }
+
+void describe_tensor(const TensorSpec& spec, inference::TensorMetadata& out) {
+  const Shape shape = shown_shape(spec);
+  out.set_name(printable(spec.name));
+  out.set_datatype(to_string(spec.type));
+  out.mutable_shape()->Add(shape.begin(), shape.end());
+}
+
+// Fills in a config's inputs or outputs, keeping what its file says beyond types and shapes.
+template <typename Entry>
+void describe_tensors(const std::vector<TensorSpec>& specs, bool batched,
+                      google::protobuf::RepeatedPtrField<Entry>& entries) {
+  for (const TensorSpec& spec : specs) {
+    const auto found = std::ranges::find_if(
+        entries, [&](const Entry& entry) { return entry.name() == spec.name; });
+    Entry& entry = found != entries.end() ? *found : *entries.Add();
+    const Shape shape = shown_shape(spec);
+    entry.set_name(printable(spec.name));
+    entry.set_data_type(static_cast<inference::DataType>(spec.type));
+    entry.mutable_dims()->Assign(shape.begin() + (batched ? 1 : 0), shape.end());
+  }
+}
+
+void fill(inference::Tally& out, const telemetry::Tally& tally) {
+  out.set_count(tally.count);
+  out.set_ns(tally.time.count());
+}
+
+// perf_analyzer reads every one of these without checking that it is there. Joining inputs and
+// parting outputs are timed as part of the run.
+template <typename Message>
+void fill_compute(Message& out, const telemetry::Tally& tally) {
+  fill(*out.mutable_compute_input(), {.count = tally.count});
+  fill(*out.mutable_compute_infer(), tally);
+  fill(*out.mutable_compute_output(), {.count = tally.count});
+}
+
+void fill(inference::VersionStatistics& out, const telemetry::Statistics& statistics) {
+  out.set_last_inference(statistics.last_request.time_since_epoch() / std::chrono::milliseconds(1));
+  out.set_inference_count(statistics.rows);
+  inference::RequestStatistics& requests = *out.mutable_inference_stats();
+  fill(*requests.mutable_success(), statistics.success);
+  fill(*requests.mutable_fail(), statistics.failure);
+  fill(*requests.mutable_queue(), statistics.queue);
+  fill(*requests.mutable_cache_hit(), {});
+  fill(*requests.mutable_cache_miss(), {});
+  fill_compute(requests, statistics.compute);
+  for (const auto& [rows, runs] : statistics.runs) {
+    out.set_execution_count(out.execution_count() + runs.count);
+    inference::BatchStatistics& batch = *out.add_batch_stats();
+    batch.set_batch_size(rows);
+    fill_compute(batch, runs);
+  }
+}
+
+}  // namespace
+
+inference::ServerMetadataResponse server_metadata() {
+  inference::ServerMetadataResponse response;
+  response.set_name("rateio");
+  response.set_version(version());
+  for (const char* extension : {"binary_tensor_data", "model_configuration", "statistics"}) {
+    response.add_extensions(extension);
+  }
+  return response;
+}
+
+Result<> check_model_ready(const Caller& caller, std::string_view name, std::string_view version) {
+  RATEIO_TRY(
+      caller.catalog->served(RATEIO_TRY(caller.catalog->find(caller.tenant, name, version))));
+  return {};
+}
+
+Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, std::string_view name,
+                                                        std::string_view version) {
+  const engine::Catalog& catalog = *caller.catalog;
+  const ModelId id = RATEIO_TRY(catalog.find(caller.tenant, name, version));
+  const auto served = RATEIO_TRY(catalog.served(id));
+  inference::ModelMetadataResponse response;
+  response.set_name(name);
+  response.set_platform(kPlatform);
+  for (const ModelId other : catalog.versions(caller.tenant, name)) {
+    if (version.empty() ? catalog.served(other).has_value() : other == id) {
+      response.add_versions(std::to_string(catalog.model(other).version));
+    }
+  }
+  for (const TensorSpec& spec : served->signature.inputs)
+    describe_tensor(spec, *response.add_inputs());
+  for (const TensorSpec& spec : served->signature.outputs)
+    describe_tensor(spec, *response.add_outputs());
+  return response;
+}
+
+Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::string_view name,
+                                                    std::string_view version) {
+  const ModelId id = RATEIO_TRY(caller.catalog->find(caller.tenant, name, version));
+  const auto served = RATEIO_TRY(caller.catalog->served(id));
+  inference::ModelConfigResponse response;
+  inference::ModelConfig& config = *response.mutable_config();
+  if (const auto& triton = caller.catalog->model(id).triton;
+      triton && !config.ParseFromString(triton->message)) {
+    return fail(Code::kInternal, "the config.pbtxt of model {} holds text that is not UTF-8",
+                quote(name));
+  }
+  config.set_name(name);
+  config.set_platform(kPlatform);
+  config.set_backend("onnxruntime");
+  if (!config.has_version_policy())
+    config.mutable_version_policy()->mutable_latest()->set_num_versions(1);
+
+  // Clients shape their requests by this, so a declared size stands even if the model runs
+  // unbatched.
+  const bool batches = served->max_batch > 1;
+  const uint32_t max_batch_size =
+      served->max_request_rows.value_or(batches ? served->max_batch : 0);
+  config.set_max_batch_size(static_cast<int32_t>(max_batch_size));
+  if (batches) {
+    config.mutable_dynamic_batching();
+  } else {
+    config.clear_dynamic_batching();
+  }
+  describe_tensors(served->signature.inputs, max_batch_size > 0, *config.mutable_input());
+  describe_tensors(served->signature.outputs, max_batch_size > 0, *config.mutable_output());
+  return response;
+}
+
+Result<inference::ModelStatisticsResponse> model_statistics(const Caller& caller,
+                                                            const telemetry::Metrics& metrics,
+                                                            std::string_view name,
+                                                            std::string_view version) {
+  const engine::Catalog& catalog = *caller.catalog;
+  std::vector<ModelId> ids = catalog.versions(caller.tenant, name);
+  if (!name.empty()) {
+    const ModelId named = RATEIO_TRY(catalog.find(caller.tenant, name, version));
+    if (!version.empty()) ids = {named};
+  }
+  inference::ModelStatisticsResponse response;
+  for (const ModelId id : ids) {
+    if (!catalog.served(id)) continue;
+    inference::VersionStatistics& entry = *response.add_model_stats();
+    entry.set_name(catalog.model(id).name);
+    entry.set_version(std::to_string(catalog.model(id).version));
+    fill(entry, metrics.statistics(id, caller.tenant));
+  }
+  return response;
+}
+
+}  // namespace rateio::api::kserve

@@ -1,0 +1,140 @@
+#include "api/kserve/http_handler.h"
+
+#include <charconv>
+
+#include "api/kserve/descriptions.h"
+#include "api/kserve/http_route.h"
+#include "api/kserve/infer.h"
+#include "api/status.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "wire/json_request.h"
+#include "wire/json_response.h"
+#include "wire/proto_codec.h"
+#include "wire/raw_request.h"
+
+namespace rateio::api::kserve {
+namespace {
+
+using Call = Route::Call;
+
+constexpr std::string_view kJsonSizeHeader = "Inference-Header-Content-Length";
+
+Result<wire::InferRequest> decode(const net::HttpRequest& request,
+                                  const engine::ServedModel& model) {
+  size_t json_size = request.body.size();
+  if (const auto header = request.header(kJsonSizeHeader)) {
+    const auto [end, error] = std::from_chars(header->begin(), header->end(), json_size);
+    if (error != std::errc() || end != header->end() || json_size > request.body.size()) {
+      return fail(Code::kInvalid, "{} is {}, but it must be a number of bytes up to the body's {}",
+                  kJsonSizeHeader, quote(*header), request.body.size());
+    }
+    if (json_size == 0) {
+      return wire::decode_raw_request(request.body, model.signature,
+                                      model.max_batch > 1 || model.max_request_rows);
+    }
+  }
+  return wire::decode_json_request(request.body, json_size);
+}
+
+net::HttpResponse encode(Result<InferReply> reply) {
+  if (!reply) return error_response(reply.error());
+  Result<std::vector<Buffer>> parts = wire::encode_json_response(reply->response);
+  if (!parts) return error_response(parts.error());
+  net::HttpResponse response{.body = std::move(*parts),
+                             .keep_until_sent = std::move(reply->receipt)};
+  const bool has_binary = response.body.size() > 1;
+  response.add_header("Content-Type", has_binary ? "application/octet-stream" : "application/json");
+  if (has_binary)
+    response.add_header(kJsonSizeHeader, std::to_string(response.body.front().size()));
+  response.add_header("Server-Timing", reply->timing);
+  return response;
+}
+
+// KServe's client reads "live" or "ready", depending on the call and its version.
+net::HttpResponse health(bool ready, int status) {
+  return json_response(ready ? R"({"live":true,"ready":true})" : R"({"live":true,"ready":false})",
+                       status);
+}
+
+Result<std::string> describe(engine::Engine& engine, const Caller& caller, const Route& route) {
+  switch (route.call) {
+    case Call::kServerMetadata:
+      return wire::to_json(server_metadata());
+    case Call::kModelMetadata:
+      return wire::to_json(RATEIO_TRY(model_metadata(caller, route.model, route.version)));
+    case Call::kModelConfig:
+      return wire::to_json(RATEIO_TRY(model_config(caller, route.model, route.version)).config());
+    case Call::kStatistics:
+      return wire::to_json(
+          RATEIO_TRY(model_statistics(caller, engine.metrics(), route.model, route.version)));
+    case Call::kModelReady: {
+      RATEIO_TRY(check_model_ready(caller, route.model, route.version));
+      std::string json = R"({"name":)";
+      wire::append_json_string(json, route.model);
+      return json + R"(,"ready":true})";
+    }
+    default:
+      return fail(Code::kUnsupported,
+                  "this extension is not supported; GET /v2 lists those that are");
+  }
+}
+
+// The response, unless it comes later.
+Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
+                                               const net::HttpRequest& request,
+                                               const std::shared_ptr<net::HttpExchange>& exchange) {
+  const Time arrived = now();
+  const std::vector<std::string> path = request.path();
+  const Route route = find_route(path);
+  if (route.call == Call::kUnknown) {
+    return fail(
+        Code::kNotFound,
+        "there is nothing at {}; this server speaks KServe v2, as in POST /v2/models/NAME/infer",
+        quote(request.target.substr(0, request.target.find('?'))));
+  }
+  const bool wants_post = route.call == Call::kInfer;
+  const bool allowed =
+      wants_post ? request.method == "POST" : request.method == "GET" || request.method == "HEAD";
+  if (!allowed && route.call != Call::kUnsupported) {
+    net::HttpResponse response =
+        error_response(405, wants_post ? "this route takes POST" : "this route takes GET");
+    response.add_header("Allow", wants_post ? "POST" : "GET, HEAD");
+    return response;
+  }
+  if (route.call == Call::kLive || route.call == Call::kReady) {
+    const bool ready = engine.is_ready();
+    return health(ready, ready || route.call == Call::kLive ? 200 : 503);
+  }
+
+  const Caller caller = RATEIO_TRY(authenticate(engine, request.header("Authorization")));
+  if (route.call != Call::kInfer) return json_response(RATEIO_TRY(describe(engine, caller, route)));
+  // Encoding is left to the connection's thread, so that the lane can start its next run.
+  const auto respond = [exchange](Result<InferReply> reply) {
+    exchange->respond_later(
+        [reply = std::move(reply)]() mutable { return encode(std::move(reply)); });
+  };
+  const auto decode_body = [&](const engine::ServedModel& model) { return decode(request, model); };
+  const RequestId id = RATEIO_TRY(
+      infer(engine, caller, {route.model, route.version, arrived, decode_body, respond}));
+  exchange->on_disconnect([&engine, id] { engine.cancel(id); });
+  return std::nullopt;
+}
+
+}  // namespace
+
+void HttpHandler::handle(net::HttpRequest request,
+                         const std::shared_ptr<net::HttpExchange>& exchange) {
+  auto response = serve(engine_, request, exchange);
+  if (!response) {
+    exchange->respond(error_response(response.error()));
+  } else if (response->has_value()) {
+    exchange->respond(std::move(**response));
+  }
+}
+
+net::HttpResponse HttpHandler::explain(const net::HttpProblem& problem) {
+  return error_response(problem.status, problem.message);
+}
+
+}  // namespace rateio::api::kserve

@@ -1,0 +1,100 @@
+#include "api/kserve/infer.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace rateio::api::kserve {
+namespace {
+
+struct Selection {
+  size_t index = 0;
+  bool binary = false;
+};
+
+Result<std::vector<Selection>> select_outputs(const Signature& signature,
+                                              const wire::InferRequest& request) {
+  std::vector<Selection> selected;
+  if (request.outputs.empty()) {
+    for (size_t i = 0; i < signature.outputs.size(); ++i)
+      selected.push_back({i, request.binary_outputs});
+  }
+  for (const wire::RequestedOutput& output : request.outputs) {
+    const size_t index = RATEIO_TRY(engine::find_tensor(signature.outputs, output.name, "output"));
+    if (std::ranges::contains(selected, index, &Selection::index)) {
+      return fail(Code::kInvalid, "output {} is asked for twice", quote(output.name));
+    }
+    selected.push_back({index, output.binary.value_or(request.binary_outputs)});
+  }
+  return selected;
+}
+
+// To the microsecond, without the cost of formatting a float.
+void append_milliseconds(std::string& text, Duration duration) {
+  const int64_t microseconds = duration / std::chrono::microseconds(1);
+  text += std::to_string(microseconds / 1000);
+  std::string fraction = std::to_string(1000 + microseconds % 1000);
+  fraction.front() = '.';
+  text += fraction;
+}
+
+class OneReply final : public engine::ReplyStream {
+ public:
+  OneReply(wire::InferResponse response, std::vector<Selection> selected,
+           decltype(InferCall::respond) respond)
+      : response_(std::move(response)),
+        selected_(std::move(selected)),
+        respond_(std::move(respond)) {}
+
+  void write(Result<engine::Reply> element) override {
+    respond_(std::move(element).transform([this](engine::Reply reply) {
+      InferReply made{.response = std::move(response_), .receipt = std::move(reply.receipt)};
+      for (const auto [index, binary] : selected_) {
+        made.response.outputs.push_back({std::move(reply.outputs[index]), binary});
+      }
+      made.timing.reserve(64);
+      append_milliseconds(made.timing += "queue;dur=", reply.queue);
+      // Models are loaded before they take requests, so none waits for a load.
+      append_milliseconds(made.timing += ", load;dur=0.000, compute;dur=", reply.compute);
+      return made;
+    }));
+  }
+
+ private:
+  wire::InferResponse response_;
+  std::vector<Selection> selected_;
+  decltype(InferCall::respond) respond_;
+};
+
+Result<engine::Job> make_job(const Caller& caller, ModelId id, InferCall& call) {
+  const config::Model& model = caller.catalog->model(id);
+  const auto served = RATEIO_TRY(caller.catalog->served(id));
+  wire::InferRequest request = RATEIO_TRY(call.decode(*served));
+  RATEIO_TRY(engine::arrange_inputs(*served, request.inputs));
+  std::vector<Selection> selected = RATEIO_TRY(select_outputs(served->signature, request));
+
+  std::optional<Duration> timeout = model.timeout;
+  if (request.timeout && (!timeout || request.timeout < timeout)) timeout = request.timeout;
+  return engine::Job{.tenant = caller.tenant,
+                     .step = engine::describe_step(id, *served, request.inputs),
+                     .inputs = std::make_shared<const backend::Tensors>(std::move(request.inputs)),
+                     .arrived = call.arrived,
+                     .timeout = timeout,
+                     .stream = std::make_shared<OneReply>(
+                         wire::InferResponse{model.name, model.version, std::move(request.id)},
+                         std::move(selected), std::move(call.respond))};
+}
+
+}  // namespace
+
+Result<RequestId> infer(engine::Engine& engine, const Caller& caller, InferCall call) {
+  const ModelId id = RATEIO_TRY(caller.catalog->find(caller.tenant, call.model, call.version));
+  Result<engine::Job> job = engine.check_back_pressure(caller.tenant).and_then([&] {
+    return make_job(caller, id, call);
+  });
+  if (job) return engine.submit(std::move(*job));
+  engine.count_refusal(id, caller.tenant, job.error(), call.arrived);
+  return std::unexpected(std::move(job).error());
+}
+
+}  // namespace rateio::api::kserve

@@ -1,0 +1,22 @@
+#include "api/metrics_handler.h"
+
+#include "api/status.h"
+
+namespace rateio::api {
+
+void MetricsHandler::handle(net::HttpRequest request,
+                            const std::shared_ptr<net::HttpExchange>& exchange) {
+  if (request.path() != std::vector<std::string>{"metrics"}) {
+    exchange->respond(error_response(404, "this port serves only /metrics"));
+    return;
+  }
+  net::HttpResponse response{.body = {Buffer::adopt(metrics_.scrape())}};
+  response.add_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  exchange->respond(std::move(response));
+}
+
+net::HttpResponse MetricsHandler::explain(const net::HttpProblem& problem) {
+  return error_response(problem.status, problem.message);
+}
+
+}  // namespace rateio::api

@@ -1,0 +1,191 @@
+#include "backend/onnx/session.h"
+
+#include <onnxruntime_cxx_api.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backend/onnx/division_guard.h"
+#include "backend/onnx/runtime_message.h"
+#include "base/text.h"
+
+namespace rateio::backend::onnx {
+namespace {
+
+struct TypeName {
+  DataType ours;
+  ONNXTensorElementDataType theirs;
+};
+
+constexpr auto kTypes = std::to_array<TypeName>({
+    {DataType::kBool, ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL},
+    {DataType::kUint8, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8},
+    {DataType::kUint16, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT16},
+    {DataType::kUint32, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT32},
+    {DataType::kUint64, ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT64},
+    {DataType::kInt8, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT8},
+    {DataType::kInt16, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT16},
+    {DataType::kInt32, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32},
+    {DataType::kInt64, ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64},
+    {DataType::kFp16, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16},
+    {DataType::kBf16, ONNX_TENSOR_ELEMENT_DATA_TYPE_BFLOAT16},
+    {DataType::kFp32, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT},
+    {DataType::kFp64, ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE},
+    {DataType::kBytes, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING},
+});
+
+Ort::Env& environment() {
+  // Its errors come back as exceptions. Logged too, a tenant's bad input could flood the log.
+  // Never destroyed, since at exit the CUDA runtime may have gone first.
+  static auto* const instance = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "rateio");
+  return *instance;
+}
+
+Ort::SessionOptions session_options(std::optional<int> cuda_index) {
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(1);
+  options.SetInterOpNumThreads(1);
+  if (cuda_index) {
+    Ort::CUDAProviderOptions cuda;
+    // The default times every convolution algorithm at each new shape, and so at each batch size.
+    cuda.Update(
+        {{"device_id", std::to_string(*cuda_index)}, {"cudnn_conv_algo_search", "HEURISTIC"}});
+    options.AppendExecutionProvider_CUDA_V2(*cuda);
+  }
+  return options;
+}
+
+// Nothing where the protocol cannot carry it.
+std::optional<TensorSpec> describe(std::string name, const Ort::TypeInfo& info) {
+  if (info.GetONNXType() != ONNX_TYPE_TENSOR) return std::nullopt;
+  const auto tensor = info.GetTensorTypeAndShapeInfo();
+  const auto* type = std::ranges::find(kTypes, tensor.GetElementType(), &TypeName::theirs);
+  if (type == kTypes.end()) return std::nullopt;
+  return TensorSpec{std::move(name), type->ours, tensor.GetShape(), !tensor.HasShape()};
+}
+
+// The value borrows the tensor's bytes, which are first moved if they are not aligned.
+Ort::Value to_value(const Tensor& tensor, Buffer& data) {
+  const auto type = std::ranges::find(kTypes, tensor.type, &TypeName::ours)->theirs;
+  data = tensor.data;
+  if (tensor.type == DataType::kBytes) {
+    Ort::Value value = Ort::Value::CreateTensor(Ort::AllocatorWithDefaultOptions(),
+                                                tensor.shape.data(), tensor.shape.size(), type);
+    std::string_view rest = data.view();
+    for (size_t i = 0; !rest.empty(); ++i) {
+      const std::string_view element = take_string(rest);
+      std::ranges::copy(element, value.GetResizedStringTensorElementBuffer(i, element.size()));
+    }
+    return value;
+  }
+  if (reinterpret_cast<uintptr_t>(data.data()) % element_size(tensor.type) != 0) {
+    data = Buffer::copy_of(data.view());
+  }
+  static const auto host = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  return Ort::Value::CreateTensor(host, data.data(), data.size(), tensor.shape.data(),
+                                  tensor.shape.size(), type);
+}
+
+// The tensor takes the value's memory over. An output that is one of `inputs` passed through has
+// no memory of its own, and shares that input's.
+Tensor to_tensor(const TensorSpec& spec, Ort::Value value, std::span<const Buffer> inputs) {
+  const auto info = value.GetTensorTypeAndShapeInfo();
+  Tensor tensor{spec.name, spec.type, info.GetShape()};
+  const size_t count = info.GetElementCount();
+  if (spec.type == DataType::kBytes) {
+    std::string bytes;
+    for (size_t i = 0; i < count; ++i) append_string(bytes, value.GetStringTensorElement(i));
+    tensor.data = Buffer::adopt(std::move(bytes));
+  } else if (count > 0) {
+    char* data = static_cast<char*>(value.GetTensorMutableRawData());
+    const size_t size = count * element_size(spec.type);
+    const auto input = std::ranges::find(inputs, data, &Buffer::data);
+    tensor.data = input != inputs.end()
+                      ? input->slice(0, size)
+                      : Buffer(std::make_shared<Ort::Value>(std::move(value)), data, size);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+struct Session::Runtime {
+  Ort::Session session;
+};
+
+bool has_cuda() {
+  return std::ranges::contains(Ort::GetAvailableProviders(), "CUDAExecutionProvider");
+}
+
+Session::Session(std::unique_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {}
+
+Session::~Session() = default;
+
+Result<std::unique_ptr<Session>> Session::load(const std::filesystem::path& file,
+                                               std::optional<int> cuda_index) try {
+  // The environment comes first: adding a provider needs its logger.
+  const Ort::Env& runtime = environment();
+  std::unique_ptr<Session> loaded(new Session(
+      std::make_unique<Runtime>(Ort::Session(runtime, file.c_str(), session_options(cuda_index)))));
+  const Ort::Session& session = loaded->runtime_->session;
+  for (size_t i = 0; const std::string& name : session.GetInputNames()) {
+    auto spec = describe(name, session.GetInputTypeInfo(i++));
+    if (!spec) {
+      return fail(Code::kUnsupported,
+                  "its input {} is not a tensor of a type that the protocol has", quote(name));
+    }
+    loaded->signature_.inputs.push_back(std::move(*spec));
+  }
+  for (size_t i = 0; const std::string& name : session.GetOutputNames()) {
+    if (auto spec = describe(name, session.GetOutputTypeInfo(i++))) {
+      loaded->signature_.outputs.push_back(std::move(*spec));
+    } else {
+      loaded->hidden_outputs_.push_back(name);
+    }
+  }
+  if (loaded->signature_.outputs.empty()) {
+    return fail(Code::kUnsupported,
+                "none of its outputs is a tensor of a type that the protocol has");
+  }
+  return loaded;
+} catch (const std::exception& error) {
+  return fail(Code::kInvalid, "ONNX Runtime cannot load it: {}", readable(error.what()));
+}
+
+Result<Tensors> Session::run(const Tensors& inputs, std::span<const TensorSpec> outputs,
+                             const std::stop_token& stop) try {
+  std::vector<Buffer> borrowed(inputs.size());
+  std::vector<Ort::Value> values;
+  std::vector<const char*> names;
+  values.reserve(inputs.size());
+  names.reserve(inputs.size() + outputs.size());
+  for (const Tensor& input : inputs) {
+    values.push_back(to_value(input, borrowed[values.size()]));
+    names.push_back(input.name.c_str());
+  }
+  for (const TensorSpec& output : outputs) names.push_back(output.name.c_str());
+
+  Ort::RunOptions options;
+  const std::stop_callback on_stop(stop, [&] { options.SetTerminate(); });
+  std::vector<Ort::Value> results;
+  const auto work = [&] {
+    results = runtime_->session.Run(options, names.data(), values.data(), values.size(),
+                                    names.data() + values.size(), outputs.size());
+  };
+  if (!guard_against_division_by_zero(std::cref(work))) {
+    return fail(Code::kInvalid, "an integer division by zero, or one that overflows");
+  }
+
+  Tensors tensors;
+  tensors.reserve(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    tensors.push_back(to_tensor(outputs[i], std::move(results[i]), borrowed));
+  }
+  return tensors;
+} catch (const std::exception& error) {
+  if (stop.stop_requested()) return fail(Code::kCancelled, "the run was stopped");
+  return fail(blames_the_device(error.what()) ? Code::kInternal : Code::kInvalid, "{}",
+              readable(error.what()));
+}
+
+}  // namespace rateio::backend::onnx

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <expected>
+
+#include "config/load.h"
+#include "device/device.h"
+
+namespace rateio::cli {
+
+// What `serve` and `check` both start from.
+struct Setup {
+  config::Config config;
+  std::vector<device::Device> devices;
+};
+
+// Logs the config's warnings; on failure logs why, and returns the exit status.
+std::expected<Setup, int> set_up(const config::Arguments& arguments);
+
+}  // namespace rateio::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <stop_token>
+
+#include "backend/onnx/session.h"
+#include "device/device.h"
+#include "engine/served_model.h"
+
+namespace rateio::engine {
+
+inline constexpr uint32_t kDefaultMaxBatch = 32;
+
+struct LoadedModel {
+  std::unique_ptr<backend::onnx::Session> session;
+  ServedModel served;
+};
+
+// Fetches the model if it is on the hub, loads it, and finds out whether it may be batched. Blocks.
+Result<LoadedModel> load_model(const config::Model& model, const device::Device& device,
+                               const std::filesystem::path& hub_cache, const std::stop_token& stop);
+
+}  // namespace rateio::engine

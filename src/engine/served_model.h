@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "backend/batch.h"
+#include "base/signature.h"
+#include "config/config.h"
+#include "pool/events.h"
+
+namespace rateio::engine {
+
+// What clients may send to a loaded model, and how it is batched.
+struct ServedModel {
+  Signature signature;
+  // The most rows that share a run.
+  uint32_t max_batch = 1;
+  // Why max_batch is 1.
+  std::optional<std::string> unbatched_because;
+  // config.pbtxt's max_batch_size, which also limits the rows of one request.
+  std::optional<uint32_t> max_request_rows;
+};
+
+// The model's own signature, narrowed by what its config.pbtxt declares. Fails where they disagree.
+Result<Signature> narrow(const Signature& model, const config::TritonConfig& declared);
+
+// Checks a request's inputs against the model, and puts them in its order.
+Result<> arrange_inputs(const ServedModel& model, backend::Tensors& inputs);
+
+// The index of the tensor of that name. `kind` is "input" or "output", for the error.
+Result<size_t> find_tensor(std::span<const TensorSpec> specs, std::string_view name,
+                           std::string_view kind);
+
+// Arranged inputs, as the pool sees them.
+pool::Step describe_step(ModelId id, const ServedModel& model, const backend::Tensors& inputs);
+
+}  // namespace rateio::engine

@@ -1,0 +1,200 @@
+#include "net/http_connection.h"
+
+#include <fmt/format.h>
+
+#include <boost/asio/post.hpp>
+#include <cstring>
+
+namespace rateio::net {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+
+// Longer than load balancers keep an idle connection, so that it is they who close it.
+constexpr int kIdleSeconds = 900;
+constexpr int kStallSeconds = 30;
+constexpr int kLingerSeconds = 10;
+
+}  // namespace
+
+void HttpConnection::start() {
+  loop_.connections.insert(shared_from_this());
+  error_code ignored;
+  std::ignore = socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
+  std::ignore = socket_.non_blocking(true, ignored);
+  read();
+}
+
+// A read stays pending while a request is handled, which is how a disconnect is noticed.
+void HttpConnection::read() {
+  if (read_pending_ || phase_ == Phase::kClosed) return;
+  if (phase_ == Phase::kLingering) begin_ = end_;
+  std::memmove(input_.data(), input_.data() + begin_, end_ - begin_);
+  end_ -= std::exchange(begin_, 0);
+
+  const bool into_body = phase_ == Phase::kReading && !reader_.body_space().empty();
+  const std::span<char> space = into_body ? reader_.body_space() : std::span(input_).subspan(end_);
+  if (space.empty()) return;  // Pipelined requests wait their turn in the kernel.
+  read_pending_ = true;
+  socket_.async_read_some(
+      asio::buffer(space.data(), space.size()),
+      [this, self = shared_from_this(), into_body](error_code error, size_t count) {
+        read_pending_ = false;
+        if (error) {
+          // A client that has only stopped sending still gets what is ready.
+          keep_alive_ = false;
+          if (phase_ != Phase::kWriting) close();
+          return;
+        }
+        if (into_body) {
+          reader_.fill_body(count);
+        } else {
+          end_ += count;
+        }
+        if (phase_ == Phase::kReading) parse();
+        read();
+      });
+}
+
+void HttpConnection::parse() {
+  // Trickling bytes buys time for a body, but not for a head.
+  if (!reader_.has_started() || reader_.has_head()) note_progress();
+  const auto used = reader_.feed({input_.data() + begin_, end_ - begin_});
+  if (!used) {
+    refuse(used.error());
+    return;
+  }
+  begin_ += *used;
+  if (!reader_.is_done()) {
+    if (reader_.take_expectation()) {
+      // If this does not fit, the client sends its body anyway after a pause.
+      constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
+      error_code ignored;
+      socket_.write_some(asio::buffer(kContinue), ignored);
+    }
+  } else if (auto request = reader_.take()) {
+    handle(std::move(*request));
+  } else {
+    refuse(request.error());
+  }
+}
+
+void HttpConnection::handle(HttpRequest request) {
+  phase_ = Phase::kHandling;
+  keep_alive_ = request.keep_alive;
+  head_only_ = request.method == "HEAD";
+  coding_ = preferred_coding(request.header("Accept-Encoding").value_or(""));
+  loop_.handler.handle(std::move(request), shared_from_this());
+  if (std::exchange(loop_.burst_pending, true)) return;
+  // Posted work queues behind the reads that are already complete.
+  asio::post(loop_.context, [&loop = loop_] {
+    loop.burst_pending = false;
+    loop.handler.after_burst();
+  });
+}
+
+void HttpConnection::refuse(const HttpProblem& problem) {
+  keep_alive_ = head_only_ = false;
+  respond(loop_.handler.explain(problem));
+}
+
+void HttpConnection::on_disconnect(std::move_only_function<void()> callback) {
+  if (phase_ == Phase::kHandling) on_disconnect_ = std::move(callback);
+}
+
+void HttpConnection::respond_later(std::move_only_function<HttpResponse()> make) {
+  asio::post(loop_.context, [self = shared_from_this(), make = std::move(make)]() mutable {
+    if (self->phase_ != Phase::kClosed) self->respond(make());
+  });
+}
+
+void HttpConnection::respond(HttpResponse response) {
+  phase_ = Phase::kWriting;
+  quiet_seconds_ = 0;
+  on_disconnect_ = nullptr;
+  keep_alive_ = keep_alive_ && !loop_.draining;
+  if (response.status == 200 && coding_ != Coding::kIdentity) {
+    response.body = {compress(response.body, coding_)};
+    response.add_header("Content-Encoding", to_string(coding_));
+  }
+  response_ = std::move(response);
+  head_ = response_.head(keep_alive_);
+  unsent_.assign({asio::buffer(head_)});
+  for (const Buffer& part : response_.body) {
+    if (!head_only_ && !part.empty()) unsent_.emplace_back(part.data(), part.size());
+  }
+  write();
+}
+
+void HttpConnection::write() {
+  socket_.async_write_some(std::span<const asio::const_buffer>(unsent_),
+                           [this, self = shared_from_this()](error_code error, size_t count) {
+                             if (error || phase_ == Phase::kClosed) {
+                               close();
+                               return;
+                             }
+                             auto part = unsent_.begin();
+                             for (; part != unsent_.end() && count >= part->size(); ++part)
+                               count -= part->size();
+                             unsent_.erase(unsent_.begin(), part);
+                             if (unsent_.empty()) {
+                               finish_response();
+                               return;
+                             }
+                             unsent_.front() += count;
+                             note_progress();
+                             write();
+                           });
+}
+
+void HttpConnection::finish_response() {
+  response_ = {};
+  quiet_seconds_ = 0;
+  if (keep_alive_) {
+    phase_ = Phase::kReading;
+    if (begin_ < end_) parse();
+    if (loop_.draining) close_if_idle();
+  } else {
+    // Closing with bytes unread would reset the connection, and a client that is still sending its
+    // body would lose the answer. So read on until it closes its side.
+    phase_ = Phase::kLingering;
+    error_code ignored;
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+  }
+  read();
+}
+
+void HttpConnection::note_progress() {
+  if (!loop_.draining) quiet_seconds_ = 0;
+}
+
+void HttpConnection::tick() {
+  if (phase_ == Phase::kHandling) return;
+  ++quiet_seconds_;
+  if (phase_ == Phase::kReading && reader_.has_started()) {
+    if (quiet_seconds_ > kStallSeconds) {
+      refuse({408, fmt::format("the request stalled for {} s", kStallSeconds)});
+    }
+    return;
+  }
+  int limit = kIdleSeconds;
+  if (phase_ == Phase::kWriting) limit = kStallSeconds;
+  if (phase_ == Phase::kLingering) limit = loop_.draining ? 1 : kLingerSeconds;
+  if (quiet_seconds_ > limit) close();
+}
+
+void HttpConnection::close_if_idle() {
+  if (phase_ == Phase::kReading && !reader_.has_started()) close();
+}
+
+void HttpConnection::close() {
+  if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
+  error_code ignored;
+  std::ignore = socket_.close(ignored);
+  if (auto callback = std::exchange(on_disconnect_, nullptr)) callback();
+  --loop_.open_connections;
+  loop_.connections.erase(shared_from_this());
+}
+
+}  // namespace rateio::net

@@ -1,0 +1,71 @@
+#include "net/http_message.h"
+
+#include <algorithm>
+#include <boost/beast/http/status.hpp>
+#include <charconv>
+#include <ranges>
+
+#include "base/check.h"
+#include "base/text.h"
+
+namespace rateio::net {
+namespace {
+
+// A '%' that two hex digits do not follow stands for itself.
+std::string percent_decode(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    uint8_t byte = text[i];
+    if (byte == '%' && i + 2 < text.size()) {
+      const char* digits = &text[i + 1];
+      uint8_t escaped = 0;
+      if (std::from_chars(digits, digits + 2, escaped, 16).ptr == digits + 2) {
+        byte = escaped;
+        i += 2;
+      }
+    }
+    decoded += static_cast<char>(byte);
+  }
+  return decoded;
+}
+
+}  // namespace
+
+std::optional<std::string_view> HttpRequest::header(std::string_view name) const {
+  for (const auto& [key, value] : headers) {
+    if (equal_ignoring_case(key, name)) return value;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> HttpRequest::path() const {
+  std::vector<std::string> segments;
+  segments.reserve(6);
+  for (const auto segment :
+       std::views::split(std::string_view(target).substr(0, target.find('?')), '/')) {
+    if (!segment.empty()) segments.push_back(percent_decode(std::string_view(segment)));
+  }
+  return segments;
+}
+
+void HttpResponse::add_header(std::string_view name, std::string_view value) {
+  RATEIO_CHECK(!value.contains('\n') && !value.contains('\r'));
+  headers.reserve(192);
+  headers.append(name).append(": ").append(value).append("\r\n");
+}
+
+std::string HttpResponse::head(bool keep_alive) const {
+  namespace http = boost::beast::http;
+  size_t length = 0;
+  for (const Buffer& part : body) length += part.size();
+  std::string text;
+  text.reserve(headers.size() + 112);
+  text.append("HTTP/1.1 ").append(std::to_string(status)).append(" ");
+  text.append(http::obsolete_reason(static_cast<http::status>(status))).append("\r\n");
+  text.append(headers).append("Content-Length: ").append(std::to_string(length));
+  // HTTP/1.0 clients keep a connection only when told to.
+  text.append(keep_alive ? "\r\nConnection: keep-alive\r\n\r\n" : "\r\nConnection: close\r\n\r\n");
+  return text;
+}
+
+}  // namespace rateio::net

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/buffer.h"
+
+namespace rateio::net {
+
+struct HttpRequest {
+  std::string method;
+  std::string target;
+  std::vector<std::pair<std::string, std::string>> headers;
+  // With any content coding undone, and followed by Buffer::kPadding readable bytes.
+  Buffer body;
+  bool keep_alive = true;
+
+  // The first header of that name, in any letter case.
+  std::optional<std::string_view> header(std::string_view name) const;
+
+  // The target's path, split at slashes and then percent-decoded, without empty segments.
+  std::vector<std::string> path() const;
+};
+
+struct HttpResponse {
+  int status = 200;
+  // Whole lines, as add_header writes them. The server adds the length and the coding.
+  std::string headers;
+  // Sent one after another, without being copied.
+  std::vector<Buffer> body;
+  // Held until the response has been sent or its client has gone.
+  std::shared_ptr<const void> keep_until_sent;
+
+  // Requires a name and a value with no line break.
+  void add_header(std::string_view name, std::string_view value);
+
+  // The status line and all headers, up to the blank line.
+  std::string head(bool keep_alive) const;
+};
+
+// Why a request could not be read.
+struct HttpProblem {
+  int status = 400;
+  std::string message;
+};
+
+// The way back to the client of one request. Call respond() or respond_later() exactly once.
+class HttpExchange {
+ public:
+  virtual ~HttpExchange() = default;
+
+  // Only from within the handler.
+  virtual void respond(HttpResponse response) = 0;
+
+  // From any thread. `make` runs on the connection's thread, unless the client has gone.
+  virtual void respond_later(std::move_only_function<HttpResponse()> make) = 0;
+
+  // Only from within the handler. Called if the client goes before the response is ready.
+  virtual void on_disconnect(std::move_only_function<void()> callback) = 0;
+};
+
+}  // namespace rateio::net

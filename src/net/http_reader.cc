@@ -1,0 +1,149 @@
+#include "net/http_reader.h"
+
+#include <fmt/format.h>
+
+#include <boost/beast/http/basic_parser.hpp>
+
+#include "base/text.h"
+#include "net/compression.h"
+
+namespace rateio::net {
+namespace {
+
+namespace http = boost::beast::http;
+using boost::beast::error_code;
+using Text = boost::beast::string_view;
+
+HttpProblem describe(const error_code& error, Bytes max_body) {
+  if (error == http::error::body_limit) {
+    return {413, fmt::format("the request body is too large: the limit is {} (limits.request_size)",
+                             to_string(max_body))};
+  }
+  if (error == http::error::header_limit) {
+    return {431, fmt::format("the request's headers pass the limit of {}",
+                             to_string(Bytes{HttpReader::kMaxHead}))};
+  }
+  return {400, fmt::format("this is not a valid HTTP/1.1 request: {}", error.message())};
+}
+
+}  // namespace
+
+// Beast reads the head and any chunks. A body of known length goes around it.
+class HttpReader::Parser final : public http::basic_parser<true> {
+ public:
+  explicit Parser(Bytes max_body) {
+    header_limit(kMaxHead);
+    body_limit(max_body.count);
+    request.headers.reserve(8);
+  }
+
+  HttpRequest request;
+  size_t body_filled = 0;
+  std::string chunks;
+  bool expects_continue = false;
+
+ private:
+  void on_request_impl(http::verb /*verb*/, Text method, Text target, int /*version*/,
+                       error_code& /*error*/) override {
+    request.method = method;
+    request.target = target;
+  }
+
+  void on_field_impl(http::field field, Text name, Text value, error_code& /*error*/) override {
+    if (field == http::field::expect) expects_continue = equal_ignoring_case(value, "100-continue");
+    request.headers.emplace_back(name, value);
+  }
+
+  size_t on_chunk_body_impl(uint64_t /*left*/, Text bytes, error_code& /*error*/) override {
+    chunks += bytes;
+    return bytes.size();
+  }
+
+  // NOLINTBEGIN(readability-named-parameter): nothing to do for these
+  void on_response_impl(int, Text, int, error_code&) override {}
+  void on_trailer_field_impl(http::field, Text, Text, error_code&) override {}
+  void on_header_impl(error_code&) override {}
+  void on_body_init_impl(const boost::optional<uint64_t>&, error_code&) override {}
+  size_t on_body_impl(Text, error_code&) override { return 0; }
+  void on_chunk_header_impl(uint64_t, Text, error_code&) override {}
+  void on_finish_impl(error_code&) override {}
+  // NOLINTEND(readability-named-parameter)
+};
+
+HttpReader::HttpReader(Bytes max_body)
+    : max_body_(max_body), parser_(std::make_unique<Parser>(max_body)) {}
+
+HttpReader::~HttpReader() = default;
+
+std::expected<size_t, HttpProblem> HttpReader::feed(std::string_view bytes) {
+  // Some clients follow a body with a line break of their own.
+  size_t used = has_started() ? 0 : std::min(bytes.find_first_not_of("\r\n"), bytes.size());
+  while (used < bytes.size() && !is_done()) {
+    const std::string_view rest = bytes.substr(used);
+    if (const std::span<char> space = body_space(); !space.empty()) {
+      const size_t count = rest.copy(space.data(), space.size());
+      fill_body(count);
+      return used + count;
+    }
+    const bool had_head = has_head();
+    error_code error;
+    const size_t count = parser_->put(boost::asio::const_buffer(rest.data(), rest.size()), error);
+    used += count;
+    if (error == http::error::need_more) {
+      if (bytes.size() - used < kMaxHead) break;
+      error = http::error::header_limit;
+    }
+    if (error) return std::unexpected(describe(error, max_body_));
+    if (!had_head && has_head() && !parser_->chunked()) {
+      if (parser_->request.header("Transfer-Encoding")) {
+        return std::unexpected(HttpProblem{400, "the only supported Transfer-Encoding is chunked"});
+      }
+      parser_->request.body = Buffer::allocate(parser_->content_length().value_or(0));
+    }
+  }
+  return used;
+}
+
+std::span<char> HttpReader::body_space() const {
+  const Buffer& body = parser_->request.body;
+  return std::span(body.data(), body.size()).subspan(parser_->body_filled);
+}
+
+void HttpReader::fill_body(size_t count) { parser_->body_filled += count; }
+
+bool HttpReader::has_started() const { return parser_->got_some(); }
+
+bool HttpReader::has_head() const { return parser_->is_header_done(); }
+
+bool HttpReader::is_done() const {
+  return has_head() && (parser_->chunked() ? parser_->is_done() : body_space().empty());
+}
+
+bool HttpReader::take_expectation() {
+  return has_head() && std::exchange(parser_->expects_continue, false);
+}
+
+std::expected<HttpRequest, HttpProblem> HttpReader::take() {
+  const std::unique_ptr<Parser> parser =
+      std::exchange(parser_, std::make_unique<Parser>(max_body_));
+  HttpRequest request = std::move(parser->request);
+  request.keep_alive = parser->keep_alive();
+  if (parser->chunked()) request.body = Buffer::copy_of(parser->chunks);
+
+  const std::string coding = lower(request.header("Content-Encoding").value_or(""));
+  if (coding.empty() || coding == "identity" || request.body.empty()) return request;
+  if (coding != "gzip" && coding != "x-gzip" && coding != "deflate") {
+    return std::unexpected(HttpProblem{
+        415,
+        fmt::format("Content-Encoding {} is not supported; use gzip or deflate", quote(coding))});
+  }
+  Result<Buffer> body = decompress(request.body.view(), max_body_);
+  if (!body) {
+    return std::unexpected(
+        HttpProblem{body.error().code == Code::kTooLarge ? 413 : 400, body.error().message});
+  }
+  request.body = std::move(*body);
+  return request;
+}
+
+}  // namespace rateio::net

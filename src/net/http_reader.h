@@ -1,0 +1,47 @@
+#pragma once
+
+#include <expected>
+#include <memory>
+#include <span>
+
+#include "base/units.h"
+#include "net/http_message.h"
+
+namespace rateio::net {
+
+// Turns one connection's bytes into requests, one at a time. It does no I/O.
+class HttpReader {
+ public:
+  // The request line and headers together.
+  static constexpr size_t kMaxHead = size_t{16} * 1024;
+
+  explicit HttpReader(Bytes max_body);
+  ~HttpReader();
+
+  // Returns how many bytes it used; offer the rest again, with more. It uses none past the end of a
+  // request. After a problem the connection is beyond use.
+  std::expected<size_t, HttpProblem> feed(std::string_view bytes);
+
+  // Where the rest of the body belongs, if its length is known. To spare a copy, receive bytes
+  // straight into it and then call fill_body().
+  std::span<char> body_space() const;
+  void fill_body(size_t count);
+
+  bool has_started() const;
+  bool has_head() const;
+  bool is_done() const;
+
+  // True once for a request whose client waits for "100 Continue" before it sends the body.
+  bool take_expectation();
+
+  // Requires is_done(), and starts on the next request.
+  std::expected<HttpRequest, HttpProblem> take();
+
+ private:
+  class Parser;
+
+  Bytes max_body_;
+  std::unique_ptr<Parser> parser_;
+};
+
+}  // namespace rateio::net

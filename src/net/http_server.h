@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/units.h"
+#include "net/http_message.h"
+#include "net/listener.h"
+
+namespace rateio::net {
+
+// What a server does with requests. Each is called on the server's threads, and must not block.
+class HttpHandler {
+ public:
+  virtual ~HttpHandler() = default;
+
+  virtual void handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) = 0;
+
+  // Called once a thread has handled the requests that were ready together.
+  virtual void after_burst() {}
+
+  virtual HttpResponse explain(const HttpProblem& problem) = 0;
+};
+
+// HTTP/1.1 on a fixed number of threads. A connection stays on the thread that it was given to.
+class HttpServer {
+ public:
+  struct Options {
+    unsigned threads = 1;
+    Bytes max_body = mebibytes(1);
+    uint32_t max_connections = 1000;
+  };
+
+  // Serves at once. `handler` must outlive the server, and the server every HttpExchange.
+  HttpServer(Listener listener, HttpHandler& handler, const Options& options);
+  // Drains and waits.
+  ~HttpServer();
+
+  // Stops accepting, and closes each connection once its request in flight has been answered.
+  void drain();
+  // Requires drain(). Returns when the last connection has closed.
+  void wait();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rateio::net

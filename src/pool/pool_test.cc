@@ -1,0 +1,309 @@
+#include "pool/pool.h"
+
+#include "pool/simulation_test.h"
+
+namespace rateio::pool {
+namespace {
+
+using Record = Simulation::Record;
+
+constexpr ModelId kSecond{1};
+// Requests a second in batches of 8, with the simulation's usual run times.
+constexpr double kCapacity = 8 / 0.0218;
+
+Configured one_lane(std::vector<ModelSettings> models) {
+  return {.devices = {{}}, .models = std::move(models)};
+}
+
+double count(const std::vector<Record>& records, Outcome outcome, Duration within = 1h) {
+  return static_cast<double>(std::ranges::count_if(records, [&](const Record& record) {
+    return record.answer->outcome == outcome && record.latency() <= within;
+  }));
+}
+
+double attainment(const std::vector<Record>& records, Duration slo) {
+  return count(records, Outcome::kDone, slo) / static_cast<double>(records.size());
+}
+
+TEST(Batching, ALoneRequestNeverWaits) {
+  Simulation sim(one_lane({{.slo = 1s}}));
+  sim.offer(2 * kCapacity, 1s);
+  const RequestId id = sim.send();
+  sim.drain();
+  EXPECT_EQ(sim[id].latency(), 5ms);
+}
+
+TEST(Batching, WaitingRequestsOfDifferentTenantsShareARunAndItsCost) {
+  Simulation sim(one_lane({{}}));
+  const RequestId small = sim.send({.rows = 1, .batch_key = 0}, {}, TenantId{0});
+  const RequestId large = sim.send({.rows = 3, .batch_key = 0}, {}, TenantId{1});
+  sim.drain();
+  ASSERT_EQ(sim.runs.size(), 1);
+  EXPECT_EQ(sim[small].answer->device_time, 12200us / 4);
+  EXPECT_EQ(sim[large].answer->device_time, 12200us * 3 / 4);
+}
+
+TEST(Batching, OtherShapesAndUnbatchableStepsRunApart) {
+  Simulation sim(one_lane({{}}));
+  for (const Step step : {Step{.batch_key = 1}, {.batch_key = 2}, {}, {}, {.batch_key = 1}}) {
+    sim.send(step);
+  }
+  sim.drain();
+  ASSERT_EQ(sim.runs.size(), 4);
+  EXPECT_EQ(sim.runs[0].rows, 2);
+}
+
+TEST(Batching, ABatchLeavesRoomForTheTightestRequestThatCouldArrive) {
+  Simulation sim(one_lane({{}, {.slo = 25ms}}));
+  sim.warm_up();
+  sim.warm_up(kSecond);
+  for (int i = 0; i < 2000; ++i) sim.send();
+  EXPECT_EQ(attainment(sim.offer(5, 3s, kSecond), 25ms), 1);
+}
+
+TEST(Batching, ABatchKeepsTheDeadlineOfARequestThatCannotJoinIt) {
+  Simulation sim(one_lane({{.slo = 100ms}}));
+  sim.warm_up();
+  sim.send({.rows = 25});
+  sim.wait(1ms);
+  sim.send();
+  const RequestId other = sim.send({.batch_key = 1});
+  sim.wait(60ms);
+  for (int i = 0; i < 14; ++i) sim.send();
+  sim.drain();
+  EXPECT_LE(sim[other].latency(), 100ms);
+}
+
+TEST(Batching, FreeLanesSplitABurst) {
+  Simulation sim({.devices = {{.lanes = 4}}, .models = {{}}});
+  for (int i = 0; i < 16; ++i) sim.send();
+  sim.drain();
+  ASSERT_EQ(sim.runs.size(), 4);
+  for (const auto& run : sim.runs) EXPECT_EQ(run.rows, 4);
+}
+
+TEST(Batching, OnAFlatCurveItWaitsForAnArrivalThatIsDueSoon) {
+  Simulation sim(one_lane({{.slo = 100ms}}));
+  sim.run_time = [](ModelId, uint32_t) { return 5ms; };
+  sim.warm_up();
+  for (int i = 0; i < 100; ++i) {
+    sim.send();
+    sim.wait(1ms);
+  }
+  sim.drain();
+  sim.send();
+  sim.send();
+  sim.wait(1ms);
+  sim.send();
+  sim.drain();
+  EXPECT_EQ(sim.runs.back().rows, 3);
+}
+
+TEST(Batching, ClientsThatWaitForTheirAnswersAreSeldomHeldForNobody) {
+  Simulation sim(one_lane({{.slo = 100ms}}));
+  sim.run_time = [](ModelId, uint32_t) { return 5ms; };
+  sim.warm_up();
+  sim.on_answer = [&, left = 3000](const Record&) mutable {
+    if (left-- > 0) sim.send();
+  };
+  const Time start = sim.now();
+  for (int i = 0; i < 3; ++i) sim.send();
+  sim.drain();
+  EXPECT_LT(sim.now() - start, 5s * 1.03);
+}
+
+TEST(Order, TheEarliestDeadlineGoesFirstAcrossModels) {
+  Simulation sim(one_lane({{.slo = 1s}, {.slo = 50ms}}));
+  const RequestId loose = sim.send();
+  const RequestId tight = sim.send({.model = kSecond});
+  sim.drain();
+  EXPECT_LT(sim[tight].answered, sim[loose].answered);
+}
+
+TEST(Order, AModelWithNoSloIsNotStarvedByAFlood) {
+  Simulation sim(one_lane({{.slo = 50ms}, {}}));
+  sim.warm_up();
+  for (int i = 0; i < 8; ++i) sim.send();
+  const RequestId patient = sim.send({.model = kSecond});
+  sim.offer(3 * kCapacity, 5s);
+  EXPECT_EQ(sim[patient].answer->outcome, Outcome::kDone);
+  EXPECT_LT(sim[patient].latency(), 1100ms);
+}
+
+TEST(Order, TheLateBacklogOfAQueueingModelDoesNotDelayAnother) {
+  Simulation sim(one_lane({{.slo = 50ms, .shed = false}, {.slo = 50ms}}));
+  sim.warm_up();
+  sim.warm_up(kSecond);
+  for (int i = 0; i < 2000; ++i) sim.send();
+  sim.wait(100ms);
+  EXPECT_EQ(attainment(sim.offer(5, 3s, kSecond), 50ms), 1);
+}
+
+TEST(Shedding, HalfOfCapacityIsOnTimeAndNothingIsRefused) {
+  Simulation sim(one_lane({{.slo = 50ms}}));
+  const auto records = sim.offer(kCapacity / 2, 30s);
+  EXPECT_GE(attainment(records, 50ms), 0.99);
+  EXPECT_EQ(count(records, Outcome::kShed), 0);
+}
+
+TEST(Shedding, OverloadKeepsNineTenthsOfCapacityOnTimeAndRefusesTheRestEarly) {
+  for (const double load : {1.2, 2.0, 10.0}) {
+    SCOPED_TRACE(load);
+    Simulation sim(one_lane({{.slo = 50ms}}));
+    std::mt19937 random(static_cast<int>(load));
+    sim.run_time = [&, usual = sim.run_time](ModelId model, uint32_t rows) {
+      return scaled(usual(model, rows), std::uniform_real_distribution(0.9, 1.1)(random));
+    };
+    const auto records = sim.offer(load * kCapacity, 10s);
+    EXPECT_GE(count(records, Outcome::kDone, 50ms) / 10, 0.9 * kCapacity);
+    EXPECT_GE(count(records, Outcome::kDone, 50ms), 0.97 * count(records, Outcome::kDone));
+    EXPECT_GE(count(records, Outcome::kShed, 50ms), 0.9 * count(records, Outcome::kShed));
+  }
+}
+
+TEST(Shedding, ABurstIsRefusedAtOnceBeyondWhatTheSloCovers) {
+  Simulation sim(one_lane({{.slo = 50ms}}));
+  sim.warm_up();
+  const auto first = static_cast<ptrdiff_t>(sim.requests.size());
+  for (int i = 0; i < 200; ++i) sim.send();
+  sim.drain();
+  const std::vector burst(sim.requests.begin() + first, sim.requests.end());
+  EXPECT_GE(count(burst, Outcome::kDone, 50ms), 15);
+  EXPECT_GE(count(burst, Outcome::kShed, 0ms), 175);
+}
+
+TEST(Shedding, ADeviceThatWouldIdleRefusesNothingEvenWithAnImpossibleSlo) {
+  Simulation sim(one_lane({{.slo = 1ms}}));
+  for (int i = 0; i < 500; ++i) {
+    sim.send();
+    sim.drain();
+  }
+  EXPECT_EQ(count(sim.requests, Outcome::kDone), 500);
+}
+
+TEST(Shedding, AHiccupUnderLightLoadMakesAnswersLateRatherThanRefused) {
+  Simulation sim(one_lane({{.slo = 50ms}}));
+  sim.warm_up();
+  sim.run_time = [runs = 0](ModelId, uint32_t) mutable { return runs++ == 10 ? 200ms : 5ms; };
+  const auto records = sim.offer(30, 5s);
+  EXPECT_LT(attainment(records, 50ms), 1);
+  EXPECT_EQ(attainment(records, 1s), 1);
+}
+
+TEST(Shedding, OneSlowRunDoesNotLockAModelOutOfABusyDevice) {
+  Simulation sim(one_lane({{.slo = 50ms}, {.slo = 50ms}}));
+  const auto usual = std::exchange(sim.run_time, [](ModelId, uint32_t) { return 2s; });
+  sim.send({.model = kSecond, .batch_key = 0});
+  sim.drain();
+  sim.run_time = usual;
+  std::vector<RequestId> later;
+  for (int tick = 0; tick < 8000; ++tick) {
+    if (tick % 50 == 0) {
+      const RequestId id = sim.send({.model = kSecond, .batch_key = 0});
+      if (tick >= 4000) later.push_back(id);
+    }
+    sim.send();
+    sim.wait(1ms);
+  }
+  sim.drain();
+  EXPECT_GT(std::ranges::count_if(
+                later, [&](RequestId id) { return sim[id].answer->outcome == Outcome::kDone; }),
+            8);
+}
+
+TEST(Shedding, WithNoSloOrWithQueueingOnlyTheQueueLimitRefuses) {
+  for (const ModelSettings& model :
+       {ModelSettings{.max_queue = 100}, {.slo = 10ms, .shed = false, .max_queue = 100}}) {
+    Simulation sim(one_lane({model}));
+    for (int i = 0; i < 150; ++i) sim.send();
+    sim.drain();
+    EXPECT_EQ(count(sim.requests, Outcome::kDone), 100);
+    EXPECT_EQ(count(sim.requests, Outcome::kQueueFull, 0ms), 50);
+  }
+}
+
+TEST(Shedding, QueuedBytesAreBounded) {
+  Simulation sim({.devices = {{}}, .models = {{}}, .max_queued = {100}});
+  for (int i = 0; i < 5; ++i) sim.send({.bytes = {30}});
+  sim.drain();
+  EXPECT_EQ(count(sim.requests, Outcome::kQueuedBytesFull), 2);
+}
+
+TEST(Timeouts, FireOnTimeWhileALongBatchRuns) {
+  Simulation sim(one_lane({{}}));
+  sim.run_time = [](ModelId, uint32_t) { return 90s; };
+  const RequestId running = sim.send({}, 30s);
+  sim.wait(1s);
+  const RequestId queued = sim.send({}, 10s);
+  sim.drain();
+  EXPECT_EQ(count(sim.requests, Outcome::kTimedOut), 2);
+  EXPECT_EQ(sim[queued].latency(), 10s);
+  EXPECT_EQ(sim[running].latency(), 30s);
+  ASSERT_EQ(sim.runs.size(), 1);
+  EXPECT_TRUE(sim.runs[0].cancelled);
+}
+
+TEST(Timeouts, UnderOverloadTheDeviceStillFinishesRequests) {
+  Simulation sim(one_lane({{}}));
+  for (int i = 0; i < 5000; ++i) {
+    sim.send({.batch_key = 0}, 100ms);
+    sim.wait(1ms);
+  }
+  sim.drain();
+  EXPECT_GE(count(sim.requests, Outcome::kDone) / 5, 0.9 * kCapacity);
+}
+
+TEST(Cancelling, DropsQueuedWorkAndSparesBatchMates) {
+  Simulation sim(one_lane({{}}));
+  const RequestId leaves = sim.send();
+  const RequestId stays = sim.send();
+  sim.wait(1ms);
+  sim.tell(Cancelled{sim.send()});
+  sim.tell(Cancelled{leaves});
+  sim.drain();
+  ASSERT_EQ(sim.runs.size(), 1);
+  EXPECT_FALSE(sim.runs[0].cancelled);
+  EXPECT_EQ(sim[stays].answer->outcome, Outcome::kDone);
+  EXPECT_EQ(count(sim.requests, Outcome::kCancelled), 2);
+}
+
+TEST(Steps, ARequestOfSeveralHasOneBillAndWaitsForItsReader) {
+  Simulation sim(one_lane({{}, {}}));
+  sim.step_result = [](const Step& step) {
+    if (step.model == kSecond) return StepResult{};
+    return StepResult{.next = {{.model = kSecond}, {.model = kSecond}}, .paused = true};
+  };
+  const RequestId id = sim.send();
+  sim.drain();
+  EXPECT_EQ(sim.runs.size(), 1);
+  EXPECT_FALSE(sim[id].answer);
+  sim.tell(Resumed{id});
+  sim.drain();
+  EXPECT_EQ(sim[id].answer->device_time, 15ms);
+}
+
+TEST(Devices, WorkMovesOffALostDeviceUntilNoneIsLeft) {
+  Simulation sim({.devices = {{}, {}}, .models = {{}}});
+  const RequestId moved = sim.send();
+  sim.wait(1ms);
+  sim.tell(DeviceLost{DeviceId{0}});
+  sim.drain();
+  EXPECT_EQ(sim[moved].answer->outcome, Outcome::kDone);
+  const RequestId stranded = sim.send();
+  sim.tell(DeviceLost{DeviceId{1}});
+  EXPECT_EQ(sim[stranded].answer->outcome, Outcome::kUnavailable);
+}
+
+TEST(Settings, ANewSnapshotLoadsNewModelsAndAppliesNewLimits) {
+  Simulation sim(one_lane({{}}));
+  sim.tell(one_lane({{.max_queue = 1}, {}}));
+  sim.send();
+  sim.send();
+  sim.send({.model = kSecond});
+  sim.drain();
+  EXPECT_EQ(count(sim.requests, Outcome::kDone), 2);
+  EXPECT_EQ(count(sim.requests, Outcome::kQueueFull), 1);
+}
+
+}  // namespace
+}  // namespace rateio::pool

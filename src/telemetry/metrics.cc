@@ -1,0 +1,227 @@
+#include "telemetry/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <array>
+#include <mutex>
+#include <unordered_map>
+
+namespace rateio::telemetry {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Gauge;
+using prometheus::Histogram;
+using prometheus::Labels;
+
+// In the order of Outcome.
+constexpr auto kOutcomes = std::to_array<const char*>(
+    {"ok", "invalid", "failed", "shed", "queue_full", "timeout", "cancelled", "unavailable"});
+
+constexpr auto kSecondsBuckets =
+    std::to_array<double>({0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
+                           0.25, 0.5, 1, 2.5, 5, 10, 30, 60});
+constexpr auto kRowsBuckets = std::to_array<double>({1, 2, 4, 8, 16, 32, 64, 128, 256, 1024});
+
+Labels with(Labels labels, const std::string& name, const std::string& value) {
+  labels[name] = value;
+  return labels;
+}
+
+Histogram& add_histogram(Family<Histogram>& family, const Labels& labels, const auto& buckets) {
+  return family.Add(labels, Histogram::BucketBoundaries(buckets.begin(), buckets.end()));
+}
+
+struct Families {
+  prometheus::Registry registry;
+
+  Family<Counter>& counter(const char* name, const char* help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+  }
+  Family<Gauge>& gauge(const char* name, const char* help) {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+  }
+  Family<Histogram>& histogram(const char* name, const char* help) {
+    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry);
+  }
+
+  Family<Counter>& requests = counter("rateio_requests_total", "Requests, by how they ended");
+  Family<Gauge>& in_flight =
+      gauge("rateio_requests_in_flight", "Requests that are waiting or running");
+  Family<Histogram>& latency =
+      histogram("rateio_request_duration_seconds", "From a request's arrival to its answer");
+  Family<Histogram>& queue =
+      histogram("rateio_queue_duration_seconds", "How long an answered request waited for its run");
+  Family<Histogram>& batch =
+      histogram("rateio_batch_size", "Rows in the run that answered a request");
+  Family<Counter>& slo_requests =
+      counter("rateio_slo_requests_total", "Requests that met or missed the model's SLO");
+  Family<Gauge>& attainment =
+      gauge("rateio_slo_attainment_ratio", "The part of requests that met the SLO since start-up");
+  Family<Counter>& device_time =
+      counter("rateio_device_seconds_total", "Device time charged to a tenant");
+  Family<Counter>& busy = counter("rateio_device_busy_seconds_total",
+                                  "Time spent in runs, summed over a device's lanes");
+  Family<Gauge>& lanes = gauge("rateio_device_lanes", "How many runs a device can have at once");
+  Family<Gauge>& ready = gauge("rateio_model_ready", "1 if the model is loaded");
+  Family<Gauge>& max_batch =
+      gauge("rateio_model_max_batch", "The most rows that share a run; 1 if unbatched");
+  Family<Gauge>& slo = gauge("rateio_model_slo_seconds", "The model's SLO");
+  Counter& unauthenticated =
+      counter("rateio_unauthenticated_requests_total", "Requests with a missing or wrong key")
+          .Add({});
+};
+
+// The series of one model and tenant, resolved at the pair's first request.
+struct Series {
+  Series(Families& families, const Labels& labels, const Names& names,
+         std::optional<Duration> model_slo)
+      : in_flight(families.in_flight.Add(labels)),
+        latency(add_histogram(families.latency, labels, kSecondsBuckets)),
+        queue(add_histogram(families.queue, labels, kSecondsBuckets)),
+        batch(add_histogram(families.batch, labels, kRowsBuckets)),
+        slo(model_slo) {
+    for (size_t i = 0; i < kOutcomes.size(); ++i) {
+      requests[i] = &families.requests.Add(with(labels, "outcome", kOutcomes[i]));
+    }
+    for (const Names::Device& device : names.devices) {
+      device_time.push_back(&families.device_time.Add(with(labels, "device", device.name)));
+    }
+    if (!slo) return;
+    met = &families.slo_requests.Add(with(labels, "result", "met"));
+    missed = &families.slo_requests.Add(with(labels, "result", "missed"));
+    attainment = &families.attainment.Add(labels);
+    attainment->Set(1);
+  }
+
+  void judge(const FinishedRequest& request) const {
+    if (!slo || request.outcome == Outcome::kInvalid) return;
+    const bool in_time = request.latency <= *slo;
+    // A client that left before the deadline was not failed.
+    if (request.outcome == Outcome::kCancelled && in_time) return;
+    (request.outcome == Outcome::kOk && in_time ? met : missed)->Increment();
+    attainment->Set(met->Value() / (met->Value() + missed->Value()));
+  }
+
+  void count_success(const FinishedRequest& request) {
+    latency.Observe(to_seconds(request.latency));
+    queue.Observe(to_seconds(request.queue));
+    batch.Observe(request.run_rows);
+    statistics.rows += request.rows;
+    statistics.success.add(request.latency);
+    statistics.queue.add(request.queue);
+    statistics.compute.add(request.compute);
+    // A run's requests finish one after another.
+    if (std::exchange(last_run, request.run) != request.run) {
+      // Only a request that ran alone has more rows, and clients choose those freely.
+      statistics.runs[std::min(request.run_rows, 4096U)].add(request.compute);
+    }
+  }
+
+  std::array<Counter*, kOutcomes.size()> requests{};
+  Gauge& in_flight;
+  Histogram& latency;
+  Histogram& queue;
+  Histogram& batch;
+  std::vector<Counter*> device_time;
+  std::optional<Duration> slo;
+  // Null without an SLO.
+  Counter* met = nullptr;
+  Counter* missed = nullptr;
+  Gauge* attainment = nullptr;
+  Statistics statistics;
+  std::optional<RunId> last_run;
+};
+
+uint64_t key_of(ModelId model, TenantId tenant) { return index_of(model) << 32 | index_of(tenant); }
+
+}  // namespace
+
+struct Metrics::State {
+  const Names names;
+  Families families;
+  std::vector<Counter*> busy;
+
+  std::mutex mutex;
+  std::unordered_map<uint64_t, Series> pairs;  // Guarded by `mutex`.
+
+  Labels labels(ModelId id) const {
+    const Names::Model& model = names.models[index_of(id)];
+    return {{"model", model.name}, {"version", std::to_string(model.version)}};
+  }
+
+  Series& series(ModelId model, TenantId tenant) {
+    const uint64_t key = key_of(model, tenant);
+    if (const auto found = pairs.find(key); found != pairs.end()) return found->second;
+    const Labels both = with(labels(model), "tenant", names.tenants[index_of(tenant)]);
+    return pairs.try_emplace(key, families, both, names, names.models[index_of(model)].slo)
+        .first->second;
+  }
+};
+
+Metrics::Metrics(Names names) : state_(std::make_unique<State>(std::move(names))) {
+  Families& families = state_->families;
+  for (const Names::Device& device : state_->names.devices) {
+    state_->busy.push_back(&families.busy.Add({{"device", device.name}}));
+    families.lanes.Add({{"device", device.name}}).Set(static_cast<double>(device.lanes));
+  }
+  for (uint32_t id = 0; const Names::Model& model : state_->names.models) {
+    const Labels labels = state_->labels(ModelId{id++});
+    families.ready.Add(labels);
+    if (model.slo) families.slo.Add(labels).Set(to_seconds(*model.slo));
+  }
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::begin(ModelId model, TenantId tenant) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->series(model, tenant).in_flight.Increment();
+}
+
+void Metrics::finish(ModelId model, TenantId tenant, const FinishedRequest& request) {
+  const std::scoped_lock lock(state_->mutex);
+  Series& series = state_->series(model, tenant);
+  series.in_flight.Decrement();
+  series.requests[static_cast<size_t>(request.outcome)]->Increment();
+  series.judge(request);
+  series.statistics.last_request = std::chrono::system_clock::now();
+  if (request.outcome == Outcome::kOk) {
+    series.count_success(request);
+  } else {
+    series.statistics.failure.add(request.latency);
+  }
+}
+
+void Metrics::charge(ModelId model, TenantId tenant, DeviceId device, Duration device_time) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->series(model, tenant).device_time[index_of(device)]->Increment(to_seconds(device_time));
+}
+
+void Metrics::add_busy_time(DeviceId device, Duration time) {
+  state_->busy[index_of(device)]->Increment(to_seconds(time));
+}
+
+void Metrics::set_ready(ModelId model, uint32_t max_batch) {
+  state_->families.ready.Add(state_->labels(model)).Set(1);
+  state_->families.max_batch.Add(state_->labels(model)).Set(max_batch);
+}
+
+void Metrics::count_unauthenticated() { state_->families.unauthenticated.Increment(); }
+
+Statistics Metrics::statistics(ModelId model, TenantId tenant) const {
+  const std::scoped_lock lock(state_->mutex);
+  const auto found = state_->pairs.find(key_of(model, tenant));
+  return found == state_->pairs.end() ? Statistics{} : found->second.statistics;
+}
+
+std::string Metrics::scrape() const {
+  return prometheus::TextSerializer().Serialize(state_->families.registry.Collect());
+}
+
+}  // namespace rateio::telemetry

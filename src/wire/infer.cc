@@ -1,0 +1,68 @@
+#include "wire/infer.h"
+
+#include "base/text.h"
+
+namespace rateio::wire {
+namespace {
+
+template <typename T>
+Result<T> value_of(std::string_view name, const Parameter& value) {
+  if (const T* typed = std::get_if<T>(&value)) return *typed;
+  return fail(Code::kInvalid, "parameter {} must be {}", quote(name),
+              std::is_same_v<T, bool> ? "true or false" : "a whole number, 0 or more");
+}
+
+// Triton reads each of these as "not set".
+bool is_unset(const Parameter& value) {
+  return value == Parameter(uint64_t{0}) || value == Parameter(std::string_view());
+}
+
+}  // namespace
+
+Result<> set_parameter(InferRequest& request, std::string_view name, const Parameter& value) {
+  if (name == "binary_data_output") {
+    request.binary_outputs = RATEIO_TRY(value_of<bool>(name, value));
+  } else if (name == "timeout") {
+    constexpr uint64_t kLongest = kLongestDuration / std::chrono::microseconds(1);
+    if (const auto microseconds = RATEIO_TRY(value_of<uint64_t>(name, value))) {
+      request.timeout = std::chrono::microseconds(std::min(microseconds, kLongest));
+    }
+  } else if (name == "priority") {
+    RATEIO_TRY(value_of<uint64_t>(name, value));
+  } else if (name == "sequence_id" && !is_unset(value)) {
+    return fail(Code::kInvalid, "parameter \"sequence_id\" is not supported: no model keeps state");
+  }
+  return {};
+}
+
+Result<> set_parameter(RequestedOutput& output, std::string_view name, const Parameter& value) {
+  if (name == "binary_data") {
+    output.binary = RATEIO_TRY(value_of<bool>(name, value));
+  } else if (name == "classification" && !is_unset(value)) {
+    return fail(Code::kUnsupported,
+                "the classification extension is not supported; ask for the tensor");
+  }
+  return refuse_shared_memory(name);
+}
+
+Result<> refuse_shared_memory(std::string_view parameter) {
+  if (parameter != "shared_memory_region") return {};
+  return fail(Code::kUnsupported,
+              "shared memory is not supported; send and receive the data itself");
+}
+
+Result<DataType> input_type(std::string_view input, std::string_view datatype) {
+  if (const auto type = parse_data_type(datatype)) return *type;
+  return fail(Code::kInvalid,
+              "input {} has the unknown datatype {}; use BOOL, INT8 to INT64, UINT8 to UINT64, "
+              "FP16, BF16, FP32, FP64 or BYTES",
+              quote(input), quote(datatype));
+}
+
+Result<> check_tensor_count(size_t count) {
+  if (count <= kMaxTensors) return {};
+  return fail(Code::kInvalid, "a request may name at most {} inputs and as many outputs",
+              kMaxTensors);
+}
+
+}  // namespace rateio::wire

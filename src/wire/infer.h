@@ -1,0 +1,56 @@
+// An inference request and its response, apart from how either travels.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/tensor.h"
+#include "base/units.h"
+
+namespace rateio::wire {
+
+// Inputs, and requested outputs, in one request.
+inline constexpr size_t kMaxTensors = 4096;
+
+struct RequestedOutput {
+  std::string name;
+  // Over HTTP. Absent means as InferRequest::binary_outputs says.
+  std::optional<bool> binary;
+};
+
+struct InferRequest {
+  std::string id;
+  std::vector<Tensor> inputs;
+  // Empty means all.
+  std::vector<RequestedOutput> outputs;
+  bool binary_outputs = false;
+  std::optional<Duration> timeout;
+};
+
+struct InferResponse {
+  struct Output {
+    Tensor tensor;
+    bool binary = false;
+  };
+
+  std::string model;
+  int64_t version = 1;
+  std::string id;
+  std::vector<Output> outputs;
+};
+
+// A parameter's value. A whole number that is not negative is a uint64_t however it travelled, and
+// a value that no known parameter could take is std::monostate.
+using Parameter = std::variant<std::monostate, bool, uint64_t, std::string_view>;
+
+// Each ignores a name that it does not know, and refuses one whose meaning it cannot honour.
+Result<> set_parameter(InferRequest& request, std::string_view name, const Parameter& value);
+Result<> set_parameter(RequestedOutput& output, std::string_view name, const Parameter& value);
+Result<> refuse_shared_memory(std::string_view parameter);
+
+Result<DataType> input_type(std::string_view input, std::string_view datatype);
+Result<> check_tensor_count(size_t count);
+
+}  // namespace rateio::wire

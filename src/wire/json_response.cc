@@ -1,0 +1,134 @@
+#include "wire/json_response.h"
+
+// GCC 14 sees an overflow that is not there when fmt writes through a bare pointer.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#include <fmt/compile.h>
+#pragma GCC diagnostic pop
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+
+namespace rateio::wire {
+namespace {
+
+// "-1.7976931348623157e+308," is the longest.
+constexpr size_t kLongestElement = 26;
+
+char* write_text(char* out, std::string_view text) { return std::ranges::copy(text, out).out; }
+
+// The shortest digits that read back as the same value.
+template <typename T>
+char* write_float(char* out, T value) {
+  if (std::isnan(value)) return write_text(out, "NaN");
+  if (std::isinf(value)) return write_text(out, value > 0 ? "Infinity" : "-Infinity");
+  char* end = fmt::format_to(out, FMT_COMPILE("{}"), value);
+  // Readers would take "1" for an integer, and lose the sign of "-0".
+  const bool is_whole = std::none_of(out, end, [](char c) { return c == '.' || c == 'e'; });
+  return is_whole ? write_text(end, ".0") : end;
+}
+
+template <typename T>
+char* write_element(char* out, T value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return write_text(out, value ? "true" : "false");
+  } else if constexpr (std::is_integral_v<T>) {
+    return fmt::format_to(out, FMT_COMPILE("{}"), +value);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    return write_float(out, value);
+  } else {
+    return write_float(out, static_cast<float>(static_cast<double>(value)));
+  }
+}
+
+// Each element is followed by a comma.
+template <typename T>
+void append_elements(std::string& json, std::string_view data) {
+  const size_t count = data.size() / sizeof(T);
+  const size_t start = json.size();
+  json.resize_and_overwrite(start + count * kLongestElement, [&](char* text, size_t) {
+    char* out = text + start;
+    for (size_t i = 0; i < count; ++i) {
+      out = write_element(out, load_element<T>(data.data(), i));
+      *out++ = ',';
+    }
+    return out - text;
+  });
+}
+
+void close_list(std::string& json) {
+  if (json.back() == ',') json.pop_back();
+  json += ']';
+}
+
+Result<> append_data(std::string& json, const Tensor& tensor) {
+  json += R"(,"data":[)";
+  if (tensor.type == DataType::kBytes) {
+    for (std::string_view rest = tensor.data.view(); !rest.empty(); json += ',') {
+      const std::string_view element = take_string(rest);
+      if (!is_utf8(element)) {
+        return fail(Code::kInvalid,
+                    "output {} is not UTF-8, so JSON cannot carry it; ask for it as binary data",
+                    quote(tensor.name));
+      }
+      append_json_string(json, element);
+    }
+  } else {
+    visit_element(tensor.type,
+                  [&]<typename T>(T) { append_elements<T>(json, tensor.data.view()); });
+  }
+  close_list(json);
+  return {};
+}
+
+}  // namespace
+
+void append_json_string(std::string& out, std::string_view text) {
+  out += '"';
+  for (const char c : text) {
+    if (static_cast<unsigned char>(c) < 0x20) {
+      out += fmt::format("\\u{:04x}", static_cast<int>(c));
+      continue;
+    }
+    if (c == '"' || c == '\\') out += '\\';
+    out += c;
+  }
+  out += '"';
+}
+
+Result<std::vector<Buffer>> encode_json_response(const InferResponse& response) {
+  std::vector<Buffer> parts(1);
+  std::string json;
+  json.reserve(768);
+  json += R"({"model_name":)";
+  append_json_string(json, response.model);
+  json.append(R"(,"model_version":")").append(std::to_string(response.version)) += '"';
+  if (!response.id.empty()) {
+    json += R"(,"id":)";
+    append_json_string(json, response.id);
+  }
+  json += R"(,"outputs":[)";
+  for (const auto& [tensor, binary] : response.outputs) {
+    json += R"({"name":)";
+    append_json_string(json, tensor.name);
+    json.append(R"(,"datatype":")").append(to_string(tensor.type)).append(R"(","shape":[)");
+    for (const int64_t dimension : tensor.shape) json.append(std::to_string(dimension)) += ',';
+    close_list(json);
+    if (binary) {
+      json.append(R"(,"parameters":{"binary_data_size":)")
+          .append(std::to_string(tensor.data.size())) += '}';
+      parts.push_back(tensor.data);
+    } else {
+      RATEIO_TRY(append_data(json, tensor));
+    }
+    json += "},";
+  }
+  close_list(json);
+  json += '}';
+  parts.front() = Buffer::adopt(std::move(json));
+  return parts;
+}
+
+}  // namespace rateio::wire
