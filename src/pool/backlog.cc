@@ -4,11 +4,20 @@
 
 namespace rateio::pool {
 
+Backlog::Backlog(const Backlog& other) : next_sequence_(other.next_sequence_) {
+  for (const Waiting& waiting : other.line_ | std::views::values) insert(waiting);
+}
+
 void Backlog::add(Waiting waiting) {
   Rank& rank = waiting.rank;
   rank.background = rank.background || waiting.deadline == kNever;
   rank.at = rank.background ? waiting.arrived : waiting.deadline;
   rank.sequence = next_sequence_++;
+  insert(waiting);
+}
+
+void Backlog::insert(const Waiting& waiting) {
+  const Rank& rank = waiting.rank;
   const Waiting& added = line_.emplace_hint(line_.end(), rank, waiting)->second;
   if (const auto key = added.step.batch_key)
     batches_[{added.step.model, *key}].emplace(rank, &added);

@@ -46,6 +46,11 @@ class Backlog {
     Duration background_work{};
   };
 
+  Backlog() = default;
+  // A copy indexes its own steps, so that a future can be tried on a copy of the pool.
+  Backlog(const Backlog& other);
+  Backlog& operator=(const Backlog&) = delete;
+
   // Sets the step's rank, but for `rank.background`.
   void add(Waiting waiting);
   Waiting remove(const Waiting& waiting);
@@ -72,6 +77,7 @@ class Backlog {
  private:
   using BatchKey = std::pair<ModelId, uint64_t>;
 
+  void insert(const Waiting& waiting);
   // Adds a step to the totals, or with -1 takes it out.
   void count(const Waiting& waiting, int sign);
 

@@ -111,8 +111,8 @@ Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::s
   const auto served = RATEIO_TRY(caller.catalog->served(id));
   inference::ModelConfigResponse response;
   inference::ModelConfig& config = *response.mutable_config();
-  if (const auto& triton = caller.catalog->model(id).triton;
-      triton && !config.ParseFromString(triton->message)) {
+  const auto& triton = caller.catalog->model(id).triton;
+  if (triton && !config.ParseFromString(triton->message)) {
     return fail(Code::kInternal, "the config.pbtxt of model {} holds text that is not UTF-8",
                 quote(name));
   }
@@ -125,10 +125,10 @@ Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::s
   // Clients shape their requests by this, so a declared size stands even if the model runs
   // unbatched.
   const bool batches = served->max_batch > 1;
-  const uint32_t max_batch_size =
-      served->max_request_rows.value_or(batches ? served->max_batch : 0);
+  uint32_t max_batch_size = batches ? served->max_batch : 0;
+  if (triton) max_batch_size = triton->max_batch_size.value_or(max_batch_size);
   config.set_max_batch_size(static_cast<int32_t>(max_batch_size));
-  if (batches) {
+  if (batches && max_batch_size > 0) {
     config.mutable_dynamic_batching();
   } else {
     config.clear_dynamic_batching();
