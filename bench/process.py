@@ -25,6 +25,14 @@ def pinned(core: int, command: Sequence[object]) -> list[str]:
     return ["taskset", "--cpu-list", str(core), *map(str, command)]
 
 
+def busy_seconds(core: int) -> float:
+    """How long a core has run programs, or been held back by a hypervisor."""
+    lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+    ticks = next(fields[1:9] for fields in lines if fields[0] == f"cpu{core}")
+    user, nice, system, _idle, _iowait, _irq, _softirq, steal = map(int, ticks)
+    return (user + nice + system + steal) / os.sysconf("SC_CLK_TCK")
+
+
 def output_of(command: Sequence[object], seconds: float) -> str:
     """Runs a command to its end, and raises with its standard error if it fails."""
     words = [str(word) for word in command]

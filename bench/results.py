@@ -8,6 +8,7 @@ from rounds import Rounds, Spread
 
 NEARLY_FULL_CORE = 0.9
 TOLERATED_IDLE_CPU = 0.01
+TOLERATED_OUTSIDE_CPU = 0.05
 
 Unit = Literal["/s", "ms", "MB", "x"]
 
@@ -57,4 +58,6 @@ class Result:
         ]
         if self.rounds.idle_cpu > TOLERATED_IDLE_CPU:
             found.append(f"idle contestants took {self.rounds.idle_cpu:.1%} of the server's core")
+        if self.rounds.outside_cpu > TOLERATED_OUTSIDE_CPU:
+            found.append(f"other programs took {self.rounds.outside_cpu:.0%} of the server's core")
         return found

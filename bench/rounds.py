@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from process import busy_seconds
+
 # Each turn begins with a warm-up, of this part of its length, that is not counted.
 WARMUP = 0.2
 
@@ -48,6 +50,8 @@ class Rounds:
     turns: dict[str, list[Turn]]
     # The largest part of the server's core that the others used while one had its turns.
     idle_cpu: float
+    # The part of that core that went to programs outside the benchmark.
+    outside_cpu: float
 
     def paired(self, ours: str, theirs: str, compare: Callable[[Turn, Turn], float]) -> Spread:
         """Compares two contestants within each round."""
@@ -59,10 +63,15 @@ class Rounds:
         return Turn(*map(float, np.median(figures, axis=0)))
 
 
-def play(contestants: Sequence[Contestant], rounds: int, seconds: float) -> Rounds:
+def play(contestants: Sequence[Contestant], core: int, rounds: int, seconds: float) -> Rounds:
     """Every other round is in reverse order, so neighbours in the list are neighbours in time."""
+
+    def outside_seconds() -> float:
+        return busy_seconds(core) - sum(contestant.cpu_seconds() for contestant in contestants)
+
     for contestant in contestants:
         contestant.take_turn(0, seconds / 2)
+    outside_before = outside_seconds()
     turns: dict[str, list[Turn]] = {contestant.name: [] for contestant in contestants}
     elapsed = dict.fromkeys(turns, 0.0)
     stolen = dict.fromkeys(turns, 0.0)
@@ -75,4 +84,8 @@ def play(contestants: Sequence[Contestant], rounds: int, seconds: float) -> Roun
             elapsed[contestant.name] += time.monotonic() - start
         if (index + 1) * 10 // rounds > index * 10 // rounds:
             print(".", end="", file=sys.stderr, flush=True)
-    return Rounds(turns, max(stolen[name] / elapsed[name] for name in turns))
+    return Rounds(
+        turns,
+        idle_cpu=max(stolen[name] / elapsed[name] for name in turns),
+        outside_cpu=max(0, outside_seconds() - outside_before) / sum(elapsed.values()),
+    )

@@ -75,7 +75,8 @@ class Bench:
         self, model: Model, form: Form, connections: int, tunings: Sequence[Tuning]
     ) -> Rounds:
         with self.servers(model, tunings) as servers:
-            return play(self.enter(servers, model, form, connections), self.rounds, self.seconds)
+            entered = self.enter(servers, model, form, connections)
+            return play(entered, self.server_core, self.rounds, self.seconds)
 
 
 def _rate_ratio(ours: Turn, theirs: Turn) -> float:
@@ -148,7 +149,8 @@ def saturation(bench: Bench) -> Iterator[Result]:
         # Rounded up, which favours the bare runtime.
         rows = math.ceil(mean_batch())
         mean_batch = _batch_meter(servers[RATEIO], model)
-        rounds = play([bare.at_batch(BARE, rows), *entered], 2 * bench.rounds, bench.seconds)
+        entered.insert(0, bare.at_batch(BARE, rows))
+        rounds = play(entered, bench.server_core, 2 * bench.rounds, bench.seconds)
         note = (
             f"With max_batch {model.max_batch} and {SATURATING_CONNECTIONS} connections, Rateio's"
             f" mean batch was {mean_batch():.2f}, counting the part-filled runs that begin and end"
@@ -163,7 +165,7 @@ def single(bench: Bench) -> Iterator[Result]:
     with bench.servers(model, BATCHING_OR_NOT) as servers, bench.bare(model) as bare:
         entered = [bare.at_batch(BARE, 1), *bench.enter(servers, model, Form.BINARY, 1)]
         # The difference is a few percent of a run, less than the machine drifts in a second.
-        rounds = play(entered, 10 * bench.rounds, bench.seconds / 10)
+        rounds = play(entered, bench.server_core, 10 * bench.rounds, bench.seconds / 10)
     work = "MiniLM, one request at a time"
     yield _result(work, rounds, "over the bare median", _extra_ms, Target("<", 0.3, "ms"))
 

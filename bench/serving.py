@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     add = parser.add_argument
     add("--only", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help=", ".join(ROWS))
-    add("--rounds", type=int, default=12, help="turns for each contestant (%(default)s)")
+    add("--rounds", type=int, default=10, help="turns for each contestant (%(default)s)")
     add("--seconds", type=float, default=0.4, help="the length of a turn (%(default)s)")
     add("--format", choices=["markdown", "json"], default="markdown")
     add(
