@@ -48,12 +48,12 @@ class Metrics:
 
     def __init__(self, text):
         self.text = text
-        self.families = {family.name: family for family in text_string_to_metric_families(text)}
+        self.families = list(text_string_to_metric_families(text))
 
     def samples(self, name, **labels):
         return [
             sample
-            for family in self.families.values()
+            for family in self.families
             for sample in family.samples
             if sample.name == name and labels.items() <= sample.labels.items()
         ]
@@ -141,8 +141,9 @@ class Server:
         wanted = [line for line in lines if line.startswith((name + "{", name + " "))]
         return Metrics("\n".join(wanted)).total(name, **labels)
 
-    def in_flight(self, **labels):
-        return self.total("rateio_requests_in_flight", **labels)
+    def wait_for_in_flight(self, count, **labels):
+        name = "rateio_requests_in_flight"
+        self.wait_until(lambda: self.total(name, **labels) == count, f"{count} in flight {labels}")
 
     def outcomes(self, outcome, **labels):
         return self.total("rateio_requests_total", outcome=outcome, **labels)

@@ -1,0 +1,132 @@
+"""The demo serves real models to three tenants, reports on them, and leaves nothing running."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from harness.server import BINARY, DOWNLOAD_PATIENCE, FREE_PORTS, ROOT
+from harness.waiting import PATIENCE, wait_until
+from pool import port_or_any
+
+MODELS = {"search": "embed", "support": "embed", "archive": "embed-int8"}
+
+
+@contextmanager
+def demo(folder, *options, server=BINARY):
+    """Yields the demo's process, and a function that reads its log."""
+    log = folder / "demo.log"
+    command = [sys.executable, ROOT / "examples/demo/demo.py", "--server", server, "--cpu"]
+    command += ["--seconds", "1", *FREE_PORTS, *options]
+    with (
+        log.open("w") as stderr,
+        subprocess.Popen(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=stderr, text=True
+        ) as run,
+    ):
+        try:
+            yield run, log.read_text
+        finally:
+            run.kill()
+            print(log.read_text())
+
+
+def server_of(process):
+    """The process id of the demo's server, once it has one."""
+
+    def find():
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                if f" (rateio) S {process.pid} " in stat.read_text():
+                    return int(stat.parent.name)
+        return None
+
+    return wait_until(find, "the demo's server")
+
+
+def has_ended(pid):
+    try:
+        return ") Z " in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return True
+
+
+def test_with_exit_it_prints_each_tenants_latency_and_cost_and_stops(tmp_path):
+    with demo(tmp_path, "--exit") as (process, log):
+        server = server_of(process)
+        report, _ = process.communicate(timeout=DOWNLOAD_PATIENCE)
+    assert process.returncode == 0
+    assert has_ended(server)
+    assert re.search(r"p50 +p99 +SLO +SLO attainment +device time +share", report)
+    for tenant, model in MODELS.items():
+        cells = r" +[1-9]\d* +\d+( +[\d.]+ ms){3} +[\d.]+% +[\d.]+ s +\d+%"
+        assert re.search(rf"^{tenant} +{model}{cells}$", report, re.MULTILINE)
+    assert re.search(r"\./run demo.*\n\ncurl ", report)
+    assert "runs unbatched" in log()
+    assert re.search(r"Bearer (\w+)", report)[1] not in log()
+
+
+def test_it_keeps_serving_its_curl_line_until_ctrl_c(tmp_path):
+    with demo(tmp_path, "--format", "json") as (process, _):
+        report = json.loads(process.stdout.readline())
+        server = server_of(process)
+        pasted = subprocess.check_output(
+            ["bash", "-c", report["curl"]], text=True, timeout=PATIENCE
+        )
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 0
+    assert has_ended(server)
+    assert "[1,4,384]" in pasted
+    assert len(pasted) < 300
+
+    assert report["device"] == "cpu0"
+    assert {row["tenant"]: row["model"] for row in report["tenants"]} == MODELS
+    assert sum(row["device_share"] for row in report["tenants"]) == pytest.approx(1)
+    for row in report["tenants"]:
+        assert 0 < row["p50_ms"] <= row["p99_ms"]
+        assert 0 <= row["slo_attainment"] <= 1
+        assert row["device_seconds"] > 0
+
+
+def test_the_server_ends_even_if_the_demo_is_killed(tmp_path):
+    with demo(tmp_path) as (process, _):
+        server = server_of(process)
+        process.kill()
+    try:
+        wait_until(lambda: has_ended(server), "the server to end")
+    except AssertionError:
+        os.kill(server, signal.SIGKILL)
+        raise
+
+
+def test_a_server_that_cannot_start_ends_the_demo_with_its_reason(tmp_path):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        demo(tmp_path, "--http-port", str(taken.getsockname()[1])) as (process, log),
+    ):
+        assert process.wait(PATIENCE) == 1
+    assert "already in use" in log()
+    assert "Traceback" not in log()
+
+
+def test_a_missing_binary_is_named(tmp_path):
+    with demo(tmp_path, server=tmp_path / "absent") as (process, log):
+        assert process.wait(PATIENCE) == 1
+    assert log().splitlines()[-1].startswith(f"error: cannot run {tmp_path / 'absent'}")
+
+
+def test_a_default_port_is_given_up_only_if_it_is_busy():
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        port = holder.getsockname()[1]
+        assert port_or_any(port) == port
+        holder.listen()
+        assert port_or_any(port) == 0
