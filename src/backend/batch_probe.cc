@@ -89,7 +89,7 @@ class RowMaker {
 template <typename T>
 bool floats_agree(const Tensor& alone, const Tensor& batched, double tolerance) {
   const auto at = [](const Tensor& tensor, size_t i) {
-    return static_cast<double>(load_element<T>(tensor.data.data(), i));
+    return static_cast<double>(load_element<T>(tensor.data.view(), i));
   };
   double scale = 0;
   double difference = 0;

@@ -15,7 +15,7 @@ Result<> check_strings(std::string_view data, const Shape& shape, size_t expecte
   size_t count = 0;
   for (; !data.empty(); ++count) {
     if (data.size() < kLengthPrefix ||
-        load_element<uint32_t>(data.data(), 0) > data.size() - kLengthPrefix) {
+        load_element<uint32_t>(data, 0) > data.size() - kLengthPrefix) {
       return fail(Code::kInvalid,
                   "BYTES element {} is cut short; each is a 4-byte length and that many bytes",
                   count);
@@ -79,7 +79,7 @@ void append_string(std::string& data, std::string_view element) {
 
 std::string_view take_string(std::string_view& data) {
   const std::string_view element =
-      data.substr(kLengthPrefix, load_element<uint32_t>(data.data(), 0));
+      data.substr(kLengthPrefix, load_element<uint32_t>(data, 0));
   data.remove_prefix(kLengthPrefix + element.size());
   return element;
 }

@@ -36,9 +36,9 @@ struct Tensor {
 Result<Tensor> make_tensor(std::string name, DataType type, Shape shape, Buffer data);
 
 template <typename T>
-T load_element(const char* data, size_t index) {
+T load_element(std::string_view data, size_t index) {
   T value;
-  std::memcpy(&value, data + index * sizeof(T), sizeof(T));
+  std::memcpy(&value, &data[index * sizeof(T)], sizeof(T));
   return value;
 }
 

@@ -11,7 +11,7 @@ namespace rateio::engine {
 namespace {
 
 uint64_t prefix_of(const Sha256& digest) {
-  return load_element<uint64_t>(reinterpret_cast<const char*>(digest.data()), 0);
+  return load_element<uint64_t>({reinterpret_cast<const char*>(digest.data()), digest.size()}, 0);
 }
 
 }  // namespace

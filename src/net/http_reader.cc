@@ -42,7 +42,7 @@ class HttpReader::Parser final : public http::basic_parser<true> {
   std::string chunks;
   bool expects_continue = false;
 
- private:
+  protected:
   void on_request_impl(http::verb /*verb*/, Text method, Text target, int /*version*/,
                        error_code& /*error*/) override {
     request.method = method;

@@ -8,7 +8,7 @@
 namespace rateio::pool {
 
 void Pool::handle(Event event, Time now) {
-  std::visit([&](auto& alternative) { on(std::move(alternative), now); }, event);
+  std::visit([&](auto& alternative) { this->on(std::move(alternative), now); }, event);
 }
 
 std::vector<Action> Pool::decide(Time now) {

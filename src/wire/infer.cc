@@ -28,7 +28,7 @@ Result<> set_parameter(InferRequest& request, std::string_view name, const Param
       request.timeout = std::chrono::microseconds(std::min(microseconds, kLongest));
     }
   } else if (name == "priority") {
-    RATEIO_TRY(value_of<uint64_t>(name, value));
+    std::ignore = RATEIO_TRY(value_of<uint64_t>(name, value));
   } else if (name == "sequence_id" && !is_unset(value)) {
     return fail(Code::kInvalid, "parameter \"sequence_id\" is not supported: no model keeps state");
   }

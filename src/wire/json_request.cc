@@ -52,7 +52,7 @@ Result<> for_each_field(json::object& object, Visit visit) {
 template <typename Visit>
 Result<> for_each_item(json::value value, std::string_view expectation, Visit visit) {
   json::array array = RATEIO_TRY(get(value.get_array(), expectation));
-  for (auto item : array) RATEIO_TRY(visit(RATEIO_TRY(get(std::move(item)))));
+  for (auto item : array) RATEIO_TRY(visit(RATEIO_TRY(get(item))));
   return {};
 }
 
@@ -203,7 +203,7 @@ class InputReader {
     }
     if (binary_size_) return take_binary(binary);
     if (!tensor_) {
-      RATEIO_TRY(get(object.reset()));
+      std::ignore = RATEIO_TRY(get(object.reset()));
       RATEIO_TRY(read_tensor(RATEIO_TRY(get(object.find_field("data")))));
     }
     return std::move(*tensor_);
@@ -213,7 +213,7 @@ class InputReader {
   Result<> read_field(std::string_view key, json::value value) {
     if ((key == "name" && name_) || (key == "datatype" && datatype_) ||
         (key == "shape" && shape_) || (key == "data" && has_data_)) {
-      return fail(Code::kInvalid, "an input has \"{}\" twice", key);
+      return fail(Code::kInvalid, R"(an input has "{}" twice)", key);
     }
     if (key == "name") {
       name_ = RATEIO_TRY(get(value.get_string(), "an input's \"name\" must be a string"));

@@ -51,7 +51,7 @@ void append_elements(std::string& json, std::string_view data) {
   json.resize_and_overwrite(start + count * kLongestElement, [&](char* text, size_t) {
     char* out = text + start;
     for (size_t i = 0; i < count; ++i) {
-      out = write_element(out, load_element<T>(data.data(), i));
+      out = write_element(out, load_element<T>(data, i));
       *out++ = ',';
     }
     return out - text;

@@ -36,7 +36,7 @@ TEST(JsonRequest, OrderNestingNullsAndAByteOrderMarkMakeNoDifference) {
                      "datatype": "int16", "name": "x"}], "outputs": null} )");
   ASSERT_TRUE(other) << other.error().message;
   EXPECT_EQ(other->inputs.at(0).data.view(), plain.data.view());
-  EXPECT_EQ(load_element<int16_t>(plain.data.data(), 3), -4);
+  EXPECT_EQ(load_element<int16_t>(plain.data.view(), 3), -4);
 }
 
 TEST(JsonRequest, EachMistakeIsNamed) {
