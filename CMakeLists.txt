@@ -7,7 +7,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
-# The packaged gRPC links only with NDEBUG, so invariants use base/check.h and never assert().
+# The packaged Abseil links only with NDEBUG, so invariants use base/check.h and never assert().
 add_compile_definitions(NDEBUG)
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # An RPATH, unlike a RUNPATH, also wins over a user's LD_LIBRARY_PATH.
@@ -18,6 +18,4 @@ include(cmake/layer.cmake)
 enable_testing()
 
 add_subdirectory(src)
-if(EXISTS ${CMAKE_SOURCE_DIR}/bench/CMakeLists.txt)
-  add_subdirectory(bench)
-endif()
+add_subdirectory(bench)

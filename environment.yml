@@ -21,13 +21,14 @@ dependencies:
   - cuda-version=12.9
   - cuda-cudart-dev_linux-64=12.9
   # Libraries
-  - libgrpc=1.83
+  - libnghttp2=1.68
   - libprotobuf=7.35
   - libboost-headers=1.91
   - libcurl=8.23
   - openssl=3.6
   - zlib=1.3
   - simdjson=4.6
+  - fast_float=8.1
   - yaml-cpp=0.8
   - cli11=2.7
   - fmt=12.1
@@ -44,5 +45,3 @@ dependencies:
   - python=3.11
   - pip=26
   - curl=8.23
-  # The benchmark's gRPC load generator
-  - libnghttp2=1.68

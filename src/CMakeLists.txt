@@ -4,21 +4,16 @@ file(MAKE_DIRECTORY ${generated})
 add_library(protos STATIC wire/inference.proto wire/model_config.proto)
 protobuf_generate(TARGET protos IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated}
   OUT_VAR messages)
-protobuf_generate(PROTOS wire/inference.proto IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
-  PROTOC_OUT_DIR ${generated} OUT_VAR service LANGUAGE grpc
-  GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
-  PLUGIN "protoc-gen-grpc=\$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
-target_sources(protos PRIVATE ${service})
 target_include_directories(protos SYSTEM PUBLIC ${generated})
 target_compile_options(protos PRIVATE -w)
-target_link_libraries(protos PUBLIC protobuf::libprotobuf gRPC::grpc++)
-add_custom_target(generated DEPENDS ${messages} ${service})
+target_link_libraries(protos PUBLIC protobuf::libprotobuf)
+add_custom_target(generated DEPENDS ${messages})
 add_dependencies(protos generated)
 
 # From the bottom up: a layer may use only those before it.
 rateio_layer(base fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
-rateio_layer(net rateio_base CURL::libcurl ZLIB::ZLIB)
-rateio_layer(wire rateio_base protos simdjson::simdjson)
+rateio_layer(net rateio_base CURL::libcurl ZLIB::ZLIB nghttp2)
+rateio_layer(wire rateio_base protos simdjson::simdjson FastFloat::fast_float)
 rateio_layer(pool rateio_base)
 rateio_layer(config rateio_net rateio_wire yaml-cpp::yaml-cpp)
 rateio_layer(telemetry rateio_base prometheus-cpp::core)

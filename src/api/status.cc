@@ -1,51 +1,75 @@
 #include "api/status.h"
 
-#include <grpc/status.h>
+#include <fmt/format.h>
+
+#include <utility>
 
 #include "base/check.h"
 #include "base/text.h"
+#include "net/grpc_reader.h"
 #include "wire/json_response.h"
 
 namespace rateio::api {
 namespace {
 
+// Clients refuse trailers much beyond 8 KiB.
+constexpr size_t kLongestGrpcMessage = 4000;
+
+enum class Grpc {
+  kOk = 0,
+  kCancelled = 1,
+  kInvalidArgument = 3,
+  kDeadlineExceeded = 4,
+  kNotFound = 5,
+  kResourceExhausted = 8,
+  kUnimplemented = 12,
+  kInternal = 13,
+  kUnavailable = 14,
+  kUnauthenticated = 16,
+};
+
 struct Statuses {
   int http;
-  grpc_status_code grpc;
+  Grpc grpc;
 };
 
 Statuses statuses(Code code) {
   switch (code) {
     case Code::kInvalid:
-      return {400, GRPC_STATUS_INVALID_ARGUMENT};
+      return {400, Grpc::kInvalidArgument};
     case Code::kUnauthenticated:
-      return {401, GRPC_STATUS_UNAUTHENTICATED};
+      return {401, Grpc::kUnauthenticated};
     case Code::kNotFound:
-      return {404, GRPC_STATUS_NOT_FOUND};
+      return {404, Grpc::kNotFound};
     case Code::kTooLarge:
-      return {413, GRPC_STATUS_RESOURCE_EXHAUSTED};
+      return {413, Grpc::kResourceExhausted};
     case Code::kUnsupported:
-      return {501, GRPC_STATUS_UNIMPLEMENTED};
+      return {501, Grpc::kUnimplemented};
     case Code::kOverloaded:
       // Not UNAVAILABLE, which clients retry at once and so add to the overload.
-      return {503, GRPC_STATUS_RESOURCE_EXHAUSTED};
+      return {503, Grpc::kResourceExhausted};
     case Code::kUnavailable:
-      return {503, GRPC_STATUS_UNAVAILABLE};
+      return {503, Grpc::kUnavailable};
     case Code::kTimeout:
-      return {504, GRPC_STATUS_DEADLINE_EXCEEDED};
+      return {504, Grpc::kDeadlineExceeded};
     case Code::kCancelled:
-      return {499, GRPC_STATUS_CANCELLED};
+      return {499, Grpc::kCancelled};
     case Code::kInternal:
-      return {500, GRPC_STATUS_INTERNAL};
+      return {500, Grpc::kInternal};
   }
   check_failed("every code has a status");
 }
 
+net::HttpResponse grpc_status_response(Grpc status) {
+  net::HttpResponse response;
+  response.add_header("content-type", "application/grpc");
+  response.add_header("grpc-accept-encoding", "identity,gzip,deflate");
+  response.trailers.reserve(3);
+  response.trailers.push_back({"grpc-status", std::to_string(std::to_underlying(status))});
+  return response;
+}
+
 }  // namespace
-
-int http_status(Code code) { return statuses(code).http; }
-
-int grpc_status(Code code) { return statuses(code).grpc; }
 
 net::HttpResponse json_response(std::string json, int status) {
   net::HttpResponse response{.status = status, .body = {Buffer::adopt(std::move(json))}};
@@ -60,11 +84,42 @@ net::HttpResponse error_response(int status, std::string_view message) {
 }
 
 net::HttpResponse error_response(const Error& error) {
-  net::HttpResponse response = error_response(http_status(error.code), error.message);
+  net::HttpResponse response = error_response(statuses(error.code).http, error.message);
   if (error.code == Code::kOverloaded) {
     response.add_header("Retry-After", std::to_string(error.retry_after.count()));
   }
   if (error.code == Code::kUnauthenticated) response.add_header("WWW-Authenticate", "Bearer");
+  return response;
+}
+
+net::HttpResponse grpc_response(std::vector<Buffer> message) {
+  size_t size = 0;
+  for (const Buffer& part : message) size += part.size();
+  if (size > INT32_MAX) {
+    return grpc_error_response(
+        {Code::kTooLarge, "the answer passes gRPC's limit of 2 GiB; use HTTP"});
+  }
+  net::HttpResponse response = grpc_status_response(Grpc::kOk);
+  response.body = std::move(message);
+  response.body.insert(response.body.begin(), Buffer::adopt(net::grpc_prefix(size)));
+  return response;
+}
+
+net::HttpResponse grpc_error_response(const Error& error) {
+  std::string encoded;
+  const std::string message = printable(error.message);
+  for (const char c : trim(message)) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool starts_character = (byte & 0xC0) != 0x80;
+    if (starts_character && encoded.size() >= kLongestGrpcMessage) break;
+    encoded += byte > '~' || byte == '%' ? fmt::format("%{:02X}", byte) : std::string(1, c);
+  }
+  net::HttpResponse response = grpc_status_response(statuses(error.code).grpc);
+  response.trailers.push_back({"grpc-message", std::string(trim(encoded))});
+  if (error.code == Code::kOverloaded) {
+    response.trailers.push_back(
+        {"grpc-retry-pushback-ms", std::to_string(error.retry_after.count() * 1000)});
+  }
   return response;
 }
 

@@ -78,8 +78,7 @@ void append_string(std::string& data, std::string_view element) {
 }
 
 std::string_view take_string(std::string_view& data) {
-  const std::string_view element =
-      data.substr(kLengthPrefix, load_element<uint32_t>(data, 0));
+  const std::string_view element = data.substr(kLengthPrefix, load_element<uint32_t>(data, 0));
   data.remove_prefix(kLengthPrefix + element.size());
   return element;
 }

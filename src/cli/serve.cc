@@ -1,9 +1,10 @@
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 
-#include "api/kserve/grpc_server.h"
+#include "api/kserve/grpc_handler.h"
 #include "api/kserve/http_handler.h"
 #include "api/metrics_handler.h"
 #include "base/log.h"
@@ -14,7 +15,7 @@
 namespace rateio::cli {
 namespace {
 
-constexpr unsigned kMostHttpThreads = 8;
+constexpr unsigned kMostThreadsPerListener = 8;
 
 // Blocked in every thread, which inherits the mask, so that only sigwait() sees them.
 sigset_t block_signals() {
@@ -48,6 +49,13 @@ void raise_descriptor_limit() {
   }
 }
 
+// By default glibc gives a large buffer back to the kernel at once, and the next request then pays
+// a page fault for every 4 KiB of its own.
+void keep_freed_buffers() {
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+}
+
 Result<net::Listener> listen_for(std::string_view name, const net::Address& address) {
   Result<net::Listener> listener = net::Listener::open(address);
   if (listener) return listener;
@@ -77,11 +85,16 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
     kill(getpid(), SIGTERM);
   };
   engine::Engine engine(std::move(setup.config), setup.devices, on_loaded);
-  auto grpc_server = RATEIO_TRY(api::kserve::GrpcServer::start(std::move(grpc), engine));
-  api::kserve::HttpHandler handler(engine);
-  net::HttpServer http_server(std::move(http), handler,
-                              {std::min(device::usable_cores(), kMostHttpThreads),
-                               limits.request_size, limits.connections});
+  net::HttpServer::Options options{
+      .threads = std::min(device::usable_cores(), kMostThreadsPerListener),
+      .max_body = limits.request_size,
+      .max_connections = limits.connections,
+      .max_arriving = limits.queued_size};
+  api::kserve::HttpHandler http_handler(engine);
+  net::HttpServer http_server(std::move(http), http_handler, options);
+  options.grpc = true;
+  api::kserve::GrpcHandler grpc_handler(engine);
+  net::HttpServer grpc_server(std::move(grpc), grpc_handler, options);
   api::MetricsHandler metrics_handler(engine.metrics());
   const net::HttpServer metrics_server(std::move(metrics), metrics_handler,
                                        {.max_connections = limits.connections});
@@ -91,8 +104,9 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
     log::info("stopping once the requests in flight are answered; Ctrl-C stops at once");
   allow_interruption();
   http_server.drain();
-  grpc_server.reset();
+  grpc_server.drain();
   http_server.wait();
+  grpc_server.wait();
   engine.stop();
   if (nothing_to_serve) return fail(Code::kUnavailable, "no model can be served");
   return {};
@@ -106,6 +120,7 @@ int serve(const config::Arguments& arguments) {
   auto setup = set_up(arguments);
   if (!setup) return setup.error();
   raise_descriptor_limit();
+  keep_freed_buffers();
   const Result<> served = run_server(std::move(*setup), signals);
   if (served) return kDone;
   log::error("{}", served.error().message);

@@ -1,9 +1,12 @@
-#include "net/http_connection.h"
-
+// HTTP/1.1 on one connection: a request at a time, in order.
 #include <fmt/format.h>
 
-#include <boost/asio/post.hpp>
+#include <array>
 #include <cstring>
+
+#include "net/compression.h"
+#include "net/connection.h"
+#include "net/http_reader.h"
 
 namespace rateio::net {
 namespace {
@@ -11,20 +14,58 @@ namespace {
 namespace asio = boost::asio;
 using boost::system::error_code;
 
-// Longer than load balancers keep an idle connection, so that it is they who close it.
-constexpr int kIdleSeconds = 900;
-constexpr int kStallSeconds = 30;
-constexpr int kLingerSeconds = 10;
+class HttpConnection final : public Connection,
+                             public HttpExchange,
+                             public std::enable_shared_from_this<HttpConnection> {
+ public:
+  HttpConnection(Loop& loop, Socket socket)
+      : loop_(loop), socket_(std::move(socket)), reader_(loop.options.max_body) {}
 
-}  // namespace
+  void start() override;
+  void refuse(const HttpProblem& problem) override;
+  void tick() override;
+  void drain() override;
 
-void HttpConnection::start() {
-  loop_.connections.insert(shared_from_this());
-  error_code ignored;
-  std::ignore = socket_.set_option(asio::ip::tcp::no_delay(true), ignored);
-  std::ignore = socket_.non_blocking(true, ignored);
-  read();
-}
+  void respond(HttpResponse response) override;
+  void respond_later(std::move_only_function<HttpResponse()> make) override;
+  void on_disconnect(std::move_only_function<void()> callback) override;
+
+ private:
+  enum class Phase { kReading, kHandling, kWriting, kLingering, kClosed };
+
+  void read();
+  void parse();
+  void handle(HttpRequest request);
+  void write();
+  void finish_response();
+  void note_progress();
+  void close();
+
+  Loop& loop_;
+  Socket socket_;
+  Phase phase_ = Phase::kReading;
+  // Ticks since the phase began or the client last made progress in it.
+  int quiet_seconds_ = 0;
+
+  HttpReader reader_;
+  bool read_pending_ = false;
+  // Received and not yet parsed: input_[begin_, end_).
+  std::array<char, HttpReader::kMaxHead> input_;
+  size_t begin_ = 0;
+  size_t end_ = 0;
+
+  // Of the request being handled.
+  bool keep_alive_ = false;
+  bool head_only_ = false;
+  Coding coding_ = Coding::kIdentity;
+  std::move_only_function<void()> on_disconnect_;
+
+  HttpResponse response_;
+  std::string head_;
+  std::vector<boost::asio::const_buffer> unsent_;
+};
+
+void HttpConnection::start() { read(); }
 
 // A read stays pending while a request is handled, which is how a disconnect is noticed.
 void HttpConnection::read() {
@@ -85,13 +126,7 @@ void HttpConnection::handle(HttpRequest request) {
   keep_alive_ = request.keep_alive;
   head_only_ = request.method == "HEAD";
   coding_ = preferred_coding(request.header("Accept-Encoding").value_or(""));
-  loop_.handler.handle(std::move(request), shared_from_this());
-  if (std::exchange(loop_.burst_pending, true)) return;
-  // Posted work queues behind the reads that are already complete.
-  asio::post(loop_.context, [&loop = loop_] {
-    loop.burst_pending = false;
-    loop.handler.after_burst();
-  });
+  loop_.handle(std::move(request), shared_from_this());
 }
 
 void HttpConnection::refuse(const HttpProblem& problem) {
@@ -116,7 +151,7 @@ void HttpConnection::respond(HttpResponse response) {
   keep_alive_ = keep_alive_ && !loop_.draining;
   if (response.status == 200 && coding_ != Coding::kIdentity) {
     response.body = {compress(response.body, coding_)};
-    response.add_header("Content-Encoding", to_string(coding_));
+    response.add_header("Content-Encoding", std::string(to_string(coding_)));
   }
   response_ = std::move(response);
   head_ = response_.head(keep_alive_);
@@ -154,7 +189,7 @@ void HttpConnection::finish_response() {
   if (keep_alive_) {
     phase_ = Phase::kReading;
     if (begin_ < end_) parse();
-    if (loop_.draining) close_if_idle();
+    if (loop_.draining) drain();
   } else {
     // Closing with bytes unread would reset the connection, and a client that is still sending its
     // body would lose the answer. So read on until it closes its side.
@@ -184,17 +219,20 @@ void HttpConnection::tick() {
   if (quiet_seconds_ > limit) close();
 }
 
-void HttpConnection::close_if_idle() {
+void HttpConnection::drain() {
   if (phase_ == Phase::kReading && !reader_.has_started()) close();
 }
 
 void HttpConnection::close() {
   if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
-  error_code ignored;
-  std::ignore = socket_.close(ignored);
+  loop_.close(shared_from_this(), socket_);
   if (auto callback = std::exchange(on_disconnect_, nullptr)) callback();
-  --loop_.open_connections;
-  loop_.connections.erase(shared_from_this());
+}
+
+}  // namespace
+
+std::shared_ptr<Connection> make_http_connection(Loop& loop, Socket socket) {
+  return std::make_shared<HttpConnection>(loop, std::move(socket));
 }
 
 }  // namespace rateio::net

@@ -48,10 +48,10 @@ std::vector<std::string> HttpRequest::path() const {
   return segments;
 }
 
-void HttpResponse::add_header(std::string_view name, std::string_view value) {
+void HttpResponse::add_header(std::string_view name, std::string value) {
   RATEIO_CHECK(!value.contains('\n') && !value.contains('\r'));
-  headers.reserve(192);
-  headers.append(name).append(": ").append(value).append("\r\n");
+  headers.reserve(4);
+  headers.push_back({name, std::move(value)});
 }
 
 std::string HttpResponse::head(bool keep_alive) const {
@@ -59,10 +59,12 @@ std::string HttpResponse::head(bool keep_alive) const {
   size_t length = 0;
   for (const Buffer& part : body) length += part.size();
   std::string text;
-  text.reserve(headers.size() + 112);
+  text.reserve(320);
   text.append("HTTP/1.1 ").append(std::to_string(status)).append(" ");
   text.append(http::obsolete_reason(static_cast<http::status>(status))).append("\r\n");
-  text.append(headers).append("Content-Length: ").append(std::to_string(length));
+  for (const auto& [name, value] : headers)
+    text.append(name).append(": ").append(value).append("\r\n");
+  text.append("Content-Length: ").append(std::to_string(length));
   // HTTP/1.0 clients keep a connection only when told to.
   text.append(keep_alive ? "\r\nConnection: keep-alive\r\n\r\n" : "\r\nConnection: close\r\n\r\n");
   return text;

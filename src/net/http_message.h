@@ -26,19 +26,26 @@ struct HttpRequest {
   std::vector<std::string> path() const;
 };
 
+struct HttpField {
+  std::string_view name;  // A literal.
+  std::string value;
+};
+
 struct HttpResponse {
   int status = 200;
-  // Whole lines, as add_header writes them. The server adds the length and the coding.
-  std::string headers;
+  // The server adds the length and the coding.
+  std::vector<HttpField> headers;
   // Sent one after another, without being copied.
   std::vector<Buffer> body;
+  // Only gRPC sends these.
+  std::vector<HttpField> trailers;
   // Held until the response has been sent or its client has gone.
   std::shared_ptr<const void> keep_until_sent;
 
-  // Requires a name and a value with no line break.
-  void add_header(std::string_view name, std::string_view value);
+  // Requires a value with no line break.
+  void add_header(std::string_view name, std::string value);
 
-  // The status line and all headers, up to the blank line.
+  // For HTTP/1.1: the status line and all headers, up to the blank line.
   std::string head(bool keep_alive) const;
 };
 

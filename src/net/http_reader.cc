@@ -15,14 +15,8 @@ using boost::beast::error_code;
 using Text = boost::beast::string_view;
 
 HttpProblem describe(const error_code& error, Bytes max_body) {
-  if (error == http::error::body_limit) {
-    return {413, fmt::format("the request body is too large: the limit is {} (limits.request_size)",
-                             to_string(max_body))};
-  }
-  if (error == http::error::header_limit) {
-    return {431, fmt::format("the request's headers pass the limit of {}",
-                             to_string(Bytes{HttpReader::kMaxHead}))};
-  }
+  if (error == http::error::body_limit) return body_too_large(max_body);
+  if (error == http::error::header_limit) return head_too_large();
   return {400, fmt::format("this is not a valid HTTP/1.1 request: {}", error.message())};
 }
 
@@ -42,7 +36,7 @@ class HttpReader::Parser final : public http::basic_parser<true> {
   std::string chunks;
   bool expects_continue = false;
 
-  protected:
+ protected:
   void on_request_impl(http::verb /*verb*/, Text method, Text target, int /*version*/,
                        error_code& /*error*/) override {
     request.method = method;
@@ -130,20 +124,32 @@ std::expected<HttpRequest, HttpProblem> HttpReader::take() {
   request.keep_alive = parser->keep_alive();
   if (parser->chunked()) request.body = Buffer::copy_of(parser->chunks);
 
-  const std::string coding = lower(request.header("Content-Encoding").value_or(""));
-  if (coding.empty() || coding == "identity" || request.body.empty()) return request;
-  if (coding != "gzip" && coding != "x-gzip" && coding != "deflate") {
-    return std::unexpected(HttpProblem{
-        415,
-        fmt::format("Content-Encoding {} is not supported; use gzip or deflate", quote(coding))});
-  }
-  Result<Buffer> body = decompress(request.body.view(), max_body_);
-  if (!body) {
-    return std::unexpected(
-        HttpProblem{body.error().code == Code::kTooLarge ? 413 : 400, body.error().message});
-  }
-  request.body = std::move(*body);
+  request.body = RATEIO_TRY(
+      decode_body(request.body, request.header("Content-Encoding").value_or(""), max_body_));
   return request;
+}
+
+HttpProblem head_too_large() {
+  return {431, fmt::format("the request's headers pass the limit of {}",
+                           to_string(Bytes{HttpReader::kMaxHead}))};
+}
+
+HttpProblem body_too_large(Bytes limit) {
+  return {413, fmt::format("the request body is too large: the limit is {} (limits.request_size)",
+                           to_string(limit))};
+}
+
+std::expected<Buffer, HttpProblem> decode_body(const Buffer& body, std::string_view coding,
+                                               Bytes limit) {
+  const std::string name = lower(coding);
+  if (name.empty() || name == "identity" || body.empty()) return body;
+  if (name != "gzip" && name != "x-gzip" && name != "deflate") {
+    return std::unexpected(HttpProblem{
+        415, fmt::format("the encoding {} is not supported; use gzip or deflate", quote(coding))});
+  }
+  return decompress(body.view(), limit).transform_error([](const Error& error) {
+    return HttpProblem{error.code == Code::kTooLarge ? 413 : 400, error.message};
+  });
 }
 
 }  // namespace rateio::net

@@ -44,4 +44,11 @@ class HttpReader {
   std::unique_ptr<Parser> parser_;
 };
 
+HttpProblem head_too_large();
+HttpProblem body_too_large(Bytes limit);
+
+// Undoes the content coding of that name.
+std::expected<Buffer, HttpProblem> decode_body(const Buffer& body, std::string_view coding,
+                                               Bytes limit);
+
 }  // namespace rateio::net

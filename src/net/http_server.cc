@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "base/log.h"
-#include "net/http_connection.h"
+#include "net/connection.h"
 
 namespace rateio::net {
 namespace {
@@ -18,11 +18,11 @@ using Tcp = asio::ip::tcp;
 
 // One thread and its connections. The thread ends once it is draining and has none.
 struct Worker {
-  HttpLoop loop;
+  Loop loop;
   asio::steady_timer timer{loop.context};
   std::jthread thread;
 
-  void for_each_connection(void (HttpConnection::*action)()) const {
+  void for_each_connection(void (Connection::*action)()) const {
     // The action may close the connection, which takes it out of the set.
     for (const auto& connection : std::vector(loop.connections.begin(), loop.connections.end())) {
       ((*connection).*action)();
@@ -30,7 +30,7 @@ struct Worker {
   }
 
   void tick() {
-    for_each_connection(&HttpConnection::tick);
+    for_each_connection(&Connection::tick);
     if (loop.draining && loop.connections.empty()) return;
     timer.expires_after(std::chrono::seconds(1));
     timer.async_wait([this](error_code) { tick(); });
@@ -38,7 +38,7 @@ struct Worker {
 
   void drain() {
     loop.draining = true;
-    for_each_connection(&HttpConnection::close_if_idle);
+    for_each_connection(&Connection::drain);
     timer.cancel();
   }
 };
@@ -58,7 +58,7 @@ class HttpServer::State {
     for (const auto& worker : workers_) {
       worker->tick();
       worker->thread = std::jthread([&loop = worker->loop] {
-        pthread_setname_np(pthread_self(), "http");
+        pthread_setname_np(pthread_self(), loop.options.grpc ? "grpc" : "http");
         loop.context.run();
       });
     }
@@ -86,13 +86,13 @@ class HttpServer::State {
     workers.reserve(options.threads);
     for (unsigned i = 0; i < options.threads; ++i) {
       // NOLINTNEXTLINE(modernize-make-unique): a loop cannot be moved into place
-      workers.emplace_back(new Worker{.loop = {handler, options.max_body, open_connections_}});
+      workers.emplace_back(new Worker{.loop = {handler, options, open_connections_}});
     }
     return workers;
   }
 
   void accept() {
-    HttpLoop& loop = workers_[next_worker_++ % workers_.size()]->loop;
+    Loop& loop = workers_[next_worker_++ % workers_.size()]->loop;
     acceptor_.async_accept(loop.context, [this, &loop](error_code error, Socket socket) {
       if (!acceptor_.is_open()) return;
       if (error) {
@@ -101,8 +101,12 @@ class HttpServer::State {
       }
       failing_ = false;
       const bool too_many = ++open_connections_ > max_connections_;
-      const auto connection = std::make_shared<HttpConnection>(loop, std::move(socket));
-      asio::post(loop.context, [connection, too_many, limit = max_connections_] {
+      std::ignore = socket.set_option(Tcp::no_delay(true), error);
+      std::ignore = socket.non_blocking(true, error);
+      const auto make = loop.options.grpc ? make_grpc_connection : make_http_connection;
+      const auto connection = make(loop, std::move(socket));
+      asio::post(loop.context, [&loop, connection, too_many, limit = max_connections_] {
+        loop.connections.insert(connection);
         connection->start();
         if (too_many) {
           connection->refuse(

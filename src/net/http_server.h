@@ -22,13 +22,17 @@ class HttpHandler {
   virtual HttpResponse explain(const HttpProblem& problem) = 0;
 };
 
-// HTTP/1.1 on a fixed number of threads. A connection stays on the thread that it was given to.
+// HTTP/1.1 or gRPC on a fixed number of threads. A connection stays on the one it was given to.
 class HttpServer {
  public:
   struct Options {
     unsigned threads = 1;
     Bytes max_body = mebibytes(1);
     uint32_t max_connections = 1000;
+    // Unary gRPC calls over HTTP/2, in place of HTTP/1.1. A request's body is then its one message.
+    bool grpc = false;
+    // The messages that one gRPC connection may be part-way through sending.
+    Bytes max_arriving = mebibytes(1024);
   };
 
   // Serves at once. `handler` must outlive the server, and the server every HttpExchange.
@@ -36,7 +40,7 @@ class HttpServer {
   // Drains and waits.
   ~HttpServer();
 
-  // Stops accepting, and closes each connection once its request in flight has been answered.
+  // Stops accepting, and closes each connection once its requests in flight are answered.
   void drain();
   // Requires drain(). Returns when the last connection has closed.
   void wait();

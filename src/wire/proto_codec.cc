@@ -1,6 +1,8 @@
 #include "wire/proto_codec.h"
 
+#include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/json/json.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <utility>
 
@@ -9,6 +11,9 @@
 
 namespace rateio::wire {
 namespace {
+
+using google::protobuf::internal::WireFormatLite;
+using inference::ModelInferRequest;
 
 Parameter decode_parameter(const inference::Parameter& value) {
   if (value.has_bool_param()) return value.bool_param();
@@ -67,21 +72,50 @@ Result<Buffer> pack_contents(const inference::InferTensor& input, DataType type)
 }
 
 // `raw` is null where the request has typed contents.
-Result<Tensor> decode_input(const inference::InferTensor& input, std::string* raw) {
+Result<Tensor> decode_input(const inference::InferTensor& input, const Buffer* raw) {
   const DataType type = RATEIO_TRY(input_type(input.name(), input.datatype()));
   if (raw != nullptr && input.contents().ByteSizeLong() > 0) {
     return fail(Code::kInvalid, "input {} has contents although the request has raw_input_contents",
                 quote(input.name()));
   }
-  Buffer data =
-      raw != nullptr ? Buffer::adopt(std::move(*raw)) : RATEIO_TRY(pack_contents(input, type));
+  Buffer data = raw != nullptr ? *raw : RATEIO_TRY(pack_contents(input, type));
   return make_tensor(input.name(), type, {input.shape().begin(), input.shape().end()},
                      std::move(data));
 }
 
-}  // namespace
+// Protobuf would copy the raw contents, so this takes them out and has it parse what lies between.
+Result<std::vector<Buffer>> parse(const Buffer& bytes, ModelInferRequest& message) {
+  constexpr uint32_t kRawTag = WireFormatLite::MakeTag(
+      ModelInferRequest::kRawInputContentsFieldNumber, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+  const auto broken = [] {
+    return fail(Code::kInvalid, "the message is not a valid ModelInferRequest");
+  };
+  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                            static_cast<int>(bytes.size()));
+  std::vector<Buffer> raw;
+  size_t parsed = 0;
+  for (size_t fields = 0; std::cmp_less(in.CurrentPosition(), bytes.size()); ++fields) {
+    // Inputs, their contents, outputs and parameters: refuse a flood before it is allocated.
+    RATEIO_TRY(check_tensor_count(fields / 4));
+    const size_t start = in.CurrentPosition();
+    const uint32_t tag = in.ReadTag();
+    if (tag != kRawTag) {
+      if (!WireFormatLite::SkipField(&in, tag)) return broken();
+      continue;
+    }
+    int size = 0;
+    if (!in.ReadVarintSizeAsInt(&size) || !in.Skip(size) ||
+        !message.MergeFromString(bytes.view().substr(parsed, start - parsed))) {
+      return broken();
+    }
+    parsed = in.CurrentPosition();
+    raw.push_back(bytes.slice(parsed - size, size));
+  }
+  if (!message.MergeFromString(bytes.view().substr(parsed))) return broken();
+  return raw;
+}
 
-Result<InferRequest> decode_proto_request(inference::ModelInferRequest& message) {
+Result<InferRequest> decode(const ModelInferRequest& message, const std::vector<Buffer>& raw) {
   RATEIO_TRY(check_tensor_count(std::max(message.inputs_size(), message.outputs_size())));
   InferRequest request{.id = message.id()};
   for (const auto& [name, value] : message.parameters()) {
@@ -90,14 +124,13 @@ Result<InferRequest> decode_proto_request(inference::ModelInferRequest& message)
   for (const inference::InferTensor& input : message.inputs()) {
     for (const auto& [name, value] : input.parameters()) RATEIO_TRY(refuse_shared_memory(name));
   }
-  const int raw_count = message.raw_input_contents_size();
-  if (raw_count > 0 && raw_count != message.inputs_size()) {
+  if (!raw.empty() && std::cmp_not_equal(raw.size(), message.inputs_size())) {
     return fail(Code::kInvalid, "the request has {} inputs but {} raw_input_contents",
-                message.inputs_size(), raw_count);
+                message.inputs_size(), raw.size());
   }
   for (int i = 0; i < message.inputs_size(); ++i) {
-    std::string* raw = raw_count > 0 ? message.mutable_raw_input_contents(i) : nullptr;
-    request.inputs.push_back(RATEIO_TRY(decode_input(message.inputs(i), raw)));
+    request.inputs.push_back(
+        RATEIO_TRY(decode_input(message.inputs(i), raw.empty() ? nullptr : &raw[i])));
   }
   for (const inference::RequestedOutput& wanted : message.outputs()) {
     RequestedOutput& output = request.outputs.emplace_back(wanted.name());
@@ -108,17 +141,39 @@ Result<InferRequest> decode_proto_request(inference::ModelInferRequest& message)
   return request;
 }
 
-void encode_proto_response(const InferResponse& response, inference::ModelInferResponse& message) {
+}  // namespace
+
+Result<ProtoRequest> decode_proto_request(const Buffer& bytes) {
+  ModelInferRequest message;
+  const std::vector<Buffer> raw = RATEIO_TRY(parse(bytes, message));
+  return ProtoRequest{message.model_name(), message.model_version(), decode(message, raw)};
+}
+
+std::vector<Buffer> encode_proto_response(const InferResponse& response) {
+  inference::ModelInferResponse message;
   message.set_model_name(response.model);
   message.set_model_version(std::to_string(response.version));
   if (!response.id.empty()) message.set_id(response.id);
+  std::vector<Buffer> parts(1);
+  parts.reserve(2 + 2 * response.outputs.size());
   for (const auto& [tensor, binary] : response.outputs) {
     inference::InferTensor& output = *message.add_outputs();
     output.set_name(tensor.name);
     output.set_datatype(to_string(tensor.type));
     output.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
-    message.add_raw_output_contents(tensor.data.view());
+
+    // Fields may follow a message in any number, so each output is a tag, a length and its data.
+    const Buffer label = Buffer::allocate(16);
+    auto* start = reinterpret_cast<uint8_t*>(label.data());
+    uint8_t* end = WireFormatLite::WriteTagToArray(
+        inference::ModelInferResponse::kRawOutputContentsFieldNumber,
+        WireFormatLite::WIRETYPE_LENGTH_DELIMITED, start);
+    end = WireFormatLite::WriteUInt64NoTagToArray(tensor.data.size(), end);
+    parts.push_back(label.slice(0, end - start));
+    parts.push_back(tensor.data);
   }
+  parts.front() = Buffer::adopt(message.SerializeAsString());
+  return parts;
 }
 
 std::string to_json(const google::protobuf::Message& message) {

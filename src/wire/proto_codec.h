@@ -7,18 +7,21 @@ namespace google::protobuf {
 class Message;
 }
 
-namespace inference {
-class ModelInferRequest;
-class ModelInferResponse;
-}  // namespace inference
-
 namespace rateio::wire {
 
-// Moves the raw contents out of `message` rather than copy them.
-Result<InferRequest> decode_proto_request(inference::ModelInferRequest& message);
+struct ProtoRequest {
+  std::string model;
+  std::string version;
+  // Even a request that is wrong says which model it was for.
+  Result<InferRequest> request;
+};
 
-// Outputs are always raw, which is the only form that Triton's client reads.
-void encode_proto_response(const InferResponse& response, inference::ModelInferResponse& message);
+// Decodes a ModelInferRequest. Its raw contents go on sharing `bytes`.
+Result<ProtoRequest> decode_proto_request(const Buffer& bytes);
+
+// A ModelInferResponse, in parts that share the outputs' data. Outputs are always raw, which is the
+// only form that Triton's client reads.
+std::vector<Buffer> encode_proto_response(const InferResponse& response);
 
 // As Triton writes it: the schema's own field names, every field, and 64-bit numbers unquoted.
 std::string to_json(const google::protobuf::Message& message);

@@ -47,7 +47,7 @@ net::HttpResponse encode(Result<InferReply> reply) {
   response.add_header("Content-Type", has_binary ? "application/octet-stream" : "application/json");
   if (has_binary)
     response.add_header(kJsonSizeHeader, std::to_string(response.body.front().size()));
-  response.add_header("Server-Timing", reply->timing);
+  response.add_header("Server-Timing", std::move(reply->timing));
   return response;
 }
 
@@ -109,15 +109,9 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
 
   const Caller caller = RATEIO_TRY(authenticate(engine, request.header("Authorization")));
   if (route.call != Call::kInfer) return json_response(RATEIO_TRY(describe(engine, caller, route)));
-  // Encoding is left to the connection's thread, so that the lane can start its next run.
-  const auto respond = [exchange](Result<InferReply> reply) {
-    exchange->respond_later(
-        [reply = std::move(reply)]() mutable { return encode(std::move(reply)); });
-  };
   const auto decode_body = [&](const engine::ServedModel& model) { return decode(request, model); };
-  const RequestId id = RATEIO_TRY(
-      infer(engine, caller, {route.model, route.version, arrived, decode_body, respond}));
-  exchange->on_disconnect([&engine, id] { engine.cancel(id); });
+  RATEIO_TRY(
+      infer(engine, caller, {route.model, route.version, arrived, decode_body, encode}, exchange));
   return std::nullopt;
 }
 

@@ -38,40 +38,44 @@ void append_milliseconds(std::string& text, Duration duration) {
   text += fraction;
 }
 
-class OneReply final : public engine::ReplyStream {
- public:
-  OneReply(wire::InferResponse response, std::vector<Selection> selected,
-           decltype(InferCall::respond) respond)
-      : response_(std::move(response)),
-        selected_(std::move(selected)),
-        respond_(std::move(respond)) {}
-
+// The reply of a model that answers once.
+struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneReply> {
   void write(Result<engine::Reply> element) override {
-    respond_(std::move(element).transform([this](engine::Reply reply) {
-      InferReply made{.response = std::move(response_), .receipt = std::move(reply.receipt)};
-      for (const auto [index, binary] : selected_) {
-        made.response.outputs.push_back({std::move(reply.outputs[index]), binary});
-      }
-      made.timing.reserve(64);
-      append_milliseconds(made.timing += "queue;dur=", reply.queue);
-      // Models are loaded before they take requests, so none waits for a load.
-      append_milliseconds(made.timing += ", load;dur=0.000, compute;dur=", reply.compute);
-      return made;
-    }));
+    exchange->respond_later([self = shared_from_this(), element = std::move(element)]() mutable {
+      return self->encode(std::move(element).transform(
+          [&](engine::Reply reply) { return self->complete(std::move(reply)); }));
+    });
   }
 
- private:
-  wire::InferResponse response_;
-  std::vector<Selection> selected_;
-  decltype(InferCall::respond) respond_;
+  InferReply complete(engine::Reply reply) {
+    InferReply made{.response = std::move(response), .receipt = std::move(reply.receipt)};
+    for (const auto [index, binary] : selected) {
+      made.response.outputs.push_back({std::move(reply.outputs[index]), binary});
+    }
+    made.timing.reserve(64);
+    append_milliseconds(made.timing += "queue;dur=", reply.queue);
+    // Models are loaded before they take requests, so none waits for a load.
+    append_milliseconds(made.timing += ", load;dur=0.000, compute;dur=", reply.compute);
+    return made;
+  }
+
+  wire::InferResponse response;
+  std::vector<Selection> selected;
+  decltype(InferCall::encode) encode = nullptr;
+  std::shared_ptr<net::HttpExchange> exchange;
 };
 
-Result<engine::Job> make_job(const Caller& caller, ModelId id, InferCall& call) {
+Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& call,
+                             const std::shared_ptr<net::HttpExchange>& exchange) {
   const config::Model& model = caller.catalog->model(id);
   const auto served = RATEIO_TRY(caller.catalog->served(id));
   wire::InferRequest request = RATEIO_TRY(call.decode(*served));
   RATEIO_TRY(engine::arrange_inputs(*served, request.inputs));
-  std::vector<Selection> selected = RATEIO_TRY(select_outputs(served->signature, request));
+  auto stream = std::make_shared<OneReply>();
+  stream->selected = RATEIO_TRY(select_outputs(served->signature, request));
+  stream->response = {model.name, model.version, std::move(request.id)};
+  stream->encode = call.encode;
+  stream->exchange = exchange;
 
   std::optional<Duration> timeout = model.timeout;
   if (request.timeout && (!timeout || request.timeout < timeout)) timeout = request.timeout;
@@ -80,21 +84,24 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, InferCall& call) 
                      .inputs = std::make_shared<const backend::Tensors>(std::move(request.inputs)),
                      .arrived = call.arrived,
                      .timeout = timeout,
-                     .stream = std::make_shared<OneReply>(
-                         wire::InferResponse{model.name, model.version, std::move(request.id)},
-                         std::move(selected), std::move(call.respond))};
+                     .stream = std::move(stream)};
 }
 
 }  // namespace
 
-Result<RequestId> infer(engine::Engine& engine, const Caller& caller, InferCall call) {
+Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& call,
+               const std::shared_ptr<net::HttpExchange>& exchange) {
   const ModelId id = RATEIO_TRY(caller.catalog->find(caller.tenant, call.model, call.version));
   Result<engine::Job> job = engine.check_back_pressure(caller.tenant).and_then([&] {
-    return make_job(caller, id, call);
+    return make_job(caller, id, call, exchange);
   });
-  if (job) return engine.submit(std::move(*job));
-  engine.count_refusal(id, caller.tenant, job.error(), call.arrived);
-  return std::unexpected(std::move(job).error());
+  if (!job) {
+    engine.count_refusal(id, caller.tenant, job.error(), call.arrived);
+    return std::unexpected(std::move(job).error());
+  }
+  exchange->on_disconnect(
+      [&engine, request = engine.submit(std::move(*job))] { engine.cancel(request); });
+  return {};
 }
 
 }  // namespace rateio::api::kserve

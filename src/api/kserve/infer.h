@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "api/caller.h"
+#include "net/http_message.h"
 #include "wire/infer.h"
 
 namespace rateio::api::kserve {
@@ -22,11 +23,12 @@ struct InferCall {
   Time arrived;
   // Called before infer() returns, once the model is known to be there.
   std::function<Result<wire::InferRequest>(const engine::ServedModel&)> decode;
-  // Called once, on any thread, unless infer() fails.
-  std::move_only_function<void(Result<InferReply>)> respond;
+  // Called on the connection's thread, so that the lane can start its next run.
+  net::HttpResponse (*encode)(Result<InferReply>) = nullptr;
 };
 
-// Checks the request and submits it. The caller then calls Engine::dispatch().
-Result<RequestId> infer(engine::Engine& engine, const Caller& caller, InferCall call);
+// Checks the request and submits it. Unless that fails, `exchange` gets its response later.
+Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& call,
+               const std::shared_ptr<net::HttpExchange>& exchange);
 
 }  // namespace rateio::api::kserve

@@ -1,0 +1,114 @@
+#include "api/kserve/grpc_handler.h"
+
+#include <charconv>
+
+#include "api/kserve/descriptions.h"
+#include "api/kserve/infer.h"
+#include "api/status.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "wire/proto_codec.h"
+
+namespace rateio::api::kserve {
+namespace {
+
+constexpr std::string_view kService = "/inference.GRPCInferenceService/";
+
+// A call's deadline travels as up to eight digits and a unit.
+Result<Duration> parse_timeout(std::string_view text) {
+  constexpr std::string_view kUnits = "numSMH";
+  constexpr auto kNanoseconds = std::to_array<double>({1, 1e3, 1e6, 1e9, 60e9, 3600e9});
+  uint32_t count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc() || text.end() - end != 1 || !kUnits.contains(*end)) {
+    return fail(Code::kInvalid, "grpc-timeout {} is not a number and a unit", quote(text));
+  }
+  const double nanoseconds = count * kNanoseconds[kUnits.find(*end)];
+  return Duration(
+      static_cast<int64_t>(std::min(nanoseconds, static_cast<double>(kLongestDuration.count()))));
+}
+
+net::HttpResponse encode(Result<InferReply> reply) {
+  if (!reply) return grpc_error_response(reply.error());
+  net::HttpResponse response = grpc_response(wire::encode_proto_response(reply->response));
+  response.trailers.push_back({"server-timing", std::move(reply->timing)});
+  response.keep_until_sent = std::move(reply->receipt);
+  return response;
+}
+
+Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
+                     const std::shared_ptr<net::HttpExchange>& exchange) {
+  const Time arrived = now();
+  const Caller caller = RATEIO_TRY(authenticate(engine, request.header("authorization")));
+  wire::ProtoRequest parsed = RATEIO_TRY(wire::decode_proto_request(request.body));
+  const auto decode = [&](const engine::ServedModel&) -> Result<wire::InferRequest> {
+    wire::InferRequest decoded = RATEIO_TRY(std::move(parsed.request));
+    if (const auto header = request.header("grpc-timeout")) {
+      const Duration left = RATEIO_TRY(parse_timeout(*header));
+      decoded.timeout = std::min(left, decoded.timeout.value_or(left));
+    }
+    return decoded;
+  };
+  return infer(engine, caller, {parsed.model, parsed.version, arrived, decode, encode}, exchange);
+}
+
+// The serialised answer to any call but ModelInfer.
+Result<std::string> describe(engine::Engine& engine, std::string_view method,
+                             const net::HttpRequest& request) {
+  const auto readiness = [](bool ready) {
+    inference::Readiness message;
+    message.set_ready(ready);
+    return message.SerializeAsString();
+  };
+  if (method == "ServerReady") return readiness(engine.is_ready());
+  if (method == "ServerLive") {
+    inference::Liveness message;
+    message.set_live(true);
+    return message.SerializeAsString();
+  }
+  if (method != "ServerMetadata" && method != "ModelReady" && method != "ModelMetadata" &&
+      method != "ModelConfig" && method != "ModelStatistics") {
+    return fail(Code::kUnsupported, "the call {} is not supported", quote(request.target));
+  }
+
+  const Caller caller = RATEIO_TRY(authenticate(engine, request.header("authorization")));
+  if (method == "ServerMetadata") return server_metadata().SerializeAsString();
+  inference::ModelSelector model;
+  if (!model.ParseFromString(request.body.view())) {
+    return fail(Code::kInvalid, "the message is not a valid {} request", method);
+  }
+  const std::string& name = model.name();
+  const std::string& version = model.version();
+  if (method == "ModelReady")
+    return readiness(check_model_ready(caller, name, version).has_value());
+  if (method == "ModelMetadata")
+    return RATEIO_TRY(model_metadata(caller, name, version)).SerializeAsString();
+  if (method == "ModelConfig")
+    return RATEIO_TRY(model_config(caller, name, version)).SerializeAsString();
+  return RATEIO_TRY(model_statistics(caller, engine.metrics(), name, version)).SerializeAsString();
+}
+
+}  // namespace
+
+void GrpcHandler::handle(net::HttpRequest request,
+                         const std::shared_ptr<net::HttpExchange>& exchange) {
+  const std::string_view target = request.target;
+  const std::string_view method =
+      target.starts_with(kService) ? target.substr(kService.size()) : "";
+  if (method == "ModelInfer") {
+    const Result<> started = start_infer(engine_, request, exchange);
+    if (!started) exchange->respond(grpc_error_response(started.error()));
+    return;
+  }
+  Result<std::string> message = describe(engine_, method, request);
+  exchange->respond(message ? grpc_response({Buffer::adopt(std::move(*message))})
+                            : grpc_error_response(message.error()));
+}
+
+net::HttpResponse GrpcHandler::explain(const net::HttpProblem& problem) {
+  Code code = problem.status == 413 || problem.status == 431 ? Code::kTooLarge : Code::kInvalid;
+  if (problem.status == 415) code = Code::kUnsupported;
+  return grpc_error_response({code, problem.message});
+}
+
+}  // namespace rateio::api::kserve

@@ -1,0 +1,71 @@
+// Private to the server: it brings in Asio, which is slow to compile.
+#pragma once
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <unordered_set>
+
+#include "net/http_server.h"
+
+namespace rateio::net {
+
+// The concrete executor type spares every operation a type-erased copy.
+using Executor = boost::asio::io_context::executor_type;
+using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
+
+// Longer than load balancers keep an idle connection, so that it is they who close it.
+inline constexpr int kIdleSeconds = 900;
+inline constexpr int kStallSeconds = 30;
+inline constexpr int kLingerSeconds = 10;
+
+class Connection;
+
+// What the connections of one thread share. Only that thread touches it, but for `context`.
+struct Loop {
+  HttpHandler& handler;
+  HttpServer::Options options;
+  std::atomic<uint32_t>& open_connections;
+  boost::asio::io_context context{1};
+  std::unordered_set<std::shared_ptr<Connection>> connections;
+  bool draining = false;
+  bool burst_pending = false;
+
+  void handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) {
+    handler.handle(std::move(request), exchange);
+    if (std::exchange(burst_pending, true)) return;
+    // Posted work queues behind the reads that are already complete.
+    boost::asio::post(context, [this] {
+      burst_pending = false;
+      handler.after_burst();
+    });
+  }
+
+  // Ends a connection's life: what is pending on its socket fails, and lets go of it.
+  void close(const std::shared_ptr<Connection>& connection, Socket& socket) {
+    boost::system::error_code ignored;
+    std::ignore = socket.close(ignored);
+    --open_connections;
+    connections.erase(connection);
+  }
+};
+
+// One client's socket. Every call comes from its loop's thread.
+class Connection {
+ public:
+  virtual ~Connection() = default;
+
+  virtual void start() = 0;
+  // Tells the client of the problem, and closes.
+  virtual void refuse(const HttpProblem& problem) = 0;
+  // Called every second, in place of a timer for each request.
+  virtual void tick() = 0;
+  // Closes once the requests in flight are answered.
+  virtual void drain() = 0;
+};
+
+// The socket must not block.
+std::shared_ptr<Connection> make_http_connection(Loop& loop, Socket socket);
+std::shared_ptr<Connection> make_grpc_connection(Loop& loop, Socket socket);
+
+}  // namespace rateio::net

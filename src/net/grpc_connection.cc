@@ -1,0 +1,379 @@
+// Unary gRPC calls on one HTTP/2 connection. nghttp2 does the framing, headers and flow control.
+#include <fmt/format.h>
+#include <nghttp2/nghttp2.h>
+
+#include <boost/asio/write.hpp>
+#include <unordered_map>
+
+#include "base/check.h"
+#include "net/connection.h"
+#include "net/grpc_reader.h"
+
+namespace rateio::net {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+
+constexpr uint32_t kMaxCalls = 1024;
+constexpr uint32_t kCallWindow = 16 << 20;
+constexpr int32_t kConnectionWindow = 64 << 20;
+constexpr size_t kLargestWrite = size_t{256} << 10;
+// Every expired deadline resets a stream, so nghttp2's own limit of 33 a second would cut off an
+// honest client just when the server is slow.
+constexpr uint64_t kResetsPerSecond = 10'000;
+
+std::string_view text_of(const uint8_t* data, size_t size) {
+  return {reinterpret_cast<const char*>(data), size};
+}
+
+void add_fields(std::vector<nghttp2_nv>& list, std::span<const HttpField> fields) {
+  // nghttp2 copies them, and writes to neither.
+  const auto bytes = [](std::string_view text) {
+    return reinterpret_cast<uint8_t*>(const_cast<char*>(text.begin()));
+  };
+  list.reserve(list.size() + fields.size());
+  for (const auto& [name, value] : fields) {
+    list.push_back({bytes(name), bytes(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NONE});
+  }
+}
+
+class GrpcConnection final : public Connection,
+                             public std::enable_shared_from_this<GrpcConnection> {
+ public:
+  GrpcConnection(Loop& loop, Socket socket) : loop_(loop), socket_(std::move(socket)) {}
+  ~GrpcConnection() override { nghttp2_session_del(session_); }
+
+  void start() override;
+  void refuse(const HttpProblem& problem) override {
+    say_goodbye(NGHTTP2_ENHANCE_YOUR_CALM, problem.message);
+  }
+  void tick() override;
+  void drain() override { say_goodbye(NGHTTP2_NO_ERROR, {}); }
+
+ private:
+  // One stream. It keeps its connection alive, so close() has to let go of it.
+  struct Call final : HttpExchange, std::enable_shared_from_this<Call> {
+    enum class Phase { kReading, kHandling, kWriting, kClosed };
+
+    Call(std::shared_ptr<GrpcConnection> owner, int32_t stream)
+        : connection(std::move(owner)), id(stream), reader(connection->loop_.options.max_body) {}
+
+    void respond(HttpResponse made) override { connection->respond(*this, std::move(made)); }
+
+    void respond_later(std::move_only_function<HttpResponse()> make) override {
+      asio::post(connection->loop_.context,
+                 [self = shared_from_this(), make = std::move(make)]() mutable {
+                   if (self->phase != Phase::kClosed) self->respond(make());
+                 });
+    }
+
+    void on_disconnect(std::move_only_function<void()> callback) override {
+      abandon = std::move(callback);
+    }
+
+    void end() {
+      if (std::exchange(phase, Phase::kClosed) == Phase::kHandling && abandon) abandon();
+    }
+
+    const std::shared_ptr<GrpcConnection> connection;
+    const int32_t id;
+    Phase phase = Phase::kReading;
+    int quiet_seconds = 0;
+    std::optional<GrpcReader> reader;  // Until its request is taken.
+    std::move_only_function<void()> abandon;
+    HttpResponse response;
+    // What is left to send starts here in the response's body.
+    size_t part = 0;
+    size_t offset = 0;
+  };
+
+  static const nghttp2_session_callbacks* callbacks();
+  Call* find(int32_t stream);
+  void on_data(Call& call, std::string_view bytes);
+  void on_frame(Call& call, bool is_last);
+  std::expected<HttpRequest, HttpProblem> take_request(Call& call);
+  void on_stream_closed(int32_t stream);
+  void respond(Call& call, HttpResponse response);
+  size_t write_body(Call& call, std::span<uint8_t> space, uint32_t& flags);
+
+  void read();
+  void flush();
+  void say_goodbye(uint32_t code, std::string_view reason);
+  void close();
+
+  Loop& loop_;
+  Socket socket_;
+  nghttp2_session* session_ = nullptr;
+  std::unordered_map<int32_t, std::shared_ptr<Call>> calls_;
+  // The size of the messages that are still arriving.
+  size_t arriving_ = 0;
+
+  std::array<uint8_t, size_t{64} << 10> input_;
+  std::string output_;
+  // nghttp2 must not be asked to send from within its own callbacks.
+  bool in_callback_ = false;
+  bool writing_ = false;
+  bool greeted_ = false;
+  bool lingering_ = false;
+  bool closed_ = false;
+  // A message's bytes have gone in or out since the last tick.
+  bool progressed_ = false;
+  int quiet_seconds_ = 0;
+};
+
+const nghttp2_session_callbacks* GrpcConnection::callbacks() {
+  static const auto* const table = [] {
+    static constexpr auto kSelf = [](void* user) { return static_cast<GrpcConnection*>(user); };
+    nghttp2_session_callbacks* made = nullptr;
+    RATEIO_CHECK(nghttp2_session_callbacks_new(&made) == 0);
+    nghttp2_session_callbacks_set_on_begin_headers_callback(
+        made, [](auto*, const nghttp2_frame* frame, void* user) {
+          const int32_t id = frame->hd.stream_id;
+          kSelf(user)->calls_.try_emplace(
+              id, std::make_shared<Call>(kSelf(user)->shared_from_this(), id));
+          kSelf(user)->quiet_seconds_ = 0;
+          return 0;
+        });
+    nghttp2_session_callbacks_set_on_header_callback(
+        made, [](auto*, const nghttp2_frame* frame, const uint8_t* name, size_t name_size,
+                 const uint8_t* value, size_t value_size, uint8_t, void* user) {
+          if (Call* call = kSelf(user)->find(frame->hd.stream_id);
+              call != nullptr && call->reader) {
+            call->reader->add_header(text_of(name, name_size), text_of(value, value_size));
+          }
+          return 0;
+        });
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(
+        made, [](auto*, uint8_t, int32_t stream, const uint8_t* data, size_t size, void* user) {
+          if (Call* call = kSelf(user)->find(stream))
+            kSelf(user)->on_data(*call, text_of(data, size));
+          return 0;
+        });
+    nghttp2_session_callbacks_set_on_frame_recv_callback(
+        made, [](auto*, const nghttp2_frame* frame, void* user) {
+          kSelf(user)->greeted_ = true;
+          if (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA) return 0;
+          if (Call* call = kSelf(user)->find(frame->hd.stream_id)) {
+            kSelf(user)->on_frame(*call, (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0);
+          }
+          return 0;
+        });
+    // Tells a client that is still sending, after its whole answer, that it may stop.
+    nghttp2_session_callbacks_set_on_frame_send_callback(
+        made, [](nghttp2_session* session, const nghttp2_frame* frame, void*) {
+          const int32_t id = frame->hd.stream_id;
+          if (frame->hd.type == NGHTTP2_HEADERS &&
+              (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0 &&
+              nghttp2_session_get_stream_remote_close(session, id) == 0) {
+            nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, id, NGHTTP2_NO_ERROR);
+          }
+          return 0;
+        });
+    nghttp2_session_callbacks_set_on_stream_close_callback(
+        made, [](auto*, int32_t stream, uint32_t, void* user) {
+          kSelf(user)->on_stream_closed(stream);
+          return 0;
+        });
+    return made;
+  }();
+  return table;
+}
+
+void GrpcConnection::start() {
+  nghttp2_option* options = nullptr;
+  RATEIO_CHECK(nghttp2_option_new(&options) == 0);
+  nghttp2_option_set_stream_reset_rate_limit(options, kResetsPerSecond, kResetsPerSecond);
+  nghttp2_option_set_glitch_rate_limit(options, kResetsPerSecond, kResetsPerSecond);
+  RATEIO_CHECK(nghttp2_session_server_new2(&session_, callbacks(), this, options) == 0);
+  nghttp2_option_del(options);
+  const auto settings =
+      std::to_array<nghttp2_settings_entry>({{NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, kMaxCalls},
+                                             {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kCallWindow}});
+  nghttp2_submit_settings(session_, NGHTTP2_FLAG_NONE, settings.data(), settings.size());
+  nghttp2_session_set_local_window_size(session_, NGHTTP2_FLAG_NONE, 0, kConnectionWindow);
+  flush();
+  read();
+}
+
+GrpcConnection::Call* GrpcConnection::find(int32_t stream) {
+  const auto found = calls_.find(stream);
+  return found == calls_.end() ? nullptr : found->second.get();
+}
+
+void GrpcConnection::on_data(Call& call, std::string_view bytes) {
+  if (!call.reader) return;
+  progressed_ = true;
+  arriving_ -= call.reader->size();
+  call.reader->feed(bytes);
+  arriving_ += call.reader->size();
+  if (const Bytes limit = loop_.options.max_arriving;
+      Bytes{arriving_} > limit && !call.reader->is_done()) {
+    std::ignore = take_request(call);
+    respond(call,
+            loop_.handler.explain(
+                {413,
+                 fmt::format("this connection is sending more than {} at once (limits.queued_size)",
+                             to_string(limit))}));
+  }
+}
+
+// A call is handled at its first message, so that a streaming one is refused rather than left to
+// wait.
+void GrpcConnection::on_frame(Call& call, bool is_last) {
+  if (!call.reader || (!is_last && !call.reader->is_done())) return;
+  auto request = take_request(call);
+  if (!request) {
+    respond(call, loop_.handler.explain(request.error()));
+    return;
+  }
+  call.phase = Call::Phase::kHandling;
+  loop_.handle(std::move(*request), call.shared_from_this());
+}
+
+std::expected<HttpRequest, HttpProblem> GrpcConnection::take_request(Call& call) {
+  arriving_ -= call.reader->size();
+  return std::exchange(call.reader, std::nullopt)->take();
+}
+
+void GrpcConnection::on_stream_closed(int32_t stream) {
+  const auto entry = calls_.extract(stream);
+  if (entry.empty()) return;
+  if (entry.mapped()->reader) arriving_ -= entry.mapped()->reader->size();
+  entry.mapped()->end();
+}
+
+void GrpcConnection::respond(Call& call, HttpResponse response) {
+  call.phase = Call::Phase::kWriting;
+  call.quiet_seconds = 0;
+  call.response = std::move(response);
+  const HttpField status{":status", std::to_string(call.response.status)};
+  std::vector<nghttp2_nv> fields;
+  add_fields(fields, {&status, 1});
+  add_fields(fields, call.response.headers);
+  const nghttp2_data_provider2 body{
+      {.ptr = &call},
+      [](auto*, int32_t, uint8_t* space, size_t size, uint32_t* flags, nghttp2_data_source* source,
+         void*) {
+        Call& sender = *static_cast<Call*>(source->ptr);
+        return static_cast<nghttp2_ssize>(
+            sender.connection->write_body(sender, {space, size}, *flags));
+      }};
+  // With no message, gRPC puts the trailers among the headers.
+  const bool has_body = !call.response.body.empty();
+  if (!has_body) add_fields(fields, call.response.trailers);
+  nghttp2_submit_response2(session_, call.id, fields.data(), fields.size(),
+                           has_body ? &body : nullptr);
+  flush();
+}
+
+size_t GrpcConnection::write_body(Call& call, std::span<uint8_t> space, uint32_t& flags) {
+  progressed_ = true;
+  size_t written = 0;
+  for (; call.part < call.response.body.size(); ++call.part, call.offset = 0) {
+    const std::string_view part = call.response.body[call.part].view();
+    const size_t count = part.copy(reinterpret_cast<char*>(space.data()) + written,
+                                   space.size() - written, call.offset);
+    written += count;
+    call.offset += count;
+    if (call.offset < part.size()) return written;
+  }
+  flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
+  std::vector<nghttp2_nv> trailers;
+  add_fields(trailers, call.response.trailers);
+  nghttp2_submit_trailer(session_, call.id, trailers.data(), trailers.size());
+  return written;
+}
+
+void GrpcConnection::read() {
+  socket_.async_read_some(
+      asio::buffer(input_), [this, self = shared_from_this()](error_code error, size_t count) {
+        in_callback_ = true;
+        const bool failed =
+            error || closed_ ||
+            (!lingering_ && nghttp2_session_mem_recv2(session_, input_.data(), count) < 0);
+        in_callback_ = false;
+        if (failed) {
+          close();
+          return;
+        }
+        flush();
+        read();
+      });
+}
+
+void GrpcConnection::flush() {
+  if (in_callback_ || writing_ || lingering_ || closed_) return;
+  output_.clear();
+  nghttp2_ssize size = 1;
+  in_callback_ = true;
+  while (size > 0 && output_.size() < kLargestWrite) {
+    const uint8_t* data = nullptr;
+    size = nghttp2_session_mem_send2(session_, &data);
+    if (size > 0) output_ += text_of(data, size);
+  }
+  in_callback_ = false;
+  if (size < 0) {
+    close();
+  } else if (!output_.empty()) {
+    writing_ = true;
+    asio::async_write(
+        socket_, asio::buffer(output_),
+        [](error_code error, size_t) { return error ? 0 : SIZE_MAX; },
+        [this, self = shared_from_this()](error_code error, size_t) {
+          writing_ = false;
+          error ? close() : flush();
+        });
+  } else if (nghttp2_session_want_read(session_) == 0 &&
+             nghttp2_session_want_write(session_) == 0) {
+    // Closing with bytes unread would reset the connection, and could lose the last answers.
+    lingering_ = true;
+    quiet_seconds_ = 0;
+    error_code ignored;
+    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+  }
+}
+
+void GrpcConnection::say_goodbye(uint32_t code, std::string_view reason) {
+  nghttp2_submit_goaway(session_, NGHTTP2_FLAG_NONE,
+                        nghttp2_session_get_last_proc_stream_id(session_), code,
+                        reinterpret_cast<const uint8_t*>(reason.data()), reason.size());
+  flush();
+}
+
+void GrpcConnection::tick() {
+  // Calls share the link, so while any moves the others may just be waiting their turn.
+  const bool progressed = std::exchange(progressed_, false) && !loop_.draining;
+  for (const auto& [id, call] : calls_) {
+    call->quiet_seconds =
+        progressed || call->phase == Call::Phase::kHandling ? 0 : call->quiet_seconds + 1;
+    if (call->quiet_seconds == kStallSeconds)
+      nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);
+  }
+  const bool awaits_us = !calls_.empty() && !writing_ && !lingering_;
+  quiet_seconds_ = progressed || awaits_us ? 0 : quiet_seconds_ + 1;
+  int limit = greeted_ && !writing_ ? kIdleSeconds : kStallSeconds;
+  if (lingering_) limit = loop_.draining ? 1 : kLingerSeconds;
+  if (quiet_seconds_ <= limit) {
+    flush();
+  } else if (limit == kIdleSeconds) {
+    quiet_seconds_ = 0;
+    drain();
+  } else {
+    close();
+  }
+}
+
+void GrpcConnection::close() {
+  if (std::exchange(closed_, true)) return;
+  loop_.close(shared_from_this(), socket_);
+  for (const auto& [id, call] : std::exchange(calls_, {})) call->end();
+}
+
+}  // namespace
+
+std::shared_ptr<Connection> make_grpc_connection(Loop& loop, Socket socket) {
+  return std::make_shared<GrpcConnection>(loop, std::move(socket));
+}
+
+}  // namespace rateio::net

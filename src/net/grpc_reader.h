@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <expected>
+
+#include "base/units.h"
+#include "net/http_message.h"
+
+namespace rateio::net {
+
+// Gathers one gRPC call's headers and its first message into a request. It does no I/O.
+class GrpcReader {
+ public:
+  explicit GrpcReader(Bytes max_message) : max_message_(max_message) {}
+
+  void add_header(std::string_view name, std::string_view value);
+  // Ignores whatever follows the message.
+  void feed(std::string_view bytes);
+
+  // The message is whole, or there is a problem.
+  bool is_done() const;
+  // How much of the message it holds.
+  size_t size() const { return filled_; }
+
+  // Call it once, when is_done() or the client has no more to send.
+  std::expected<HttpRequest, HttpProblem> take();
+
+ private:
+  Bytes max_message_;
+  HttpRequest request_;
+  size_t head_size_ = 0;
+  // Whether the message is compressed, then its length, big-endian.
+  std::array<uint8_t, 5> prefix_{};
+  size_t prefix_filled_ = 0;
+  size_t filled_ = 0;
+  std::optional<HttpProblem> problem_;
+};
+
+// The bytes that go before an uncompressed message of this size.
+std::string grpc_prefix(uint32_t size);
+
+}  // namespace rateio::net
