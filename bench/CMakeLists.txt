@@ -1,6 +1,5 @@
 # The programs that bench/serving.py drives. They are built into build/PRESET/bench.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
 
 add_library(bench_timing STATIC timing/window.cc)
 target_include_directories(bench_timing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
@@ -8,7 +7,7 @@ target_link_libraries(bench_timing PUBLIC rateio_base)
 
 add_executable(bench_load
   load/closed_loop.cc load/grpc_client.cc load/http_client.cc load/main.cc)
-target_link_libraries(bench_load PRIVATE bench_timing CLI11::CLI11 ${NGHTTP2_LIBRARY})
+target_link_libraries(bench_load PRIVATE bench_timing CLI11::CLI11 nghttp2)
 
 add_executable(bench_bare bare/main.cc)
 target_link_libraries(bench_bare PRIVATE bench_timing onnxruntime)

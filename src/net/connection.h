@@ -16,8 +16,6 @@ using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
 
 // Longer than load balancers keep an idle connection, so that it is they who close it.
 inline constexpr int kIdleSeconds = 900;
-inline constexpr int kStallSeconds = 30;
-inline constexpr int kLingerSeconds = 10;
 
 class Connection;
 
@@ -29,7 +27,14 @@ struct Loop {
   boost::asio::io_context context{1};
   std::unordered_set<std::shared_ptr<Connection>> connections;
   bool draining = false;
+  int draining_seconds = 0;
   bool burst_pending = false;
+
+  // While draining, slow clients get less time, so that the server is gone within the 30 s that
+  // Kubernetes allows by default.
+  int stall_seconds() const { return draining ? 5 : 30; }
+  int linger_seconds() const { return draining ? 1 : 10; }
+  bool progress_counts() const { return draining_seconds < 20; }
 
   void handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) {
     handler.handle(std::move(request), exchange);

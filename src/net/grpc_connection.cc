@@ -343,17 +343,17 @@ void GrpcConnection::say_goodbye(uint32_t code, std::string_view reason) {
 
 void GrpcConnection::tick() {
   // Calls share the link, so while any moves the others may just be waiting their turn.
-  const bool progressed = std::exchange(progressed_, false) && !loop_.draining;
+  const bool progressed = std::exchange(progressed_, false) && loop_.progress_counts();
   for (const auto& [id, call] : calls_) {
     call->quiet_seconds =
         progressed || call->phase == Call::Phase::kHandling ? 0 : call->quiet_seconds + 1;
-    if (call->quiet_seconds == kStallSeconds)
+    if (call->quiet_seconds > loop_.stall_seconds())
       nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);
   }
   const bool awaits_us = !calls_.empty() && !writing_ && !lingering_;
   quiet_seconds_ = progressed || awaits_us ? 0 : quiet_seconds_ + 1;
-  int limit = greeted_ && !writing_ ? kIdleSeconds : kStallSeconds;
-  if (lingering_) limit = loop_.draining ? 1 : kLingerSeconds;
+  int limit = greeted_ && !writing_ ? kIdleSeconds : loop_.stall_seconds();
+  if (lingering_) limit = loop_.linger_seconds();
   if (quiet_seconds_ <= limit) {
     flush();
   } else if (limit == kIdleSeconds) {

@@ -201,21 +201,21 @@ void HttpConnection::finish_response() {
 }
 
 void HttpConnection::note_progress() {
-  if (!loop_.draining) quiet_seconds_ = 0;
+  if (loop_.progress_counts()) quiet_seconds_ = 0;
 }
 
 void HttpConnection::tick() {
   if (phase_ == Phase::kHandling) return;
   ++quiet_seconds_;
   if (phase_ == Phase::kReading && reader_.has_started()) {
-    if (quiet_seconds_ > kStallSeconds) {
-      refuse({408, fmt::format("the request stalled for {} s", kStallSeconds)});
+    if (quiet_seconds_ > loop_.stall_seconds()) {
+      refuse({408, fmt::format("the request stalled for {} s", loop_.stall_seconds())});
     }
     return;
   }
   int limit = kIdleSeconds;
-  if (phase_ == Phase::kWriting) limit = kStallSeconds;
-  if (phase_ == Phase::kLingering) limit = loop_.draining ? 1 : kLingerSeconds;
+  if (phase_ == Phase::kWriting) limit = loop_.stall_seconds();
+  if (phase_ == Phase::kLingering) limit = loop_.linger_seconds();
   if (quiet_seconds_ > limit) close();
 }
 

@@ -30,6 +30,7 @@ struct Worker {
   }
 
   void tick() {
+    if (loop.draining) ++loop.draining_seconds;
     for_each_connection(&Connection::tick);
     if (loop.draining && loop.connections.empty()) return;
     timer.expires_after(std::chrono::seconds(1));
