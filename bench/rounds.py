@@ -53,6 +53,14 @@ class Rounds:
     # The part of that core that went to programs outside the benchmark.
     outside_cpu: float
 
+    @staticmethod
+    def joined(parts: Sequence["Rounds"]) -> "Rounds":
+        return Rounds(
+            {name: [t for part in parts for t in part.turns[name]] for name in parts[0].turns},
+            idle_cpu=max(part.idle_cpu for part in parts),
+            outside_cpu=max(part.outside_cpu for part in parts),
+        )
+
     def paired(self, ours: str, theirs: str, compare: Callable[[Turn, Turn], float]) -> Spread:
         """Compares two contestants within each round."""
         return Spread.of(list(map(compare, self.turns[ours], self.turns[theirs])))

@@ -25,6 +25,7 @@ SATURATING_CONNECTIONS = 3 * models.MINILM_MAX_BATCH
 MANY_CONNECTIONS = 64
 # Enough that the server never waits for the load.
 LARGE_CONNECTIONS = 4
+FRESH_STARTS = 5
 
 # Triton plays every round in each of a row's tunings, and the best one counts. A queue delay only
 # helps a crowd, and a second instance does not pay on one core.
@@ -162,10 +163,14 @@ def saturation(bench: Bench) -> Iterator[Result]:
 
 def single(bench: Bench) -> Iterator[Result]:
     model = models.minilm()
-    with bench.servers(model, BATCHING_OR_NOT) as servers, bench.bare(model) as bare:
-        entered = [bare.at_batch(BARE, 1), *bench.enter(servers, model, Form.BINARY, 1)]
-        # The difference is a few percent of a run, less than the machine drifts in a second.
-        rounds = play(entered, bench.server_core, 10 * bench.rounds, bench.seconds / 10)
+    sittings = []
+    # The difference is a few percent of a run: less than the machine drifts in a second, and about
+    # what two starts of one program differ by. So turns are short, and the programs start afresh.
+    for _ in range(FRESH_STARTS):
+        with bench.servers(model, BATCHING_OR_NOT) as servers, bench.bare(model) as bare:
+            entered = [bare.at_batch(BARE, 1), *bench.enter(servers, model, Form.BINARY, 1)]
+            sittings.append(play(entered, bench.server_core, 2 * bench.rounds, bench.seconds / 4))
+    rounds = Rounds.joined(sittings)
     work = "MiniLM, one request at a time"
     yield _result(work, rounds, "over the bare median", _extra_ms, Target("<", 0.3, "ms"))
 

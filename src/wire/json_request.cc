@@ -69,14 +69,19 @@ Result<> read_parameters(json::value parameters, Set set) {
   });
 }
 
-// Twice as fast as simdjson on the 17 digits that clients send, and rounds a float only once. It
+// Faster than simdjson on the 17 digits that clients send, and rounds a float only once. It
 // also takes NaN and Infinity, which JSON lacks but Triton and its clients use.
 template <typename Float>
-bool read_float(json::value value, Float& number) {
-  const std::string_view token = value.raw_json_token();
+[[gnu::flatten]] bool read_float(json::value value, Float& number) {
+  std::string_view token = value.raw_json_token();
+  // A tensor's signs are random, so a branch on one would be mispredicted half of the time.
+  const int negative = int{token.starts_with('-')};
+  token.remove_prefix(negative);
+  if (token.starts_with('-')) return false;
   constexpr fast_float::parse_options kOptions(fast_float::chars_format::json_or_infnan);
   const auto [end, error] =
       fast_float::from_chars_advanced(token.begin(), token.end(), number, kOptions);
+  number *= static_cast<Float>(1 - 2 * negative);
   // A number too small for the type is rounded to zero, like any other to its nearest.
   const bool valid =
       error == std::errc() || (error == std::errc::result_out_of_range && number == 0);

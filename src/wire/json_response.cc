@@ -19,9 +19,41 @@ constexpr size_t kLongestElement = 26;
 
 char* write_text(char* out, std::string_view text) { return std::ranges::copy(text, out).out; }
 
+// Writes significand * 10^-decimals, for 1 to 15 decimals and a value under 10^7. It has no branch
+// on the number's length, which a processor cannot predict, and may write 24 bytes in all.
+char* write_decimal(char* out, uint32_t significand, int decimals) {
+  // Split the last eight digits into two lanes of four, then four of two, then eight of one.
+  const uint64_t low = significand % 100'000'000;
+  const uint64_t fours = low / 10'000 | (low % 10'000) << 32;
+  const uint64_t hundreds = (fours * 10'486 >> 20) & 0x7F'0000'007F;
+  const uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+  const uint64_t tens = (twos * 103 >> 10) & 0x000F'000F'000F'000F;
+  const uint64_t ones = tens | (twos - 10 * tens) << 8;
+  const uint64_t ninth = uint64_t{significand / 100'000'000} << 56;
+  // Sixteen characters, with leading zeros.
+  constexpr uint64_t kZeros = 0x3030'3030'3030'3030;
+  const __uint128_t digits = __uint128_t{ones + kZeros} << 64 | (ninth + kZeros);
+
+  const int whole = std::max(1, fmt::detail::count_digits(significand) - decimals);
+  store_element(out, 0, static_cast<uint64_t>(digits >> 8 * (16 - decimals - whole)));
+  out[whole] = '.';
+  store_element(out + whole + 1, 0, digits >> 8 * (16 - decimals));
+  return out + whole + 1 + decimals;
+}
+
 // The shortest digits that read back as the same value.
 template <typename T>
 char* write_float(char* out, T value) {
+  if constexpr (std::is_same_v<T, float>) {
+    // fmt's general layout code takes longer than finding the digits does.
+    if (const float size = std::abs(value); size >= 1e-4F && size < 1e7F) {
+      if (const auto [significand, exponent] = fmt::detail::dragonbox::to_decimal(size);
+          exponent < 0) {
+        *out = '-';
+        return write_decimal(out + int{value < 0}, significand, -exponent);
+      }
+    }
+  }
   if (std::isnan(value)) return write_text(out, "NaN");
   if (std::isinf(value)) return write_text(out, value > 0 ? "Infinity" : "-Infinity");
   char* end = fmt::format_to(out, FMT_COMPILE("{}"), value);

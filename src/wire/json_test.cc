@@ -49,6 +49,9 @@ TEST(JsonRequest, EachMistakeIsNamed) {
            {R"({"parameters":{"timeout":-1}})", "\"timeout\" must be"},
            {one_input("FP32", "[2]", "[1 2]"), "not valid JSON"},
            {one_input("FP32", "[2]", "[1,2,]"), "element 2"},
+           {one_input("FP32", "[1]", "[--1]"), "not a valid FP32"},
+           {one_input("FP32", "[1]", "[1e39]"), "not a valid FP32"},
+           {one_input("FP32", "[1]", "[1.5x]"), "not a valid FP32"},
            {one_input("FLOAT", "[1]", "[1]"), "unknown datatype"},
            {one_input("INT8", "[1]", "[128]"), "\"128\", is not a valid INT8"},
            {one_input("UINT64", "[1]", "[-1]"), "not a valid UINT64"},
@@ -96,6 +99,16 @@ TEST(JsonResponse, FloatsComeBackBitForBit) {
   const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * 4);
   EXPECT_TRUE(round_trip({"x", DataType::kFp32, {20'000}, Buffer::copy_of(bytes)}).data.view() ==
               bytes);
+}
+
+TEST(JsonResponse, FloatsHaveTheirShortestDigits) {
+  const std::vector<float> values = {0.1F,         -12.5F, 0.00012345678F, 1234567.5F,
+                                     0.100000024F, 3,      1e-5F};
+  const Buffer data =
+      Buffer::copy_of({reinterpret_cast<const char*>(values.data()), values.size() * 4});
+  EXPECT_THAT(
+      encode_json_response({.outputs = {{{"x", DataType::kFp32, {7}, data}}}})->front().view(),
+      HasSubstr("[0.1,-12.5,0.00012345678,1234567.5,0.100000024,3.0,1e-05]"));
 }
 
 TEST(JsonResponse, TextStaysTextAndOtherBytesAreRefused) {
