@@ -25,7 +25,7 @@ SATURATING_CONNECTIONS = 3 * models.MINILM_MAX_BATCH
 MANY_CONNECTIONS = 64
 # Enough that the server never waits for the load.
 LARGE_CONNECTIONS = 4
-FRESH_STARTS = 5
+FRESH_STARTS = 6
 
 # Triton plays every round in each of a row's tunings, and the best one counts. A queue delay only
 # helps a crowd, and a second instance does not pay on one core.
@@ -166,8 +166,12 @@ def single(bench: Bench) -> Iterator[Result]:
     sittings = []
     # The difference is a few percent of a run: less than the machine drifts in a second, and about
     # what two starts of one program differ by. So turns are short, and the programs start afresh.
-    for _ in range(FRESH_STARTS):
-        with bench.servers(model, BATCHING_OR_NOT) as servers, bench.bare(model) as bare:
+    for start in range(FRESH_STARTS):
+        with contextlib.ExitStack() as stack:
+            # Whichever program starts first runs a little slower, so they take that in turn.
+            early = stack.enter_context(bench.bare(model)) if start % 2 else None
+            servers = stack.enter_context(bench.servers(model, BATCHING_OR_NOT))
+            bare = early or stack.enter_context(bench.bare(model))
             entered = [bare.at_batch(BARE, 1), *bench.enter(servers, model, Form.BINARY, 1)]
             sittings.append(play(entered, bench.server_core, 2 * bench.rounds, bench.seconds / 4))
     rounds = Rounds.joined(sittings)

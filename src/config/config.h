@@ -26,7 +26,7 @@ struct Limits {
   Bytes request_size = mebibytes(64);
   // The inputs of all waiting requests together; and, for each tenant, the replies it has not read.
   Bytes queued_size = mebibytes(1024);
-  // Open connections on one HTTP listener.
+  // Open connections on one listener.
   uint32_t connections = 10'000;
 };
 
