@@ -12,9 +12,10 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   - mold=2.40
-  # Backends. ONNX Runtime's CUDA build needs cuDNN and cuFFT but does not declare them.
+  # Backends. ONNX Runtime's CUDA build needs the three libraries after it, but does not say so.
   - onnxruntime-cpp=1.24.2=*_cpu  # cpu only
   # cuda: - onnxruntime-cpp=1.26.0=*cuda129
+  # cuda: - cuda-cudart=12.9
   # cuda: - cudnn=9
   # cuda: - libcufft=11
   # The driver's header. The driver itself is opened at run time.

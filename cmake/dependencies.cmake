@@ -26,6 +26,17 @@ set_target_properties(onnxruntime PROPERTIES
   IMPORTED_LOCATION ${ONNXRUNTIME_LIBRARY}
   INTERFACE_INCLUDE_DIRECTORIES ${ONNXRUNTIME_INCLUDE})
 
+# The CUDA provider is opened only on a machine with a card, so check here that it could be.
+find_file(ONNXRUNTIME_CUDA_PROVIDER libonnxruntime_providers_cuda.so PATH_SUFFIXES lib)
+if(ONNXRUNTIME_CUDA_PROVIDER)
+  execute_process(COMMAND ldd ${ONNXRUNTIME_CUDA_PROVIDER} OUTPUT_VARIABLE needed)
+  string(REGEX MATCHALL "[^\t]+ => not found" missing "${needed}")
+  list(FILTER missing EXCLUDE REGEX "^libcuda\\.so")
+  if(missing)
+    message(FATAL_ERROR "environment.yml lacks a library of the CUDA provider: ${missing}")
+  endif()
+endif()
+
 # Only the header: the driver is opened with dlopen, so that one binary runs with or without it.
 find_path(CUDA_DRIVER_INCLUDE cuda.h
   HINTS ${CMAKE_PREFIX_PATH}/targets/x86_64-linux/include REQUIRED)
