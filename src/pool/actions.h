@@ -32,6 +32,8 @@ struct StartRun {
 // Nobody waits for this run any more: stop it if that is possible.
 struct CancelRun {
   RunId run{};
+  // The first of its lanes.
+  LaneId lane{};
 };
 
 // A tenant's part of a run. The charges for a run add up to its device time exactly, whatever

@@ -16,7 +16,8 @@ std::optional<Outcome> Pool::refusal(const Waiting& newcomer, Time now) const {
   if (backlog_.totals(step.model).steps >= models_[index_of(step.model)].settings.max_queue) {
     return Outcome::kQueueFull;
   }
-  if (backlog_.size() > 0 && backlog_.bytes() + step.bytes > max_queued_) {
+  if (const Bytes held = backlog_.bytes(newcomer.tenant);
+      held > Bytes{} && held + step.bytes > max_queued_) {
     return Outcome::kQueuedBytesFull;
   }
   if (!newcomer.sheddable || !can_spare_a_step(step.model, backlog_.size() + 1) ||
@@ -46,22 +47,28 @@ bool Pool::can_spare_a_step(ModelId model, size_t waiting) const {
 }
 
 // Only a run can correct an estimate, so one that refuses every step must let some through.
-bool Pool::is_due_a_trial(const Step& step, Time now) {
+bool Pool::is_due_a_trial(const Step& step, Duration allowed, Time now) {
   Model& model = models_[index_of(step.model)];
   const Predictor& predictor = devices_.copies(step.model).front().predictor;
-  if (now < model.next_trial || predictor.typical(step.rows, step.row_size) <= model.settings.slo ||
-      backlog_.totals(step.model).background_steps > 0) {
+  if (now < model.next_trial || predictor.typical(step.rows, step.row_size) <= allowed) {
     return false;
   }
   model.next_trial = now + kTrialInterval;
   return true;
 }
 
+// Under a backlog the oldest step is always about to expire. Running those would finish none.
+bool Pool::times_out_early(const Waiting& head, Time now) {
+  return head.expiry != kNever && devices_.soonest_finish(head.step, now) > head.expiry &&
+         can_spare_a_step(head.step.model, backlog_.size()) &&
+         !is_due_a_trial(head.step, head.expiry - head.arrived, now);
+}
+
 // Moves what can no longer be on time out of the way of what can, and under overload refuses it.
 void Pool::triage(Time now) {
   while (backlog_.line().begin() != backlog_.first_background()) {
     const Waiting& first = backlog_.line().begin()->second;
-    if (devices_.soonest_finish(first.step, now) <= first.deadline) break;
+    if (first.step.is_retry || devices_.soonest_finish(first.step, now) <= first.deadline) break;
     backlog_.demote(first);
   }
   while (const Waiting* late = backlog_.first_late()) {

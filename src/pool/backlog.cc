@@ -3,17 +3,33 @@
 #include <ranges>
 
 namespace rateio::pool {
+namespace {
 
-Backlog::Backlog(const Backlog& other) : next_sequence_(other.next_sequence_) {
+Time virtual_end(const Waiting& waiting) {
+  return waiting.rank.at + std::max(waiting.cost, Duration(1));
+}
+
+}  // namespace
+
+Backlog::Backlog(const Backlog& other)
+    : virtual_now_(other.virtual_now_), next_sequence_(other.next_sequence_) {
   for (const Waiting& waiting : other.line_ | std::views::values) insert(waiting);
+  totals_ = other.totals_;
 }
 
 void Backlog::add(Waiting waiting) {
   Rank& rank = waiting.rank;
   rank.background = rank.background || waiting.deadline == kNever;
-  rank.at = rank.background ? waiting.arrived : waiting.deadline;
+  rank.at = waiting.deadline;
+  if (rank.background) {
+    // Start-time fair queueing: a model's steps follow one another, and idleness earns no credit.
+    const Totals model = totals(waiting.step.model);
+    rank.at = std::max(virtual_now_,
+                       model.background_steps > 0 ? model.queued_until : model.served_until);
+  }
   rank.sequence = next_sequence_++;
   insert(waiting);
+  if (rank.background) totals_[index_of(waiting.step.model)].queued_until = virtual_end(waiting);
 }
 
 void Backlog::insert(const Waiting& waiting) {
@@ -42,6 +58,14 @@ Waiting Backlog::remove(const Waiting& waiting) {
   return removed;
 }
 
+Waiting Backlog::take(const Waiting& waiting, bool leads) {
+  if (waiting.rank.background) {
+    if (leads) virtual_now_ = std::max(virtual_now_, waiting.rank.at);
+    totals_[index_of(waiting.step.model)].served_until = virtual_end(waiting);
+  }
+  return remove(waiting);
+}
+
 void Backlog::remove(RequestId request) {
   for (auto entry = by_request_.find(request); entry != by_request_.end();
        entry = by_request_.find(request)) {
@@ -56,11 +80,14 @@ void Backlog::demote(const Waiting& waiting) {
 }
 
 void Backlog::reprice(ModelId model, const std::function<Duration(const Step&)>& cost) {
-  for (Waiting& waiting : line_ | std::views::values) {
-    if (waiting.step.model != model) continue;
-    count(waiting, -1);
+  std::vector<Waiting> steps;
+  for (auto entry = line_.begin(); entry != line_.end();) {
+    const Waiting& waiting = (entry++)->second;
+    if (waiting.step.model == model) steps.push_back(remove(waiting));
+  }
+  for (Waiting& waiting : steps) {
     waiting.cost = cost(waiting.step);
-    count(waiting, +1);
+    add(waiting);
   }
 }
 
@@ -77,6 +104,10 @@ std::vector<const Waiting*> Backlog::batch_mates(const Waiting& waiting, size_t 
     mates.push_back(mate->second);
   }
   return mates;
+}
+
+Bytes Backlog::bytes(TenantId tenant) const {
+  return index_of(tenant) < bytes_.size() ? bytes_[index_of(tenant)] : Bytes{};
 }
 
 Backlog::Totals Backlog::totals(ModelId model) const {
@@ -96,7 +127,9 @@ void Backlog::count(const Waiting& waiting, int sign) {
   if (model >= totals_.size()) totals_.resize(model + 1);
   Totals& totals = totals_[model];
   totals.steps += sign;
-  bytes_ = sign > 0 ? bytes_ + waiting.step.bytes : bytes_ - waiting.step.bytes;
+  if (index_of(waiting.tenant) >= bytes_.size()) bytes_.resize(index_of(waiting.tenant) + 1);
+  Bytes& bytes = bytes_[index_of(waiting.tenant)];
+  bytes = sign > 0 ? bytes + waiting.step.bytes : bytes - waiting.step.bytes;
   if (waiting.rank.background) {
     totals.background_steps += sign;
     totals.background_work += sign * waiting.cost;

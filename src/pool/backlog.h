@@ -12,9 +12,9 @@ namespace rateio::pool {
 
 // A step's place in line; the lowest goes first.
 struct Rank {
-  // It has no deadline, or can no longer meet it. Such steps go last, oldest first.
+  // It has no deadline, or can no longer meet it. Such steps go last.
   bool background = false;
-  // The deadline, or in the background the arrival.
+  // The deadline. In the background, a start on a virtual clock by which models take equal turns.
   Time at;
   uint64_t sequence = 0;
 
@@ -44,6 +44,9 @@ class Backlog {
     size_t steps = 0;
     size_t background_steps = 0;
     Duration background_work{};
+    // On the virtual clock: where the model's waiting steps end, and where those that ran did.
+    Time queued_until;
+    Time served_until;
   };
 
   Backlog() = default;
@@ -54,20 +57,22 @@ class Backlog {
   // Sets the step's rank, but for `rank.background`.
   void add(Waiting waiting);
   Waiting remove(const Waiting& waiting);
+  // Removes a step in order to run it. `leads` says that the run is built around it.
+  Waiting take(const Waiting& waiting, bool leads);
   void remove(RequestId request);
   void demote(const Waiting& waiting);
   void reprice(ModelId model, const std::function<Duration(const Step&)>& cost);
 
   const Line& line() const { return line_; }
   Line::const_iterator first_background() const { return line_.lower_bound({true, Time::min()}); }
-  // The oldest sheddable step in the background, or null.
+  // The first sheddable step in the background, or null.
   const Waiting* first_late() const;
 
   // `waiting` and the steps after it that may share its run, in order: `most` in all, at most.
   std::vector<const Waiting*> batch_mates(const Waiting& waiting, size_t most) const;
 
   size_t size() const { return line_.size(); }
-  Bytes bytes() const { return bytes_; }
+  Bytes bytes(TenantId tenant) const;
   Totals totals(ModelId model) const;
   // The cost of the steps that can still be on time.
   Duration urgent_work() const { return urgent_work_; }
@@ -89,7 +94,8 @@ class Backlog {
 
   std::vector<Totals> totals_;
   Duration urgent_work_{};
-  Bytes bytes_;
+  std::vector<Bytes> bytes_;  // By tenant.
+  Time virtual_now_;
   uint64_t next_sequence_ = 0;
 };
 

@@ -57,6 +57,12 @@ size_t count_misses(Steps steps, const Predictor& predictor, BatchLimits limits)
 }  // namespace
 
 BatchPlan plan_batch(Steps mates, const Predictor& predictor, const BatchLimits& limits) {
+  // The halves of a failed batch are late already; splitting them further would only cost more.
+  if (const Step& first = mates.front()->step; first.is_retry) {
+    size_t count = 1;
+    while (count < mates.size() && count_rows(mates.first(count + 1)) <= limits.max_rows) ++count;
+    return {.take = count};
+  }
   const size_t take = largest_batch(mates, predictor, limits, limits.now);
   if (take == mates.size()) return {.take = take};
 

@@ -10,10 +10,9 @@ namespace {
 // How many waiting steps one decision weighs, which keeps its cost flat under a long backlog.
 constexpr size_t kLookAhead = 128;
 
-// While urgent steps keep coming, the background gets a run this often, for at most this part of
-// the time.
-constexpr Duration kBackgroundInterval = std::chrono::seconds(1);
-constexpr int kBackgroundOneIn = 10;
+// Once the background has waited this long, it gets one part in so many of the time, come what may.
+constexpr Duration kStarvedAfter = std::chrono::seconds(1);
+constexpr int kStarvedShareOneIn = 10;
 
 bool may_share_a_run(const Waiting& a, const Waiting& b) {
   return &a == &b ||
@@ -29,9 +28,7 @@ bool Pool::dispatch(DeviceId device, Time now) {
   const ModelId model = head->step.model;
   const Copy& copy = *devices_.copy(model, device);
 
-  // Under a backlog the oldest step is always about to expire. Running those would finish none.
-  if (now + copy.predictor.typical(head->step.rows, head->step.row_size) > head->expiry &&
-      can_spare_a_step(model, backlog_.size())) {
+  if (times_out_early(*head, now)) {
     answer(head->request, Outcome::kTimedOut);
     return true;
   }
@@ -74,11 +71,30 @@ const Waiting* Pool::choose(DeviceId device, Time now) const {
     });
     return found == backlog_.line().end() ? nullptr : &found->second;
   };
-  if (now >= background_turn_) {
-    const Waiting* oldest = first_from(backlog_.first_background());
-    if (oldest != nullptr && now - oldest->arrived >= kBackgroundInterval) return oldest;
-  }
-  return first_from(backlog_.line().begin());
+  const Waiting* first = first_from(backlog_.line().begin());
+  if (first == nullptr || first->rank.background) return first;
+  const Waiting* background = first_from(backlog_.first_background());
+  return background != nullptr && has_its_turn(*background, *first, device, now) ? background
+                                                                                 : first;
+}
+
+// Whether the background goes ahead of the first urgent step: for up to half of the time if that
+// step can easily wait, and for a little of it regardless.
+bool Pool::has_its_turn(const Waiting& background, const Waiting& urgent, DeviceId device,
+                        Time now) const {
+  const Duration since_last = now - background_started_;
+  if (since_last <= 2 * background_took_) return false;
+  if (background_since_ <= now - kStarvedAfter &&
+      since_last > kStarvedShareOneIn * background_took_)
+    return true;
+  const auto takes = [&](const Step& step) {
+    return devices_.copy(step.model, device)->predictor.promise(step.rows, step.row_size);
+  };
+  // A model that has never run could take any time, so it waits for an idle lane or to starve.
+  const Duration delay = takes(background.step);
+  return delay > Duration::zero() &&
+         2 * (delay + takes(urgent.step) + backlog_.urgent_work() / devices_.lanes(device)) <=
+             urgent.deadline - now;
 }
 
 // When a run around `head` must end, for the sake of steps that cannot join it.
@@ -88,7 +104,7 @@ Time Pool::lane_needed_by(const Waiting& head, DeviceId device, Time now) const 
   Time needed = slack ? now + *slack : kNever;
 
   // When more is asked than can be done, a smaller batch saves one step and loses several.
-  if (demand_.lanes(now) < devices_.lanes(head.step.model)) {
+  if (head.rank.background || demand_.lanes(now) < devices_.lanes(head.step.model)) {
     const Time unavoidable = devices_.soonest_finish(head.step, now);
     const auto end = backlog_.first_background();
     Duration ahead{};
@@ -112,7 +128,8 @@ std::optional<Time> Pool::wait_for_more(std::span<const Waiting* const> batch, c
   const Step& step = head.step;
   const uint32_t rows = count_rows(batch);
   const uint32_t grown = rows + step.rows;
-  if (batch.size() < backlog_.size() || !step.batch_key || grown > copy.max_batch) {
+  if (batch.size() < backlog_.size() || !step.batch_key || step.is_retry ||
+      grown > copy.max_batch) {
     return std::nullopt;
   }
   const auto takes = [&](uint32_t n) { return copy.predictor.typical(n, step.row_size); };
@@ -130,7 +147,8 @@ void Pool::start(std::span<const Waiting* const> batch, const Copy& copy, Time n
   const Waiting& head = *batch.front();
   const Duration takes = copy.predictor.typical(count_rows(batch), head.step.row_size);
   if (head.rank.background) {
-    background_turn_ = now + std::max(kBackgroundInterval, takes * kBackgroundOneIn);
+    background_started_ = now;
+    background_took_ = takes / devices_.lanes(copy.device);
   }
   models_[index_of(head.step.model)].patience.on_start();
 
@@ -143,7 +161,7 @@ void Pool::start(std::span<const Waiting* const> batch, const Copy& copy, Time n
   run.steps.reserve(batch.size());
   for (const Waiting* member : batch) {
     action.steps.push_back({member->request, member->step.tag});
-    run.steps.push_back(backlog_.remove(*member));
+    run.steps.push_back(backlog_.take(*member, run.steps.empty()));
   }
   runs_.emplace(action.run, std::move(run));
   actions_.emplace_back(std::move(action));

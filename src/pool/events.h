@@ -21,6 +21,8 @@ struct Step {
   std::optional<uint64_t> batch_key;
   // What it holds while it waits.
   Bytes bytes;
+  // Its last run failed through no known fault of its own, so it keeps its place even if late.
+  bool is_retry = false;
   // The caller's own mark, which tells a request's steps apart in StartRun.
   uint32_t tag = 0;
 };
@@ -41,6 +43,7 @@ struct DeviceSettings {
 struct Configured {
   std::vector<DeviceSettings> devices;
   std::vector<ModelSettings> models;
+  // For each tenant.
   Bytes max_queued = mebibytes(1024);
 };
 

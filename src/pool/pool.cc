@@ -21,11 +21,15 @@ std::vector<Action> Pool::decide(Time now) {
     const DeviceId device{index};
     while (devices_.free_lanes(device) > 0 && dispatch(device, now)) triage(now);
   }
+  background_since_ = backlog_.first_background() == backlog_.line().end()
+                          ? kNever
+                          : std::min(background_since_, now);
   if (std::exchange(runs_may_be_unwanted_, false)) cancel_unwanted_runs();
 
   if (!expiries_.empty()) next_wake_ = std::min(next_wake_, expiries_.begin()->first);
   // A run may overrun its estimate, and then no event says that those behind it are late.
-  if (const auto first = backlog_.line().begin(); first != backlog_.first_background()) {
+  if (const auto first = backlog_.line().begin();
+      first != backlog_.first_background() && !first->second.step.is_retry) {
     next_wake_ = std::min(next_wake_, std::max(first->second.deadline, now) + Duration(1));
   }
   return std::exchange(actions_, {});
@@ -71,7 +75,9 @@ void Pool::on(const Arrived& event, Time now) {
                   .arrived = event.at,
                   .deadline = slo ? event.at + *slo : kNever,
                   .expiry = event.expiry,
-                  .sheddable = slo && model.settings.shed && !is_due_a_trial(step, now),
+                  .sheddable = slo && model.settings.shed &&
+                               (backlog_.totals(step.model).background_steps > 0 ||
+                                !is_due_a_trial(step, *slo, now)),
                   .cost = cost_of(step)};
   demand_.add(waiting.cost, now);
   if (const auto outcome = refusal(waiting, now)) {
@@ -97,6 +103,9 @@ void Pool::on(const RunFinished& event, Time now) {
 
   uint32_t rows_left = 0;
   for (const Waiting& member : run.steps) rows_left += member.step.rows;
+  if (run.started == background_started_ && run.steps.front().rank.background) {
+    background_took_ = (now - run.started) / devices_.lanes(run.device);
+  }
   if (event.complete) learn(run, rows_left, now);
 
   Duration time_left = event.device_time;
@@ -203,7 +212,7 @@ void Pool::cancel_unwanted_runs() {
   for (auto& [id, run] : runs_) {
     if (run.cancelled || std::ranges::any_of(run.steps, is_wanted)) continue;
     run.cancelled = true;
-    actions_.emplace_back(CancelRun{id});
+    actions_.emplace_back(CancelRun{id, run.lanes.front()});
   }
 }
 

@@ -72,7 +72,8 @@ class Pool {
   std::optional<Outcome> refusal(const Waiting& newcomer, Time now) const;
   bool is_overloaded(ModelId model, Time now) const;
   bool can_spare_a_step(ModelId model, size_t waiting) const;
-  bool is_due_a_trial(const Step& step, Time now);
+  bool is_due_a_trial(const Step& step, Duration allowed, Time now);
+  bool times_out_early(const Waiting& head, Time now);
   void triage(Time now);
   Duration cost_of(const Step& step) const;
   Duration backlog_time(ModelId model) const;
@@ -80,6 +81,8 @@ class Pool {
   // dispatch.cc: who runs.
   bool dispatch(DeviceId device, Time now);
   const Waiting* choose(DeviceId device, Time now) const;
+  bool has_its_turn(const Waiting& background, const Waiting& urgent, DeviceId device,
+                    Time now) const;
   Time lane_needed_by(const Waiting& head, DeviceId device, Time now) const;
   std::optional<Time> wait_for_more(std::span<const Waiting* const> batch, const Copy& copy,
                                     Time now);
@@ -98,8 +101,10 @@ class Pool {
   uint64_t next_run_ = 0;
   // A request has ended with steps still open, so some run may have nobody left.
   bool runs_may_be_unwanted_ = false;
-  // From this time on, the background may have a run ahead of the urgent steps.
-  Time background_turn_;
+  // Since when the background has not been empty, and when its last run began and for how long.
+  Time background_since_ = kNever;
+  Time background_started_;
+  Duration background_took_{};
 
   std::vector<Action> actions_;
   Time next_wake_ = kNever;

@@ -139,6 +139,56 @@ TEST(Order, TheLateBacklogOfAQueueingModelDoesNotDelayAnother) {
   EXPECT_EQ(attainment(sim.offer(5, 3s, kSecond), 50ms), 1);
 }
 
+// Keeps `clients` requests for each model in flight for six seconds, and counts its answers.
+std::vector<int> closed_loop(Simulation& sim, int clients) {
+  std::vector<int> answers(2);
+  sim.on_answer = [&](const Record& record) {
+    const Step step = record.arrived.step;
+    ++answers[index_of(step.model)];
+    sim.send(step);
+  };
+  for (int i = 0; i < clients; ++i) {
+    sim.send({});
+    sim.send({.model = kSecond});
+  }
+  sim.wait(6s);
+  sim.on_answer = nullptr;
+  return answers;
+}
+
+TEST(Order, TheBackgroundGetsItsShareWhileTheSlosHaveRoom) {
+  Simulation sim(one_lane({{.slo = 10s}, {}}));
+  sim.warm_up(kSecond);
+  const std::vector<int> answers = closed_loop(sim, 2);
+  EXPECT_GE(answers[0], 600);
+  EXPECT_GE(answers[1], 350);
+}
+
+TEST(Order, AQueueingModelRecoversFromBeingLateOnce) {
+  Simulation sim(one_lane({{.slo = 2s}, {.slo = 50ms, .shed = false}}));
+  sim.run_time = [runs = 0](ModelId, uint32_t) mutable { return runs++ == 10 ? 150ms : 1ms; };
+  EXPECT_GE(closed_loop(sim, 4)[1], 1500);
+}
+
+TEST(Order, ModelsWithNoSloTakeTurnsHoweverDeepOnesQueue) {
+  Simulation sim(one_lane({{}, {}}));
+  for (int i = 0; i < 2000; ++i) sim.send({});
+  EXPECT_EQ(attainment(sim.offer(10, 3s, kSecond), 25ms), 1);
+}
+
+TEST(Order, ARetryKeepsItsPlaceUnderOverload) {
+  Simulation sim(one_lane({{.slo = 50ms}}));
+  sim.warm_up();
+  sim.step_result = [retries = 12](const Step& step) mutable {
+    if (step.batch_key || retries-- == 0) return StepResult{};
+    return StepResult{.next = {{.is_retry = true}}};
+  };
+  const RequestId unlucky = sim.send({});
+  sim.wait(1ms);
+  sim.offer(2 * kCapacity, 2s);
+  EXPECT_EQ(sim[unlucky].latency(), 13 * 5ms);
+}
+
 TEST(Shedding, HalfOfCapacityIsOnTimeAndNothingIsRefused) {
   Simulation sim(one_lane({{.slo = 50ms}}));
   const auto records = sim.offer(kCapacity / 2, 30s);
@@ -222,9 +272,10 @@ TEST(Shedding, WithNoSloOrWithQueueingOnlyTheQueueLimitRefuses) {
   }
 }
 
-TEST(Shedding, QueuedBytesAreBounded) {
+TEST(Shedding, QueuedBytesAreBoundedForEachTenant) {
   Simulation sim({.devices = {{}}, .models = {{}}, .max_queued = {100}});
   for (int i = 0; i < 5; ++i) sim.send({.bytes = {30}});
+  sim.send({.bytes = {30}}, {}, TenantId{1});
   sim.drain();
   EXPECT_EQ(count(sim.requests, Outcome::kQueuedBytesFull), 2);
 }
@@ -251,6 +302,22 @@ TEST(Timeouts, UnderOverloadTheDeviceStillFinishesRequests) {
   }
   sim.drain();
   EXPECT_GE(count(sim.requests, Outcome::kDone) / 5, 0.9 * kCapacity);
+}
+
+TEST(Timeouts, OneSlowRunDoesNotTimeAModelOutForGood) {
+  Simulation sim(one_lane({{}, {}}));
+  const auto usual = std::exchange(sim.run_time, [](ModelId, uint32_t) { return 500ms; });
+  sim.send({.model = kSecond});
+  sim.drain();
+  sim.run_time = usual;
+  for (int i = 0; i < 2000; ++i) sim.send({});
+  sim.wait(1s);
+  for (int i = 0; i < 50; ++i) {
+    sim.send({.model = kSecond}, 200ms);
+    sim.wait(100ms);
+  }
+  sim.drain();
+  EXPECT_LE(count(sim.requests, Outcome::kTimedOut), 10);
 }
 
 TEST(Cancelling, DropsQueuedWorkAndSparesBatchMates) {

@@ -81,7 +81,8 @@ class RandomWorld {
             .rows = one_in(4) ? 1 + below(20) : 1,
             .row_size = uint64_t{16} << shape,
             .batch_key = one_in(8) ? std::nullopt : std::optional<uint64_t>(shape),
-            .bytes = {below(100)}};
+            .bytes = {below(100)},
+            .is_retry = one_in(20)};
   }
 
   std::mt19937_64 random_;

@@ -191,7 +191,7 @@ class Simulation {
     EXPECT_LE(now_, std::max(record.arrived.expiry, record.arrived.at)) << "a timeout fired late";
     record.answer = answer;
     record.answered = now_;
-    if (on_answer) on_answer(record);
+    if (on_answer) on_answer(Record(record));  // It may send, which moves the records.
   }
 
   Pool pool_;
