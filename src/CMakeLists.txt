@@ -13,7 +13,7 @@ add_dependencies(protos generated)
 # From the bottom up: a layer may use only those before it.
 rateio_layer(base fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
 rateio_layer(net rateio_base CURL::libcurl ZLIB::ZLIB nghttp2)
-rateio_layer(wire rateio_base protos simdjson::simdjson FastFloat::fast_float)
+rateio_layer(wire rateio_base protos simdjson::simdjson FastFloat::fast_float absl::log_globals)
 rateio_layer(pool rateio_base)
 rateio_layer(config rateio_net rateio_wire yaml-cpp::yaml-cpp)
 rateio_layer(telemetry rateio_base prometheus-cpp::core)

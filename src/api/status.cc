@@ -80,7 +80,9 @@ net::HttpResponse json_response(std::string json, int status) {
 net::HttpResponse error_response(int status, std::string_view message) {
   std::string json = R"({"error":)";
   wire::append_json_string(json, printable(message));
-  return json_response(json + "}", status);
+  net::HttpResponse response = json_response(json + "}", status);
+  if (status == 401) response.add_header("WWW-Authenticate", "Bearer");
+  return response;
 }
 
 net::HttpResponse error_response(const Error& error) {
@@ -88,7 +90,6 @@ net::HttpResponse error_response(const Error& error) {
   if (error.code == Code::kOverloaded) {
     response.add_header("Retry-After", std::to_string(error.retry_after.count()));
   }
-  if (error.code == Code::kUnauthenticated) response.add_header("WWW-Authenticate", "Bearer");
   return response;
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <random>
+#include <utility>
 
 #include "base/text.h"
 
@@ -15,20 +16,23 @@ namespace {
 // Nothing says which inputs a model accepts, so these are tried in turn: sizes that suit text and
 // strided convolutions, and integers as varied as ids or as narrow as masks.
 constexpr std::array<int64_t, 5> kDynamicSizes = {8, 32, 128, 224, 1};
-constexpr std::array<int, 2> kLargestIntegers = {99, 1};
+constexpr int kLargestId = 99;
 constexpr size_t kLargestInput = size_t{1} << 24;
 
 // Rows differ in range, which is what shows a scale or a mean that is taken over the whole batch.
 struct Range {
   double low;
   double high;
+  // In a padded row, the part that is not padding.
+  double filled;
 };
-constexpr std::array<Range, 4> kRanges = {{{0, 1}, {0.5, 8}, {-4, 0.5}, {0, 0.1}}};
+constexpr std::array<Range, 4> kRanges = {
+    {{0, 1, 0.5}, {0.5, 8, 1}, {-4, 0.5, 0.25}, {0, 0.1, 0.75}}};
 
 class RowMaker {
  public:
-  RowMaker(int64_t dynamic_size, int largest_integer)
-      : dynamic_size_(dynamic_size), largest_integer_(largest_integer) {}
+  RowMaker(int64_t dynamic_size, int largest_integer, bool padded)
+      : dynamic_size_(dynamic_size), largest_integer_(largest_integer), padded_(padded) {}
 
   Result<Tensors> make(const Signature& signature, Range range) {
     Tensors row;
@@ -57,8 +61,10 @@ class RowMaker {
       return Buffer::adopt(std::move(bytes));
     }
     Buffer buffer = Buffer::allocate(count * element_size(type));
-    visit_element(type, [&]<typename T>(T) {
-      for (size_t i = 0; i < count; ++i) store_element(buffer.data(), i, element<T>(range));
+    const double filled = static_cast<double>(count) * (padded_ ? range.filled : 1);
+    visit_element(type, [&]<typename T>(T zero) {
+      for (size_t i = 0; i < count; ++i)
+        store_element(buffer.data(), i, static_cast<double>(i) < filled ? element<T>(range) : zero);
     });
     return buffer;
   }
@@ -83,6 +89,8 @@ class RowMaker {
 
   int64_t dynamic_size_;
   int largest_integer_;
+  // Rows end in different numbers of zeros, as tokenised text does.
+  bool padded_;
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): one model, one verdict
 };
 
@@ -180,16 +188,21 @@ std::optional<std::string> why_rows_are_not_independent(const Signature& signatu
                                                         const RunModel& run, double tolerance) {
   std::optional<std::string> first_failure;
   for (const int64_t size : kDynamicSizes) {
-    for (const int largest_integer : kLargestIntegers) {
-      const auto samples = run_alone(signature, run, RowMaker(size, largest_integer));
+    bool accepted = false;
+    for (const RowMaker& maker :
+         {RowMaker(size, kLargestId, false), RowMaker(size, kLargestId, true),
+          RowMaker(size, 1, true), RowMaker(size, 1, false)}) {
+      const auto samples = run_alone(signature, run, maker);
       if (!samples) {
         if (!first_failure) first_failure = samples.error().message;
         continue;
       }
-      // Two batch sizes, so that a dimension which equals one of them by chance is found out.
       if (auto reason = compare(*samples, run, tolerance)) return reason;
-      return compare(std::span(*samples).last(2), run, tolerance);
+      if (std::exchange(accepted, true)) continue;
+      // A second batch size, so that a dimension which equals the first by chance is found out.
+      if (auto reason = compare(std::span(*samples).last(2), run, tolerance)) return reason;
     }
+    if (accepted) return std::nullopt;
   }
   return "it rejects generated inputs, so its rows cannot be shown to be independent: " +
          *first_failure;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "backend/batch_probe.h"
+#include "backend/onnx/division_guard.h"
 #include "backend/onnx/runtime_message.h"
 
 namespace rateio::backend {
@@ -72,6 +73,37 @@ TEST(Probe, LooksForAShapeThatTheModelTakesAndOtherwiseSaysNo) {
   };
   EXPECT_EQ(needing(32), std::nullopt);
   EXPECT_THAT(needing(1000), Optional(HasSubstr("wrong width")));
+}
+
+TEST(Probe, FindsAModelThatTrimsPaddingByTheLongestRow) {
+  EXPECT_THAT(probe([](std::span<float> values, const Shape& shape) {
+                size_t longest = 0;
+                for (size_t i = 0; i < values.size(); ++i) {
+                  if (values[i] != 0) longest = std::max<size_t>(longest, i % shape[1] + 1);
+                }
+                for (float& value : values) value /= static_cast<float>(longest);
+                return Result<>();
+              }),
+              Optional(HasSubstr("batch-mates")));
+}
+
+template <typename T>
+void expect_division_survives(T dividend, T divisor) {
+  const std::vector<T> operands = {dividend, divisor, 84, 2};
+  const volatile T* const in_memory = operands.data();
+  const onnx::DivisionGuard guard;
+  EXPECT_EQ(in_memory[2] / in_memory[3], 42);
+  EXPECT_FALSE(guard.tripped());
+  EXPECT_EQ(in_memory[0] / in_memory[1], 0);
+  EXPECT_EQ(in_memory[0] % in_memory[1], 0);
+  EXPECT_TRUE(guard.tripped());
+}
+
+TEST(DivisionGuard, NotesAFaultAtEveryWidthAndCarriesOn) {
+  expect_division_survives<uint8_t>(7, 0);
+  expect_division_survives<uint16_t>(7, 0);
+  expect_division_survives<int32_t>(INT32_MIN, -1);
+  expect_division_survives<int64_t>(7, 0);
 }
 
 TEST(RuntimeMessage, LosesItsSourceLocations) {

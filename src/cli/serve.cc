@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/setup.h"
 #include "device/cpu/cores.h"
+#include "wire/proto_codec.h"
 
 namespace rateio::cli {
 namespace {
@@ -89,7 +90,7 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
       .threads = std::min(device::usable_cores(), kMostThreadsPerListener),
       .max_body = limits.request_size,
       .max_connections = limits.connections,
-      .max_arriving = limits.queued_size};
+      .max_arriving = std::max(limits.queued_size, limits.request_size)};
   api::kserve::HttpHandler http_handler(engine);
   net::HttpServer http_server(std::move(http), http_handler, options);
   options.grpc = true;
@@ -121,6 +122,7 @@ int serve(const config::Arguments& arguments) {
   if (!setup) return setup.error();
   raise_descriptor_limit();
   keep_freed_buffers();
+  wire::silence_protobuf();
   const Result<> served = run_server(std::move(*setup), signals);
   if (served) return kDone;
   log::error("{}", served.error().message);

@@ -24,7 +24,7 @@ struct Listen {
 struct Limits {
   // One HTTP body or gRPC message, both as sent and once inflated.
   Bytes request_size = mebibytes(64);
-  // The inputs of all waiting requests together; and, for each tenant, the replies it has not read.
+  // For each tenant: its waiting requests, and separately the replies that it has not read.
   Bytes queued_size = mebibytes(1024);
   // Open connections on one listener.
   uint32_t connections = 10'000;

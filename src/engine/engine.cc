@@ -158,10 +158,12 @@ pool::StepResult Engine::record(Pending& pending, RunReport& report, size_t memb
                           report.started - pending.job.arrived, report.took};
     return {};
   }
-  // Any member may be the one at fault, so each gets a run of its own.
+  // Any member may be the one at fault, so each half runs again, under a key of its own.
   if (members > 1) {
-    pending.job.step.batch_key.reset();
-    return {.next = {pending.job.step}};
+    pool::Step retry = pending.job.step;
+    retry.batch_key = 2 * index_of(report.run) + (member < members / 2 ? 0 : 1);
+    retry.is_retry = true;
+    return {.next = {retry}};
   }
   const Error& error = report.outputs.error();
   pending.reply =
@@ -222,7 +224,7 @@ void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
 }
 
 void Engine::carry_out(const pool::CancelRun& action, Outbox& outbox) {
-  outbox.orders.emplace_back(CancelOrder{action.run});
+  outbox.orders.emplace_back(CancelOrder{action.run, action.lane});
 }
 
 void Engine::carry_out(const pool::Charge& action, Outbox& /*outbox*/) {

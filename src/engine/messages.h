@@ -31,9 +31,10 @@ struct RunOrder {
   std::vector<std::shared_ptr<const backend::Tensors>> inputs;
 };
 
-// The run is still reported.
+// It may overtake its RunOrder. The run is still reported.
 struct CancelOrder {
   RunId run{};
+  LaneId lane{};
 };
 
 struct RunReport {

@@ -52,8 +52,10 @@ Result<LoadedModel> load_model(const config::Model& model, const device::Device&
 
   LoadedModel loaded{RATEIO_TRY(onnx::Session::load(file, device.cuda_index))};
   for (const std::string& output : loaded.session->hidden_outputs()) {
-    log::warning("model {}: output {} is left out, since the protocol cannot carry its type",
-                 quote(model.name), quote(output));
+    log::warning(
+        "model {}: output {} is left out, since the protocol cannot carry its type (for "
+        "scikit-learn, export with zipmap=False)",
+        quote(model.name), quote(output));
   }
   ServedModel& served = loaded.served;
   served.signature = loaded.session->signature();

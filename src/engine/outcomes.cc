@@ -24,7 +24,7 @@ Error explain(const pool::Answer& answer, const Job& job, const config::Config& 
                              name, model.max_queue));
     case pool::Outcome::kQueuedBytesFull:
       return overloaded(fail(Code::kOverloaded,
-                             "the queue is full: another {} would pass the limit of {} "
+                             "this tenant's queue is full: another {} would pass the limit of {} "
                              "(limits.queued_size); retry later",
                              to_string(job.step.bytes), to_string(config.limits.queued_size)));
     case pool::Outcome::kTimedOut:

@@ -33,6 +33,7 @@ Worker::Worker(std::vector<device::Device> devices, std::filesystem::path hub_ca
         pthread_setname_np(pthread_self(), "lane");
         if (lane.core) device::pin_this_thread(*lane.core);
       };
+      current_.emplace_back();
       lanes_.emplace_back(prepare, [this, id](const Run& next) { run(next, DeviceId{id}); });
     }
   }
@@ -45,21 +46,27 @@ void Worker::send(Order order) {
   }
   std::unique_lock lock(mutex_);
   if (auto* run = std::get_if<RunOrder>(&order)) {
-    std::stop_token stop = runs_[run->run].get_token();
+    std::stop_token stop = stop_source_for(run->lane, run->run).get_token();
     lock.unlock();
     MailboxThread<Run>& lane = lanes_[index_of(run->lane)];
     lane.send({std::move(*run), std::move(stop)});
-  } else if (const auto found = runs_.find(std::get<CancelOrder>(order).run);
-             found != runs_.end()) {
-    found->second.request_stop();
+  } else {
+    const CancelOrder& cancel = std::get<CancelOrder>(order);
+    stop_source_for(cancel.lane, cancel.run).request_stop();
   }
+}
+
+std::stop_source Worker::stop_source_for(LaneId lane, RunId run) {
+  Current& current = current_[index_of(lane)];
+  if (run > current.run) current = {run};
+  return run == current.run ? current.stop : std::stop_source(std::nostopstate);
 }
 
 void Worker::stop() {
   stopping_.request_stop();
   {
     const std::scoped_lock lock(mutex_);
-    for (auto& [id, source] : runs_) source.request_stop();
+    for (Current& current : current_) current.stop.request_stop();
   }
   loader_.close();
   for (MailboxThread<Run>& lane : lanes_) lane.close();
@@ -101,9 +108,6 @@ void Worker::run(const Run& run, DeviceId device) {
   report.took = now() - report.started;
   report.device_time = devices_[index_of(device)].cuda_index ? report.took : cpu_time;
 
-  lock.lock();
-  runs_.erase(report.run);
-  lock.unlock();
   report_(std::move(report));
 }
 

@@ -29,6 +29,14 @@ class Worker {
     std::stop_token stop;
   };
 
+  // A lane's latest run, by either kind of order.
+  struct Current {
+    RunId run{};
+    std::stop_source stop;
+  };
+
+  // Requires the lock. Has no stop state if the lane has moved on to a later run.
+  std::stop_source stop_source_for(LaneId lane, RunId run);
   void load(const LoadOrder& order);
   void run(const Run& run, DeviceId device);
 
@@ -36,10 +44,10 @@ class Worker {
   const std::filesystem::path hub_cache_;
   const std::function<void(Report)> report_;
 
-  // Guards the two maps. An entry of `models_` never changes once it is there.
+  // Guards these two. An entry of `models_` never changes once it is there.
   std::mutex mutex_;
   std::map<std::pair<ModelId, DeviceId>, LoadedModel> models_;
-  std::map<RunId, std::stop_source> runs_;
+  std::vector<Current> current_;
 
   std::stop_source stopping_;
   std::deque<MailboxThread<Run>> lanes_;

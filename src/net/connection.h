@@ -6,6 +6,7 @@
 #include <boost/asio/post.hpp>
 #include <unordered_set>
 
+#include "net/http_reader.h"
 #include "net/http_server.h"
 
 namespace rateio::net {
@@ -30,14 +31,31 @@ struct Loop {
   int draining_seconds = 0;
   bool burst_pending = false;
 
-  // While draining, slow clients get less time, so that the server is gone within the 30 s that
-  // Kubernetes allows by default.
+  // While draining, slow clients get less time, so that they cannot hold the server past the 30 s
+  // that Kubernetes allows by default.
   int stall_seconds() const { return draining ? 5 : 30; }
   int linger_seconds() const { return draining ? 1 : 10; }
   bool progress_counts() const { return draining_seconds < 20; }
 
+  HttpScreen screen() {
+    return [this](const HttpRequest& head) { return handler.screen(head); };
+  }
+
+  // Running out of memory for one request's tensors fails that request alone.
+  void respond(HttpExchange& exchange, std::move_only_function<HttpResponse()>& make) {
+    try {
+      exchange.respond(make());
+    } catch (const std::bad_alloc&) {
+      exchange.respond(handler.explain(out_of_memory()));
+    }
+  }
+
   void handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) {
-    handler.handle(std::move(request), exchange);
+    try {
+      handler.handle(std::move(request), exchange);
+    } catch (const std::bad_alloc&) {
+      exchange->respond(handler.explain(out_of_memory()));
+    }
     if (std::exchange(burst_pending, true)) return;
     // Posted work queues behind the reads that are already complete.
     boost::asio::post(context, [this] {

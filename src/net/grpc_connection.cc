@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/check.h"
+#include "base/text.h"
 #include "net/connection.h"
 #include "net/grpc_reader.h"
 
@@ -57,14 +58,16 @@ class GrpcConnection final : public Connection,
     enum class Phase { kReading, kHandling, kWriting, kClosed };
 
     Call(std::shared_ptr<GrpcConnection> owner, int32_t stream)
-        : connection(std::move(owner)), id(stream), reader(connection->loop_.options.max_body) {}
+        : connection(std::move(owner)),
+          id(stream),
+          reader(std::in_place, connection->loop_.options.max_body, connection->loop_.screen()) {}
 
     void respond(HttpResponse made) override { connection->respond(*this, std::move(made)); }
 
     void respond_later(std::move_only_function<HttpResponse()> make) override {
       asio::post(connection->loop_.context,
                  [self = shared_from_this(), make = std::move(make)]() mutable {
-                   if (self->phase != Phase::kClosed) self->respond(make());
+                   if (self->phase != Phase::kClosed) self->connection->loop_.respond(*self, make);
                  });
     }
 
@@ -135,15 +138,17 @@ const nghttp2_session_callbacks* GrpcConnection::callbacks() {
           kSelf(user)->quiet_seconds_ = 0;
           return 0;
         });
-    nghttp2_session_callbacks_set_on_header_callback(
-        made, [](auto*, const nghttp2_frame* frame, const uint8_t* name, size_t name_size,
-                 const uint8_t* value, size_t value_size, uint8_t, void* user) {
-          if (Call* call = kSelf(user)->find(frame->hd.stream_id);
-              call != nullptr && call->reader) {
-            call->reader->add_header(text_of(name, name_size), text_of(value, value_size));
-          }
-          return 0;
-        });
+    const auto on_header = [](auto*, const nghttp2_frame* frame, const uint8_t* name,
+                              size_t name_size, const uint8_t* value, size_t value_size, uint8_t,
+                              void* user) {
+      if (Call* call = kSelf(user)->find(frame->hd.stream_id); call != nullptr && call->reader) {
+        call->reader->add_header(text_of(name, name_size), trim(text_of(value, value_size)));
+      }
+      return 0;
+    };
+    nghttp2_session_callbacks_set_on_header_callback(made, on_header);
+    // By default a value with a stray space is dropped, and a call would lose its key.
+    nghttp2_session_callbacks_set_on_invalid_header_callback(made, on_header);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(
         made, [](auto*, uint8_t, int32_t stream, const uint8_t* data, size_t size, void* user) {
           if (Call* call = kSelf(user)->find(stream))

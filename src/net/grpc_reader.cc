@@ -23,25 +23,31 @@ void GrpcReader::feed(std::string_view bytes) {
   while (!problem_ && !bytes.empty() && prefix_filled_ < prefix_.size()) {
     prefix_[prefix_filled_++] = bytes.front();
     bytes.remove_prefix(1);
-    if (prefix_filled_ < prefix_.size()) continue;
-    uint64_t size = 0;
-    for (size_t i = 1; i < prefix_.size(); ++i) size = size << 8 | prefix_[i];
-    if (size > max_message_.count) {
-      problem_ = body_too_large(max_message_);
-    } else {
-      request_.body = Buffer::allocate(size);
-    }
+    if (prefix_filled_ == prefix_.size()) begin_message();
   }
   if (const Buffer& body = request_.body; !body.empty()) {
     filled_ += bytes.copy(body.data() + filled_, body.size() - filled_);
   }
 }
 
+void GrpcReader::begin_message() try {
+  uint64_t size = 0;
+  for (size_t i = 1; i < prefix_.size(); ++i) size = size << 8 | prefix_[i];
+  if (size > max_message_.count) {
+    problem_ = body_too_large(max_message_);
+  } else if (screen_ && (size > HttpReader::kCheapBody || prefix_[0] != 0)) {
+    problem_ = screen_(request_);
+  }
+  if (!problem_) request_.body = Buffer::allocate(size);
+} catch (const std::bad_alloc&) {
+  problem_ = out_of_memory();
+}
+
 bool GrpcReader::is_done() const {
   return problem_ || (prefix_filled_ == prefix_.size() && filled_ == request_.body.size());
 }
 
-std::expected<HttpRequest, HttpProblem> GrpcReader::take() {
+std::expected<HttpRequest, HttpProblem> GrpcReader::take() try {
   if (problem_) return std::unexpected(*problem_);
   if (!is_done()) return std::unexpected(HttpProblem{400, "the call ended before its message did"});
   if (prefix_[0] != 0) {
@@ -49,6 +55,8 @@ std::expected<HttpRequest, HttpProblem> GrpcReader::take() {
     request_.body = RATEIO_TRY(decode_body(request_.body, coding, max_message_));
   }
   return std::move(request_);
+} catch (const std::bad_alloc&) {
+  return std::unexpected(out_of_memory());
 }
 
 std::string grpc_prefix(uint32_t size) {

@@ -11,7 +11,8 @@ namespace rateio::net {
 // Gathers one gRPC call's headers and its first message into a request. It does no I/O.
 class GrpcReader {
  public:
-  explicit GrpcReader(Bytes max_message) : max_message_(max_message) {}
+  explicit GrpcReader(Bytes max_message, HttpScreen screen = {})
+      : max_message_(max_message), screen_(std::move(screen)) {}
 
   void add_header(std::string_view name, std::string_view value);
   // Ignores whatever follows the message.
@@ -26,7 +27,10 @@ class GrpcReader {
   std::expected<HttpRequest, HttpProblem> take();
 
  private:
+  void begin_message();
+
   Bytes max_message_;
+  HttpScreen screen_;
   HttpRequest request_;
   size_t head_size_ = 0;
   // Whether the message is compressed, then its length, big-endian.

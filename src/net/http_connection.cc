@@ -19,7 +19,7 @@ class HttpConnection final : public Connection,
                              public std::enable_shared_from_this<HttpConnection> {
  public:
   HttpConnection(Loop& loop, Socket socket)
-      : loop_(loop), socket_(std::move(socket)), reader_(loop.options.max_body) {}
+      : loop_(loop), socket_(std::move(socket)), reader_(loop.options.max_body, loop.screen()) {}
 
   void start() override;
   void refuse(const HttpProblem& problem) override;
@@ -140,7 +140,7 @@ void HttpConnection::on_disconnect(std::move_only_function<void()> callback) {
 
 void HttpConnection::respond_later(std::move_only_function<HttpResponse()> make) {
   asio::post(loop_.context, [self = shared_from_this(), make = std::move(make)]() mutable {
-    if (self->phase_ != Phase::kClosed) self->respond(make());
+    if (self->phase_ != Phase::kClosed) self->loop_.respond(*self, make);
   });
 }
 

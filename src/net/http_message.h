@@ -55,6 +55,9 @@ struct HttpProblem {
   std::string message;
 };
 
+// May refuse a request by its head, before a costly body is taken in.
+using HttpScreen = std::function<std::optional<HttpProblem>(const HttpRequest& head)>;
+
 // The way back to the client of one request. Call respond() or respond_later() exactly once.
 class HttpExchange {
  public:

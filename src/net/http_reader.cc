@@ -64,12 +64,14 @@ class HttpReader::Parser final : public http::basic_parser<true> {
   // NOLINTEND(readability-named-parameter)
 };
 
-HttpReader::HttpReader(Bytes max_body)
-    : max_body_(max_body), parser_(std::make_unique<Parser>(max_body)) {}
+HttpReader::HttpReader(Bytes max_body, HttpScreen screen)
+    : max_body_(max_body),
+      screen_(std::move(screen)),
+      parser_(std::make_unique<Parser>(max_body)) {}
 
 HttpReader::~HttpReader() = default;
 
-std::expected<size_t, HttpProblem> HttpReader::feed(std::string_view bytes) {
+std::expected<size_t, HttpProblem> HttpReader::feed(std::string_view bytes) try {
   // Some clients follow a body with a line break of their own.
   size_t used = has_started() ? 0 : std::min(bytes.find_first_not_of("\r\n"), bytes.size());
   while (used < bytes.size() && !is_done()) {
@@ -88,14 +90,26 @@ std::expected<size_t, HttpProblem> HttpReader::feed(std::string_view bytes) {
       error = http::error::header_limit;
     }
     if (error) return std::unexpected(describe(error, max_body_));
-    if (!had_head && has_head() && !parser_->chunked()) {
-      if (parser_->request.header("Transfer-Encoding")) {
-        return std::unexpected(HttpProblem{400, "the only supported Transfer-Encoding is chunked"});
-      }
-      parser_->request.body = Buffer::allocate(parser_->content_length().value_or(0));
-    }
+    if (!had_head && has_head()) RATEIO_TRY(begin_body());
   }
   return used;
+} catch (const std::bad_alloc&) {
+  return std::unexpected(out_of_memory());
+}
+
+std::expected<void, HttpProblem> HttpReader::begin_body() {
+  HttpRequest& request = parser_->request;
+  const bool chunked = parser_->chunked();
+  if (!chunked && request.header("Transfer-Encoding")) {
+    return std::unexpected(HttpProblem{400, "the only supported Transfer-Encoding is chunked"});
+  }
+  const size_t size = parser_->content_length().value_or(0);
+  if (screen_ &&
+      (chunked || size > kCheapBody || (size > 0 && request.header("Content-Encoding")))) {
+    if (auto problem = screen_(request)) return std::unexpected(std::move(*problem));
+  }
+  request.body = Buffer::allocate(size);
+  return {};
 }
 
 std::span<char> HttpReader::body_space() const {
@@ -117,7 +131,7 @@ bool HttpReader::take_expectation() {
   return has_head() && std::exchange(parser_->expects_continue, false);
 }
 
-std::expected<HttpRequest, HttpProblem> HttpReader::take() {
+std::expected<HttpRequest, HttpProblem> HttpReader::take() try {
   const std::unique_ptr<Parser> parser =
       std::exchange(parser_, std::make_unique<Parser>(max_body_));
   HttpRequest request = std::move(parser->request);
@@ -127,7 +141,11 @@ std::expected<HttpRequest, HttpProblem> HttpReader::take() {
   request.body = RATEIO_TRY(
       decode_body(request.body, request.header("Content-Encoding").value_or(""), max_body_));
   return request;
+} catch (const std::bad_alloc&) {
+  return std::unexpected(out_of_memory());
 }
+
+HttpProblem out_of_memory() { return {500, "the server ran out of memory for this request"}; }
 
 HttpProblem head_too_large() {
   return {431, fmt::format("the request's headers pass the limit of {}",

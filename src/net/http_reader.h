@@ -15,7 +15,10 @@ class HttpReader {
   // The request line and headers together.
   static constexpr size_t kMaxHead = size_t{16} * 1024;
 
-  explicit HttpReader(Bytes max_body);
+  // A body up to this size costs less to read than a new connection would.
+  static constexpr size_t kCheapBody = size_t{64} * 1024;
+
+  explicit HttpReader(Bytes max_body, HttpScreen screen = {});
   ~HttpReader();
 
   // Returns how many bytes it used; offer the rest again, with more. It uses none past the end of a
@@ -40,10 +43,14 @@ class HttpReader {
  private:
   class Parser;
 
+  std::expected<void, HttpProblem> begin_body();
+
   Bytes max_body_;
+  HttpScreen screen_;
   std::unique_ptr<Parser> parser_;
 };
 
+HttpProblem out_of_memory();
 HttpProblem head_too_large();
 HttpProblem body_too_large(Bytes limit);
 

@@ -16,6 +16,9 @@ class HttpHandler {
 
   virtual void handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) = 0;
 
+  // The HttpScreen for requests whose body is large, compressed or of unknown length.
+  virtual std::optional<HttpProblem> screen(const HttpRequest& /*head*/) { return std::nullopt; }
+
   // Called once a thread has handled the requests that were ready together.
   virtual void after_burst() {}
 

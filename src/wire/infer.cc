@@ -51,6 +51,15 @@ Result<> refuse_shared_memory(std::string_view parameter) {
               "shared memory is not supported; send and receive the data itself");
 }
 
+Result<> set_id(InferRequest& request, std::string_view id) {
+  if (id.size() > kLongestId) {
+    return fail(Code::kInvalid, "the request's id has {} bytes; the limit is {}", id.size(),
+                kLongestId);
+  }
+  request.id = id;
+  return {};
+}
+
 Result<DataType> input_type(std::string_view input, std::string_view datatype) {
   if (const auto type = parse_data_type(datatype)) return *type;
   return fail(Code::kInvalid,

@@ -14,6 +14,8 @@ namespace rateio::wire {
 // Inputs, and requested outputs, in one request.
 inline constexpr size_t kMaxTensors = 4096;
 
+inline constexpr size_t kLongestId = 4096;
+
 struct RequestedOutput {
   std::string name;
   // Over HTTP. Absent means as InferRequest::binary_outputs says.
@@ -49,6 +51,8 @@ using Parameter = std::variant<std::monostate, bool, uint64_t, std::string_view>
 Result<> set_parameter(InferRequest& request, std::string_view name, const Parameter& value);
 Result<> set_parameter(RequestedOutput& output, std::string_view name, const Parameter& value);
 Result<> refuse_shared_memory(std::string_view parameter);
+
+Result<> set_id(InferRequest& request, std::string_view id);
 
 Result<DataType> input_type(std::string_view input, std::string_view datatype);
 Result<> check_tensor_count(size_t count);

@@ -21,6 +21,9 @@ constexpr size_t kLargestKeptParser = size_t{8} << 20;
 std::unexpected<Error> broken(simdjson::error_code error) {
   std::string_view reason = simdjson::error_message(error);
   reason = trim(reason.substr(reason.find(':') + 1));
+  if (error == simdjson::TAPE_ERROR || error == simdjson::INCOMPLETE_ARRAY_OR_OBJECT) {
+    reason = "a comma, colon, bracket or brace is missing or left over";
+  }
   return fail(Code::kInvalid, "the request is not valid JSON: {}", reason);
 }
 
@@ -122,10 +125,17 @@ struct DataReader {
       return fail(Code::kInvalid, "input {}: \"data\" is nested deeper than the limit of {}",
                   quote(tensor.name), kMaxRank);
     }
+    std::optional<size_t> item_size;
     for (auto entry : array) {
+      const size_t before = count;
       json::value item;
       if (const auto error = std::move(entry).get(item)) return broken(error);
       if (!read_one(item)) RATEIO_TRY(read(item, depth + 1));
+      if (std::exchange(item_size, count - before).value_or(count - before) != count - before) {
+        return fail(Code::kInvalid,
+                    R"(input {}: the rows of "data" differ in length, at element {})",
+                    quote(tensor.name), before);
+      }
     }
     return {};
   }
@@ -138,9 +148,12 @@ struct DataReader {
   }
 
   Result<> refuse(json::value value) const {
+    const std::string_view token = trim(value.raw_json_token());
+    const bool is_text = token.size() >= 2 && token.starts_with('"');
+    const std::string shown =
+        is_text ? "the text " + quote(token.substr(1, token.size() - 2)) : quote(token);
     return fail(Code::kInvalid, "input {}: element {} of \"data\", {}, is not a valid {}",
-                quote(tensor.name), count, quote(trim(value.raw_json_token())),
-                to_string(tensor.type));
+                quote(tensor.name), count, shown, to_string(tensor.type));
   }
 };
 
@@ -296,9 +309,11 @@ Result<InferRequest> read_request(json::document& document, size_t json_size, Bu
   InferRequest request;
   json::object object = RATEIO_TRY(
       get(document.get_object(), "the request must be a JSON object, such as {\"inputs\": [...]}"));
+  bool has_inputs = false;
   RATEIO_TRY(for_each_field(object, [&](std::string_view key, json::value value) -> Result<> {
+    has_inputs = has_inputs || key == "inputs";
     if (key == "id") {
-      request.id = RATEIO_TRY(get(value.get_string(), "\"id\" must be a string"));
+      RATEIO_TRY(set_id(request, RATEIO_TRY(get(value.get_string(), "\"id\" must be a string"))));
     } else if (key == "parameters") {
       return read_parameters(value, [&](std::string_view name, const Parameter& parameter) {
         return set_parameter(request, name, parameter);
@@ -318,6 +333,7 @@ Result<InferRequest> read_request(json::document& document, size_t json_size, Bu
     return {};
   }));
   if (!document.at_end()) return broken(simdjson::TRAILING_CONTENT);
+  if (!has_inputs) return fail(Code::kInvalid, R"(the request has no "inputs")");
   if (!binary.empty()) {
     return fail(Code::kInvalid,
                 "the body has {} bytes more than its inputs' binary_data_size add up to",

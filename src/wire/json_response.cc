@@ -131,6 +131,18 @@ void append_json_string(std::string& out, std::string_view text) {
 }
 
 Result<std::vector<Buffer>> encode_json_response(const InferResponse& response) {
+  int64_t elements = 0;
+  for (const auto& [tensor, binary] : response.outputs) {
+    if (binary) continue;
+    elements +=
+        static_cast<int64_t>(tensor.data.size() / std::max<size_t>(1, element_size(tensor.type)));
+  }
+  if (elements > kMaxJsonElements) {
+    return fail(
+        Code::kInvalid,
+        "the answer has {} elements, and the limit as JSON is {}; ask for it as binary data",
+        elements, kMaxJsonElements);
+  }
   std::vector<Buffer> parts(1);
   std::string json;
   json.reserve(768);

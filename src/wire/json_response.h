@@ -4,8 +4,11 @@
 
 namespace rateio::wire {
 
-// The JSON, and then the data of each binary output. Fails where a BYTES output that is wanted as
-// JSON is not UTF-8.
+// In one response. Each byte of a BYTES output counts as one.
+inline constexpr int64_t kMaxJsonElements = int64_t{1} << 25;
+
+// The JSON, and then the data of each binary output. Fails where what is wanted as JSON is too
+// large, or is BYTES and not UTF-8.
 Result<std::vector<Buffer>> encode_json_response(const InferResponse& response);
 
 // Appends `text` in quotes. Requires UTF-8.

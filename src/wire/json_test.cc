@@ -52,6 +52,10 @@ TEST(JsonRequest, EachMistakeIsNamed) {
            {one_input("FP32", "[1]", "[--1]"), "not a valid FP32"},
            {one_input("FP32", "[1]", "[1e39]"), "not a valid FP32"},
            {one_input("FP32", "[1]", "[1.5x]"), "not a valid FP32"},
+           {one_input("FP32", "[2,2]", "[[1],[2,3,4]]"), "differ in length"},
+           {one_input("FP32", "[1]", R"(["n/a"])"), R"(the text "n/a",)"},
+           {R"({"instances":[1]})", R"(no "inputs")"},
+           {R"({"id":")" + std::string(5000, 'x') + R"("})", "the limit is 4096"},
            {one_input("FLOAT", "[1]", "[1]"), "unknown datatype"},
            {one_input("INT8", "[1]", "[128]"), "\"128\", is not a valid INT8"},
            {one_input("UINT64", "[1]", "[-1]"), "not a valid UINT64"},
@@ -109,6 +113,13 @@ TEST(JsonResponse, FloatsHaveTheirShortestDigits) {
   EXPECT_THAT(
       encode_json_response({.outputs = {{{"x", DataType::kFp32, {7}, data}}}})->front().view(),
       HasSubstr("[0.1,-12.5,0.00012345678,1234567.5,0.100000024,3.0,1e-05]"));
+}
+
+TEST(JsonResponse, AHugeAnswerHasToBeBinary) {
+  const Tensor huge{
+      "x", DataType::kUint8, {kMaxJsonElements + 1}, Buffer::allocate(kMaxJsonElements + 1)};
+  EXPECT_THAT(encode_json_response({.outputs = {{huge}}}).error().message, HasSubstr("binary"));
+  EXPECT_TRUE(encode_json_response({.outputs = {{huge, true}}}));
 }
 
 TEST(JsonResponse, TextStaysTextAndOtherBytesAreRefused) {

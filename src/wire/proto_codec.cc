@@ -1,5 +1,6 @@
 #include "wire/proto_codec.h"
 
+#include <absl/log/globals.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/json/json.h>
 #include <google/protobuf/wire_format_lite.h>
@@ -13,6 +14,7 @@ namespace rateio::wire {
 namespace {
 
 using google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedInputStream;
 using inference::ModelInferRequest;
 
 Parameter decode_parameter(const inference::Parameter& value) {
@@ -83,25 +85,54 @@ Result<Tensor> decode_input(const inference::InferTensor& input, const Buffer* r
                      std::move(data));
 }
 
+// An entry of two bytes becomes an object of fifty or more, so count them before protobuf
+// allocates.
+constexpr int64_t kMostEntries = 1 << 20;
+
+uint32_t delimited(int field) {
+  return WireFormatLite::MakeTag(field, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+}
+
+// Skips a field of a request, and adds it and those of its tensors to `entries`. Inputs and their
+// contents have the same field number.
+bool skip_field(CodedInputStream& in, uint32_t tag, int depth, int64_t& entries) {
+  static_assert(int{ModelInferRequest::kInputsFieldNumber} ==
+                inference::InferTensor::kContentsFieldNumber);
+  if (++entries > kMostEntries) return false;
+  const bool is_nested = (depth < 2 && tag == delimited(ModelInferRequest::kInputsFieldNumber)) ||
+                         (depth == 0 && tag == delimited(ModelInferRequest::kOutputsFieldNumber));
+  if (!is_nested) return WireFormatLite::SkipField(&in, tag);
+  int size = 0;
+  if (!in.ReadVarintSizeAsInt(&size)) return false;
+  const CodedInputStream::Limit outer = in.PushLimit(size);
+  while (in.BytesUntilLimit() > 0) {
+    if (!skip_field(in, in.ReadTag(), depth + 1, entries)) return false;
+  }
+  in.PopLimit(outer);
+  return true;
+}
+
 // Protobuf would copy the raw contents, so this takes them out and has it parse what lies between.
 Result<std::vector<Buffer>> parse(const Buffer& bytes, ModelInferRequest& message) {
-  constexpr uint32_t kRawTag = WireFormatLite::MakeTag(
-      ModelInferRequest::kRawInputContentsFieldNumber, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
   const auto broken = [] {
     return fail(Code::kInvalid, "the message is not a valid ModelInferRequest");
   };
-  google::protobuf::io::CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                            static_cast<int>(bytes.size()));
+  CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                      static_cast<int>(bytes.size()));
   std::vector<Buffer> raw;
   size_t parsed = 0;
+  int64_t entries = 0;
   for (size_t fields = 0; std::cmp_less(in.CurrentPosition(), bytes.size()); ++fields) {
     // Inputs, their contents, outputs and parameters: refuse a flood before it is allocated.
     RATEIO_TRY(check_tensor_count(fields / 4));
     const size_t start = in.CurrentPosition();
     const uint32_t tag = in.ReadTag();
-    if (tag != kRawTag) {
-      if (!WireFormatLite::SkipField(&in, tag)) return broken();
-      continue;
+    if (tag != delimited(ModelInferRequest::kRawInputContentsFieldNumber)) {
+      if (skip_field(in, tag, 0, entries)) continue;
+      if (entries <= kMostEntries) return broken();
+      return fail(Code::kInvalid,
+                  "the message has more than {} fields; send its data as raw_input_contents",
+                  kMostEntries);
     }
     int size = 0;
     if (!in.ReadVarintSizeAsInt(&size) || !in.Skip(size) ||
@@ -117,7 +148,8 @@ Result<std::vector<Buffer>> parse(const Buffer& bytes, ModelInferRequest& messag
 
 Result<InferRequest> decode(const ModelInferRequest& message, const std::vector<Buffer>& raw) {
   RATEIO_TRY(check_tensor_count(std::max(message.inputs_size(), message.outputs_size())));
-  InferRequest request{.id = message.id()};
+  InferRequest request;
+  RATEIO_TRY(set_id(request, message.id()));
   for (const auto& [name, value] : message.parameters()) {
     RATEIO_TRY(set_parameter(request, name, decode_parameter(value)));
   }
@@ -175,6 +207,8 @@ std::vector<Buffer> encode_proto_response(const InferResponse& response) {
   parts.front() = Buffer::adopt(message.SerializeAsString());
   return parts;
 }
+
+void silence_protobuf() { absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal); }
 
 std::string to_json(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;

@@ -23,6 +23,9 @@ Result<ProtoRequest> decode_proto_request(const Buffer& bytes);
 // only form that Triton's client reads.
 std::vector<Buffer> encode_proto_response(const InferResponse& response);
 
+// Protobuf logs each message that it cannot parse, which would let clients fill the log.
+void silence_protobuf();
+
 // As Triton writes it: the schema's own field names, every field, and 64-bit numbers unquoted.
 std::string to_json(const google::protobuf::Message& message);
 

@@ -49,7 +49,9 @@ Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
     }
     return decoded;
   };
-  return infer(engine, caller, {parsed.model, parsed.version, arrived, decode, encode}, exchange);
+  return infer(engine, caller,
+               {parsed.model, parsed.version, arrived, Bytes{request.body.size()}, decode, encode},
+               exchange);
 }
 
 // The serialised answer to any call but ModelInfer.
@@ -96,17 +98,19 @@ void GrpcHandler::handle(net::HttpRequest request,
   const std::string_view method =
       target.starts_with(kService) ? target.substr(kService.size()) : "";
   if (method == "ModelInfer") {
-    const Result<> started = start_infer(engine_, request, exchange);
+    const Result<> started = start_infer(engine(), request, exchange);
     if (!started) exchange->respond(grpc_error_response(started.error()));
     return;
   }
-  Result<std::string> message = describe(engine_, method, request);
+  Result<std::string> message = describe(engine(), method, request);
   exchange->respond(message ? grpc_response({Buffer::adopt(std::move(*message))})
                             : grpc_error_response(message.error()));
 }
 
 net::HttpResponse GrpcHandler::explain(const net::HttpProblem& problem) {
   Code code = problem.status == 413 || problem.status == 431 ? Code::kTooLarge : Code::kInvalid;
+  if (problem.status == 401) code = Code::kUnauthenticated;
+  if (problem.status == 500) code = Code::kInternal;
   if (problem.status == 415) code = Code::kUnsupported;
   return grpc_error_response({code, problem.message});
 }

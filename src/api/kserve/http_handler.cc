@@ -111,7 +111,9 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
   if (route.call != Call::kInfer) return json_response(RATEIO_TRY(describe(engine, caller, route)));
   const auto decode_body = [&](const engine::ServedModel& model) { return decode(request, model); };
   RATEIO_TRY(
-      infer(engine, caller, {route.model, route.version, arrived, decode_body, encode}, exchange));
+      infer(engine, caller,
+            {route.model, route.version, arrived, Bytes{request.body.size()}, decode_body, encode},
+            exchange));
   return std::nullopt;
 }
 
@@ -119,7 +121,7 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
 
 void HttpHandler::handle(net::HttpRequest request,
                          const std::shared_ptr<net::HttpExchange>& exchange) {
-  auto response = serve(engine_, request, exchange);
+  auto response = serve(engine(), request, exchange);
   if (!response) {
     exchange->respond(error_response(response.error()));
   } else if (response->has_value()) {

@@ -1,22 +1,17 @@
 #pragma once
 
-#include "engine/engine.h"
-#include "net/http_server.h"
+#include "api/engine_handler.h"
 
 namespace rateio::api::kserve {
 
 // KServe v2 over HTTP.
-class HttpHandler final : public net::HttpHandler {
+class HttpHandler final : public EngineHandler {
  public:
-  explicit HttpHandler(engine::Engine& engine) : engine_(engine) {}
+  using EngineHandler::EngineHandler;
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override;
-  void after_burst() override { engine_.dispatch(); }
   net::HttpResponse explain(const net::HttpProblem& problem) override;
-
- private:
-  engine::Engine& engine_;
 };
 
 }  // namespace rateio::api::kserve

@@ -79,8 +79,11 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& 
 
   std::optional<Duration> timeout = model.timeout;
   if (request.timeout && (!timeout || request.timeout < timeout)) timeout = request.timeout;
+  pool::Step step = engine::describe_step(id, *served, request.inputs);
+  // A binary tensor keeps its whole body in memory.
+  step.bytes = std::max(step.bytes, call.body_size);
   return engine::Job{.tenant = caller.tenant,
-                     .step = engine::describe_step(id, *served, request.inputs),
+                     .step = step,
                      .inputs = std::make_shared<const backend::Tensors>(std::move(request.inputs)),
                      .arrived = call.arrived,
                      .timeout = timeout,

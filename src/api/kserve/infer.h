@@ -21,6 +21,7 @@ struct InferCall {
   std::string_view model;
   std::string_view version;
   Time arrived;
+  Bytes body_size;
   // Called before infer() returns, once the model is known to be there.
   std::function<Result<wire::InferRequest>(const engine::ServedModel&)> decode;
   // Called on the connection's thread, so that the lane can start its next run.

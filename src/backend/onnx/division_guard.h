@@ -1,12 +1,19 @@
 #pragma once
 
-#include <functional>
-
 namespace rateio::backend::onnx {
 
 // ONNX Runtime's integer Div and Mod do not check their operands, so a tenant's zero would end the
-// process with SIGFPE. This calls `work` and returns false if that happens on this thread. `work`
-// is then abandoned: no destructor within it runs, and the memory that it held is lost.
-bool guard_against_division_by_zero(const std::function<void()>& work);
+// process with SIGFPE. While a guard lives, such a division on its thread gives 0 and is noted.
+class DivisionGuard {
+ public:
+  DivisionGuard();
+  DivisionGuard(DivisionGuard&&) = delete;
+  ~DivisionGuard();
+
+  bool tripped() const { return tripped_; }
+
+ private:
+  volatile bool tripped_ = false;
+};
 
 }  // namespace rateio::backend::onnx

@@ -99,7 +99,8 @@ Tensor to_tensor(const TensorSpec& spec, Ort::Value value, std::span<const Buffe
   } else if (count > 0) {
     char* data = static_cast<char*>(value.GetTensorMutableRawData());
     const size_t size = count * element_size(spec.type);
-    const auto input = std::ranges::find(inputs, data, &Buffer::data);
+    const auto input = std::ranges::find_if(
+        inputs, [&](const Buffer& bytes) { return bytes.data() == data && bytes.size() >= size; });
     tensor.data = input != inputs.end()
                       ? input->slice(0, size)
                       : Buffer(std::make_shared<Ort::Value>(std::move(value)), data, size);
@@ -123,10 +124,13 @@ Session::~Session() = default;
 
 Result<std::unique_ptr<Session>> Session::load(const std::filesystem::path& file,
                                                std::optional<int> cuda_index) try {
+  // Loading folds constants, which may divide too.
+  const DivisionGuard guard;
   // The environment comes first: adding a provider needs its logger.
   const Ort::Env& runtime = environment();
   std::unique_ptr<Session> loaded(new Session(
       std::make_unique<Runtime>(Ort::Session(runtime, file.c_str(), session_options(cuda_index)))));
+  if (guard.tripped()) return fail(Code::kInvalid, "it divides a constant by zero");
   const Ort::Session& session = loaded->runtime_->session;
   for (size_t i = 0; const std::string& name : session.GetInputNames()) {
     auto spec = describe(name, session.GetInputTypeInfo(i++));
@@ -167,12 +171,11 @@ Result<Tensors> Session::run(const Tensors& inputs, std::span<const TensorSpec> 
 
   Ort::RunOptions options;
   const std::stop_callback on_stop(stop, [&] { options.SetTerminate(); });
-  std::vector<Ort::Value> results;
-  const auto work = [&] {
-    results = runtime_->session.Run(options, names.data(), values.data(), values.size(),
-                                    names.data() + values.size(), outputs.size());
-  };
-  if (!guard_against_division_by_zero(std::cref(work))) {
+  const DivisionGuard guard;
+  std::vector<Ort::Value> results =
+      runtime_->session.Run(options, names.data(), values.data(), values.size(),
+                            names.data() + values.size(), outputs.size());
+  if (guard.tripped()) {
     return fail(Code::kInvalid, "an integer division by zero, or one that overflows");
   }
 
