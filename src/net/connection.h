@@ -8,6 +8,7 @@
 
 #include "net/http_reader.h"
 #include "net/http_server.h"
+#include "net/inbox.h"
 
 namespace rateio::net {
 
@@ -20,12 +21,13 @@ inline constexpr int kIdleSeconds = 900;
 
 class Connection;
 
-// What the connections of one thread share. Only that thread touches it, but for `context`.
+// What the connections of one thread share. Only that thread touches it, but to post work.
 struct Loop {
   HttpHandler& handler;
   HttpServer::Options options;
   std::atomic<uint32_t>& open_connections;
   boost::asio::io_context context{1};
+  Inbox inbox{context};
   std::unordered_set<std::shared_ptr<Connection>> connections;
   bool draining = false;
   int draining_seconds = 0;

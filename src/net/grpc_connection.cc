@@ -65,10 +65,9 @@ class GrpcConnection final : public Connection,
     void respond(HttpResponse made) override { connection->respond(*this, std::move(made)); }
 
     void respond_later(std::move_only_function<HttpResponse()> make) override {
-      asio::post(connection->loop_.context,
-                 [self = shared_from_this(), make = std::move(make)]() mutable {
-                   if (self->phase != Phase::kClosed) self->connection->loop_.respond(*self, make);
-                 });
+      connection->loop_.inbox.post([self = shared_from_this(), make = std::move(make)]() mutable {
+        if (self->phase != Phase::kClosed) self->connection->loop_.respond(*self, make);
+      });
     }
 
     void on_disconnect(std::move_only_function<void()> callback) override {

@@ -139,7 +139,7 @@ void HttpConnection::on_disconnect(std::move_only_function<void()> callback) {
 }
 
 void HttpConnection::respond_later(std::move_only_function<HttpResponse()> make) {
-  asio::post(loop_.context, [self = shared_from_this(), make = std::move(make)]() mutable {
+  loop_.inbox.post([self = shared_from_this(), make = std::move(make)]() mutable {
     if (self->phase_ != Phase::kClosed) self->loop_.respond(*self, make);
   });
 }

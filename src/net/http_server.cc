@@ -32,7 +32,10 @@ struct Worker {
   void tick() {
     if (loop.draining) ++loop.draining_seconds;
     for_each_connection(&Connection::tick);
-    if (loop.draining && loop.connections.empty()) return;
+    if (loop.draining && loop.connections.empty()) {
+      loop.inbox.stop();
+      return;
+    }
     timer.expires_after(std::chrono::seconds(1));
     timer.async_wait([this](error_code) { tick(); });
   }
