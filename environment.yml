@@ -3,7 +3,6 @@
 name: rateio
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   # Build
   - gxx=14.4

@@ -121,3 +121,9 @@ def test_bad_usage_exits_2_before_anything_is_installed(machine):
     assert result.returncode == 2
     assert "Usage" in result.stderr
     assert machine.called() == []
+
+
+def test_the_only_channel_is_conda_forge():
+    # conda looks for a channel even behind "nodefaults", and fails where there is none.
+    text = (ROOT / "environment.yml").read_text()
+    assert text.split("channels:")[1].split("dependencies:")[0].split() == ["-", "conda-forge"]
