@@ -94,10 +94,10 @@ def test_bad_usage_exits_2_and_says_what_is_wrong(double, arguments, word):
 
 
 def test_a_key_of_the_contract_that_has_no_effect_yet_gives_a_warning(config):
-    config.write_text(MODEL + "tenants:\n  a: {anonymous: true, share: 3}\n")
+    config.write_text(MODEL + "tenants:\n  a: {anonymous: true, isolation: sandboxed}\n")
     result = rateio("check", "--config", config)
     assert result.returncode == 0
-    assert "share" in result.stderr
+    assert "NOT sandboxed" in result.stderr
 
 
 def test_paths_are_relative_to_the_config_and_flags_win_over_it(config, tmp_path):

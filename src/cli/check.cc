@@ -20,10 +20,12 @@ struct Verdict {
 };
 
 // As when serving, one device that takes the model is enough.
-Verdict try_model(const config::Model& model, const Setup& setup) {
+Verdict try_model(size_t id, const Setup& setup) {
+  const config::Model& model = setup.config.models[id];
   Verdict verdict{printable(model.name), model.version};
-  for (const device::Device& device : setup.devices) {
-    const auto loaded = engine::load_model(model, device, setup.config.hub_cache, {});
+  for (const DeviceId device : setup.permits.models[id]) {
+    const auto loaded =
+        engine::load_model(model, setup.devices[index_of(device)], setup.config.hub_cache, {});
     if (!loaded) {
       verdict.detail = "cannot be served: " + printable(loaded.error().message);
       continue;
@@ -67,8 +69,9 @@ int check(const config::Arguments& arguments, Format format) {
   const auto setup = set_up(arguments);
   if (!setup) return setup.error();
   std::vector<Verdict> verdicts;
-  for (const config::Model& model : setup->config.models)
-    verdicts.push_back(try_model(model, *setup));
+  for (size_t id = 0; id < setup->config.models.size(); ++id) {
+    verdicts.push_back(try_model(id, *setup));
+  }
   (format == Format::kJson ? print_json : print_table)(verdicts);
   return std::ranges::all_of(verdicts, &Verdict::servable) ? kDone : kFailed;
 }

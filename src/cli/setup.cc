@@ -1,11 +1,26 @@
 #include "cli/setup.h"
 
 #include "base/log.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "engine/devices.h"
 #include "net/listener.h"
 
 namespace rateio::cli {
+namespace {
+
+void log_dedicated_devices(const Setup& setup) {
+  for (size_t id = 0; id < setup.config.tenants.size(); ++id) {
+    const config::Tenant& tenant = setup.config.tenants[id];
+    if (!tenant.dedicated) continue;
+    for (const DeviceId device : setup.permits.tenants[id]) {
+      log::info("device {} is dedicated to tenant {}", quote(setup.devices[index_of(device)].name),
+                quote(tenant.name));
+    }
+  }
+}
+
+}  // namespace
 
 std::expected<Setup, int> set_up(const config::Arguments& arguments) {
   Result<config::Config> config = config::load(arguments);
@@ -26,7 +41,14 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
     log::error("{}", devices.error().message);
     return std::unexpected(devices.error().code == Code::kInvalid ? kBadUsage : kFailed);
   }
-  return Setup{std::move(*config), std::move(*devices)};
+  auto permits = engine::permit_devices(*config, *devices);
+  if (!permits) {
+    log::error("{}", permits.error().message);
+    return std::unexpected(kBadUsage);
+  }
+  Setup setup{std::move(*config), std::move(*devices), std::move(*permits)};
+  log_dedicated_devices(setup);
+  return setup;
 }
 
 }  // namespace rateio::cli

@@ -4,6 +4,7 @@
 
 #include "config/load.h"
 #include "device/device.h"
+#include "engine/permits.h"
 
 namespace rateio::cli {
 
@@ -11,6 +12,7 @@ namespace rateio::cli {
 struct Setup {
   config::Config config;
   std::vector<device::Device> devices;
+  engine::Permits permits;
 };
 
 // Logs the config's warnings; on failure logs why, and returns the exit status.

@@ -2,6 +2,7 @@
 // it is loaded. docs/configuration.md describes each key.
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -11,6 +12,7 @@
 #include "base/sha256.h"
 #include "base/signature.h"
 #include "base/units.h"
+#include "base/work_class.h"
 #include "net/address.h"
 
 namespace rateio::config {
@@ -20,6 +22,9 @@ struct Listen {
   net::Address grpc{.port = 8001};
   net::Address metrics{.port = 8002};
 };
+
+// Every limit on queued bytes is below this.
+inline constexpr Bytes kQueuedSizeBound = mebibytes(uint64_t{4096} * 1024);
 
 struct Limits {
   // One HTTP body or gRPC message, both as sent and once inflated.
@@ -41,12 +46,31 @@ struct Device {
   std::string id = "0";
 };
 
+// Limits that hold even on an idle device.
+struct Quota {
+  std::optional<double> requests_per_second;
+  // Requests that may arrive at once. At least 1 wherever requests_per_second is set.
+  uint32_t burst = 0;
+  // A part of the devices that the tenant may use: above 0, and at most 1.
+  std::optional<double> device_time;
+  // Of its waiting requests.
+  std::optional<Bytes> queued_size;
+};
+
 struct Tenant {
   std::string name;
   // Only the digests of its keys are kept. No two tenants have the same one.
   std::vector<Sha256> keys;
   // Gets the requests that carry no key. At most one tenant does.
   bool anonymous = false;
+  // Its weight on a contended device. Above 0.
+  double share = 1;
+  Class highest_class = Class::kOnline;
+  // No other tenant may use its devices.
+  bool dedicated = false;
+  // As written; engine/permits.h resolves them. Empty means all, or one if it is dedicated.
+  std::vector<std::string> devices;
+  Quota quota;
 };
 
 // hf://OWNER/REPO[@REVISION]/FILE
@@ -79,12 +103,18 @@ struct Model {
   Source source;
   // Names of configured tenants. Empty means all of them.
   std::vector<std::string> tenants;
+  // As written; engine/permits.h resolves them. Empty means all.
+  std::vector<std::string> devices;
+  Class highest_class = Class::kOnline;
+  // For a request that names none. As in Triton, 1 is the highest and 0 is unset.
+  uint32_t default_priority = 0;
+  // A request that runs below the model's class has none.
   std::optional<Duration> slo;
   std::optional<Duration> timeout;
   Overload overload = Overload::kShed;
   // Rows in one run. Absent means config.pbtxt's max_batch_size, or else the default.
   std::optional<uint32_t> max_batch;
-  // Requests that may wait.
+  // Requests that may wait, for each tenant and class apart.
   uint32_t max_queue = 4096;
   std::optional<TritonConfig> triton;
   // Why it cannot be served, where that is known without loading it. It then fails alone.
@@ -98,6 +128,9 @@ struct Config {
   std::filesystem::path hub_cache;
   // Empty means every CUDA device, or else the CPU.
   std::vector<Device> devices;
+  // By class: the part of a device's time that it gets even when higher classes want it all.
+  // Together at most 0.5, and 0 for online.
+  std::array<double, kClassCount> floor{};
   // Never empty: with none configured it is one anonymous tenant, "default", and `open` is set.
   std::vector<Tenant> tenants;
   // No tenants are configured, so keys are ignored.

@@ -10,7 +10,6 @@
 namespace rateio::config {
 namespace {
 
-constexpr size_t kMostDevices = 256;
 constexpr int kHighestCore = 1023;  // What a cpu_set_t holds.
 
 Result<std::vector<int>> read_cores(const Setting& list) {

@@ -8,6 +8,8 @@
 
 namespace rateio::config {
 
+inline constexpr size_t kMostDevices = 256;
+
 Result<std::vector<Device>> read_devices(const Setting& section);
 
 }  // namespace rateio::config

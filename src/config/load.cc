@@ -14,6 +14,7 @@
 #include "config/names.h"
 #include "config/repository.h"
 #include "config/setting.h"
+#include "config/sharing.h"
 #include "config/source.h"
 #include "config/tenants.h"
 #include "config/text_file.h"
@@ -24,25 +25,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Result<Bytes> read_limit(const Setting& setting, Bytes above) {
-  // Catches "64" written for 64MiB.
-  constexpr Bytes kLeast{256};
-  const Bytes size = RATEIO_TRY(setting.size());
-  if (size >= kLeast && size < above) return size;
-  return setting.refuse(fmt::format("must be at least {} and less than {}, not {}",
-                                    to_string(kLeast), to_string(above), to_string(size)));
-}
-
 Result<Limits> read_limits(const Setting& section) {
   const Section keys = RATEIO_TRY(section.section({"request_size", "queued_size", "connections"}));
   Limits limits;
   if (const Setting* size = keys["request_size"]) {
     // No protobuf message can be larger.
-    limits.request_size = RATEIO_TRY(read_limit(*size, mebibytes(2048)));
+    limits.request_size = RATEIO_TRY(size->size_limit(mebibytes(2048)));
     limits.queued_size = std::max(limits.queued_size, limits.request_size);
   }
   if (const Setting* size = keys["queued_size"]) {
-    limits.queued_size = RATEIO_TRY(read_limit(*size, mebibytes(uint64_t{4096} * 1024)));
+    limits.queued_size = RATEIO_TRY(size->size_limit(kQueuedSizeBound));
   }
   if (const Setting* count = keys["connections"]) {
     limits.connections = RATEIO_TRY(count->integer(1, 1'000'000));
@@ -158,6 +150,7 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   RATEIO_TRY(check_keys_without_effect(keys));
   if (const Setting* limits = keys["limits"]) config.limits = RATEIO_TRY(read_limits(*limits));
   if (const Setting* devices = keys["devices"]) config.devices = RATEIO_TRY(read_devices(*devices));
+  if (const Setting* floor = keys["floor"]) config.floor = RATEIO_TRY(read_floor(*floor));
   if (const Setting* tenants = keys["tenants"]) {
     config.tenants = RATEIO_TRY(read_tenants(*tenants));
   } else {
@@ -189,8 +182,8 @@ Result<Config> load(const Arguments& arguments) {
   // Even beside other models, since a file that was cut short would leave the server open.
   if (root.empty()) return root.refuse(R"(the file is empty; it needs "models" or "repository")");
   const Section keys =
-      RATEIO_TRY(root.section({"models", "repository", "tenants", "devices", "listen", "limits",
-                               "state", "admin_keys", "billing", "parked_memory"}));
+      RATEIO_TRY(root.section({"models", "repository", "tenants", "devices", "floor", "listen",
+                               "limits", "state", "admin_keys", "billing", "parked_memory"}));
   Config config = RATEIO_TRY(assemble(arguments, keys, here));
   config.warnings.insert(config.warnings.begin(), document.warnings.begin(),
                          document.warnings.end());

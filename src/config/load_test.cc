@@ -103,6 +103,62 @@ models:
   EXPECT_THAT(config.warnings, IsEmpty());
 }
 
+TEST_F(Load, ReadsHowDevicesAreShared) {
+  const Config config = loaded(R"(
+floor: {Batch: 47.1 %, experiment: 2.9%}
+tenants:
+  a: {keys: env:A_KEY, share: 0.5, class: Batch, isolation: dedicated, devices: gpu1,
+      quota: {requests_per_second: 2.5, device_time: 50%, queued_size: 1MiB}}
+  b: {keys: env:B_KEY, quota: {requests_per_second: 1_000, burst: 7}}
+models: {m: {path: m.onnx, class: experiment, devices: [gpu0, gpu1, gpu0]}})");
+  EXPECT_THAT(config.floor, ElementsAre(0, testing::DoubleEq(0.471), testing::DoubleEq(0.029)));
+  const Tenant& a = config.tenants.at(0);
+  EXPECT_EQ(a.share, 0.5);
+  EXPECT_EQ(a.highest_class, Class::kBatch);
+  EXPECT_TRUE(a.dedicated);
+  EXPECT_THAT(a.devices, ElementsAre("gpu1"));
+  EXPECT_EQ(a.quota.requests_per_second, 2.5);
+  EXPECT_EQ(a.quota.burst, 3);
+  EXPECT_EQ(a.quota.device_time, 0.5);
+  EXPECT_EQ(a.quota.queued_size, mebibytes(1));
+  const Tenant& b = config.tenants.at(1);
+  EXPECT_EQ(b.share, 1);
+  EXPECT_EQ(b.highest_class, Class::kOnline);
+  EXPECT_FALSE(b.dedicated);
+  EXPECT_EQ(b.quota.burst, 7);
+  EXPECT_EQ(b.quota.device_time, std::nullopt);
+  EXPECT_EQ(config.models.at(0).highest_class, Class::kExperiment);
+  EXPECT_THAT(config.models.at(0).devices, ElementsAre("gpu0", "gpu1"));
+  EXPECT_THAT(config.warnings, IsEmpty());
+  EXPECT_THAT(loaded(std::string("floor: 10%") + kModel).floor, ElementsAre(0, 0.1, 0));
+}
+
+TEST_F(Load, BoundsSharesQuotasAndTheFloor) {
+  const std::string start = "tenants:\n a:\n  anonymous: true\n  ";
+  expect_refused(
+      {
+          {start + "share: 0", "4: tenants.a.share: must be a number from 0.001 to 1000000"},
+          {start + "share: .nan", "4: tenants.a.share: must be a number"},
+          {start + "devices: []", "4: tenants.a.devices: is empty"},
+          {start + "quota: {burst: 5}", "4: tenants.a.quota.burst: needs requests_per_second"},
+          {start + "quota: {requests_per_second: 0}", "4: tenants.a.quota.requests_per_second: m"},
+          {start + "quota: {device_time: 0%}", "4: tenants.a.quota.device_time: must be a perc"},
+          {start + "quota: {device_time: 101%}", "4: tenants.a.quota.device_time: must be a perc"},
+          {start + "quota: {device_time: 0.5}", "4: tenants.a.quota.device_time: must be a perc"},
+          {start + "quota: {queued_size: 64}", "4: tenants.a.quota.queued_size: must be at least"},
+          {"floor: 51%", "1: floor: must be a percentage from 0% to 50%"},
+          {"floor: {batch: 30%, experiment: 30%}", "1: floor: adds up to 60%"},
+          {"floor: {online: 5%}", "1: floor.online: unknown key; the keys here are batch, exp"},
+      },
+      kModel);
+}
+
+TEST_F(Load, TakesTheDefaultPriorityFromConfigPbtxt) {
+  write("repo/m/1/model.onnx");
+  write("repo/m/config.pbtxt", "dynamic_batching { priority_levels: 3 default_priority_level: 2 }");
+  EXPECT_EQ(loaded("repository: repo").models.at(0).default_priority, 2);
+}
+
 TEST_F(Load, IsOpenOnLoopbackWithNoTenants) {
   const Config config = loaded(kModel);
   EXPECT_TRUE(config.open);
@@ -235,10 +291,11 @@ tenants:
     quota: {requests_per_second: 200, tokens_per_minute: 60000, device_time: 50%, memory: 1GiB,
             monthly_budget: 300, over_budget: warn}
 models: {m: {path: m.onnx, class: online}})");
-  EXPECT_EQ(config.warnings.size(), 10);
-  EXPECT_THAT(
-      config.warnings,
-      testing::Contains(HasSubstr("rateio.yaml:6: tenants.a.share: this key has no effect")));
+  EXPECT_EQ(config.warnings.size(), 11);
+  EXPECT_THAT(config.warnings,
+              testing::Contains(
+                  HasSubstr("rateio.yaml:10: tenants.b.quota.memory: this key has no effect")));
+  EXPECT_THAT(config.warnings, testing::Contains(HasSubstr(R"(tenant "a" is NOT sandboxed)")));
   expect_refused({{"tenants: {a: {anonymous: true, quota: {memroy: 1GiB}}}",
                    R"(1: tenants.a.quota.memroy: unknown key; did you mean "memory"?)"}},
                  kModel);

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "config/names.h"
+#include "config/sharing.h"
 #include "config/source.h"
 #include "config/triton_config.h"
 
@@ -66,10 +67,8 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
   if (const Setting* length = keys["max_queue"]) {
     model.max_queue = RATEIO_TRY(length->integer(1, kLongestQueue));
   }
-  if (const Setting* rank = keys["class"]) {
-    RATEIO_TRY(rank->choice({"online", "batch", "experiment"}));
-    rank->warn_of_no_effect();
-  }
+  if (const Setting* rank = keys["class"]) model.highest_class = RATEIO_TRY(read_class(*rank));
+  if (const Setting* list = keys["devices"]) model.devices = RATEIO_TRY(read_device_names(*list));
   return {};
 }
 
@@ -134,8 +133,9 @@ Result<> ModelList::add_entry(const Setting& entry, const Section& keys) {
 Result<> ModelList::read_section(const Setting& section, std::span<const Tenant> tenants) {
   const std::vector<Setting> entries = RATEIO_TRY(section.named());
   for (const Setting& entry : entries) {
-    const Section keys = RATEIO_TRY(entry.section({"path", "tenants", "slo", "timeout", "overload",
-                                                   "max_batch", "max_queue", "class", "upstream"}));
+    const Section keys =
+        RATEIO_TRY(entry.section({"path", "tenants", "slo", "timeout", "overload", "max_batch",
+                                  "max_queue", "class", "devices", "upstream"}));
     RATEIO_TRY(add_entry(entry, keys));
     for (Model& model : by_name_.at(entry.key()).models) {
       RATEIO_TRY(read_settings(keys, tenants, model));

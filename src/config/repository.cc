@@ -81,6 +81,7 @@ std::vector<Model> read_model(const fs::path& folder, const Listing& listing,
     Result<TritonFile> read = read_config(folder);
     file = read ? *std::move(read) : TritonFile{.problem = read.error().message};
     model.problem = file.problem;
+    model.default_priority = file.default_priority;
     if (!file.problem) model.triton = file.config;
     if (!file.problem && !file.ignored.empty()) {
       warnings.push_back(fmt::format("{}: these fields have no effect in this version: {}",

@@ -26,8 +26,10 @@ const std::string_view* find_word(Words words, std::string_view word) {
   return found == words.end() ? nullptr : found;
 }
 
-std::optional<double> parse_number(std::string_view text) {
-  if (text.starts_with('+')) text.remove_prefix(1);
+std::optional<double> parse_number(std::string_view written) {
+  std::string digits(written.substr(written.starts_with('+') ? 1 : 0));
+  std::erase(digits, '_');
+  const std::string_view text = digits;
   double number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
   if (error != std::errc() || end != text.end() || !std::isfinite(number)) return std::nullopt;
@@ -44,9 +46,9 @@ std::unexpected<Error> Setting::refuse(std::string_view why) const {
   return fail(Code::kInvalid, "{}: {}", where(), why);
 }
 
-void Setting::warn_of_no_effect() const {
-  if (!document_->keys_warned_of.insert(key_).second) return;
-  document_->warnings.push_back(where() + ": this key has no effect in this version");
+void Setting::warn(std::string_view why) const {
+  if (!document_->warned_of.insert(fmt::format("{}: {}", key_, why)).second) return;
+  document_->warnings.push_back(fmt::format("{}: {}", where(), why));
 }
 
 Setting Setting::child(const YamlNode::Child& child, std::string_view key) const {
@@ -77,11 +79,9 @@ Result<bool> Setting::boolean() const {
 
 Result<uint32_t> Setting::integer(uint32_t least, uint32_t most) const {
   const std::string written = RATEIO_TRY(text());
-  std::string digits = written;
-  std::erase(digits, '_');
   // "1.000" is a thousand to some and one to others.
-  const bool grouped = digits.size() > 4 && digits[digits.size() - 4] == '.';
-  const std::optional<double> number = parse_number(digits);
+  const bool grouped = written.size() > 4 && written[written.size() - 4] == '.';
+  const std::optional<double> number = parse_number(written);
   if (!number || grouped || *number != std::floor(*number) || *number < least || *number > most) {
     return refuse(
         fmt::format("must be a whole number from {} to {}, not {}", least, most, quote(written)));
@@ -89,16 +89,28 @@ Result<uint32_t> Setting::integer(uint32_t least, uint32_t most) const {
   return static_cast<uint32_t>(*number);
 }
 
-Result<> Setting::check_number(std::string_view suffix) const {
+Result<double> Setting::number(double least, double most) const {
   const std::string written = RATEIO_TRY(text());
-  if (written.ends_with(suffix)) {
-    std::string digits = written.substr(0, written.size() - suffix.size());
-    std::erase(digits, '_');
-    const std::optional<double> number = parse_number(trim(digits));
-    if (number && *number >= 0) return {};
+  const std::optional<double> value = parse_number(written);
+  if (value && *value >= least && *value <= most) return *value;
+  return refuse(fmt::format("must be a number from {} to {}, not {}", least, most, quote(written)));
+}
+
+Result<double> Setting::percent(double least, double most) const {
+  const std::string written = RATEIO_TRY(text());
+  // Without its sign, 0.5 is a half to some and half a percent to others.
+  if (written.ends_with('%')) {
+    const auto value = parse_number(trim(std::string_view(written).substr(0, written.size() - 1)));
+    if (value && *value >= 100 * least && *value <= 100 * most) return *value / 100;
   }
-  return refuse(
-      fmt::format("must be a number of 0 or more, such as 50{}, not {}", suffix, quote(written)));
+  return refuse(fmt::format("must be a percentage from {:g}% to {:g}%, with its % sign, not {}",
+                            100 * least, 100 * most, quote(written)));
+}
+
+Result<> Setting::check_number() const {
+  const std::string written = RATEIO_TRY(text());
+  if (parse_number(written).value_or(-1) >= 0) return {};
+  return refuse(fmt::format("must be a number of 0 or more, such as 50, not {}", quote(written)));
 }
 
 Result<Duration> Setting::duration() const {
@@ -111,6 +123,15 @@ Result<Duration> Setting::duration() const {
 Result<Bytes> Setting::size() const {
   const std::string written = RATEIO_TRY(text());
   return locate(parse_bytes(written));
+}
+
+Result<Bytes> Setting::size_limit(Bytes bound) const {
+  // Catches "64" written for 64MiB.
+  constexpr Bytes kLeast{256};
+  const Bytes limit = RATEIO_TRY(size());
+  if (limit >= kLeast && limit < bound) return limit;
+  return refuse(fmt::format("must be at least {} and less than {}, not {}", to_string(kLeast),
+                            to_string(bound), to_string(limit)));
 }
 
 Result<std::filesystem::path> Setting::path() const {

@@ -21,7 +21,7 @@ struct Document {
   // Where relative paths start.
   std::filesystem::path folder;
   std::vector<std::string> warnings;
-  std::set<std::string, std::less<>> keys_warned_of;
+  std::set<std::string, std::less<>> warned_of;
 };
 
 class Section;
@@ -52,18 +52,24 @@ class Setting {
     return result;
   }
 
-  // Warns that this key has no effect, unless another of the same name already has.
-  void warn_of_no_effect() const;
+  // Warns, unless another key of the same name has given the same warning.
+  void warn(std::string_view why) const;
+  void warn_of_no_effect() const { warn("this key has no effect in this version"); }
 
   // Never empty.
   Result<std::string> text() const;
   Result<bool> boolean() const;
   Result<uint32_t> integer(uint32_t least, uint32_t most) const;
-  // Finite and not negative. A `suffix` such as "%" is required.
-  Result<> check_number(std::string_view suffix = "") const;
+  Result<double> number(double least, double most) const;
+  // "50%" is 0.5, and so are the bounds written.
+  Result<double> percent(double least, double most) const;
+  // Finite and not negative.
+  Result<> check_number() const;
   // Above zero.
   Result<Duration> duration() const;
   Result<Bytes> size() const;
+  // At least 256 bytes, and less than `bound`.
+  Result<Bytes> size_limit(Bytes bound) const;
   Result<std::filesystem::path> path() const;
   // The one of `choices` that it spells, in any letter case.
   Result<std::string_view> choice(Words choices) const;

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "config/names.h"
+#include "config/sharing.h"
 #include "config/text_file.h"
 
 namespace rateio::config {
@@ -16,6 +17,8 @@ namespace {
 constexpr size_t kMostTenants = 1000;
 constexpr size_t kMostKeys = 100;
 constexpr size_t kLongestKey = 4096;
+constexpr double kSmallestShare = 0.001;
+constexpr double kLargestShare = 1'000'000;
 
 struct KeySource {
   std::string scheme;
@@ -85,31 +88,23 @@ Result<Sha256> read_key(const KeySource& source, const std::filesystem::path& fo
   return digest_of(trim(text), "the file " + printable(path.string()));
 }
 
-Result<> check_quota(const Setting& setting) {
-  const Section quota =
-      RATEIO_TRY(setting.section({"requests_per_second", "tokens_per_minute", "device_time",
-                                  "memory", "monthly_budget", "over_budget"}));
-  for (const char* key : {"requests_per_second", "tokens_per_minute", "monthly_budget"}) {
-    if (const Setting* amount = quota[key]) RATEIO_TRY(amount->check_number());
+Result<> read_sharing(const Section& keys, Tenant& tenant) {
+  if (const Setting* share = keys["share"]) {
+    tenant.share = RATEIO_TRY(share->number(kSmallestShare, kLargestShare));
   }
-  if (const Setting* time = quota["device_time"]) RATEIO_TRY(time->check_number("%"));
-  if (const Setting* memory = quota["memory"]) RATEIO_TRY(memory->size());
-  if (const Setting* over = quota["over_budget"]) RATEIO_TRY(over->choice({"refuse", "warn"}));
-  return {};
-}
-
-Result<> check_keys_without_effect(const Section& keys) {
-  if (const Setting* share = keys["share"]) RATEIO_TRY(share->check_number());
-  if (const Setting* rank = keys["class"]) {
-    RATEIO_TRY(rank->choice({"online", "batch", "experiment"}));
-  }
+  if (const Setting* rank = keys["class"]) tenant.highest_class = RATEIO_TRY(read_class(*rank));
   if (const Setting* isolation = keys["isolation"]) {
-    RATEIO_TRY(isolation->choice({"shared", "sandboxed", "dedicated"}));
+    const auto kind = RATEIO_TRY(isolation->choice({"shared", "sandboxed", "dedicated"}));
+    tenant.dedicated = kind == "dedicated";
+    if (kind == "sandboxed") {
+      isolation->warn(
+          fmt::format("\"sandboxed\" has no effect in this version: tenant {} is NOT sandboxed, "
+                      "and its requests run in the server's own process",
+                      quote(tenant.name)));
+    }
   }
-  if (const Setting* quota = keys["quota"]) RATEIO_TRY(check_quota(*quota));
-  for (const char* key : {"share", "class", "isolation", "quota"}) {
-    if (const Setting* setting = keys[key]) setting->warn_of_no_effect();
-  }
+  if (const Setting* list = keys["devices"]) tenant.devices = RATEIO_TRY(read_device_names(*list));
+  if (const Setting* quota = keys["quota"]) tenant.quota = RATEIO_TRY(read_quota(*quota));
   return {};
 }
 
@@ -148,8 +143,8 @@ Result<std::vector<Tenant>> read_tenants(const Setting& section) {
   std::vector<Tenant> tenants;
   std::map<Sha256, std::string> owners;
   for (const Setting& entry : entries) {
-    const Section keys =
-        RATEIO_TRY(entry.section({"keys", "anonymous", "share", "class", "isolation", "quota"}));
+    const Section keys = RATEIO_TRY(
+        entry.section({"keys", "anonymous", "share", "class", "isolation", "devices", "quota"}));
     Tenant tenant{.name = entry.key()};
     if (const Setting* list = keys["keys"]) {
       tenant.keys = RATEIO_TRY(read_keys(*list, tenant.name, owners));
@@ -165,7 +160,7 @@ Result<std::vector<Tenant>> read_tenants(const Setting& section) {
     if (tenant.keys.empty() && !tenant.anonymous) {
       return entry.refuse(R"(has no keys; add "keys: [env:NAME]" or "anonymous: true")");
     }
-    RATEIO_TRY(check_keys_without_effect(keys));
+    RATEIO_TRY(read_sharing(keys, tenant));
     tenants.push_back(std::move(tenant));
   }
   return tenants;

@@ -96,7 +96,7 @@ struct Place {
   }
 };
 
-// These settings have no effect here, but a file that contradicts itself is refused as in Triton.
+// A file that contradicts itself is refused as in Triton, even over settings with no effect here.
 Result<> check_priorities(const inference::DynamicBatching& batching, const Place& top) {
   const auto refuse = [&](std::string_view why) { return top.refuse("dynamic_batching", why); };
   const uint64_t levels = batching.priority_levels();
@@ -216,6 +216,10 @@ Result<> interpret(const ModelConfig& message, std::string_view model, const Pla
                                           quote(message.name()), quote(model)));
   }
   RATEIO_TRY(check_priorities(message.dynamic_batching(), top));
+  if (message.dynamic_batching().priority_levels() > 0) {
+    file.default_priority = static_cast<uint32_t>(
+        std::min<uint64_t>(message.dynamic_batching().default_priority_level(), UINT32_MAX));
+  }
   RATEIO_TRY(check_supported(message, top));
   if (const std::string& name = message.default_model_filename(); !name.empty()) {
     if (name.starts_with('/') || name.contains('\0') ||
@@ -242,7 +246,7 @@ void list_ignored(const pb::Message& message, std::vector<std::string>& ignored)
   // `format` only informs clients, which get it with the rest of the config.
   constexpr auto kUsed = std::to_array<std::string_view>(
       {"name", "platform", "backend", "version_policy", "default_model_filename", "max_batch_size",
-       "input", "output", "data_type", "dims", "format"});
+       "input", "output", "data_type", "dims", "format", "default_priority_level"});
   std::vector<const pb::FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
   for (const pb::FieldDescriptor* field : fields) {
@@ -280,6 +284,10 @@ Result<TritonFile> parse_triton_config(const std::string& text, std::string_view
     parsed.problem = usable.error().message;
   }
   list_ignored(message, parsed.ignored);
+  if (parsed.default_priority > 0) {
+    std::erase(parsed.ignored, "dynamic_batching");
+    list_ignored(message.dynamic_batching(), parsed.ignored);
+  }
   for (const auto& input : message.input()) list_ignored(input, parsed.ignored);
   for (const auto& output : message.output()) list_ignored(output, parsed.ignored);
   return parsed;

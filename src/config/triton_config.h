@@ -22,6 +22,7 @@ struct VersionPolicy {
 struct TritonFile {
   TritonConfig config;
   VersionPolicy versions;
+  uint32_t default_priority = 0;
   // In each version's folder.
   std::string model_file = "model.onnx";
   // The fields that it sets and that have no effect.

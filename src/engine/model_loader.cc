@@ -34,6 +34,13 @@ std::optional<std::string> why_unbatched(const config::Model& model, const onnx:
 
 }  // namespace
 
+Result<std::vector<backend::Tensors>> LoadedModel::run(
+    std::span<const backend::Tensors* const> members, const std::stop_token& stop) const {
+  return backend::run_batch(members, [&](const backend::Tensors& inputs) {
+    return session->run(inputs, served.signature.outputs, stop);
+  });
+}
+
 Result<LoadedModel> load_model(const config::Model& model, const device::Device& device,
                                const std::filesystem::path& hub_cache,
                                const std::stop_token& stop) {

@@ -12,6 +12,10 @@ namespace rateio::engine {
 inline constexpr uint32_t kDefaultMaxBatch = 32;
 
 struct LoadedModel {
+  // Runs arranged inputs as one batch, and returns each member's outputs. Blocks; any thread.
+  Result<std::vector<backend::Tensors>> run(std::span<const backend::Tensors* const> members,
+                                            const std::stop_token& stop) const;
+
   std::unique_ptr<backend::onnx::Session> session;
   ServedModel served;
 };

@@ -99,11 +99,7 @@ void Worker::run(const Run& run, DeviceId device) {
 
   RunReport report{.run = run.order.run, .device = device, .started = now()};
   const Duration cpu_before = thread_cpu_time();
-  report.outputs = surviving_exhaustion([&] {
-    return backend::run_batch(members, [&](const backend::Tensors& inputs) {
-      return model.session->run(inputs, model.served.signature.outputs, run.stop);
-    });
-  });
+  report.outputs = surviving_exhaustion([&] { return model.run(members, run.stop); });
   const Duration cpu_time = thread_cpu_time() - cpu_before;
   report.took = now() - report.started;
   report.device_time = devices_[index_of(device)].cuda_index ? report.took : cpu_time;

@@ -12,6 +12,13 @@ Result<T> value_of(std::string_view name, const Parameter& value) {
               std::is_same_v<T, bool> ? "true or false" : "a whole number, 0 or more");
 }
 
+Result<Class> class_of(const Parameter& value) {
+  const auto* name = std::get_if<std::string_view>(&value);
+  if (const auto rank = name ? parse_class(*name) : std::nullopt) return *rank;
+  return fail(Code::kInvalid, R"(parameter "class" must be "online", "batch" or "experiment"{})",
+              name ? ", not " + quote(*name) : "");
+}
+
 // Triton reads each of these as "not set".
 bool is_unset(const Parameter& value) {
   return value == Parameter(uint64_t{0}) || value == Parameter(std::string_view());
@@ -28,7 +35,9 @@ Result<> set_parameter(InferRequest& request, std::string_view name, const Param
       request.timeout = std::chrono::microseconds(std::min(microseconds, kLongest));
     }
   } else if (name == "priority") {
-    std::ignore = RATEIO_TRY(value_of<uint64_t>(name, value));
+    request.priority = RATEIO_TRY(value_of<uint64_t>(name, value));
+  } else if (name == "class") {
+    request.lowered_class = RATEIO_TRY(class_of(value));
   } else if (name == "sequence_id" && !is_unset(value)) {
     return fail(Code::kInvalid, "parameter \"sequence_id\" is not supported: no model keeps state");
   }

@@ -8,6 +8,7 @@
 
 #include "base/tensor.h"
 #include "base/units.h"
+#include "base/work_class.h"
 
 namespace rateio::wire {
 
@@ -29,6 +30,10 @@ struct InferRequest {
   std::vector<RequestedOutput> outputs;
   bool binary_outputs = false;
   std::optional<Duration> timeout;
+  // As in Triton, 1 is the highest and 0 is unset.
+  uint64_t priority = 0;
+  // The class that it asks for. It gets none above its tenant's or its model's.
+  std::optional<Class> lowered_class;
 };
 
 struct InferResponse {

@@ -39,6 +39,13 @@ TEST(JsonRequest, OrderNestingNullsAndAByteOrderMarkMakeNoDifference) {
   EXPECT_EQ(load_element<int16_t>(plain.data.view(), 3), -4);
 }
 
+TEST(JsonRequest, CarriesAPriorityAndAClass) {
+  const auto request = decode(R"({"inputs":[],"parameters":{"priority":2,"class":"Batch"}})");
+  ASSERT_TRUE(request) << request.error().message;
+  EXPECT_EQ(request->priority, 2);
+  EXPECT_EQ(request->lowered_class, Class::kBatch);
+}
+
 TEST(JsonRequest, EachMistakeIsNamed) {
   for (const auto& [json, cause] : std::vector<std::pair<std::string, const char*>>{
            {"", "not valid JSON"},
@@ -47,6 +54,8 @@ TEST(JsonRequest, EachMistakeIsNamed) {
            {R"({"inputs":[{"name":"x"}]})", "has no \"shape\""},
            {R"({"inputs":[{"name":"x","name":"y"}]})", "twice"},
            {R"({"parameters":{"timeout":-1}})", "\"timeout\" must be"},
+           {R"({"parameters":{"class":"low"}})", R"("batch" or "experiment", not "low")"},
+           {R"({"parameters":{"class":1}})", R"("class" must be "online", )"},
            {one_input("FP32", "[2]", "[1 2]"), "not valid JSON"},
            {one_input("FP32", "[2]", "[1,2,]"), "element 2"},
            {one_input("FP32", "[1]", "[--1]"), "not a valid FP32"},

@@ -1,0 +1,105 @@
+#include "config/sharing.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/ids.h"
+#include "config/devices.h"
+
+namespace rateio::config {
+namespace {
+
+constexpr double kLowestRate = 0.001;
+constexpr uint32_t kHighestRate = 1'000'000'000;
+constexpr double kLargestFloor = 0.5;
+
+Result<> read_rate(const Section& keys, Quota& quota) {
+  if (const Setting* rate = keys["requests_per_second"]) {
+    quota.requests_per_second = RATEIO_TRY(rate->number(kLowestRate, kHighestRate));
+    quota.burst = static_cast<uint32_t>(std::ceil(*quota.requests_per_second));
+  }
+  if (const Setting* burst = keys["burst"]) {
+    if (!quota.requests_per_second) {
+      return burst->refuse("needs requests_per_second, the rate at which a burst is earned back");
+    }
+    quota.burst = RATEIO_TRY(burst->integer(1, kHighestRate));
+  }
+  return {};
+}
+
+Result<> check_quotas_without_effect(const Section& keys) {
+  for (const char* key : {"tokens_per_minute", "monthly_budget"}) {
+    if (const Setting* amount = keys[key]) RATEIO_TRY(amount->check_number());
+  }
+  if (const Setting* memory = keys["memory"]) RATEIO_TRY(memory->size());
+  if (const Setting* over = keys["over_budget"]) RATEIO_TRY(over->choice({"refuse", "warn"}));
+  for (const char* key : {"tokens_per_minute", "memory", "monthly_budget", "over_budget"}) {
+    if (const Setting* setting = keys[key]) {
+      setting->warn("this key has no effect in this version: the quota is not enforced");
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Class> read_class(const Setting& setting) {
+  const std::string_view name = RATEIO_TRY(setting.choice({"online", "batch", "experiment"}));
+  return parse_class(name).value_or(Class::kOnline);
+}
+
+Result<std::array<double, kClassCount>> read_floor(const Setting& setting) {
+  std::array<double, kClassCount> floor{};
+  if (setting.node().kind != YamlNode::Kind::kMap) {
+    floor[index_of(Class::kBatch)] = RATEIO_TRY(setting.percent(0, kLargestFloor));
+    return floor;
+  }
+  const Section keys = RATEIO_TRY(setting.section({"batch", "experiment"}));
+  double total = 0;
+  for (const Class rank : {Class::kBatch, Class::kExperiment}) {
+    if (const Setting* part = keys[to_string(rank)]) {
+      floor[index_of(rank)] = RATEIO_TRY(part->percent(0, kLargestFloor));
+      total += floor[index_of(rank)];
+    }
+  }
+  // Parts that add up to the limit in decimal may pass it in binary.
+  if (total > kLargestFloor + 1e-9) {
+    return setting.refuse(
+        fmt::format("adds up to {:g}%, and the limit is {:g}%", 100 * total, 100 * kLargestFloor));
+  }
+  return floor;
+}
+
+Result<Quota> read_quota(const Setting& section) {
+  const Section keys =
+      RATEIO_TRY(section.section({"requests_per_second", "burst", "device_time", "queued_size",
+                                  "tokens_per_minute", "memory", "monthly_budget", "over_budget"}));
+  Quota quota;
+  RATEIO_TRY(read_rate(keys, quota));
+  if (const Setting* time = keys["device_time"]) {
+    quota.device_time = RATEIO_TRY(time->percent(0.0001, 1));
+  }
+  if (const Setting* size = keys["queued_size"]) {
+    quota.queued_size = RATEIO_TRY(size->size_limit(kQueuedSizeBound));
+  }
+  RATEIO_TRY(check_quotas_without_effect(keys));
+  return quota;
+}
+
+Result<std::vector<std::string>> read_device_names(const Setting& list) {
+  if (list.empty()) return list.refuse("is empty; list devices, or remove the key to allow all");
+  const std::vector<Setting> items = list.items();
+  if (items.size() > kMostDevices) {
+    return list.refuse(fmt::format("has more than the limit of {} devices", kMostDevices));
+  }
+  std::vector<std::string> names;
+  for (const Setting& item : items) {
+    std::string name = RATEIO_TRY(item.text());
+    if (!std::ranges::contains(names, name)) names.push_back(std::move(name));
+  }
+  return names;
+}
+
+}  // namespace rateio::config

@@ -1,0 +1,73 @@
+#include "engine/permits.h"
+
+#include <gmock/gmock.h>
+
+namespace rateio::engine {
+namespace {
+
+using config::Model;
+using config::Tenant;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Ids = std::vector<DeviceId>;
+
+constexpr DeviceId kGpu0{0};
+constexpr DeviceId kGpu1{1};
+constexpr DeviceId kGpu2{2};
+
+Result<Permits> permit(std::vector<Tenant> tenants, std::vector<Model> models = {{.name = "m"}}) {
+  return permit_devices({.tenants = std::move(tenants), .models = std::move(models)},
+                        {{.name = "gpu0"}, {.name = "gpu1"}, {.name = "gpu2"}});
+}
+
+std::string refusal(std::vector<Tenant> tenants, std::vector<Model> models = {{.name = "m"}}) {
+  return permit(std::move(tenants), std::move(models)).error_or(Error{}).message;
+}
+
+TEST(Permits, NoListMeansEveryDevice) {
+  const Permits permits =
+      permit({{.name = "a"}, {.name = "b", .devices = {"gpu2", "gpu0"}}}).value();
+  EXPECT_THAT(permits.tenants, ElementsAre(Ids{kGpu0, kGpu1, kGpu2}, Ids{kGpu0, kGpu2}));
+  EXPECT_THAT(permits.models, ElementsAre(Ids{kGpu0, kGpu1, kGpu2}));
+}
+
+TEST(Permits, ADedicatedTenantTakesTheLastDeviceThatNobodyNames) {
+  const Permits permits =
+      permit({{.name = "a", .dedicated = true}, {.name = "b", .devices = {"gpu2"}}, {.name = "c"}})
+          .value();
+  EXPECT_THAT(permits.tenants, ElementsAre(Ids{kGpu1}, Ids{kGpu2}, Ids{kGpu0, kGpu2}));
+}
+
+TEST(Permits, ADedicatedTenantTakesADeviceThatSuitsTheModels) {
+  const std::vector<Tenant> tenants{{.name = "a", .dedicated = true}, {.name = "b"}};
+  EXPECT_EQ(permit(tenants, {{.tenants = {"a"}, .devices = {"gpu0"}}})->tenants[0], Ids{kGpu0});
+  EXPECT_EQ(permit(tenants, {{.tenants = {"b"}, .devices = {"gpu2"}}})->tenants[0], Ids{kGpu1});
+}
+
+TEST(Permits, AModelStaysOffDevicesThatNoneOfItsTenantsHas) {
+  const Permits permits =
+      permit({{.name = "a", .dedicated = true, .devices = {"gpu0"}}, {.name = "b"}},
+             {{.tenants = {"a"}}, {.tenants = {"b"}}})
+          .value();
+  EXPECT_THAT(permits.models, ElementsAre(Ids{kGpu0}, Ids{kGpu1, kGpu2}));
+}
+
+TEST(Permits, EachConflictIsNamed) {
+  const Tenant owner{.name = "a", .dedicated = true, .devices = {"gpu0"}};
+  const Tenant owner_of_all{.name = "a", .dedicated = true, .devices = {"gpu0", "gpu1", "gpu2"}};
+  EXPECT_THAT(refusal({{.name = "a", .devices = {"GPU1"}}}), HasSubstr(R"(did you mean "gpu1")"));
+  EXPECT_THAT(refusal({owner}, {{.name = "m", .devices = {"x"}}}),
+              HasSubstr(R"(model "m" lists the unknown device "x")"));
+  EXPECT_THAT(refusal({owner, {.name = "b", .dedicated = true, .devices = {"gpu0"}}}),
+              HasSubstr(R"("a" and "b" are both dedicated, and both list "gpu0")"));
+  EXPECT_THAT(refusal({{.name = "b", .devices = {"gpu0"}}, owner}),
+              HasSubstr(R"(tenant "b" lists "gpu0", which tenant "a" has to itself)"));
+  EXPECT_THAT(refusal({owner_of_all, {.name = "b"}}), HasSubstr(R"(left for tenant "b")"));
+  EXPECT_THAT(refusal({owner_of_all, {.name = "b", .dedicated = true}}),
+              HasSubstr(R"(tenant "b" is dedicated, but)"));
+  EXPECT_THAT(refusal({owner, {.name = "b"}}, {{.name = "m", .devices = {"gpu0"}}}),
+              HasSubstr(R"(tenant "b" may use model "m", but)"));
+}
+
+}  // namespace
+}  // namespace rateio::engine
