@@ -1,4 +1,4 @@
-# The programs that bench/serving.py drives. They are built into build/PRESET/bench.
+# The programs that bench/main.py drives. They are built into build/PRESET/bench.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(bench_timing STATIC timing/window.cc)
@@ -12,9 +12,16 @@ target_link_libraries(bench_load PRIVATE bench_timing CLI11::CLI11 nghttp2)
 add_executable(bench_bare bare/main.cc)
 target_link_libraries(bench_bare PRIVATE bench_timing onnxruntime)
 
-add_custom_target(bench DEPENDS bench_load bench_bare)
+add_library(bench_simulation STATIC replay/curve.cc replay/fixed_delay.cc replay/through_pool.cc)
+target_include_directories(bench_simulation PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bench_simulation PUBLIC rateio_pool)
 
-add_executable(bench_test timing/window_test.cc)
-target_link_libraries(bench_test PRIVATE bench_timing GTest::gtest_main)
+add_executable(bench_replay replay/main.cc)
+target_link_libraries(bench_replay PRIVATE bench_simulation)
+
+add_custom_target(bench DEPENDS bench_load bench_bare bench_replay)
+
+add_executable(bench_test replay/replay_test.cc timing/window_test.cc)
+target_link_libraries(bench_test PRIVATE bench_simulation bench_timing GTest::gtest_main)
 set_target_properties(bench_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 add_test(NAME bench COMMAND bench_test --gtest_brief=1)
