@@ -42,7 +42,7 @@ class BareRuntime:
     """A running bench_bare, with its model loaded."""
 
     def __init__(self, process: Process) -> None:
-        self._process = process
+        self.process = process
         self.version = str(self._order(1, 0, 0.001)["runtime"])
 
     def at_batch(self, name: str, rows: int) -> Contestant:
@@ -52,16 +52,16 @@ class BareRuntime:
             figures = self._order(rows, warmup, seconds)
             return Turn(figures["rate"] * rows, figures["p50"], figures["p99"], load_cpu=0)
 
-        return Contestant(name, take_turn, self._process.cpu_clock())
+        return Contestant(name, take_turn, self.process.cpu_clock())
 
     def _order(self, rows: int, warmup: float, seconds: float) -> dict[str, float]:
-        orders, answers = self._process.child.stdin, self._process.child.stdout
+        orders, answers = self.process.child.stdin, self.process.child.stdout
         assert orders is not None
         assert answers is not None
         print(rows, warmup, seconds, file=orders, flush=True)
         ready, _, _ = select.select([answers], [], [], warmup + seconds + SPARE_SECONDS)
         if not ready or not (line := answers.readline()):
-            raise self._process.failure("gave no figures")
+            raise self.process.failure("gave no figures")
         return dict(json.loads(line))
 
 

@@ -28,6 +28,8 @@ class Model:
     inputs: Tensors
     # None leaves it to the server.
     max_batch: int | None = None
+    # The axis after the batch's may have any size.
+    any_length: bool = False
 
     @cached_property
     def outputs(self) -> Tensors:
@@ -67,13 +69,13 @@ def large(folder: Path) -> Model:
     return _one_operator(folder, "large", "Identity", [3, 224, 224])
 
 
-def minilm() -> Model:
+def minilm(length: int = 16) -> Model:
     path = cache_folder() / "hub" / MINILM_REPOSITORY / "main" / MINILM_FILE
     if not path.exists():
         print(f"Downloading {MINILM_REPOSITORY} (once)", file=sys.stderr)
         name = f"hf://{MINILM_REPOSITORY}/{MINILM_FILE}"
         output_of([BUILD / "bin" / "rateio", "check", name], seconds=1800)
-    words = np.random.default_rng(0).integers(2000, 30000, 14)
+    words = np.random.default_rng(0).integers(2000, 30000, length - 2)
     tokens = np.array([[101, *words, 102]], dtype=np.int64)  # Between [CLS] and [SEP].
     inputs = {
         "input_ids": tokens,

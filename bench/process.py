@@ -33,11 +33,18 @@ def busy_seconds(core: int) -> float:
     return (user + nice + system + steal) / os.sysconf("SC_CLK_TCK")
 
 
-def output_of(command: Sequence[object], seconds: float) -> str:
+def cpu_seconds(pid: int) -> float:
+    # How Linux numbers a process's CPU clock; Python has no clock_getcpuclockid.
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def output_of(command: Sequence[object], seconds: float, given: str = "") -> str:
     """Runs a command to its end, and raises with its standard error if it fails."""
     words = [str(word) for word in command]
     try:
-        done = subprocess.run(words, capture_output=True, text=True, timeout=seconds, check=False)
+        done = subprocess.run(
+            words, input=given, capture_output=True, text=True, timeout=seconds, check=False
+        )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise BenchError(str(error)) from error
     if done.returncode != 0:
@@ -70,16 +77,26 @@ class Process:
 
     def cpu_clock(self) -> Callable[[], float]:
         """A cheap clock of the CPU seconds that today's members of the family have used."""
-        # How Linux numbers a process's CPU clock; Python has no clock_getcpuclockid.
-        clocks = [~pid << 3 | 2 for pid in self.family()]
+        members = self.family()
 
         def read() -> float:
             try:
-                return sum(map(time.clock_gettime, clocks))
+                return sum(map(cpu_seconds, members))
             except OSError as error:
                 raise self.failure("has ended") from error
 
         return read
+
+    def is_idle(self) -> bool:
+        """No thread of the family wants a core, at three glances in a row."""
+        stats = [stat for pid in self.family() for stat in Path(f"/proc/{pid}").glob("task/*/stat")]
+        for _ in range(3):
+            time.sleep(0.005)
+            for stat in stats:
+                with contextlib.suppress(OSError):  # It has ended meanwhile.
+                    if stat.read_bytes().rpartition(b")")[2].startswith(b" R"):
+                        return False
+        return True
 
     def failure(self, what: str) -> BenchError:
         tail = "\n".join(self.log.read_text(errors="replace").splitlines()[-15:])

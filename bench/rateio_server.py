@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from models import Model
@@ -12,7 +12,7 @@ from server import Server
 
 PROGRAM = BUILD / "bin" / "rateio"
 FREE_PORTS = ["--http-port", "0", "--grpc-port", "0", "--metrics-port", "0"]
-LISTENING = re.compile(r"listening: http=\S+:(\d+) grpc=\S+:(\d+) ")
+LISTENING = re.compile(r"listening: http=\S+:(\d+) grpc=\S+:(\d+) metrics=\S+:(\d+)\D")
 
 
 def command(model: Model, folder: Path, core: int) -> list[str]:
@@ -25,10 +25,16 @@ def command(model: Model, folder: Path, core: int) -> list[str]:
     return pinned(core, [PROGRAM, "serve", "--config", config])
 
 
+def serving(model: Model, folder: Path, core: int) -> contextlib.AbstractContextManager[Server]:
+    return started(command(model, folder, core), folder)
+
+
 @contextlib.contextmanager
-def serving(model: Model, folder: Path, core: int) -> Iterator[Server]:
-    with running(command(model, folder, core) + FREE_PORTS, folder / "rateio.log") as process:
+def started(
+    serve: list[str], folder: Path, environment: Mapping[str, str] | None = None
+) -> Iterator[Server]:
+    with running(serve + FREE_PORTS, folder / "rateio.log", environment) as process:
         ports = process.wait_for("listened", lambda: LISTENING.search(process.log.read_text()))
-        server = Server(process, int(ports[1]), int(ports[2]))
+        server = Server(process, *map(int, ports.groups()))
         server.wait_until_ready()
         yield server

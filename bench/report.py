@@ -1,11 +1,10 @@
 """The benchmark's results as Markdown or JSON."""
 
 import dataclasses
-import json
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +17,23 @@ class Conditions:
     versions: dict[str, str]
     server_core: int
     load_core: int
-    rounds: int
-    seconds: float
+    options: str
+
+    def __str__(self) -> str:
+        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        return (
+            f"{self.hardware}. {versions}.\nServers on core {self.server_core} and the load on"
+            f" core {self.load_core}, with `{self.options}`."
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    """A suite's results."""
+
+    markdown: str
+    # For JSON.
+    data: dict[str, object]
 
 
 def hardware() -> str:
@@ -72,31 +86,28 @@ def _remarks(result: Result) -> str:
     return f"- **{result.work}.** {' '.join(sentences)}"
 
 
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    return [f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *rows)]
+
+
 def as_markdown(conditions: Conditions, results: Sequence[Result]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in conditions.versions.items())
-    table = [
-        ["Work", "Rateio", "Bare runtime", "Triton", "Rateio's result", "Target", "Verdict"],
-        ["---", "---:", "---:", "---:", "---", "---", "---"],
-        *map(_cells, results),
-    ]
+    head = ["Work", "Rateio", "Bare runtime", "Triton", "Rateio's result", "Target", "Verdict"]
     return "\n".join(
         [
-            f"{conditions.hardware}. {versions}.",
-            f"Servers on core {conditions.server_core} and the load on core {conditions.load_core},"
-            f" with `--rounds {conditions.rounds} --seconds {conditions.seconds:g}`.",
+            str(conditions),
             "Figures are medians over the rounds. A result is the median of each round's own"
             " comparison, with its quartiles.",
             "",
-            *(f"| {' | '.join(cells)} |" for cells in table),
+            *table(head, map(_cells, results)),
             "",
             *map(_remarks, results),
         ]
     )
 
 
-def as_json(conditions: Conditions, results: Sequence[Result]) -> str:
+def as_data(conditions: Conditions, results: Sequence[Result]) -> dict[str, object]:
     rows = [
         {**dataclasses.asdict(result), "met": result.met, "warnings": result.warnings}
         for result in results
     ]
-    return json.dumps({**dataclasses.asdict(conditions), "rows": rows}, indent=2)
+    return {**dataclasses.asdict(conditions), "rows": rows}

@@ -14,10 +14,11 @@ class Server:
     process: Process
     http_port: int
     grpc_port: int
+    metrics_port: int
 
-    def get(self, path: str) -> bytes | None:
+    def get(self, path: str, port: int | None = None) -> bytes | None:
         """The body of a successful answer, or None."""
-        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=10)
+        connection = http.client.HTTPConnection(HOST, port or self.http_port, timeout=10)
         try:
             connection.request("GET", path)
             answer = connection.getresponse()
@@ -38,8 +39,11 @@ class Server:
         statistics = json.loads(self._require(f"/v2/models/{model}/stats"))["model_stats"][0]
         return statistics["inference_count"], statistics["execution_count"]
 
-    def _require(self, path: str) -> bytes:
-        body = self.get(path)
+    def metrics(self) -> str:
+        return self._require("/metrics", self.metrics_port).decode()
+
+    def _require(self, path: str, port: int | None = None) -> bytes:
+        body = self.get(path, port)
         if body is None:
             raise self.process.failure(f"did not answer GET {path}")
         return body

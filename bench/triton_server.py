@@ -34,12 +34,28 @@ class Tuning:
     batching: bool = False
     queue_delay_us: int = 0
     instances: int = 1
+    # In place of the model's own.
+    max_batch: int | None = None
+    # Requests that have waited this long are refused.
+    queue_timeout_us: int = 0
+    # Requests with `priority: 1` go before the rest.
+    priority_levels: bool = False
+    # The rate limiter lets one instance run at a time, and chooses one with 2 half as often as 1.
+    limiter_priority: int = 0
     http_threads: int = 8
     # Stops malloc from handing large buffers back to the kernel after each request.
     tuned_malloc: bool = False
 
     def __str__(self) -> str:
         parts = ["dynamic batching" if self.batching else "no batching"]
+        if self.max_batch:
+            parts[0] += f" up to {self.max_batch}"
+        if self.queue_timeout_us:
+            parts.append(f"{self.queue_timeout_us / 1000:.0f} ms queue timeout")
+        if self.priority_levels:
+            parts.append("priority levels")
+        if self.limiter_priority:
+            parts.append(f"rate limiter priority {self.limiter_priority}")
         if self.queue_delay_us:
             parts.append(f"{self.queue_delay_us / 1000:g} ms queue delay")
         if self.instances != Tuning.instances:
@@ -71,16 +87,28 @@ def install() -> Path:
 
 
 def _config(model: Model, tuning: Tuning) -> str:
+    max_batch = tuning.max_batch or model.max_batch or DEFAULT_MAX_BATCH
     config = model_config_pb2.ModelConfig(
-        name=model.name, backend="python", max_batch_size=model.max_batch or DEFAULT_MAX_BATCH
+        name=model.name, backend="python", max_batch_size=max_batch
     )
     for listed, tensors in ((config.input, model.inputs), (config.output, model.outputs)):
         for name, tensor in tensors.items():
             data_type = f"TYPE_{np_to_triton_dtype(tensor.dtype)}"
-            listed.add(name=name, data_type=data_type, dims=tensor.shape[1:])
-    config.instance_group.add(kind="KIND_CPU", count=tuning.instances)
+            dims = [-1, *tensor.shape[2:]] if model.any_length else tensor.shape[1:]
+            listed.add(name=name, data_type=data_type, dims=dims)
+    group = config.instance_group.add(kind="KIND_CPU", count=tuning.instances)
+    if tuning.limiter_priority:
+        group.rate_limiter.priority = tuning.limiter_priority
+        group.rate_limiter.resources.add(**{"name": "core", "global": True, "count": 1})
     if tuning.batching:
         config.dynamic_batching.max_queue_delay_microseconds = tuning.queue_delay_us
+    if tuning.queue_timeout_us:
+        batcher = config.dynamic_batching
+        batcher.default_queue_policy.default_timeout_microseconds = tuning.queue_timeout_us
+        batcher.preferred_batch_size.extend(range(1, max_batch + 1))
+    if tuning.priority_levels:
+        config.dynamic_batching.priority_levels = 2
+        config.dynamic_batching.default_priority_level = 2
     config.parameters["onnx"].string_value = str(model.path)
     return str(text_format.MessageToString(config))
 
@@ -93,13 +121,17 @@ def _free_ports(count: int) -> list[int]:
 
 
 @contextlib.contextmanager
-def serving(model: Model, tuning: Tuning, folder: Path, core: int) -> Iterator[Server]:
+def serving(served: Sequence[tuple[Model, Tuning]], folder: Path, core: int) -> Iterator[Server]:
+    """One Triton. The first model's tuning also sets its HTTP threads and its malloc."""
     packages = install()
     repository = Path(tempfile.mkdtemp(prefix="triton-", dir=folder))
-    version = repository / model.name / "1"
-    version.mkdir(parents=True)
-    shutil.copy(HERE / "triton_model.py", version / "model.py")
-    (version.parent / "config.pbtxt").write_text(_config(model, tuning))
+    for model, tuning in served:
+        version = repository / model.name / "1"
+        version.mkdir(parents=True)
+        shutil.copy(HERE / "triton_model.py", version / "model.py")
+        (version.parent / "config.pbtxt").write_text(_config(model, tuning))
+    tuning = served[0][1]
+    limited = any(each.limiter_priority for _, each in served)
 
     ports = dict(zip(("http", "grpc", "metrics"), _free_ports(3), strict=True))
     command = [
@@ -107,6 +139,7 @@ def serving(model: Model, tuning: Tuning, folder: Path, core: int) -> Iterator[S
         f"--model-repository={repository}",
         f"--backend-directory={packages / SERVER_FOLDER / 'backends'}",
         "--disable-auto-complete-config",
+        f"--rate-limit={'execution_count' if limited else 'off'}",
         f"--http-thread-count={tuning.http_threads}",
         *(f"--{name}-address={HOST}" for name in ports),
         *(f"--{name}-port={port}" for name, port in ports.items()),
@@ -122,7 +155,7 @@ def serving(model: Model, tuning: Tuning, folder: Path, core: int) -> Iterator[S
     if tuning.tuned_malloc:
         environment["GLIBC_TUNABLES"] = TUNED_MALLOC
     with running(pinned(core, command), repository / "triton.log", environment) as process:
-        server = Server(process, ports["http"], ports["grpc"])
+        server = Server(process, ports["http"], ports["grpc"], ports["metrics"])
         server.wait_until_ready()
         yield server
 
@@ -134,7 +167,7 @@ def serving_each(
     """A server for each tuning, by its description."""
     with contextlib.ExitStack() as stack:
         servers = {
-            str(tuning): stack.enter_context(serving(model, tuning, folder, core))
+            str(tuning): stack.enter_context(serving([(model, tuning)], folder, core))
             for tuning in tunings
         }
         # Each takes seconds to exit, so all are told before any is waited for.

@@ -1,0 +1,41 @@
+"""Finds the highest load that keeps its SLO, on a ladder of loads that is the same for everyone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tally import PROMISED, Tally
+
+# Parts of capacity.
+RUNGS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
+# The first pass takes these. The others are played only near the answer.
+CLIMBED = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
+# Below this attainment, higher rungs would only build a backlog.
+HOPELESS = 0.6
+
+
+@dataclass
+class Ladder:
+    # Plays a turn at a load, given a seed and capacity.
+    play: Callable[[float, int, float], Tally]
+    tallies: dict[float, Tally] = field(default_factory=dict)
+
+    def climb(self, load: float, seed: int, capacity: float) -> None:
+        if all(tally.attainment >= HOPELESS for tally in self.tallies.values()):
+            self._add(load, seed, capacity)
+
+    def refine(self, seed: int, capacity: float) -> None:
+        """Adds a turn to the highest rung that passes, or to the next if that has had less time."""
+        best = self.highest()
+        around = [best] if best else []
+        around += [load for load in RUNGS if load > best][:1]
+        least_known = min(around, key=lambda load: self.tallies.get(load, Tally()).seconds)
+        self._add(least_known, seed, capacity)
+
+    def highest(self) -> float:
+        """Zero if no rung passes."""
+        kept = (load for load, tally in self.tallies.items() if tally.attainment >= PROMISED)
+        return max(kept, default=0)
+
+    def _add(self, load: float, seed: int, capacity: float) -> None:
+        earlier = self.tallies.get(load, Tally())
+        self.tallies[load] = Tally.pooled([earlier, self.play(load, seed, capacity)])

@@ -1,0 +1,214 @@
+"""Measures Rateio beside Triton and the bare runtime, with servers on one core and load on another.
+
+It exits 0 once it has measured, whether or not the targets are met.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import card_replay
+import models
+import neighbour_report
+import neighbour_rows
+import plot
+import rateio_server
+import report
+import rows
+import triton_server
+from arena import open_arena
+from contestants import load_command
+from process import BUILD, BenchError
+from report import Report
+from request import Form, prepare
+from results import Result
+from rows import MANY_CONNECTIONS
+
+ROOT = BUILD.parent.parent
+SUITES = {"serving": list(rows.ROWS), "neighbours": list(neighbour_rows.ROWS), "replay": ["replay"]}
+LIMITS = {"rounds": (1, 1000), "seconds": (0.05, 60), "effort": (0.1, 20), "max_batch": (1, 65536)}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    add = parser.add_argument
+    add(
+        "--only",
+        nargs="+",
+        choices=dict.fromkeys(name for suite in SUITES for name in (suite, *SUITES[suite])),
+        default=list(SUITES),
+        metavar="NAME",
+        help="suites, or rows of them, as listed below",
+    )
+    add("--format", choices=["markdown", "json"], default="markdown")
+    add(
+        "--output",
+        type=Path,
+        default=ROOT / "build" / "results",
+        metavar="FOLDER",
+        help="gets each suite's Markdown and JSON, and the plot (build/results)",
+    )
+
+    def options_of(suite: str, about: str) -> Callable[..., object]:
+        listed = f" Rows: {', '.join(SUITES[suite])}." if len(SUITES[suite]) > 1 else ""
+        return parser.add_argument_group(suite, about + listed).add_argument
+
+    add_to = options_of("serving", "The server's own overhead.")
+    add_to("--rounds", type=int, default=10, help="turns for each contestant (%(default)s)")
+    add_to("--seconds", type=float, default=0.4, help="the length of a turn (%(default)s)")
+    add_to(
+        "--prepare",
+        type=Path,
+        metavar="FOLDER",
+        help="measure nothing: write the models and requests, and print the commands that use them",
+    )
+    add_to = options_of("neighbours", "Tenants that share a core.")
+    add_to("--effort", type=float, default=1, help="multiplies the rounds (%(default)s)")
+    add_to("--rateio-only", action="store_true", help="leave Triton out")
+    add_to = options_of("replay", "The scheduler on a simulated A100.")
+    add_to(
+        "--data",
+        type=Path,
+        default=os.environ.get("RATEIO_TEST_DATA", ROOT.parent / "shared" / "data"),
+        metavar="FOLDER",
+        help="holds a100-profiles/ and arrivals/ ($RATEIO_TEST_DATA)",
+    )
+    add_to("--max-batch", type=int, default=32, help="Rateio's (its default, %(default)s)")
+    arguments = parser.parse_args()
+    for name, (least, most) in LIMITS.items():
+        if not least <= getattr(arguments, name) <= most:
+            parser.error(f"--{name.replace('_', '-')} must be from {least} to {most}")
+    return arguments
+
+
+def two_cores() -> tuple[int, int]:
+    """One for the servers and one for the load, not two threads of the same core if possible."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        raise BenchError("the benchmark needs two cores, and this process may use only one")
+
+    def siblings(core: int) -> str:
+        path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+        return path.read_text() if path.exists() else str(core)
+
+    return first, next((core for core in others if siblings(core) != siblings(first)), others[0])
+
+
+def print_commands(folder: Path) -> None:
+    """For profiling: each model's server on its default ports, and the loads that fit it."""
+    server_core, load_core = two_cores()
+    folder.mkdir(parents=True, exist_ok=True)
+    for model in (models.trivial(folder), models.large(folder), models.minilm()):
+        print(f"# {model.name}")
+        print(shlex.join(rateio_server.command(model, folder, server_core)))
+        for form in Form:
+            port = 8001 if form is Form.GRPC else 8000
+            request = prepare(model, form, folder)
+            print(shlex.join(load_command(request, port, MANY_CONNECTIONS, load_core)))
+
+
+def serving(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    server_core, load_core = arguments.cores
+    bench = rows.Bench(folder, server_core, load_core, arguments.rounds, arguments.seconds)
+    results: list[Result] = []
+    for name in names:
+        print(f"==> Measuring {name}", file=sys.stderr)
+        for result in rows.ROWS[name](bench):
+            print(f" {report.comparison(result)}", file=sys.stderr)
+            for warning in result.warnings:
+                print(f"warning: {warning}", file=sys.stderr)
+            results.append(result)
+    conditions = report.Conditions(
+        report.hardware(),
+        bench.versions,
+        bench.server_core,
+        bench.load_core,
+        f"--rounds {bench.rounds} --seconds {bench.seconds:g}",
+    )
+    return Report(report.as_markdown(conditions, results), report.as_data(conditions, results))
+
+
+def neighbours(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    findings = []
+    server_core, load_core = arguments.cores
+    with open_arena(
+        folder, server_core, load_core, arguments.effort, not arguments.rateio_only
+    ) as arena:
+        for name in names:
+            print(f"==> Measuring {name}", file=sys.stderr)
+            finding = neighbour_rows.ROWS[name](arena)
+            print("", *(f"{n}: {cell}." for n, cell in finding.cells.items()), file=sys.stderr)
+            for warning in finding.warnings:
+                print(f"warning: {warning}", file=sys.stderr)
+            if finding.ladders:
+                drawing = plot.latency_by_load(finding.ladders, arena.slo)
+                (arguments.output / "neighbours.svg").write_text(drawing)
+            findings.append(finding)
+    return neighbour_report.write(arena, findings)
+
+
+def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> Report:
+    cases = card_replay.measure(arguments.data, arguments.max_batch)
+    if not cases:
+        reason = (
+            f"Skipped the replay: {arguments.data} has no a100-profiles/*.csv or no arrivals/*.csv."
+            " Name their folder with --data or RATEIO_TEST_DATA."
+        )
+        return Report(reason, {"skipped": reason})
+    markdown = card_replay.as_markdown(cases, arguments.max_batch)
+    return Report(markdown, {"simulated": True, "loads": card_replay.LOADS, "cases": cases})
+
+
+def measure(arguments: argparse.Namespace) -> str:
+    chosen = {
+        suite: [name for name in names if {suite, name} & set(arguments.only)]
+        for suite, names in SUITES.items()
+    }
+    if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
+        triton_server.install()
+    if chosen["serving"] or chosen["neighbours"]:
+        arguments.cores = two_cores()
+        # This script's own work stays off the servers' core.
+        os.sched_setaffinity(0, {arguments.cores[1]})
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    reports = {}
+    for suite in (serving, neighbours, replay):
+        name = suite.__name__
+        if not chosen[name]:
+            continue
+        with tempfile.TemporaryDirectory(prefix="rateio-bench-") as folder:
+            reports[name] = done = suite(arguments, chosen[name], Path(folder))
+        (arguments.output / f"{name}.md").write_text(done.markdown + "\n")
+        (arguments.output / f"{name}.json").write_text(json.dumps(done.data, indent=2) + "\n")
+    print(f"==> The results are also in {arguments.output}", file=sys.stderr)
+    if arguments.format == "json":
+        return json.dumps({name: done.data for name, done in reports.items()}, indent=2)
+    return "\n\n".join(f"## {name.title()}\n\n{done.markdown}" for name, done in reports.items())
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    # As an exception, so that the servers are stopped on the way out.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if arguments.prepare:
+            print_commands(arguments.prepare.resolve())
+        else:
+            print(measure(arguments))
+    except (BenchError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
