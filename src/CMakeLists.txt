@@ -33,5 +33,9 @@ add_library(stand_in_driver MODULE ${PROJECT_SOURCE_DIR}/tests/stand_ins/libcuda
 target_link_libraries(stand_in_driver PRIVATE cuda_driver_header)
 set_target_properties(stand_in_driver PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/stand_ins)
-add_dependencies(device_test stand_in_driver)
-target_compile_definitions(device_test PRIVATE STAND_IN_DRIVER="$ORIGIN/stand_ins/libcuda.so.1")
+# Once a test has loaded it by its path, it also answers to the driver's name.
+target_link_options(stand_in_driver PRIVATE LINKER:-soname,libcuda.so.1)
+foreach(test device_test engine_test)
+  add_dependencies(${test} stand_in_driver)
+  target_compile_definitions(${test} PRIVATE STAND_IN_DRIVER="$ORIGIN/stand_ins/libcuda.so.1")
+endforeach()

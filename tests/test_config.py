@@ -31,6 +31,9 @@ MALFORMED = {
     "port out of range": (MODEL + "listen:\n  http: 127.0.0.1:70000\n", 5, "http", "70000"),
     "unknown device kind": (MODEL + "devices:\n  d:\n    kind: tpu\n", 6, "kind", "tpu"),
     "bad hub name": ("models:\n  m:\n    path: hf://only-an-owner\n", 3, "hf://"),
+    "share of nothing": (MODEL + "tenants:\n  a: {anonymous: true, share: 0}\n", 5, "share"),
+    "floor with no percent sign": (MODEL + "floor: 0.1\n", 4, "floor", "%"),
+    "padding with no values": (MODEL + "    pad: {inputs: [x]}\n", 4, "pad.inputs"),
     "not YAML": (MODEL + "    slo: 5ms: 6ms\n", 4),
 }
 
@@ -98,6 +101,29 @@ def test_a_key_of_the_contract_that_has_no_effect_yet_gives_a_warning(config):
     result = rateio("check", "--config", config)
     assert result.returncode == 0
     assert "NOT sandboxed" in result.stderr
+
+
+@pytest.mark.parametrize("command", [["check"], ["serve", *FREE_PORTS]])
+def test_a_device_that_is_not_there_exits_2_with_a_suggestion(config, command):
+    config.write_text(MODEL + "    devices: [cpu1]\ndevices: {cpu0: {kind: cpu}}\n")
+    result = rateio(*command, "--config", config)
+    assert result.returncode == 2
+    assert 'unknown device "cpu1"' in result.stderr
+    assert 'did you mean "cpu0"?' in result.stderr
+
+
+def test_a_dedicated_tenant_is_told_its_device_and_must_leave_one_for_others(config):
+    text = MODEL + "devices: {cpu0: {kind: cpu}}\n"
+    text += "tenants:\n  a: {anonymous: true, isolation: dedicated}\n"
+    config.write_text(text)
+    result = rateio("check", "--config", config)
+    assert result.returncode == 0
+    assert 'device "cpu0" is dedicated to tenant "a"' in result.stderr
+
+    config.write_text(text + "  b: {keys: env:K}\n")
+    result = rateio("check", "--config", config, env={**os.environ, "K": "key-51ac09"})
+    assert result.returncode == 2
+    assert 'no device is left for tenant "b"' in result.stderr
 
 
 def test_paths_are_relative_to_the_config_and_flags_win_over_it(config, tmp_path):

@@ -16,8 +16,17 @@ struct Verdict {
   int64_t version = 1;
   bool servable = false;
   uint32_t max_batch = 0;
+  bool padded = false;
   std::string detail;
 };
+
+std::string describe_batching(const engine::ServedModel& model) {
+  if (model.unbatched_because) return "runs unbatched: " + *model.unbatched_because;
+  std::string text = fmt::format("runs in batches of up to {}", model.max_batch);
+  if (model.padding) text += ", padded to one length";
+  if (model.unpadded_because) text += ", of equal shapes only: " + *model.unpadded_because;
+  return text;
+}
 
 // As when serving, one device that takes the model is enough.
 Verdict try_model(size_t id, const Setup& setup) {
@@ -30,11 +39,10 @@ Verdict try_model(size_t id, const Setup& setup) {
       verdict.detail = "cannot be served: " + printable(loaded.error().message);
       continue;
     }
-    const std::optional<std::string>& reason = loaded->served.unbatched_because;
     verdict.servable = true;
     verdict.max_batch = loaded->served.max_batch;
-    verdict.detail = reason ? "runs unbatched: " + *reason
-                            : fmt::format("runs in batches of up to {}", verdict.max_batch);
+    verdict.padded = loaded->served.padding.has_value();
+    verdict.detail = describe_batching(loaded->served);
     break;
   }
   return verdict;
@@ -55,8 +63,9 @@ void print_json(const std::vector<Verdict>& verdicts) {
   for (const Verdict& verdict : verdicts) {
     json += json.empty() ? "\n  {\"model\": " : ",\n  {\"model\": ";
     wire::append_json_string(json, verdict.model);
-    json += fmt::format(R"(, "version": {}, "servable": {}, "max_batch": {}, "detail": )",
-                        verdict.version, verdict.servable, verdict.max_batch);
+    json +=
+        fmt::format(R"(, "version": {}, "servable": {}, "max_batch": {}, "padded": {}, "detail": )",
+                    verdict.version, verdict.servable, verdict.max_batch, verdict.padded);
     wire::append_json_string(json, verdict.detail);
     json += '}';
   }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "device/cpu/cores.h"
 #include "engine/devices.h"
 #include "net/listener.h"
 
@@ -45,6 +46,10 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
   if (!permits) {
     log::error("{}", permits.error().message);
     return std::unexpected(kBadUsage);
+  }
+  if (const auto risk = engine::why_quota_hurts_online_work(*config, *devices, device::cpu_quota(),
+                                                            device::allowed_cores().size())) {
+    log::warning("{}", *risk);
   }
   Setup setup{std::move(*config), std::move(*devices), std::move(*permits)};
   log_dedicated_devices(setup);

@@ -94,6 +94,23 @@ struct TritonConfig {
   std::string message;
 };
 
+// How requests of different lengths share a run.
+struct Padding {
+  struct Tensor {
+    std::string name;
+    // Those that have the request's length. Distinct, and never empty or 0.
+    std::vector<uint32_t> axes{1};
+    // What an input is padded with, as written.
+    std::string value;
+  };
+
+  // Never empty.
+  std::vector<Tensor> inputs;
+  // To be trimmed.
+  std::vector<Tensor> outputs;
+  bool left = false;
+};
+
 // One version of a model. Versions of one model differ only in `version` and `source`.
 struct Model {
   enum class Overload { kShed, kQueue };
@@ -116,6 +133,7 @@ struct Model {
   std::optional<uint32_t> max_batch;
   // Requests that may wait, for each tenant and class apart.
   uint32_t max_queue = 4096;
+  std::optional<Padding> padding;
   std::optional<TritonConfig> triton;
   // Why it cannot be served, where that is known without loading it. It then fails alone.
   std::optional<std::string> problem;

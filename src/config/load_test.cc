@@ -153,6 +153,30 @@ TEST_F(Load, BoundsSharesQuotasAndTheFloor) {
       kModel);
 }
 
+TEST_F(Load, ReadsHowToPad) {
+  const std::string start = "models:\n m:\n  path: m.onnx\n  pad: ";
+  const Padding padding = loaded(start + R"({side: Left, trim: [y, {z: {axis: [2, 3]}}],
+    inputs: {"ids:0": 7, words: "", sound: {value: -.inf, axis: 2}}})")
+                              .models.at(0)
+                              .padding.value_or(Padding{});
+  using testing::FieldsAre;
+  EXPECT_THAT(padding.inputs, ElementsAre(FieldsAre("ids:0", ElementsAre(1), "7"),
+                                          FieldsAre("words", ElementsAre(1), ""),
+                                          FieldsAre("sound", ElementsAre(2), "-.inf")));
+  EXPECT_THAT(padding.outputs, ElementsAre(FieldsAre("y", ElementsAre(1), ""),
+                                           FieldsAre("z", ElementsAre(2, 3), "")));
+  EXPECT_TRUE(padding.left);
+  expect_refused({
+      {start + "true", "4: models.m.pad: must be a section"},
+      {start + "{trim: y}", "4: models.m.pad: needs each input"},
+      {start + "{inputs: [x]}", "4: models.m.pad.inputs: needs each input"},
+      {start + "{inputs: {x: [PAD]}}", "4: models.m.pad.inputs.x: needs the value"},
+      {start + "{inputs: {x: {axis: 2}}}", "4: models.m.pad.inputs.x: needs the value"},
+      {start + "{inputs: {x: {value: 0, axis: 0}}}", "4: models.m.pad.inputs.x.axis: axis 0 is"},
+      {start + "{inputs: {x: 0}, trim: [y, y]}", R"(4: models.m.pad.trim: "y" is listed twice)"},
+  });
+}
+
 TEST_F(Load, TakesTheDefaultPriorityFromConfigPbtxt) {
   write("repo/m/1/model.onnx");
   write("repo/m/config.pbtxt", "dynamic_batching { priority_levels: 3 default_priority_level: 2 }");

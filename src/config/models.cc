@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "config/names.h"
+#include "config/padding.h"
 #include "config/sharing.h"
 #include "config/source.h"
 #include "config/triton_config.h"
@@ -67,6 +68,7 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
   if (const Setting* length = keys["max_queue"]) {
     model.max_queue = RATEIO_TRY(length->integer(1, kLongestQueue));
   }
+  if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* rank = keys["class"]) model.highest_class = RATEIO_TRY(read_class(*rank));
   if (const Setting* list = keys["devices"]) model.devices = RATEIO_TRY(read_device_names(*list));
   return {};
@@ -135,7 +137,7 @@ Result<> ModelList::read_section(const Setting& section, std::span<const Tenant>
   for (const Setting& entry : entries) {
     const Section keys =
         RATEIO_TRY(entry.section({"path", "tenants", "slo", "timeout", "overload", "max_batch",
-                                  "max_queue", "class", "devices", "upstream"}));
+                                  "max_queue", "class", "devices", "pad", "upstream"}));
     RATEIO_TRY(add_entry(entry, keys));
     for (Model& model : by_name_.at(entry.key()).models) {
       RATEIO_TRY(read_settings(keys, tenants, model));

@@ -197,15 +197,20 @@ Result<std::vector<Setting>> Setting::named() const {
     return refuse(fmt::format("must be a section of \"NAME: {{settings}}\" lines, not {}",
                               describe(node_->kind)));
   }
-  std::vector<Setting> settings;
   for (const YamlNode::Child& entry : node_->children) {
     if (const Result<> valid = check_name(entry.key); !valid) {
       // What follows a colon is a value that lacks its space.
       return child(entry, entry.key.substr(0, entry.key.find(':')))
           .refuse("not a valid name: " + valid.error().message);
     }
-    settings.push_back(child(entry, entry.key));
   }
+  return entries();
+}
+
+std::vector<Setting> Setting::entries() const {
+  std::vector<Setting> settings;
+  settings.reserve(node_->children.size());
+  for (const YamlNode::Child& entry : node_->children) settings.push_back(child(entry, entry.key));
   return settings;
 }
 

@@ -80,6 +80,8 @@ class Setting {
   Result<Section> section(Words keys) const;
   // A map from names that the operator chose. It may be empty.
   Result<std::vector<Setting>> named() const;
+  // The values of a map, whatever its keys.
+  std::vector<Setting> entries() const;
 
  private:
   Setting child(const YamlNode::Child& child, std::string_view key) const;

@@ -1,6 +1,10 @@
 #include "engine/devices.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "backend/onnx/session.h"
 #include "base/log.h"
@@ -62,6 +66,32 @@ Result<std::vector<Device>> open_devices(const std::vector<config::Device>& conf
     devices.push_back(std::move(card));
   }
   return devices;
+}
+
+std::optional<std::string> why_quota_hurts_online_work(const config::Config& config,
+                                                       const std::vector<Device>& devices,
+                                                       std::optional<double> quota,
+                                                       size_t allowed_cores) {
+  const auto is_lower = [](const auto& owner) { return owner.highest_class != Class::kOnline; };
+  const bool has_lower =
+      std::ranges::any_of(config.tenants, is_lower) || std::ranges::any_of(config.models, is_lower);
+  std::set<int> pinned;
+  bool roams = false;
+  for (const Device& device : devices) {
+    if (device.cuda_index) continue;
+    for (const Device::Lane& lane : device.lanes) {
+      if (lane.core) pinned.insert(*lane.core);
+      roams = roams || !lane.core;
+    }
+  }
+  const size_t cores = roams ? allowed_cores : pinned.size();
+  if (!has_lower || !quota || *quota >= static_cast<double>(cores)) return std::nullopt;
+  return fmt::format(
+      "the cgroup's CPU quota is {:g} cores, but lanes may run on {}, so batch and experiment work "
+      "can use it up and get online work throttled; {}list at most {:g} under a cpu device's "
+      "\"cores\"",
+      *quota, cores, *quota < 1 ? "raise the quota to a whole core, and " : "",
+      std::max(1.0, std::floor(*quota)));
 }
 
 }  // namespace rateio::engine

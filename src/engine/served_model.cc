@@ -135,14 +135,19 @@ Result<> arrange_inputs(const ServedModel& model, backend::Tensors& inputs) {
 pool::Step describe_step(ModelId id, const ServedModel& model, const backend::Tensors& inputs) {
   pool::Step step{.model = id};
   uint64_t elements = 0;
+  const backend::Padding* padding =
+      model.padding && backend::length_of(*model.padding, inputs) ? &*model.padding : nullptr;
   // FNV-1a over the dimensions after the first. After a collision the batch fails its own check,
   // and its members run alone.
   uint64_t key = 0xcbf29ce484222325;
-  for (const Tensor& input : inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& input = inputs[i];
     step.bytes = step.bytes + Bytes{input.data.size()};
     elements += count_elements(input.shape).value_or(0);
     for (size_t axis = 1; axis < input.shape.size(); ++axis) {
-      key = (key ^ static_cast<uint64_t>(input.shape[axis])) * 0x100000001b3;
+      const bool padded =
+          padding != nullptr && std::ranges::contains(padding->inputs[i].axes, axis);
+      key = (key ^ static_cast<uint64_t>(padded ? kDynamic : input.shape[axis])) * 0x100000001b3;
     }
   }
   const int64_t rows = common_rows(inputs).value_or(0);

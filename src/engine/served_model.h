@@ -17,6 +17,10 @@ struct ServedModel {
   uint32_t max_batch = 1;
   // Why max_batch is 1.
   std::optional<std::string> unbatched_because;
+  // Set where requests of different lengths may share a run.
+  std::optional<backend::Padding> padding;
+  // Why they may not, although the model is batched and its config has `pad`.
+  std::optional<std::string> unpadded_because;
   // config.pbtxt's max_batch_size, which also limits the rows of one request.
   std::optional<uint32_t> max_request_rows;
 };
@@ -31,7 +35,7 @@ Result<> arrange_inputs(const ServedModel& model, backend::Tensors& inputs);
 Result<size_t> find_tensor(std::span<const TensorSpec> specs, std::string_view name,
                            std::string_view kind);
 
-// Arranged inputs, as the pool sees them.
+// Arranged inputs, as the pool sees them. Steps that differ only in padded length have one key.
 pool::Step describe_step(ModelId id, const ServedModel& model, const backend::Tensors& inputs);
 
 }  // namespace rateio::engine

@@ -1,18 +1,49 @@
 // A stand-in for the NVIDIA driver, written against its header. STAND_IN_CARDS says how many cards
-// it has; without it, it fails to start as a driver with no card does.
+// it has; without it, it fails to start as a driver with no card does. It has room for a few
+// streams, and serves one thread.
 #include <cuda.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+struct CUctx_st {
+  int holders = 0;
+};
+
+struct CUstream_st {
+  // Null once it is destroyed.
+  CUcontext context = nullptr;
+  unsigned flags = 0;
+  int priority = 0;
+};
+
+namespace {
+
+constexpr int kHighestPriority = -5;
+
+std::array<CUctx_st, 16> primary_contexts;
+std::array<CUstream_st, 4> streams;
+std::vector<CUcontext> context_stack;
+int streams_made = 0;
+
+}  // namespace
+
+// Not the driver's: lets a test see streams that have come and gone.
+extern "C" int stand_in_streams_made() { return streams_made; }
+
 CUresult cuInit(unsigned /*flags*/) {
   return std::getenv("STAND_IN_CARDS") != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
-CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
-  *text = "no CUDA-capable device is detected";
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  *text = "invalid argument";
+  if (error == CUDA_ERROR_NO_DEVICE) *text = "no CUDA-capable device is detected";
+  if (error == CUDA_ERROR_OUT_OF_MEMORY) *text = "out of memory";
   return CUDA_SUCCESS;
 }
 
@@ -35,6 +66,77 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   for (int i = 0; i < 16; ++i) uuid->bytes[i] = static_cast<char>(0xA0 + 16 * device + i);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  *context = &primary_contexts.at(device);
+  ++(*context)->holders;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
+  if (primary_contexts.at(device).holders == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  --primary_contexts.at(device).holders;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* flags, int* active) {
+  *flags = 0;
+  *active = primary_contexts.at(device).holders > 0 ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+  if (context == nullptr || context->holders == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  context_stack.push_back(context);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext* context) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *context = context_stack.back();
+  context_stack.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) {
+  *context = context_stack.empty() ? nullptr : context_stack.back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *least = 0;
+  *greatest = kHighestPriority;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int priority) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  auto* const free = std::ranges::find(streams, nullptr, &CUstream_st::context);
+  if (free == streams.end()) return CUDA_ERROR_OUT_OF_MEMORY;
+  *free = {context_stack.back(), flags, std::clamp(priority, kHighestPriority, 0)};
+  *stream = free;
+  ++streams_made;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetPriority(CUstream stream, int* priority) {
+  if (stream->context == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  *priority = stream->priority;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetFlags(CUstream stream, unsigned* flags) {
+  if (stream->context == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  *flags = stream->flags;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  if (stream->context == nullptr) return CUDA_ERROR_INVALID_HANDLE;
+  stream->context = nullptr;
   return CUDA_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "backend/onnx/division_guard.h"
 #include "backend/onnx/runtime_message.h"
@@ -41,7 +42,7 @@ Ort::Env& environment() {
   return *instance;
 }
 
-Ort::SessionOptions session_options(std::optional<int> cuda_index) {
+Ort::SessionOptions session_options(std::optional<int> cuda_index, void* cuda_stream) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1);
   options.SetInterOpNumThreads(1);
@@ -50,6 +51,8 @@ Ort::SessionOptions session_options(std::optional<int> cuda_index) {
     // The default times every convolution algorithm at each new shape, and so at each batch size.
     cuda.Update(
         {{"device_id", std::to_string(*cuda_index)}, {"cudnn_conv_algo_search", "HEURISTIC"}});
+    // After Update, which resets every option that it is not given.
+    if (cuda_stream != nullptr) cuda.UpdateWithValue("user_compute_stream", cuda_stream);
     options.AppendExecutionProvider_CUDA_V2(*cuda);
   }
   return options;
@@ -111,7 +114,11 @@ Tensor to_tensor(const TensorSpec& spec, Ort::Value value, std::span<const Buffe
 }  // namespace
 
 struct Session::Runtime {
+  // First, so that it outlives the session.
+  std::shared_ptr<void> cuda_stream;
   Ort::Session session;
+  // Runs on a stream of ours share one cuDNN handle, which two threads must not use at once.
+  std::mutex stream_in_use;
 };
 
 bool has_cuda() {
@@ -123,13 +130,15 @@ Session::Session(std::unique_ptr<Runtime> runtime) : runtime_(std::move(runtime)
 Session::~Session() = default;
 
 Result<std::unique_ptr<Session>> Session::load(const std::filesystem::path& file,
-                                               std::optional<int> cuda_index) try {
+                                               std::optional<int> cuda_index,
+                                               std::shared_ptr<void> cuda_stream) try {
   // Loading folds constants, which may divide too.
   const DivisionGuard guard;
   // The environment comes first: adding a provider needs its logger.
   const Ort::Env& runtime = environment();
-  std::unique_ptr<Session> loaded(new Session(
-      std::make_unique<Runtime>(Ort::Session(runtime, file.c_str(), session_options(cuda_index)))));
+  Ort::Session opened(runtime, file.c_str(), session_options(cuda_index, cuda_stream.get()));
+  std::unique_ptr<Session> loaded(
+      new Session(std::make_unique<Runtime>(std::move(cuda_stream), std::move(opened))));
   if (guard.tripped()) return fail(Code::kInvalid, "it divides a constant by zero");
   const Ort::Session& session = loaded->runtime_->session;
   for (size_t i = 0; const std::string& name : session.GetInputNames()) {
@@ -169,6 +178,8 @@ Result<Tensors> Session::run(const Tensors& inputs, std::span<const TensorSpec> 
   }
   for (const TensorSpec& output : outputs) names.push_back(output.name.c_str());
 
+  std::unique_lock turn(runtime_->stream_in_use, std::defer_lock);
+  if (runtime_->cuda_stream) turn.lock();
   Ort::RunOptions options;
   const std::stop_callback on_stop(stop, [&] { options.SetTerminate(); });
   const DivisionGuard guard;

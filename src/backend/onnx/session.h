@@ -17,9 +17,11 @@ bool has_cuda();
 // CPU time is its device time; any number of threads may run at once. Throws nothing.
 class Session {
  public:
-  // Without `cuda_index`, on the CPU.
+  // Without `cuda_index`, on the CPU. Given a `cuda_stream` of that card, the session keeps it and
+  // puts all its work there, so its runs take turns.
   static Result<std::unique_ptr<Session>> load(const std::filesystem::path& file,
-                                               std::optional<int> cuda_index);
+                                               std::optional<int> cuda_index,
+                                               std::shared_ptr<void> cuda_stream = nullptr);
   ~Session();
 
   const Signature& signature() const { return signature_; }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <cstring>
 #include <fstream>
 
@@ -13,16 +14,6 @@
 
 namespace rateio::device {
 namespace {
-
-std::vector<int> allowed_cores() {
-  cpu_set_t set;
-  if (sched_getaffinity(0, sizeof(set), &set) != 0) return {0};
-  std::vector<int> cores;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &set)) cores.push_back(core);
-  }
-  return cores;
-}
 
 std::string own_cgroup() {
   std::ifstream file("/proc/self/cgroup");
@@ -34,22 +25,34 @@ std::string own_cgroup() {
 
 }  // namespace
 
-std::optional<unsigned> cgroup_cores(const std::filesystem::path& root, std::string_view group) {
-  std::optional<unsigned> tightest;
+std::vector<int> allowed_cores() {
+  cpu_set_t set;
+  if (sched_getaffinity(0, sizeof(set), &set) != 0) return {0};
+  std::vector<int> cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &set)) cores.push_back(core);
+  }
+  return cores;
+}
+
+std::optional<double> cgroup_cores(const std::filesystem::path& root, std::string_view group) {
+  std::optional<double> tightest;
   for (auto folder = std::filesystem::path(group).relative_path();; folder = folder.parent_path()) {
     // "QUOTA PERIOD", or "max PERIOD" for no limit.
     std::ifstream file(root / folder / "cpu.max");
     if (uint64_t quota = 0, period = 0; file >> quota >> period && quota > 0 && period > 0) {
-      const auto cores = static_cast<unsigned>((quota + period - 1) / period);
+      const double cores = static_cast<double>(quota) / static_cast<double>(period);
       tightest = std::min(cores, tightest.value_or(cores));
     }
     if (folder.empty()) return tightest;
   }
 }
 
+std::optional<double> cpu_quota() { return cgroup_cores("/sys/fs/cgroup", own_cgroup()); }
+
 unsigned usable_cores() {
-  const auto allowed = static_cast<unsigned>(allowed_cores().size());
-  return std::min(allowed, cgroup_cores("/sys/fs/cgroup", own_cgroup()).value_or(allowed));
+  const auto allowed = static_cast<double>(allowed_cores().size());
+  return static_cast<unsigned>(std::min(allowed, std::ceil(cpu_quota().value_or(allowed))));
 }
 
 Result<Device> open_cpu(std::string name, const std::vector<int>& cores) {

@@ -1,45 +1,14 @@
 #include "device/cuda/cards.h"
 
-#include <cuda.h>
-#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <array>
 
 #include "base/text.h"
+#include "device/cuda/driver.h"
 
 namespace rateio::device {
 namespace {
-
-class Driver {
- public:
-  explicit Driver(void* library) : library_(library) {}
-
-  // `Function` is the type that cuda.h gives `symbol`.
-  template <typename Function, typename... Args>
-  Result<> call(const char* symbol, Args... args) const {
-    const auto function = find<Function>(symbol);
-    if (function == nullptr) {
-      return fail(Code::kUnavailable, "the NVIDIA driver is too old: it has no {}", symbol);
-    }
-    const CUresult status = function(args...);
-    if (status == CUDA_SUCCESS) return {};
-    const char* reason = nullptr;
-    if (const auto explain = find<decltype(cuGetErrorString)>("cuGetErrorString")) {
-      explain(status, &reason);
-    }
-    return fail(Code::kUnavailable, "the NVIDIA driver's {} failed: {} (error {})", symbol,
-                reason != nullptr ? reason : "unknown", static_cast<int>(status));
-  }
-
- private:
-  template <typename Function>
-  Function* find(const char* symbol) const {
-    return reinterpret_cast<Function*>(dlsym(library_, symbol));
-  }
-
-  void* library_;
-};
 
 std::string format_uuid(const CUuuid& uuid) {
   std::string text;
@@ -53,12 +22,7 @@ std::string format_uuid(const CUuuid& uuid) {
 }  // namespace
 
 Result<std::vector<Card>> list_cards(const char* driver_library) {
-  // Never closed: the driver starts threads of its own.
-  void* library = dlopen(driver_library, RTLD_NOW);
-  if (library == nullptr)
-    return fail(Code::kUnavailable, "there is no NVIDIA driver ({})", dlerror());
-  const Driver driver(library);
-  RATEIO_TRY(driver.call<decltype(cuInit)>("cuInit", 0U));
+  const Driver driver = RATEIO_TRY(Driver::open(driver_library));
   int count = 0;
   RATEIO_TRY(driver.call<decltype(cuDeviceGetCount)>("cuDeviceGetCount", &count));
 

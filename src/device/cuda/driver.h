@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include "base/error.h"
+
+namespace rateio::device {
+
+// The NVIDIA driver, found at run time so that one binary runs with or without it.
+class Driver {
+ public:
+  // Loads and starts it, or finds it started. Fails, saying why, where it is absent or cannot
+  // start.
+  static Result<Driver> open(const char* driver_library) {
+    // Never closed: the driver starts threads of its own.
+    void* library = dlopen(driver_library, RTLD_NOW);
+    if (library == nullptr) {
+      return fail(Code::kUnavailable, "there is no NVIDIA driver ({})", dlerror());
+    }
+    const Driver driver(library);
+    RATEIO_TRY(driver.call<decltype(cuInit)>("cuInit", 0U));
+    return driver;
+  }
+
+  // `Function` is the type that cuda.h gives `symbol`.
+  template <typename Function, typename... Args>
+  Result<> call(const char* symbol, Args... args) const {
+    const auto function = find<Function>(symbol);
+    if (function == nullptr) {
+      return fail(Code::kUnavailable, "the NVIDIA driver is too old: it has no {}", symbol);
+    }
+    const CUresult status = function(args...);
+    if (status == CUDA_SUCCESS) return {};
+    const char* reason = nullptr;
+    if (const auto explain = find<decltype(cuGetErrorString)>("cuGetErrorString")) {
+      explain(status, &reason);
+    }
+    return fail(Code::kUnavailable, "the NVIDIA driver's {} failed: {} (error {})", symbol,
+                reason != nullptr ? reason : "unknown", static_cast<int>(status));
+  }
+
+ private:
+  explicit Driver(void* library) : library_(library) {}
+
+  template <typename Function>
+  Function* find(const char* symbol) const {
+    return reinterpret_cast<Function*>(dlsym(library_, symbol));
+  }
+
+  void* library_;
+};
+
+}  // namespace rateio::device

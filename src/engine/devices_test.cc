@@ -1,0 +1,54 @@
+#include "engine/devices.h"
+
+#include <dlfcn.h>
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "engine/model_loader.h"
+
+namespace rateio::engine {
+namespace {
+
+using device::Device;
+using testing::HasSubstr;
+using testing::Optional;
+
+TEST(CpuQuota, IsWarnedOfOnlyWhereALowerClassCouldUseItUp) {
+  const config::Config lower{.models = {{.highest_class = Class::kBatch}}};
+  const Device roaming{.lanes = {{}, {}}};
+  const Device pinned{.lanes = {{.core = 0}, {.core = 1}}};
+  const Device card{.cuda_index = 0, .lanes = {{}}};
+  EXPECT_THAT(why_quota_hurts_online_work(lower, {roaming}, 2, 8),
+              Optional(HasSubstr(R"(list at most 2 under a cpu device's "cores")")));
+  EXPECT_THAT(why_quota_hurts_online_work(lower, {pinned}, 1.5, 8),
+              Optional(HasSubstr("at most 1 ")));
+  EXPECT_EQ(why_quota_hurts_online_work(lower, {pinned, card}, 2, 8), std::nullopt);
+  EXPECT_EQ(why_quota_hurts_online_work(lower, {roaming}, 8, 8), std::nullopt);
+  EXPECT_EQ(why_quota_hurts_online_work(lower, {roaming}, std::nullopt, 8), std::nullopt);
+  EXPECT_EQ(why_quota_hurts_online_work({}, {roaming}, 2, 8), std::nullopt);
+}
+
+TEST(PriorityStream, IsMadeOnlyForAnOnlineModelOnACard) {
+  setenv("STAND_IN_CARDS", "1", 1);
+  void* driver = dlopen(STAND_IN_DRIVER, RTLD_NOW);
+  ASSERT_NE(driver, nullptr);
+  const auto streams_made = reinterpret_cast<int (*)()>(dlsym(driver, "stand_in_streams_made"));
+  // Enough of a model to reach the runtime, which refuses it.
+  const auto file =
+      std::filesystem::path(testing::TempDir()) / (std::to_string(getpid()) + ".onnx");
+  std::ofstream(file) << "\x08\x07";
+  const auto streams_for = [&](Class rank, const Device& device) {
+    const int before = streams_made();
+    EXPECT_FALSE(load_model({.source = file, .highest_class = rank}, device, {}, {}));
+    return streams_made() - before;
+  };
+  EXPECT_EQ(streams_for(Class::kOnline, {.cuda_index = 0}), 1);
+  EXPECT_EQ(streams_for(Class::kBatch, {.cuda_index = 0}), 0);
+  EXPECT_EQ(streams_for(Class::kOnline, {}), 0);
+  std::filesystem::remove(file);
+}
+
+}  // namespace
+}  // namespace rateio::engine
