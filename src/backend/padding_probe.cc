@@ -19,6 +19,8 @@ constexpr std::array<Lengths, 4> kLengths = {
     {{13, 1, 8, 5}, {64, 31, 32, 45}, {1024, 399, 640, 401}, {16'000, 4001, 8000, 6400}}};
 // For axes that vary and are not padded.
 constexpr std::array<int64_t, 3> kOtherSizes = {8, 32, 224};
+// Rows take turns. One of a single sign shows padding that wins a maximum or a minimum.
+constexpr std::array<double, 3> kLowestFloats = {-2.5, -1, 0.5};
 constexpr int kLargestId = 99;
 constexpr size_t kLargestInput = size_t{1} << 24;
 
@@ -114,6 +116,7 @@ class Probe {
 
   Result<Sample> sample(const Recipe& recipe, int64_t length) {
     Sample made{length};
+    ++rows_made_;
     for (size_t i = 0; i < specs_.size(); ++i) {
       made.inputs.push_back(RATEIO_TRY(make_input(i, recipe, length)));
     }
@@ -156,9 +159,8 @@ class Probe {
     }
     // It may be a mask under another name, which must not hide the whole row.
     if (is_integer(type)) return first ? 1 : static_cast<double>(random_() % 2);
-    // A row of one sign shows zeros that win a maximum or a minimum.
-    if (first) low_ = low_ >= 0 ? -2.5 : (low_ < -1 ? -1 : 0.5);
-    return std::uniform_real_distribution(low_, low_ + 2)(random_);
+    const double low = kLowestFloats[rows_made_ % kLowestFloats.size()];
+    return std::uniform_real_distribution(low, low + 2)(random_);
   }
 
   std::optional<std::string> compare(std::span<const Sample> samples) const {
@@ -192,8 +194,7 @@ class Probe {
   const RunModel& run_;
   double tolerance_;
   std::optional<std::string> first_failure_;
-  // Where the range of the current tensor's floats starts.
-  double low_ = 0;
+  size_t rows_made_ = 0;
   std::mt19937 random_{1};  // NOLINT(bugprone-random-generator-seed): one model, one verdict
 };
 

@@ -78,6 +78,7 @@ int check(const config::Arguments& arguments, Format format) {
   const auto setup = set_up(arguments);
   if (!setup) return setup.error();
   std::vector<Verdict> verdicts;
+  verdicts.reserve(setup->config.models.size());
   for (size_t id = 0; id < setup->config.models.size(); ++id) {
     verdicts.push_back(try_model(id, *setup));
   }
