@@ -39,6 +39,7 @@ std::optional<double> parse_number(std::string_view written) {
 }  // namespace
 
 std::string Setting::where() const {
+  if (!document_->has_lines) return document_->name + (path_.empty() ? "" : " ") + path_;
   return fmt::format("{}:{}{}{}", document_->name, line_, path_.empty() ? "" : ": ", path_);
 }
 

@@ -20,6 +20,8 @@ struct Document {
   std::string name;
   // Where relative paths start.
   std::filesystem::path folder;
+  // False for the value of a flag.
+  bool has_lines = true;
   std::vector<std::string> warnings;
   std::set<std::string, std::less<>> warned_of;
 };

@@ -94,7 +94,7 @@ Result<std::string> decode_text(std::string_view bytes) {
   return text;
 }
 
-Result<std::string> read_text_file(const std::filesystem::path& path) {
+Result<std::string> read_text_file(const std::filesystem::path& path, Bytes limit) {
   const std::string name = printable(path.string());
   const auto close = [](FILE* opened) { (void)std::fclose(opened); };
   const std::unique_ptr<FILE, decltype(close)> file(std::fopen(path.c_str(), "rbe"));
@@ -102,9 +102,8 @@ Result<std::string> read_text_file(const std::filesystem::path& path) {
   std::array<char, 4096> block{};
   while (file && !std::feof(file.get()) && !std::ferror(file.get())) {
     bytes.append(block.data(), std::fread(block.data(), 1, block.size(), file.get()));
-    if (bytes.size() > kLargestTextFile.count) {
-      return fail(Code::kInvalid, "{}: is larger than the limit of {}", name,
-                  to_string(kLargestTextFile));
+    if (bytes.size() > limit.count) {
+      return fail(Code::kInvalid, "{}: is larger than the limit of {}", name, to_string(limit));
     }
   }
   if (!file || std::ferror(file.get())) {

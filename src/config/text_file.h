@@ -17,6 +17,7 @@ inline constexpr Bytes kLargestTextFile = mebibytes(1);
 Result<std::string> decode_text(std::string_view bytes);
 
 // Also reads pipes. An error starts with the path, and holds nothing of the contents.
-Result<std::string> read_text_file(const std::filesystem::path& path);
+Result<std::string> read_text_file(const std::filesystem::path& path,
+                                   Bytes limit = kLargestTextFile);
 
 }  // namespace rateio::config
