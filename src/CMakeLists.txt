@@ -12,7 +12,7 @@ add_dependencies(protos generated)
 
 # From the bottom up: a layer may use only those before it.
 rateio_layer(base fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
-rateio_layer(net rateio_base CURL::libcurl ZLIB::ZLIB nghttp2)
+rateio_layer(net rateio_base CURL::libcurl OpenSSL::SSL ZLIB::ZLIB nghttp2)
 rateio_layer(wire rateio_base protos simdjson::simdjson FastFloat::fast_float absl::log_globals)
 rateio_layer(pool rateio_base)
 rateio_layer(config rateio_net rateio_wire yaml-cpp::yaml-cpp)
@@ -20,8 +20,9 @@ rateio_layer(telemetry rateio_base prometheus-cpp::core)
 rateio_layer(device rateio_base cuda_driver_header ${CMAKE_DL_LIBS})
 rateio_layer(backend rateio_base onnxruntime protobuf::libprotobuf)
 rateio_layer(engine rateio_backend rateio_device rateio_telemetry rateio_config rateio_pool)
+rateio_layer(load rateio_config absl::strings)
 rateio_layer(api rateio_engine)
-rateio_layer(cli rateio_api CLI11::CLI11)
+rateio_layer(cli rateio_api rateio_load CLI11::CLI11)
 
 set_source_files_properties(base/version.cc PROPERTIES
   COMPILE_DEFINITIONS RATEIO_VERSION="${PROJECT_VERSION}")

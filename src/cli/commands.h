@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/load.h"
+#include "load/flags.h"
 
 namespace rateio::cli {
 
@@ -11,7 +12,18 @@ inline constexpr int kBadUsage = 2;
 
 enum class Format { kTable, kJson };
 
+struct LoadArguments {
+  std::string scenario;
+  load::FlagValues flags;
+  std::vector<std::string> compare;
+  bool search = false;
+  std::vector<std::string> scale;
+  std::string precision = "5%";
+  std::string html;
+};
+
 int serve(const config::Arguments& arguments);
 int check(const config::Arguments& arguments, Format format);
+int run_load(const LoadArguments& arguments, Format format);
 
 }  // namespace rateio::cli

@@ -38,6 +38,30 @@ void add_model_flags(CLI::App& command, config::Arguments& arguments) {
   add_listen_flags(command, "metrics", arguments.metrics, defaults.metrics.port);
 }
 
+void add_load_flags(CLI::App& command, LoadArguments& arguments) {
+  command.add_option("SCENARIO", arguments.scenario, "Streams of traffic, in YAML")->type_name("");
+  for (const load::Flag& flag : load::kFlags) {
+    command.add_option(std::string(flag.flag), arguments.flags[flag.key], std::string(flag.help))
+        ->allow_extra_args(false)
+        ->type_name(std::string(flag.value))
+        ->group(flag.scope == load::Flag::Scope::kScenario ? "The run, over what a file says"
+                                                           : "One stream, with no file");
+  }
+  CLI::Option* search =
+      command.add_flag("--search", arguments.search, "Find the highest rate that keeps every SLO");
+  command.add_option("--scale", arguments.scale, "A stream to scale; default: all with a rate")
+      ->allow_extra_args(false)
+      ->type_name("STREAM")
+      ->needs(search);
+  command.add_option("--precision", arguments.precision, "When the search ends; default 5%")
+      ->type_name("PERCENT")
+      ->needs(search);
+  command.add_option("--compare", arguments.compare, "Then send the same to another server")
+      ->allow_extra_args(false)
+      ->type_name("URL");
+  command.add_option("--html", arguments.html, "Write a report with plots")->type_name("FILE");
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Rateio shares GPUs between teams.", "rateio");
   app.set_version_flag("--version", "rateio " + std::string(version()));
@@ -50,8 +74,14 @@ int run(int argc, char** argv) {
   CLI::App* checking =
       app.add_subcommand("check", "Load what serve would, report on each model, and exit");
   add_model_flags(*checking, arguments);
-  checking->add_option("--format", format, "How to print the report")
-      ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case));
+  LoadArguments load_arguments;
+  CLI::App* loading =
+      app.add_subcommand("load", "Send traffic to any KServe v2 server, and check its SLOs");
+  add_load_flags(*loading, load_arguments);
+  for (CLI::App* command : {checking, loading}) {
+    command->add_option("--format", format, "How to print the report")
+        ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case));
+  }
 
   try {
     app.parse(argc, argv);
@@ -59,8 +89,9 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }
   if (serving->parsed()) return serve(arguments);
-  if (checking->parsed())
-    return check(arguments, format == "json" ? Format::kJson : Format::kTable);
+  const Format chosen = format == "json" ? Format::kJson : Format::kTable;
+  if (checking->parsed()) return check(arguments, chosen);
+  if (loading->parsed()) return run_load(load_arguments, chosen);
   std::cerr << app.help();
   return kBadUsage;
 }

@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kMostTenants = 1000;
 constexpr size_t kMostKeys = 100;
+constexpr double kSmallestShare = 0.001;
+constexpr double kLargestShare = 1'000'000;
 
 Result<Sha256> parse_digest(std::string_view hex) {
   Sha256 digest{};

@@ -130,6 +130,22 @@ void append_json_string(std::string& out, std::string_view text) {
   out += '"';
 }
 
+Result<> append_json_tensor(std::string& json, const Tensor& tensor, bool binary) {
+  json += R"({"name":)";
+  append_json_string(json, tensor.name);
+  json.append(R"(,"datatype":")").append(to_string(tensor.type)).append(R"(","shape":[)");
+  for (const int64_t dimension : tensor.shape) json.append(std::to_string(dimension)) += ',';
+  close_list(json);
+  if (binary) {
+    json.append(R"(,"parameters":{"binary_data_size":)")
+        .append(std::to_string(tensor.data.size())) += '}';
+  } else {
+    RATEIO_TRY(append_data(json, tensor));
+  }
+  json += '}';
+  return {};
+}
+
 Result<std::vector<Buffer>> encode_json_response(const InferResponse& response) {
   int64_t elements = 0;
   for (const auto& [tensor, binary] : response.outputs) {
@@ -155,19 +171,9 @@ Result<std::vector<Buffer>> encode_json_response(const InferResponse& response) 
   }
   json += R"(,"outputs":[)";
   for (const auto& [tensor, binary] : response.outputs) {
-    json += R"({"name":)";
-    append_json_string(json, tensor.name);
-    json.append(R"(,"datatype":")").append(to_string(tensor.type)).append(R"(","shape":[)");
-    for (const int64_t dimension : tensor.shape) json.append(std::to_string(dimension)) += ',';
-    close_list(json);
-    if (binary) {
-      json.append(R"(,"parameters":{"binary_data_size":)")
-          .append(std::to_string(tensor.data.size())) += '}';
-      parts.push_back(tensor.data);
-    } else {
-      RATEIO_TRY(append_data(json, tensor));
-    }
-    json += "},";
+    RATEIO_TRY(append_json_tensor(json, tensor, binary));
+    json += ',';
+    if (binary) parts.push_back(tensor.data);
   }
   close_list(json);
   json += '}';

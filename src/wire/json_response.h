@@ -11,6 +11,9 @@ inline constexpr int64_t kMaxJsonElements = int64_t{1} << 25;
 // large, or is BYTES and not UTF-8.
 Result<std::vector<Buffer>> encode_json_response(const InferResponse& response);
 
+// Appends a tensor's object: with its data, or if `binary` with only the data's size.
+Result<> append_json_tensor(std::string& json, const Tensor& tensor, bool binary);
+
 // Appends `text` in quotes. Requires UTF-8.
 void append_json_string(std::string& out, std::string_view text);
 

@@ -1,0 +1,58 @@
+#include "load/histogram.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace rateio::load {
+namespace {
+
+// Each doubling is cut into 2^8 buckets, so a bucket's middle is within 1/512 of all that it holds.
+constexpr int kBits = 8;
+
+size_t bucket_of(uint64_t nanoseconds) {
+  const int shift = std::max(0, std::bit_width(nanoseconds) - kBits - 1);
+  return (static_cast<size_t>(shift) << kBits) + (nanoseconds >> shift);
+}
+
+Duration middle_of(size_t bucket) {
+  const size_t shift = std::max<size_t>(1, bucket >> kBits) - 1;
+  const size_t least = (bucket - (shift << kBits)) << shift;
+  return Duration(least + (size_t{1} << shift) / 2);
+}
+
+}  // namespace
+
+void Histogram::add(Duration duration) {
+  duration = std::max(duration, Duration::zero());
+  const size_t bucket = bucket_of(static_cast<uint64_t>(duration.count()));
+  if (buckets_.empty()) first_bucket_ = bucket;
+  if (bucket < first_bucket_) {
+    buckets_.insert(buckets_.begin(), first_bucket_ - bucket, 0);
+    first_bucket_ = bucket;
+  }
+  buckets_.resize(std::max(buckets_.size(), bucket - first_bucket_ + 1));
+  ++buckets_[bucket - first_bucket_];
+  ++count_;
+  sum_ += static_cast<double>(duration.count());
+  max_ = std::max(max_, duration);
+}
+
+Duration Histogram::mean() const {
+  return Duration(std::llround(sum_ / static_cast<double>(count_)));
+}
+
+Duration Histogram::quantile(double part) const {
+  // The margin keeps 0.07 * 100 from rounding up to 8.
+  const double rank = std::ceil(part * static_cast<double>(count_) - 1e-6);
+  uint64_t seen = 0;
+  for (size_t i = 0; i + 1 < buckets_.size(); ++i) {
+    seen += buckets_[i];
+    if (static_cast<double>(seen) >= rank) return middle_of(first_bucket_ + i);
+  }
+  return rank >= static_cast<double>(count_)
+             ? max_
+             : std::min(max_, middle_of(first_bucket_ + buckets_.size() - 1));
+}
+
+}  // namespace rateio::load

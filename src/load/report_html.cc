@@ -1,0 +1,177 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "base/text.h"
+#include "base/version.h"
+#include "load/plot.h"
+#include "load/report.h"
+#include "load/tables.h"
+
+namespace rateio::load {
+namespace {
+
+using Style = Series::Style;
+
+constexpr std::string_view kHead = R"(<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Load test</title>
+<style>
+body {font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 1100px;
+  margin: 2em auto; padding: 0 1em; overflow-wrap: break-word}
+h2 {margin: 1.6em 0 .4em; font-size: 1.15em}
+.scroll {overflow-x: auto}
+table {border-collapse: collapse; margin: 1em 0; width: 100%; font-variant-numeric: tabular-nums}
+th, td {padding: .3em .7em; border-bottom: 1px solid #e2e5e9; text-align: right; white-space: nowrap}
+.label {text-align: left}
+.good {color: #1a7f37} .bad {color: #b3261e} .warning {color: #8a5a00}
+figure {display: inline-block; vertical-align: top; width: 540px; max-width: 100%; margin: .5em 0}
+figcaption {font-weight: 600}
+figure p {margin: 0; font-size: 13px; text-align: center}
+figure span {margin: 0 .4em; white-space: nowrap}
+svg {width: 100%}
+footer {margin-top: 2em; color: #555; font-size: 13px}
+</style></head><body>
+)";
+
+constexpr auto kServerColours = std::to_array<std::string_view>(
+    {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#555555", "#7a4fc9"});
+constexpr ByOutcome<std::string_view> kOutcomeColours{"#4d9de0", "#f2c14e", "#e8772e",
+                                                      "#9b6fc3", "#5b6470", "#b3261e"};
+
+double milliseconds(Duration duration) { return to_seconds(duration) * 1000; }
+
+std::string_view colour_of(size_t run) { return kServerColours[run % kServerColours.size()]; }
+
+// What tells one server's series from another's, if there is another.
+std::string prefix_of(const Report& report, size_t run) {
+  return report.runs.size() > 1 ? server_label(run) + ": " : "";
+}
+
+std::string table_html(const Table& table) {
+  std::string html = R"(<div class="scroll"><table>)";
+  for (const auto& row : table.rows) {
+    const std::string_view tag = &row == &table.rows.front() ? "th" : "td";
+    html += "<tr>";
+    for (size_t i = 0; i < row.size(); ++i) {
+      html += fmt::format("<{0}{1}>{2}</{0}>", tag, i < table.labels ? R"( class="label")" : "",
+                          escape_html(row[i]));
+    }
+    html += "</tr>\n";
+  }
+  return html + "</table></div>\n";
+}
+
+std::string notes_html(const Report& report, size_t index) {
+  const RunResult& run = report.runs[index];
+  std::string html = fmt::format("<h2>{}{}, for {}</h2><ul>", prefix_of(report, index),
+                                 escape_html(run.url), to_string(run.duration));
+  const Notes notes = notes_on(run);
+  const auto add = [&](const std::vector<std::string>& lines, std::string_view kind) {
+    for (const std::string& line : lines) {
+      html += fmt::format(R"(<li class="{}">{}</li>)", kind, escape_html(line));
+    }
+  };
+  add(notes.failures, "bad");
+  add(notes.warnings, "warning");
+  add(notes.facts, "fact");
+  return html + "</ul>\n";
+}
+
+Plot latency_plot(const Report& report, size_t stream, std::string title, std::string x_label) {
+  Plot plot{std::move(title), std::move(x_label), "milliseconds"};
+  if (const auto slo = report.runs.front().streams[stream].slo) {
+    plot.limit = Tick{milliseconds(*slo), "SLO"};
+  }
+  return plot;
+}
+
+// Each step along x is another nine, so that the tail gets most of the room.
+Plot percentile_plot(const Report& report, size_t stream) {
+  Plot plot = latency_plot(report, stream, "Latency of the answers, by percentile", "percentile");
+  plot.x_ticks = {{0, "0"}, {std::log10(2), "50"}, {1, "90"}, {2, "99"}, {3, "99.9"}};
+  for (size_t run = 0; run < report.runs.size(); ++run) {
+    const Histogram& latency = report.runs[run].streams[stream].tally.total().latency;
+    Series& line =
+        plot.series.emplace_back(prefix_of(report, run) + report.runs[run].url, colour_of(run));
+    for (int step = 0; step <= 90 && latency.count() > 0; ++step) {
+      const double nines = step / 30.0;
+      line.points.push_back({nines, milliseconds(latency.quantile(1 - std::pow(10, -nines)))});
+    }
+  }
+  return plot;
+}
+
+Plot timeline_plot(const Report& report, size_t stream) {
+  Plot plot = latency_plot(report, stream, "Latency over time", "seconds");
+  for (size_t run = 0; run < report.runs.size(); ++run) {
+    const Tally& tally = report.runs[run].streams[stream].tally;
+    for (const int percentile : {99, 50}) {
+      Series& line = plot.series.emplace_back(
+          fmt::format("{}p{}", prefix_of(report, run), percentile), colour_of(run),
+          percentile == 99 ? Style::kLine : Style::kDashes);
+      for (const Counts& slice : tally.slices()) {
+        const double middle = static_cast<double>(line.points.size()) + 0.5;
+        line.points.push_back({middle * to_seconds(tally.slice_length()),
+                               slice.latency.count() == 0
+                                   ? std::nan("")
+                                   : milliseconds(slice.latency.quantile(percentile / 100.0))});
+      }
+    }
+  }
+  return plot;
+}
+
+Plot outcomes_plot(const Report& report, size_t run, size_t stream) {
+  const Tally& tally = report.runs[run].streams[stream].tally;
+  Plot plot{prefix_of(report, run) + "Requests by outcome", "seconds", "requests a second"};
+  plot.bar_width = to_seconds(tally.slice_length());
+  for (size_t outcome = 0; outcome < kOutcomeLabels.size(); ++outcome) {
+    if (tally.total().outcomes[outcome] == 0) continue;
+    Series& bars = plot.series.emplace_back(std::string(kOutcomeLabels[outcome]),
+                                            kOutcomeColours[outcome], Style::kBars);
+    for (const Counts& slice : tally.slices()) {
+      bars.points.push_back({static_cast<double>(bars.points.size()) * plot.bar_width,
+                             static_cast<double>(slice.outcomes[outcome]) / plot.bar_width});
+    }
+  }
+  return plot;
+}
+
+Plot search_plot(const Report& report, size_t run) {
+  Plot plot{prefix_of(report, run) + "Trials", "requests a second", "lowest attainment, %"};
+  plot.series = {{"kept every SLO", "#1a7f37", Style::kDots}, {"missed", "#b3261e", Style::kDots}};
+  for (const Trial& trial : report.runs[run].search->trials) {
+    plot.series[trial.passed ? 0 : 1].points.push_back({trial.rate, 100 * trial.attainment});
+  }
+  return plot;
+}
+
+}  // namespace
+
+std::string to_html(const Report& report) {
+  std::string html(kHead);
+  html += fmt::format(R"(<h1>Load test</h1><p class="{}"><b>{}</b></p>)",
+                      report.passed() ? "good" : "bad", escape_html(verdict(report)));
+  html += table_html(figures_table(report)) + table_html(outcomes_table(report));
+  const size_t runs = report.runs.size();
+  for (size_t run = 0; run < runs; ++run) html += notes_html(report, run);
+  if (report.runs.front().search) {
+    html += "<h2>Search</h2>\n";
+    for (size_t run = 0; run < runs; ++run) html += to_html(search_plot(report, run));
+  }
+  for (size_t i = 0; i < report.runs.front().streams.size(); ++i) {
+    html += fmt::format("<h2>Stream {}</h2>\n",
+                        escape_html(printable(report.runs.front().streams[i].name)));
+    html += to_html(percentile_plot(report, i)) + to_html(timeline_plot(report, i));
+    for (size_t run = 0; run < runs; ++run) html += to_html(outcomes_plot(report, run, i));
+  }
+  return html + fmt::format(
+                    "<footer>Latency counts from when a request was due. Refused and lost requests "
+                    "count against attainment. rateio {}, seed {}.</footer></body></html>\n",
+                    version(), report.seed);
+}
+
+}  // namespace rateio::load

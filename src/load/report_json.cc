@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "load/report.h"
+#include "wire/json_response.h"
+
+namespace rateio::load {
+namespace {
+
+// Each is a name and a value that is already JSON.
+using Fields = std::vector<std::pair<std::string_view, std::string>>;
+
+std::string text(std::string_view value) {
+  std::string json;
+  wire::append_json_string(json, is_utf8(value) ? std::string(value) : printable(value));
+  return json;
+}
+
+std::string number(std::optional<double> value) {
+  return value ? fmt::format("{:.9g}", *value) : "null";
+}
+
+std::string milliseconds(std::optional<Duration> value) {
+  return value ? number(to_seconds(*value) * 1000) : "null";
+}
+
+std::string boolean(bool value) { return value ? "true" : "false"; }
+
+std::string object(const Fields& fields) {
+  std::string json = "{";
+  for (const auto& [name, value] : fields) {
+    json += fmt::format(R"({}"{}": {})", json.size() > 1 ? ", " : "", name, value);
+  }
+  return json + "}";
+}
+
+// `gap` goes before each item.
+template <typename Item, typename Write>
+std::string list(const std::vector<Item>& items, Write write, std::string_view gap = "") {
+  std::string json = "[";
+  for (const Item& item : items) {
+    json += fmt::format("{}{}{}", json.size() > 1 ? "," : "", gap, write(item));
+  }
+  return json + "]";
+}
+
+std::string spread(const Histogram& times) {
+  const bool any = times.count() > 0;
+  const auto quantile = [&](double part) {
+    return any ? milliseconds(times.quantile(part)) : "null";
+  };
+  return object({{"mean", any ? milliseconds(times.mean()) : "null"},
+                 {"p50", quantile(0.5)},
+                 {"p95", quantile(0.95)},
+                 {"p99", quantile(0.99)},
+                 {"max", quantile(1)}});
+}
+
+std::string stream_json(const StreamResult& stream) {
+  const Counts& total = stream.tally.total();
+  Fields outcomes;
+  Fields errors;
+  for (size_t i = 0; i < kOutcomeNames.size(); ++i) {
+    outcomes.emplace_back(kOutcomeNames[i], std::to_string(total.outcomes[i]));
+    const std::string& error = stream.tally.first_errors()[i];
+    if (!error.empty()) errors.emplace_back(kOutcomeNames[i], text(error));
+  }
+  return object({{"name", text(stream.name)},
+                 {"tenant", text(stream.tenant)},
+                 {"model", text(stream.model)},
+                 {"slo_ms", milliseconds(stream.slo)},
+                 {"target", stream.slo ? number(stream.target) : "null"},
+                 {"passed", boolean(stream.failure.empty())},
+                 {"requests", std::to_string(total.requests())},
+                 {"outcomes", object(outcomes)},
+                 {"first_errors", object(errors)},
+                 {"offered", number(stream.offered)},
+                 {"throughput", number(stream.throughput)},
+                 {"goodput", number(stream.goodput)},
+                 {"attainment", number(stream.attainment)},
+                 {"latency_ms", spread(total.latency)},
+                 {"lone_latency_ms", milliseconds(stream.lone_latency)},
+                 {"cost_per_million_requests", number(stream.cost_per_million)}});
+}
+
+std::string trial_json(const Trial& trial) {
+  return object({{"scale", number(trial.scale)},
+                 {"rate", number(trial.rate)},
+                 {"attainment", number(trial.attainment)},
+                 {"passed", boolean(trial.passed)},
+                 {"bottleneck", boolean(trial.bottleneck)}});
+}
+
+std::string search_json(const SearchResult& search) {
+  return object({{"streams", list(search.streams, text)},
+                 {"scale", search.best ? number(search.best->scale) : "null"},
+                 {"rate", search.best ? number(search.best->rate) : "null"},
+                 {"converged", boolean(search.converged)},
+                 {"trials", list(search.trials, trial_json, "\n    ")}});
+}
+
+std::string run_json(const RunResult& run) {
+  const GeneratorResult& generator = run.generator;
+  return object({{"url", text(run.url)},
+                 {"passed", boolean(run.passed())},
+                 {"duration_s", number(to_seconds(run.duration))},
+                 {"streams", list(run.streams, stream_json, "\n    ")},
+                 {"generator", object({{"send_lag_ms", spread(generator.send_lag)},
+                                       {"cpu", number(generator.cpu)},
+                                       {"connections", std::to_string(generator.connections)},
+                                       {"bottleneck", boolean(!generator.warnings.empty())},
+                                       {"warnings", list(generator.warnings, text)}})},
+                 {"search", run.search ? search_json(*run.search) : "null"}});
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  return object({{"passed", boolean(report.passed())},
+                 {"interrupted", boolean(report.interrupted)},
+                 {"seed", std::to_string(report.seed)},
+                 {"runs", list(report.runs, run_json, "\n  ")}}) +
+         "\n";
+}
+
+}  // namespace rateio::load

@@ -1,0 +1,125 @@
+#include "load/tables.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+
+namespace rateio::load {
+namespace {
+
+using Row = std::vector<std::string>;
+
+// To at least three digits, and never with an exponent.
+std::string figure(double value) {
+  const int decimals = value > 0 ? 2 - static_cast<int>(std::floor(std::log10(value))) : 0;
+  return fmt::format("{:.{}f}", value, std::clamp(decimals, 0, 9));
+}
+
+bool any_stream(const Report& report, auto predicate) {
+  return std::ranges::any_of(report.runs, [&](const RunResult& run) {
+    return std::ranges::any_of(run.streams, predicate);
+  });
+}
+
+Table make_table(const Report& report, size_t labels, Row header, auto make_row) {
+  const bool several = report.runs.size() > 1;
+  header.insert(header.begin(), "stream");
+  if (several) header.insert(header.begin() + 1, "server");
+  Table table{.labels = labels + (several ? 2 : 1), .rows = {header}};
+  for (size_t i = 0; i < report.runs.front().streams.size(); ++i) {
+    for (size_t run = 0; run < report.runs.size(); ++run) {
+      const StreamResult& stream = report.runs[run].streams[i];
+      Row& row = table.rows.emplace_back(make_row(stream));
+      row.insert(row.begin(), printable(stream.name));
+      if (several) row.insert(row.begin() + 1, server_label(run));
+    }
+  }
+  return table;
+}
+
+std::string describe(const SearchResult& search) {
+  const std::string streams = printable(fmt::format("{}", fmt::join(search.streams, ", ")));
+  if (search.trials.empty()) return "The search ended before its first trial did.";
+  if (!search.best) {
+    return fmt::format("No rate of {} kept every SLO, down to {} requests a second.", streams,
+                       figure(search.trials.back().rate));
+  }
+  return fmt::format("Highest rate of {} that keeps every SLO: {}{} requests a second.", streams,
+                     search.converged ? "" : "at least ", figure(search.best->rate));
+}
+
+std::string describe(const GeneratorResult& generator) {
+  const Histogram& lag = generator.send_lag;
+  return fmt::format(
+      "The generator used {:.0f}% of a core and {} connection{}{}.", 100 * generator.cpu,
+      generator.connections, generator.connections == 1 ? "" : "s",
+      lag.count() == 0
+          ? ""
+          : fmt::format(", and sent 99% within {} of schedule", to_string(lag.quantile(0.99))));
+}
+
+}  // namespace
+
+std::string server_label(size_t run) { return {static_cast<char>('A' + run)}; }
+
+Table figures_table(const Report& report) {
+  const bool priced = any_stream(
+      report, [](const StreamResult& stream) { return stream.cost_per_million.has_value(); });
+  Row header{"offered/s", "answers/s", "goodput/s", "p50", "p95", "p99", "SLO", "attainment"};
+  if (priced) header.emplace_back("cost/million");
+  return make_table(report, 0, header, [&](const StreamResult& stream) {
+    const Histogram& latency = stream.tally.total().latency;
+    Row row{figure(stream.offered), figure(stream.throughput), figure(stream.goodput)};
+    for (const double part : {0.5, 0.95, 0.99}) {
+      row.push_back(latency.count() > 0 ? to_string(latency.quantile(part)) : "-");
+    }
+    row.push_back(stream.slo ? to_string(*stream.slo) : "-");
+    row.push_back(stream.attainment ? to_percent(*stream.attainment) : "-");
+    if (priced) row.push_back(stream.cost_per_million ? figure(*stream.cost_per_million) : "-");
+    return row;
+  });
+}
+
+Table outcomes_table(const Report& report) {
+  Row header{"tenant", "model", "requests"};
+  header.insert(header.end(), kOutcomeLabels.begin(), kOutcomeLabels.end());
+  return make_table(report, 2, header, [](const StreamResult& stream) {
+    const Counts& total = stream.tally.total();
+    Row row{printable(stream.tenant), printable(stream.model), std::to_string(total.requests())};
+    for (const uint64_t count : total.outcomes) row.push_back(std::to_string(count));
+    return row;
+  });
+}
+
+Notes notes_on(const RunResult& run) {
+  Notes notes;
+  if (run.search) notes.facts.push_back(describe(*run.search));
+  for (const StreamResult& stream : run.streams) {
+    const std::string name = printable(stream.name);
+    for (size_t i = 0; i < kOutcomeLabels.size(); ++i) {
+      const std::string& error = stream.tally.first_errors()[i];
+      if (error.empty()) continue;
+      notes.facts.push_back(fmt::format("First {} of {}: {}", kOutcomeLabels[i], name, error));
+    }
+    if (!stream.failure.empty()) notes.failures.push_back(name + " " + stream.failure + ".");
+  }
+  notes.facts.push_back(describe(run.generator));
+  for (const std::string& warning : run.generator.warnings) {
+    notes.warnings.push_back("The generator was a bottleneck: " + warning + ".");
+  }
+  return notes;
+}
+
+std::string verdict(const Report& report) {
+  if (report.interrupted) return "Interrupted: these figures are of a part of the run.";
+  if (!report.passed()) return "Failed.";
+  const bool has_slo =
+      any_stream(report, [](const StreamResult& stream) { return stream.slo.has_value(); });
+  return has_slo ? "Passed: every SLO was kept." : "Done: there was no SLO to keep.";
+}
+
+}  // namespace rateio::load

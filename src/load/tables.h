@@ -1,0 +1,34 @@
+// The tables and sentences that the terminal and the HTML page share. All of it is plain text.
+#pragma once
+
+#include "load/results.h"
+
+namespace rateio::load {
+
+struct Table {
+  // This many columns are words, and the rest are figures.
+  size_t labels = 1;
+  // The first is the header.
+  std::vector<std::vector<std::string>> rows;
+};
+
+// With several servers, each stream has a row for each of them, one under the other.
+Table figures_table(const Report& report);
+Table outcomes_table(const Report& report);
+
+// "A" for the first server, and so on.
+std::string server_label(size_t run);
+
+struct Notes {
+  // What was run, what a search found, the first error of each kind, and how the generator did.
+  std::vector<std::string> facts;
+  std::vector<std::string> warnings;
+  std::vector<std::string> failures;
+};
+
+Notes notes_on(const RunResult& run);
+
+// The last word on a report.
+std::string verdict(const Report& report);
+
+}  // namespace rateio::load
