@@ -58,7 +58,9 @@ class ProgressLine {
     write(terminal_ ? "\r" + line + "\x1B[K" : line + "\n");
   }
 
-  void clear() const {
+  // Before anything else is printed.
+  void clear() {
+    next_ = now() + interval();
     if (terminal_) write("\r\x1B[K");
   }
 

@@ -43,6 +43,8 @@ void add_load_flags(CLI::App& command, LoadArguments& arguments) {
   for (const load::Flag& flag : load::kFlags) {
     command.add_option(std::string(flag.flag), arguments.flags[flag.key], std::string(flag.help))
         ->allow_extra_args(false)
+        ->expected(1)
+        ->take_all()
         ->type_name(std::string(flag.value))
         ->group(flag.scope == load::Flag::Scope::kScenario ? "The run, over what a file says"
                                                            : "One stream, with no file");

@@ -97,6 +97,17 @@ Result<bool> CsvReader::next(CsvRow& row) {
   return false;
 }
 
+bool looks_like_units(const CsvRow& row) {
+  return row.cells.size() > 1 && std::ranges::all_of(row.cells, [](const std::string& cell) {
+           return cell.find_first_of("0123456789") == std::string::npos;
+         });
+}
+
+bool looks_like_total(const CsvRow& row) {
+  const std::string key = column_key(row.cells.front());
+  return key == "total" || key == "totals" || key == "grandtotal" || key == "sum";
+}
+
 std::string column_key(std::string_view name) {
   std::string key = lower(name);
   std::erase_if(key, [](unsigned char c) { return c < 0x80 && std::isalnum(c) == 0; });

@@ -40,6 +40,10 @@ class CsvReader {
   char separator_ = ',';
 };
 
+// Rows that a spreadsheet has around its data: units under the header, and a total at the end.
+bool looks_like_units(const CsvRow& row);
+bool looks_like_total(const CsvRow& row);
+
 // A column's name without its letter case, spaces and punctuation: "Time (ms)" is "timems".
 std::string column_key(std::string_view name);
 

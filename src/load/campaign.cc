@@ -125,10 +125,10 @@ Result<Report> run_campaign(const Campaign& campaign, const Interrupt& interrupt
     const Scenario& scenario = scenarios[i];
     // The servers may share a machine.
     if (i > 0) settle(scenarios[i - 1], targets[i - 1], interrupt);
-    campaign.on_news(fmt::format(
-        "{} {} for {}{}, after {} of warm-up", campaign.search ? "searching" : "measuring",
-        net::to_string(scenario.url), to_string(scenario.duration),
-        campaign.search ? " a trial" : "", fmt::format("{:g} s", to_seconds(scenario.warmup))));
+    campaign.on_news(fmt::format("{} {} for {}{}, after {:g} s of warm-up",
+                                 campaign.search ? "searching" : "measuring",
+                                 net::to_string(scenario.url), to_string(scenario.duration),
+                                 campaign.search ? " a trial" : "", to_seconds(scenario.warmup)));
     report.runs.push_back(
         campaign.search
             ? search_rate(campaign, scenario, targets[i], scaled, interrupt)

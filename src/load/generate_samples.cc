@@ -12,8 +12,9 @@ namespace rateio::load {
 namespace {
 
 constexpr int64_t kDefaultLength = 16;
-// With fewer, every request would be the same to a cache or to the branch predictor.
-constexpr int64_t kFewestSamples = 64;
+// Even requests of one size differ in their values, as far as these allow.
+constexpr int64_t kVariedSamples = 64;
+constexpr Bytes kVariedBytes = mebibytes(32);
 constexpr int64_t kMostSamples = 4096;
 constexpr std::string_view kDefaultText = "a few plain words to work on";
 
@@ -168,9 +169,8 @@ Result<std::vector<wire::InferRequest>> generate_samples(const std::vector<Tenso
 
   const int64_t lengths = length.most - length.least + 1;
   const int64_t choices = (rows.most - rows.least + 1) * lengths;
-  const int64_t count =
-      choices > room ? room
-                     : choices * std::max<int64_t>(1, std::min(room, kFewestSamples) / choices);
+  const auto variety = std::min(kVariedSamples, static_cast<int64_t>(kVariedBytes.count / largest));
+  const int64_t count = choices > room ? room : choices * std::max<int64_t>(1, variety / choices);
   std::vector<wire::InferRequest> samples(static_cast<size_t>(count));
   for (int64_t i = 0; i < count; ++i) {
     const int64_t choice = choices > room

@@ -133,6 +133,9 @@ Result<Samples> parse_samples(const std::vector<TensorSpec>& model, std::string_
   }
   if (error != simdjson::SUCCESS) {
     std::string_view reason = simdjson::error_message(error);
+    if (error == simdjson::TAPE_ERROR || error == simdjson::INCOMPLETE_ARRAY_OR_OBJECT) {
+      reason = "a comma, bracket or brace is missing or left over, or it has a comment or a NaN";
+    }
     return fail(Code::kInvalid, "is not valid JSON{}: {}",
                 samples.empty() ? "" : fmt::format(" after request {}", samples.size()),
                 trim(reason.substr(reason.find(':') + 1)));

@@ -31,6 +31,12 @@ std::optional<T> parse_number(std::string_view text) {
   return number;
 }
 
+// As "1.500" is in much of the world.
+bool may_be_thousands(std::string_view number) {
+  return number.size() > 4 && number.size() < 8 && number[number.size() - 4] == '.' &&
+         number.front() != '0';
+}
+
 // A list, such as [1, 3, 224], is joined by `joint`.
 Result<std::string> joined_text(const Setting& setting, std::string_view joint) {
   if (setting.node().kind != YamlNode::Kind::kList) return setting.text();
@@ -54,6 +60,11 @@ Result<Range<T>> read_range(const Setting& setting, T least, T most) {
   std::erase(text, '_');
   if (std::is_floating_point_v<T> && text.ends_with("/s")) text.resize(text.size() - 2);
   const auto [from, to] = split_range(text);
+  if (may_be_thousands(from) || may_be_thousands(to)) {
+    return setting.refuse(fmt::format(
+        "{} may mean thousands or a fraction; write it with no point, or with another digit",
+        quote(written)));
+  }
   const auto first = parse_number<T>(from);
   const auto last = parse_number<T>(to);
   if (!first || !last || std::min(*first, *last) < least || std::max(*first, *last) > most) {

@@ -119,6 +119,10 @@ class Times {
   explicit Times(const Layout& layout)
       : unit_(layout.unit), separator_(layout.reader.separator()) {}
 
+  void set_unit(std::optional<long double> unit) {
+    if (unit) unit_ = unit;
+  }
+
   bool add(const std::string& cell) {
     if (const auto number = parse_number(cell, separator_)) {
       if (!unit_) unit_ = guess_unit(*number);
@@ -186,11 +190,17 @@ Result<Trace> parse_trace(std::string_view text, std::string_view name, std::str
   if (!layout) return fail(Code::kInvalid, "{}: {}", name, layout.error().message);
   Times times(*layout);
   CsvRow row;
-  while (true) {
+  for (bool first = true;; first = false) {
     const Result<bool> more = layout->reader.next(row);
     if (!more) return fail(Code::kInvalid, "{}:{}: {}", name, row.line, more.error().message);
     if (!*more) break;
+    if (config::looks_like_total(row)) continue;
+    const bool is_units = first && config::looks_like_units(row);
     row.cells.resize(layout->column + 1);
+    if (is_units) {
+      times.set_unit(unit_in(row.cells.back()));
+      continue;
+    }
     if (!times.add(row.cells.back())) {
       return fail(Code::kInvalid,
                   "{}:{}: {} is not a time; write seconds, such as 1.25, or 2024-01-31 13:45:10.25",
