@@ -55,4 +55,12 @@ Duration Histogram::quantile(double part) const {
              : std::min(max_, middle_of(first_bucket_ + buckets_.size() - 1));
 }
 
+std::vector<std::pair<Duration, uint64_t>> Histogram::buckets() const {
+  std::vector<std::pair<Duration, uint64_t>> used;
+  for (size_t i = 0; i < buckets_.size(); ++i) {
+    if (buckets_[i] > 0) used.emplace_back(middle_of(first_bucket_ + i), buckets_[i]);
+  }
+  return used;
+}
+
 }  // namespace rateio::load

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "base/units.h"
@@ -20,6 +21,9 @@ class Histogram {
   Duration max() const { return max_; }
   // The least duration that this part of them do not exceed.
   Duration quantile(double part) const;
+
+  // The middle and the count of each bucket that is not empty, in order.
+  std::vector<std::pair<Duration, uint64_t>> buckets() const;
 
  private:
   // Only the buckets from the lowest in use to the highest.

@@ -57,6 +57,10 @@ std::string spread(const Histogram& times) {
                  {"max", quantile(1)}});
 }
 
+std::string bucket_json(const std::pair<Duration, uint64_t>& bucket) {
+  return fmt::format("[{:.4g},{}]", to_seconds(bucket.first) * 1000, bucket.second);
+}
+
 std::string stream_json(const StreamResult& stream) {
   const Counts& total = stream.tally.total();
   Fields outcomes;
@@ -81,7 +85,8 @@ std::string stream_json(const StreamResult& stream) {
                  {"attainment", number(stream.attainment)},
                  {"latency_ms", spread(total.latency)},
                  {"lone_latency_ms", milliseconds(stream.lone_latency)},
-                 {"cost_per_million_requests", number(stream.cost_per_million)}});
+                 {"cost_per_million_requests", number(stream.cost_per_million)},
+                 {"latency_histogram", list(total.latency.buckets(), bucket_json)}});
 }
 
 std::string trial_json(const Trial& trial) {
