@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import models
 import triton_setups
-from arena import CAPACITY_BATCH, TRIAL_SEED, Arena, Lineup
+from arena import TRIAL_SEED, Arena, Lineup
 from contestants import bare_runtime
 from hosts import FLOODER, JOB, MAJOR, MINOR, ONLINE, RATEIO, TRITON, Host
 from ladder import CLIMBED, Ladder
@@ -163,7 +163,7 @@ def job(arena: Arena) -> Finding:
         met=ours["p99_ratio"] <= 1.2 and ours["job_of_idle"] >= 0.85,
         score="p99 {:.0f} ms",
         notes=[
-            f"Each p99 is of about {ours['requests']:,} requests.",
+            f"Each p99 is of about {ours['requests']:,} requests, and a refusal counts as endless.",
             f"Without the job, Rateio left the core idle {ours['idle_alone']:.0%} of the time.",
             f"With it, Rateio's device time was {ours['charged_of_cpu']:.1%} of its CPU time.",
         ],
@@ -278,19 +278,16 @@ def shares(arena: Arena) -> Finding:
         bare_runtime(models.minilm(8 * TOKENS), folder, arena.traffic.server_core) as bare,
     ):
         sides = list(itertools.product(lineup.hosts, (MAJOR, MINOR)))
-        small_costs = []
         for (host, large), seed, capacity in arena.rounds(2, sides):
             turns[host.name, large].append(play(host, large, seed, capacity))
             large_costs.append(bare.at_batch("", 1).take_turn(0, 0.2).p50)
-            small_costs.append(1 / capacity)
 
     def by_work(large: str) -> float:
-        return major_part(
-            lambda tenant: (
-                pooled(turns[RATEIO, large], tenant).completed
-                * statistics.median(large_costs if tenant == large else small_costs)
-            )
-        )
+        """From the large requests alone, whose cost does not depend on their batches."""
+        played = turns[RATEIO, large]
+        busy = sum(turn.server_cpu for turn in played) / sum(turn.elapsed for turn in played)
+        part = pooled(played, large).throughput * statistics.median(large_costs) / busy
+        return part if large == MAJOR else 1 - part
 
     figures = {
         name: {f"{large}_large": charged(turns[name, large]) for large in (MAJOR, MINOR)}
@@ -311,8 +308,8 @@ def shares(arena: Arena) -> Finding:
         notes=[
             f"Requests have {TOKENS} and {8 * TOKENS} tokens. Rateio's device time was"
             f" {device / sum(turn.server_cpu for turn in played):.1%} of its CPU time.",
-            f"Its answers, priced at the bare runtime's time (the small in batches of"
-            f" {CAPACITY_BATCH}), split {by_work(MAJOR):.1%} and {by_work(MINOR):.1%}.",
+            "Counting its large answers at the bare runtime's time for one, and the rest of its"
+            f" CPU time as the other tenant's, gives {by_work(MAJOR):.0%} and {by_work(MINOR):.0%}.",
         ],
     )
 

@@ -9,3 +9,6 @@ models:
   minilm:
     path: $PATH
     slo: $SLO
+    pad:
+      inputs: {input_ids: 0, attention_mask: 0, token_type_ids: 0}
+      trim: [last_hidden_state]
