@@ -47,7 +47,7 @@ class Driver {
   }
 
   Measurement run(const Interrupt& interrupt) {
-    const Duration cpu_before = thread_cpu_time();
+    cpu_before_ = thread_cpu_time();
     zero_ = now() + scenario_.warmup;
     for (size_t stream = 0; stream < sources_.size(); ++stream) {
       plan_arrival(stream);
@@ -67,9 +67,9 @@ class Driver {
       client_.poll(zero_ + std::min(next_check, next_event()), replies);
       for (const net::ClientReply& reply : replies) receive(reply);
       expire();
+      if (!cpu_noted_ && elapsed() >= scenario_.duration) note_cpu();
     }
-    measured_.cpu = to_seconds(thread_cpu_time() - cpu_before) /
-                    to_seconds(std::min(elapsed(), scenario_.duration) + scenario_.warmup);
+    if (!cpu_noted_) note_cpu();
     return finish();
   }
 
@@ -90,6 +90,13 @@ class Driver {
   };
 
   Duration elapsed() const { return now() - zero_; }
+
+  // The wait for the last answers is left out, since it would hide how busy the run was.
+  void note_cpu() {
+    measured_.cpu =
+        to_seconds(thread_cpu_time() - cpu_before_) / to_seconds(elapsed() + scenario_.warmup);
+    cpu_noted_ = true;
+  }
 
   void plan_arrival(size_t stream) {
     std::optional<Schedule>& schedule = sources_[stream].schedule;
@@ -217,6 +224,8 @@ class Driver {
   // Calls are numbered as they come due, so the first is the next to time out.
   std::map<net::CallId, Request> in_flight_;
   net::CallId last_call_ = 0;
+  Duration cpu_before_{0};
+  bool cpu_noted_ = false;
   Measurement measured_;
 };
 

@@ -123,20 +123,22 @@ Result<std::vector<TensorSpec>> settle(std::vector<TensorSpec> model, const Inpu
   }
   for (const auto& [name, shape] : inputs.shapes) RATEIO_TRY(find_input(model, name));
   for (const auto& [name, values] : inputs.values) RATEIO_TRY(find_input(model, name));
-  bool takes_rows = false;
-  bool takes_length = false;
+  // One server may fix an axis that another leaves dynamic, at the very size that is asked for.
+  const auto takes = [](int64_t size, const std::optional<Range<int64_t>>& wanted) {
+    return size < 0 || (wanted && wanted->least == size && wanted->most == size);
+  };
+  bool takes_rows = !inputs.rows || inputs.rows->most == 1;
+  bool takes_length = !inputs.length;
   for (TensorSpec& input : model) {
     input.shape = RATEIO_TRY(open_shape(input, inputs));
     for (size_t axis = 0; axis < input.shape.size(); ++axis) {
-      (axis == 0 ? takes_rows : takes_length) |= input.shape[axis] < 0;
+      takes_rows = takes_rows || (axis == 0 && takes(input.shape[axis], inputs.rows));
+      takes_length = takes_length || (axis > 0 && takes(input.shape[axis], inputs.length));
     }
   }
-  if (inputs.rows && inputs.rows->most > 1 && !takes_rows) {
-    return fail(Code::kInvalid, "rows has no effect, since no input's first axis is dynamic");
-  }
-  if (inputs.length && !takes_length) {
-    return fail(Code::kInvalid,
-                "length has no effect, since no input has a dynamic axis after its first");
+  if (!takes_rows || !takes_length) {
+    return fail(Code::kInvalid, "{} fits no input: {} has the shape {}, for one",
+                takes_rows ? "length" : "rows", quote(model[0].name), to_string(model[0].shape));
   }
   return model;
 }

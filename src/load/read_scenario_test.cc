@@ -174,6 +174,14 @@ TEST(Samples, WhatDoesNotFitTheModelIsRefused) {
               HasSubstr("the limit is 256 MiB"));
 }
 
+TEST(Samples, AFixedAxisTakesOnlyItsOwnLength) {
+  Random random = make_random(1, "", "");
+  const std::vector<TensorSpec> model{{"ids", DataType::kInt32, {-1, 16}}};
+  EXPECT_EQ(error_of(generate_samples(model, {.length = {{16, 16}}}, random)), "no error");
+  EXPECT_THAT(error_of(generate_samples(model, {.length = {{4, 16}}}, random)),
+              HasSubstr("length fits no input"));
+}
+
 TEST(Samples, EachFormOfFileGivesTheSameRequests) {
   const std::string one =
       R"({"inputs": [{"name": "ids", "datatype": "INT32", "shape": [1, 2], "data": [7, 8]}]})";

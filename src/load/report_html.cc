@@ -45,11 +45,6 @@ double milliseconds(Duration duration) { return to_seconds(duration) * 1000; }
 
 std::string_view colour_of(size_t run) { return kServerColours[run % kServerColours.size()]; }
 
-// What tells one server's series from another's, if there is another.
-std::string prefix_of(const Report& report, size_t run) {
-  return report.runs.size() > 1 ? server_label(run) + ": " : "";
-}
-
 std::string table_html(const Table& table) {
   std::string html = R"(<div class="scroll"><table>)";
   for (const auto& row : table.rows) {
@@ -66,7 +61,7 @@ std::string table_html(const Table& table) {
 
 std::string notes_html(const Report& report, size_t index) {
   const RunResult& run = report.runs[index];
-  std::string html = fmt::format("<h2>{}{}, for {}</h2><ul>", prefix_of(report, index),
+  std::string html = fmt::format("<h2>{}{}, for {}</h2><ul>", server_prefix(report, index),
                                  escape_html(run.url), to_string(run.duration));
   const Notes notes = notes_on(run);
   const auto add = [&](const std::vector<std::string>& lines, std::string_view kind) {
@@ -95,7 +90,7 @@ Plot percentile_plot(const Report& report, size_t stream) {
   for (size_t run = 0; run < report.runs.size(); ++run) {
     const Histogram& latency = report.runs[run].streams[stream].tally.total().latency;
     Series& line =
-        plot.series.emplace_back(prefix_of(report, run) + report.runs[run].url, colour_of(run));
+        plot.series.emplace_back(server_prefix(report, run) + report.runs[run].url, colour_of(run));
     for (int step = 0; step <= 90 && latency.count() > 0; ++step) {
       const double nines = step / 30.0;
       line.points.push_back({nines, milliseconds(latency.quantile(1 - std::pow(10, -nines)))});
@@ -110,7 +105,7 @@ Plot timeline_plot(const Report& report, size_t stream) {
     const Tally& tally = report.runs[run].streams[stream].tally;
     for (const int percentile : {99, 50}) {
       Series& line = plot.series.emplace_back(
-          fmt::format("{}p{}", prefix_of(report, run), percentile), colour_of(run),
+          fmt::format("{}p{}", server_prefix(report, run), percentile), colour_of(run),
           percentile == 99 ? Style::kLine : Style::kDashes);
       for (const Counts& slice : tally.slices()) {
         const double middle = static_cast<double>(line.points.size()) + 0.5;
@@ -126,7 +121,7 @@ Plot timeline_plot(const Report& report, size_t stream) {
 
 Plot outcomes_plot(const Report& report, size_t run, size_t stream) {
   const Tally& tally = report.runs[run].streams[stream].tally;
-  Plot plot{prefix_of(report, run) + "Requests by outcome", "seconds", "requests a second"};
+  Plot plot{server_prefix(report, run) + "Requests by outcome", "seconds", "requests a second"};
   plot.bar_width = to_seconds(tally.slice_length());
   for (size_t outcome = 0; outcome < kOutcomeLabels.size(); ++outcome) {
     if (tally.total().outcomes[outcome] == 0) continue;
@@ -141,7 +136,7 @@ Plot outcomes_plot(const Report& report, size_t run, size_t stream) {
 }
 
 Plot search_plot(const Report& report, size_t run) {
-  Plot plot{prefix_of(report, run) + "Trials", "requests a second", "lowest attainment, %"};
+  Plot plot{server_prefix(report, run) + "Trials", "requests a second", "lowest attainment, %"};
   plot.series = {{"kept every SLO", "#1a7f37", Style::kDots}, {"missed", "#b3261e", Style::kDots}};
   for (const Trial& trial : report.runs[run].search->trials) {
     plot.series[trial.passed ? 0 : 1].points.push_back({trial.rate, 100 * trial.attainment});
@@ -153,8 +148,11 @@ Plot search_plot(const Report& report, size_t run) {
 
 std::string to_html(const Report& report) {
   std::string html(kHead);
-  html += fmt::format(R"(<h1>Load test</h1><p class="{}"><b>{}</b></p>)",
-                      report.passed() ? "good" : "bad", escape_html(verdict(report)));
+  html += "<h1>Load test</h1>\n";
+  for (const std::string& line : conclusions(report)) {
+    html += fmt::format(R"(<p class="{}"><b>{}</b></p>)", report.passed() ? "good" : "bad",
+                        escape_html(line));
+  }
   html += table_html(figures_table(report)) + table_html(outcomes_table(report));
   const size_t runs = report.runs.size();
   for (size_t run = 0; run < runs; ++run) html += notes_html(report, run);

@@ -36,14 +36,15 @@ std::string to_text(const Report& report) {
   std::string text = to_text(figures_table(report)) + "\n" + to_text(outcomes_table(report));
   for (size_t i = 0; i < report.runs.size(); ++i) {
     const RunResult& run = report.runs[i];
-    text += fmt::format("\n{}{}, for {}\n", report.runs.size() > 1 ? server_label(i) + ": " : "",
-                        run.url, to_string(run.duration));
+    text +=
+        fmt::format("\n{}{}, for {}\n", server_prefix(report, i), run.url, to_string(run.duration));
     const Notes notes = notes_on(run);
     for (const std::string& fact : notes.facts) text += "  " + fact + "\n";
     for (const std::string& warning : notes.warnings) text += "  WARNING: " + warning + "\n";
     for (const std::string& failure : notes.failures) text += "  FAILED: " + failure + "\n";
   }
-  return text + "\n" + verdict(report) + "\n";
+  for (const std::string& line : conclusions(report)) text += "\n" + line;
+  return text + "\n";
 }
 
 }  // namespace rateio::load

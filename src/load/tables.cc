@@ -19,6 +19,8 @@ std::string figure(double value) {
   return fmt::format("{:.{}f}", value, std::clamp(decimals, 0, 9));
 }
 
+std::string server_label(size_t run) { return {static_cast<char>('A' + run)}; }
+
 bool any_stream(const Report& report, auto predicate) {
   return std::ranges::any_of(report.runs, [&](const RunResult& run) {
     return std::ranges::any_of(run.streams, predicate);
@@ -62,9 +64,19 @@ std::string describe(const GeneratorResult& generator) {
           : fmt::format(", and sent 99% within {} of schedule", to_string(lag.quantile(0.99))));
 }
 
+std::string_view verdict(const Report& report) {
+  if (report.interrupted) return "Interrupted: these figures are of a part of the run.";
+  if (!report.passed()) return "Failed.";
+  const bool has_slo =
+      any_stream(report, [](const StreamResult& stream) { return stream.slo.has_value(); });
+  return has_slo ? "Passed: every SLO was kept." : "Done: there was no SLO to keep.";
+}
+
 }  // namespace
 
-std::string server_label(size_t run) { return {static_cast<char>('A' + run)}; }
+std::string server_prefix(const Report& report, size_t run) {
+  return report.runs.size() > 1 ? server_label(run) + ": " : "";
+}
 
 Table figures_table(const Report& report) {
   const bool priced = any_stream(
@@ -97,7 +109,6 @@ Table outcomes_table(const Report& report) {
 
 Notes notes_on(const RunResult& run) {
   Notes notes;
-  if (run.search) notes.facts.push_back(describe(*run.search));
   for (const StreamResult& stream : run.streams) {
     const std::string name = printable(stream.name);
     for (size_t i = 0; i < kOutcomeLabels.size(); ++i) {
@@ -114,12 +125,14 @@ Notes notes_on(const RunResult& run) {
   return notes;
 }
 
-std::string verdict(const Report& report) {
-  if (report.interrupted) return "Interrupted: these figures are of a part of the run.";
-  if (!report.passed()) return "Failed.";
-  const bool has_slo =
-      any_stream(report, [](const StreamResult& stream) { return stream.slo.has_value(); });
-  return has_slo ? "Passed: every SLO was kept." : "Done: there was no SLO to keep.";
+std::vector<std::string> conclusions(const Report& report) {
+  std::vector<std::string> lines;
+  for (size_t i = 0; i < report.runs.size(); ++i) {
+    const std::optional<SearchResult>& search = report.runs[i].search;
+    if (search) lines.push_back(server_prefix(report, i) + describe(*search));
+  }
+  lines.emplace_back(verdict(report));
+  return lines;
 }
 
 }  // namespace rateio::load

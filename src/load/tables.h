@@ -16,11 +16,11 @@ struct Table {
 Table figures_table(const Report& report);
 Table outcomes_table(const Report& report);
 
-// "A" for the first server, and so on.
-std::string server_label(size_t run);
+// "A: " for the first of several servers, and so on. Nothing for the only one.
+std::string server_prefix(const Report& report, size_t run);
 
 struct Notes {
-  // What was run, what a search found, the first error of each kind, and how the generator did.
+  // The first error of each kind, and how the generator did.
   std::vector<std::string> facts;
   std::vector<std::string> warnings;
   std::vector<std::string> failures;
@@ -28,7 +28,7 @@ struct Notes {
 
 Notes notes_on(const RunResult& run);
 
-// The last word on a report.
-std::string verdict(const Report& report);
+// What each search found, and then the verdict.
+std::vector<std::string> conclusions(const Report& report);
 
 }  // namespace rateio::load

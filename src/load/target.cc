@@ -67,7 +67,7 @@ Result<std::vector<TensorSpec>> fetch_inputs(const net::Peer& peer, const Stream
     auto inputs =
         (url.grpc ? wire::decode_proto_metadata : wire::decode_json_metadata)(reply->text);
     if (inputs) return inputs;
-    cause = inputs.error().message;
+    cause = describe({.text = inputs.error().message}, stream.headers);
   } else if (reply) {
     cause = describe(*reply, stream.headers);
     if (reply->kind == net::ClientReply::Kind::kBroken && !cause.contains(';')) {
