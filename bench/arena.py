@@ -1,6 +1,7 @@
 """The neighbours suite's ground rules: the SLO, capacity, and how Triton's best setup is found."""
 
 import contextlib
+import math
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ T = TypeVar("T")
 SLO_IN_LONE_REQUESTS = 10
 CAPACITY_BATCH = 8
 GAUGE_SECONDS = 0.4
-FINALISTS = 2
+FINALISTS = 3
 # The trials' seeds are not those of the rounds that count.
 TRIAL_SEED = 1000
 
@@ -103,7 +104,7 @@ class Arena:
     ) -> tuple[Host, dict[str, float]]:
         """Each plays once, and the best few again."""
         scores: dict[str, list[float]] = {host.setup: [] for host in hosts}
-        for seed in (TRIAL_SEED, TRIAL_SEED + 1):
+        for seed in range(TRIAL_SEED, TRIAL_SEED + 1 + math.ceil(self.effort)):
             capacity = self.capacity()
             for host in hosts:
                 scores[host.setup].append(score(host, seed, capacity))

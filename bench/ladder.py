@@ -1,12 +1,13 @@
 """Finds the highest load that keeps its SLO, on a ladder of loads that is the same for everyone."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tally import PROMISED, Tally
 
 # Parts of capacity.
-RUNGS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0]
+RUNGS = [n / 1000 for n in (*range(50, 300, 25), *range(300, 1001, 50))]
 # The first pass takes these. The others are played only near the answer.
 CLIMBED = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9]
 # Below this attainment, higher rungs would only build a backlog.
@@ -24,12 +25,15 @@ class Ladder:
             self._add(load, seed, capacity)
 
     def refine(self, seed: int, capacity: float) -> None:
-        """Adds a turn to the highest rung that passes, or to the next if that has had less time."""
+        """Narrows the gap above the highest rung that passes, then adds turns to its two sides."""
         best = self.highest()
-        around = [best] if best else []
-        around += [load for load in RUNGS if load > best][:1]
-        least_known = min(around, key=lambda load: self.tallies.get(load, Tally()).seconds)
-        self._add(least_known, seed, capacity)
+        above = [load for load in RUNGS if load > best]
+        if gap := list(itertools.takewhile(lambda load: load not in self.tallies, above)):
+            load = gap[len(gap) // 2]
+        else:
+            sides = [load for load in (best, *above[:1]) if load]
+            load = min(sides, key=lambda load: self.tallies[load].seconds)
+        self._add(load, seed, capacity)
 
     def highest(self) -> float:
         """Zero if no rung passes."""

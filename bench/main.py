@@ -69,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
         help="measure nothing: write the models and requests, and print the commands that use them",
     )
     add_to = options_of("neighbours", "Tenants that share a core.")
-    add_to("--effort", type=float, default=1, help="multiplies the rounds (%(default)s)")
+    add_to("--effort", type=float, default=1, help="multiplies rounds and trials (%(default)s)")
     add_to("--rateio-only", action="store_true", help="leave Triton out")
     add_to = options_of("replay", "The scheduler on a simulated A100.")
     add_to(

@@ -148,7 +148,7 @@ def job(arena: Arena) -> Finding:
     turns = defaultdict(list)
     with arena.lineup(triton_setups.beside_job(), score) as lineup:
         sides = list(itertools.product(lineup.hosts, (False, True)))
-        for (host, beside), seed, capacity in arena.rounds(10, sides):
+        for (host, beside), seed, capacity in arena.rounds(8, sides):
             turns[host.name, beside].append(play(host, seed, capacity, TURN_SECONDS, beside))
     figures = {name: _job_figures(turns[name, False], turns[name, True]) for name, _ in turns}
     ours = figures[RATEIO]
@@ -185,7 +185,7 @@ def highest(arena: Arena) -> Finding:
             capacity = arena.capacity()
             for ladder in ladders.values():
                 ladder.climb(load, TRIAL_SEED - 1, capacity)
-        for ladder, seed, capacity in arena.rounds(10, list(ladders.values())):
+        for ladder, seed, capacity in arena.rounds(8, list(ladders.values())):
             ladder.refine(seed, capacity)
     figures = {
         name: {"load": ladder.highest(), "offered": 0.0, "requests": 0}
@@ -198,7 +198,7 @@ def highest(arena: Arena) -> Finding:
         lineup,
         figures,
         work="The highest rate that keeps 99% on time beside that job",
-        cell="{load:.0%} of capacity, {offered:.0f} a second",
+        cell="{load:.1%} of capacity, {offered:.0f} a second",
         target="3 times Triton's",
         met=ours > 0
         and (round(ours - 3 * figures[TRITON]["load"], 6) >= 0 if arena.with_triton else None),
@@ -206,7 +206,7 @@ def highest(arena: Arena) -> Finding:
         notes=[
             f"{name}, on time at each load: "
             + ", ".join(
-                f"{tally.attainment:.1%} of {tally.requests:,} at {load:.0%}"
+                f"{tally.attainment:.1%} of {tally.requests:,} at {load:.1%}"
                 for load, tally in sorted(ladder.tallies.items())
             )
             + "."
@@ -222,11 +222,13 @@ def flood(arena: Arena) -> Finding:
         return arena.traffic.turn(host, streams, TURN_SECONDS, seed)
 
     def score(host: Host, seed: int, capacity: float) -> float:
-        return play(host, seed, capacity).tallies[ONLINE].attainment
+        tallies = play(host, seed, capacity).tallies
+        # What the flood gets only breaks a tie.
+        return tallies[ONLINE].attainment + tallies[FLOODER].goodput / 1e6
 
     turns = defaultdict(list)
     with arena.lineup(triton_setups.flooded(arena.slo), score) as lineup:
-        for host, seed, capacity in arena.rounds(8, lineup.hosts):
+        for host, seed, capacity in arena.rounds(6, lineup.hosts):
             turns[host.name].append(play(host, seed, capacity))
         figures = _pooled_figures(turns)
         for host in lineup.hosts:

@@ -21,7 +21,7 @@ def alone(slo: float) -> list[Setup]:
 
 
 def overloaded(slo: float) -> list[Setup]:
-    pairs = [(8, 0.15), (8, 0.3), (6, 0.25), (6, 0.4), (4, 0.3), (4, 0.55)]
+    pairs = [(12, 0.2), (8, 0.22), (8, 0.3), (8, 0.4), (6, 0.3), (4, 0.5)]
     return [Setup(_shedding(slo, max_batch, part)) for max_batch, part in pairs]
 
 
