@@ -10,13 +10,17 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import pytest
-
 from harness.server import BINARY, DOWNLOAD_PATIENCE, FREE_PORTS, ROOT
 from harness.waiting import PATIENCE, wait_until
 from pool import port_or_any
 
-MODELS = {"search": "embed", "support": "embed", "archive": "embed-int8"}
+ROWS = [
+    ("alone", "search", "embed"),
+    ("beside a batch job", "search", "embed"),
+    ("beside a batch job", "audiobooks", "voice"),
+    ("beside a flood", "search", "embed"),
+    ("beside a flood", "crawler", "embed"),
+]
 
 
 @contextmanager
@@ -24,7 +28,7 @@ def demo(folder, *options, server=BINARY):
     """Yields the demo's process, and a function that reads its log."""
     log = folder / "demo.log"
     command = [sys.executable, ROOT / "examples/demo/demo.py", "--server", server, "--cpu"]
-    command += ["--seconds", "1", *FREE_PORTS, *options]
+    command += ["--seconds", "0.5", *FREE_PORTS, *options]
     with (
         log.open("w") as stderr,
         subprocess.Popen(
@@ -64,10 +68,11 @@ def test_with_exit_it_prints_each_tenants_latency_and_cost_and_stops(tmp_path):
         report, _ = process.communicate(timeout=DOWNLOAD_PATIENCE)
     assert process.returncode == 0
     assert has_ended(server)
-    assert re.search(r"p50 +p99 +SLO +SLO attainment +device time +share", report)
-    for tenant, model in MODELS.items():
-        cells = r" +[1-9]\d* +\d+( +[\d.]+ ms){3} +[\d.]+% +[\d.]+ s +\d+%"
-        assert re.search(rf"^{tenant} +{model}{cells}$", report, re.MULTILINE)
+    assert re.search(r"p50 +p99 +on time +device time", report)
+    cells = r" +\d+ +\d+( +([\d.]+ ms|-)){2} +([\d.]+%|-) +[\d.]+ s"
+    for phase, tenant, model in ROWS:
+        title = phase if tenant == "search" else ""
+        assert re.search(rf"^{title} +{tenant} +{model}{cells}$", report, re.MULTILINE)
     assert re.search(r"\./run demo.*\n\ncurl ", report)
     assert "runs unbatched" in log()
     assert re.search(r"Bearer (\w+)", report)[1] not in log()
@@ -87,12 +92,12 @@ def test_it_keeps_serving_its_curl_line_until_ctrl_c(tmp_path):
     assert len(pasted) < 300
 
     assert report["device"] == "cpu0"
-    assert {row["tenant"]: row["model"] for row in report["tenants"]} == MODELS
-    assert sum(row["device_share"] for row in report["tenants"]) == pytest.approx(1)
+    assert [(row["phase"], row["tenant"], row["model"]) for row in report["tenants"]] == ROWS
     for row in report["tenants"]:
-        assert 0 < row["p50_ms"] <= row["p99_ms"]
-        assert 0 <= row["slo_attainment"] <= 1
         assert row["device_seconds"] > 0
+        if row["tenant"] == "search":
+            assert 0 < row["p50_ms"] <= row["p99_ms"]
+            assert 0 <= row["slo_attainment"] <= 1
 
 
 def test_the_server_ends_even_if_the_demo_is_killed(tmp_path):

@@ -1,4 +1,4 @@
-"""Serves two real models to three tenants from one device, and reports their latency and cost."""
+"""Runs an online tenant alone, beside a batch job and beside a flood, all on one device."""
 
 import argparse
 import dataclasses
@@ -10,17 +10,11 @@ import sys
 from pathlib import Path
 
 import report
+import traffic
 from pool import DemoError, Pool, port_or_any, serve
-from traffic import PASSAGE, QUESTION, SENTENCE, Tenant, rate_for, send_open_loop, time_alone
 
 FOLDER = Path(__file__).resolve().parent
 DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
-# The tenants of rateio.yaml, each with a key made for this run.
-TENANTS = [
-    Tenant("search", "embed", [QUESTION], rows=1, load=0.45),
-    Tenant("support", "embed", [QUESTION, SENTENCE, PASSAGE], rows=1, load=0.3),
-    Tenant("archive", "embed-int8", [PASSAGE], rows=4, load=0.25),
-]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--exit", action="store_true", help="stop the server after the report")
     parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a card")
     parser.add_argument("--format", choices=["table", "json"], default="table")
-    parser.add_argument("--seconds", type=float, default=8, help="of traffic (default: 8)")
+    parser.add_argument("--seconds", type=float, default=5, help="of each phase (default: 5)")
     parser.add_argument(
         "--server",
         type=Path,
@@ -39,8 +33,8 @@ def parse_arguments() -> argparse.Namespace:
         text = f"default: {port}, or a free one if that is busy"
         parser.add_argument(f"--{name}-port", type=int, metavar="PORT", help=text)
     arguments = parser.parse_args()
-    if not 0 < arguments.seconds <= 3600:
-        parser.error("--seconds must be above 0 and at most 3600")
+    if not 0.1 <= arguments.seconds <= 3600:
+        parser.error("--seconds must be from 0.1 to 3600")
     return arguments
 
 
@@ -51,24 +45,25 @@ def say(text: str) -> None:
 def server_environment(cpu: bool) -> dict[str, str]:
     # The server takes every card that it can see, and the CPU if it sees none.
     first_card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    keys = {f"{tenant.name.upper()}_KEY": tenant.key for tenant in TENANTS}
-    return {**os.environ, **keys, "CUDA_VISIBLE_DEVICES": "" if cpu else first_card}
+    return {**os.environ, **traffic.KEYS, "CUDA_VISIBLE_DEVICES": "" if cpu else first_card}
 
 
-def measure(pool: Pool, device: str, seconds: float) -> list[report.Row]:
+def measure(program: Path, pool: Pool, device: str, seconds: float) -> list[report.Row]:
     port = pool.ports["http"]
-    say(f"Timing each tenant's request alone on {device}")
-    lanes = pool.metrics().total("rateio_device_lanes")
+    slo = pool.metrics().total("rateio_model_slo_seconds", model="embed")
     # A card's lanes share its processors, so they add little to what one can do.
-    lanes = lanes if device.startswith("cpu") else 1
-    rates = {each.name: rate_for(each, time_alone(port, each), lanes) for each in TENANTS}
+    lanes = round(pool.metrics().total("rateio_device_lanes")) if device.startswith("cpu") else 1
+    say(f"Timing a lone request on {device}")
+    [lone] = traffic.send(program, port, traffic.one_at_a_time(slo), min(0.5, seconds))
 
-    listed = ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items())
-    say(f"Sending traffic for {seconds:g} s, in requests a second: {listed}")
-    before = pool.metrics()
-    answers = send_open_loop(port, TENANTS, rates, seconds)
-    after = pool.metrics()
-    return [report.row_for(each, answers[each.name], before, after) for each in TENANTS]
+    rows = []
+    for phase, streams in traffic.phases(slo, lone["lone_latency_ms"] / 1000, lanes).items():
+        say(f"Sending {streams['search']['rate']:.0f} searches a second for {seconds:g} s, {phase}")
+        before = pool.metrics()
+        reported = traffic.send(program, port, streams, seconds)
+        after = pool.metrics()
+        rows += [report.row_for(phase, stream, before, after) for stream in reported]
+    return rows
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -77,24 +72,24 @@ def run(arguments: argparse.Namespace) -> None:
         asked = getattr(arguments, f"{name}_port")
         ports[name] = port_or_any(default) if asked is None else asked
 
-    say("Starting the server; its first start downloads 113 MB of models")
+    say("Starting the server; its first start downloads 154 MB of models")
     environment = server_environment(arguments.cpu)
     with serve(arguments.server, FOLDER / "rateio.yaml", ports, environment) as pool:
         device = pool.metrics().label_values("rateio_device_lanes", "device")[0]
-        rows = measure(pool, device, arguments.seconds)
-        curl = report.curl_line(pool.ports["http"], TENANTS[0])
+        rows = measure(arguments.server, pool, device, arguments.seconds)
+        curl = report.curl_line(pool.ports["http"], traffic.KEYS["SEARCH_KEY"])
         if arguments.exit:
             hint = "This needs a running server: ./run demo, without --exit, keeps one running"
             hint += " and prints this line with a new key."
         else:
-            hint = f"Try it from another terminal, as the tenant {TENANTS[0].name}."
+            hint = "Try it from another terminal, as the tenant search."
 
         if arguments.format == "json":
             tenants = [dataclasses.asdict(row) for row in rows]
             result = {"device": device, "ports": pool.ports, "tenants": tenants}
             print(json.dumps({**result, "curl": curl, "hint": hint}), flush=True)
         else:
-            title = f"{len(rows)} tenants shared {device} for {arguments.seconds:g} s:"
+            title = f"On {device}, where embed has an SLO of {rows[0].slo_ms:g} ms:"
             print(f"\n{title}\n\n{report.table(rows)}\n\n{hint}\n\n{curl}\n", flush=True)
 
         if not arguments.exit:
