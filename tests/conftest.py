@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import models  # noqa: E402
+from harness.long_run import blocker  # noqa: E402
 from harness.server import ONE_LANE, Server, write_config  # noqa: E402
 from harness.triton import PROTOCOLS, Client  # noqa: E402
 
@@ -29,10 +30,9 @@ def server(tmp_path_factory):
         centre=models.centre(),
         running_total=models.running_total(),
         positives=models.positives(),
-        blocker=models.slow(),
         slow=models.slow(),
         **{name: models.identity(name) for name in models.TYPES},
-    )
+    ) | blocker(folder)
     external = models.save(models.project(), folder / "external/model.onnx", "weights.bin")
     served["external"] = {"path": external}
     served["four_rows"] = {**served["double"], "max_batch": 4}

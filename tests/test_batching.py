@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from harness import models
-from harness.long_run import mean_batch, queued_together
+from harness.long_run import blocker, mean_batch, queued_together
 from harness.server import ONE_LANE, Server, write_config
 from harness.triton import INVALID, PROTOCOLS, Client, assert_refused, floats, refused
 
@@ -104,8 +104,8 @@ def test_an_id_that_the_model_rejects_fails_only_its_own_request(server):
 @pytest.mark.parametrize("operator", ["Div", "Mod"])
 def test_an_integer_division_that_traps_fails_only_its_own_request(tmp_path, operator):
     # A server of its own, since the processor's answer to these is a signal.
-    served = models.save_all(
-        tmp_path, divide=models.integer_operator(operator, "INT64"), blocker=models.slow()
+    served = models.save_all(tmp_path, divide=models.integer_operator(operator, "INT64")) | blocker(
+        tmp_path
     )
     config = write_config(tmp_path, devices=ONE_LANE, models=served)
 

@@ -7,7 +7,7 @@ import grpc
 import pytest
 
 from harness import models
-from harness.long_run import long_run, slow_body
+from harness.long_run import blocker, long_run, slow_body
 from harness.plain_http import Connection, inputs, post, tensor
 from harness.server import ONE_LANE, Server, write_config
 from harness.triton import (
@@ -149,7 +149,7 @@ def test_waiting_inputs_are_bounded_in_bytes(tmp_path):
         tmp_path,
         devices=ONE_LANE,
         limits={"request_size": "1MiB", "queued_size": "1MiB"},
-        models=models.save_all(tmp_path, double=models.scale(2), blocker=models.slow()),
+        models=models.save_all(tmp_path, double=models.scale(2)) | blocker(tmp_path),
     )
     large = floats([1] * 150_000)
     with Server(tmp_path, "--config", config) as server:

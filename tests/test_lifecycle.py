@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 from harness import models
-from harness.long_run import long_run
+from harness.long_run import blocker, long_run
 from harness.plain_http import Connection, inputs, post, tensor
 from harness.server import ONE_LANE, Server, rateio, write_config
 from harness.triton import PROTOCOLS, UNAVAILABLE, Client, floats, refused
@@ -133,7 +133,7 @@ def test_check_exits_1_and_reports_each_model_when_some_would_not(damaged):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
 def test_a_signal_finishes_the_requests_in_flight(tmp_path, number):
-    served = models.save_all(tmp_path, blocker=models.slow(), double=models.scale(2))
+    served = models.save_all(tmp_path, double=models.scale(2)) | blocker(tmp_path)
     config = write_config(tmp_path, devices=ONE_LANE, models=served)
     with Server(tmp_path, "--config", config) as server:
         with long_run(server) as submit:

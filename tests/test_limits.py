@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import models
-from harness.long_run import long_run
+from harness.long_run import blocker, long_run
 from harness.plain_http import HEADER_LENGTH, Connection, head, inputs, tensor
 from harness.server import ONE_LANE, Server, write_config
 from harness.triton import Client, message, stub
@@ -30,10 +30,9 @@ def server(tmp_path_factory):
     served = models.save_all(
         folder,
         double=models.scale(2),
-        blocker=models.slow(),
         through=pass_through(),
         divide=models.integer_operator("Div", "INT32"),
-    )
+    ) | blocker(folder)
     config = write_config(
         folder,
         devices=ONE_LANE,

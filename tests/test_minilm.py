@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from harness import models
-from harness.long_run import mean_batch, queued_together
+from harness.long_run import blocker, mean_batch, queued_together
 from harness.plain_http import curl, inputs, tensor
 from harness.server import DOWNLOAD_PATIENCE, ONE_LANE, Server, write_config
 from harness.triton import INVALID, PROTOCOLS, Client, assert_refused
@@ -39,7 +39,7 @@ def server(tmp_path_factory, cache):
         folder,
         devices=ONE_LANE,
         tenants={name: {"keys": [f"env:{name}_key"]} for name in KEYS},
-        models=served | models.save_all(folder, blocker=models.slow()),
+        models=served | blocker(folder),
     )
     env = {**os.environ, "RATEIO_CACHE": str(cache)} | {f"{n}_key": k for n, k in KEYS.items()}
     with Server(folder, "--config", config, env=env, patience=DOWNLOAD_PATIENCE) as running:

@@ -9,7 +9,7 @@ import pytest
 from tritonclient.utils import InferenceServerException
 
 from harness import models
-from harness.long_run import long_run, slow_body
+from harness.long_run import blocker, long_run, slow_body
 from harness.plain_http import Connection, post
 from harness.server import ONE_LANE, Server, write_config
 from harness.triton import OVERLOADED, Client, assert_refused
@@ -20,12 +20,12 @@ def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("overload")
     slow = models.save_all(folder, slow=models.slow())["slow"]
     served = {
-        "blocker": slow,
+        **blocker(folder),
         "no_slo": slow,
         "sheds": {**slow, "slo": "30ms"},
         "queues": {**slow, "slo": "30ms", "overload": "queue"},
         "impossible": {**slow, "slo": "1ms"},
-        "soon": {**slow, "slo": "60s"},
+        "soon": {**slow, "slo": "60s", "interruptible": False},
         "later": {**slow, "slo": "600s"},
     }
     with Server(

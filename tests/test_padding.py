@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tritonclient.utils import triton_to_np_dtype
 
 from harness import models
-from harness.long_run import mean_batch, queued_together
+from harness.long_run import blocker, mean_batch, queued_together
 from harness.models import node, value
 from harness.server import DOWNLOAD_PATIENCE, ONE_LANE, Server, rateio, write_config
 from harness.triton import INVALID, PROTOCOLS, Client, assert_refused, floats
@@ -79,7 +79,7 @@ def save_padded(folder, cases):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("padding")
-    served = save_padded(folder, SAFE | UNSAFE) | models.save_all(folder, blocker=models.slow())
+    served = save_padded(folder, SAFE | UNSAFE) | blocker(folder)
     config = write_config(folder, devices=ONE_LANE, models=served)
     with Server(folder, "--config", config) as running:
         yield running
@@ -207,7 +207,7 @@ def minilm(tmp_path_factory, cache):
     served = {
         name: {"path": f"hf://{MINILM}/onnx/model.onnx", "pad": {"inputs": way, "trim": [HIDDEN]}}
         for name, way in ways.items()
-    } | models.save_all(folder, blocker=models.slow())
+    } | blocker(folder)
     config = write_config(folder, devices=ONE_LANE, models=served)
     env = {**os.environ, "RATEIO_CACHE": str(cache)}
     with Server(folder, "--config", config, env=env, patience=DOWNLOAD_PATIENCE) as running:

@@ -48,6 +48,8 @@ Statuses statuses(Code code) {
     case Code::kOverloaded:
       // Not UNAVAILABLE, which clients retry at once and so add to the overload.
       return {503, Grpc::kResourceExhausted};
+    case Code::kOverQuota:
+      return {429, Grpc::kResourceExhausted};
     case Code::kUnavailable:
       return {503, Grpc::kUnavailable};
     case Code::kTimeout:
@@ -87,7 +89,7 @@ net::HttpResponse error_response(int status, std::string_view message) {
 
 net::HttpResponse error_response(const Error& error) {
   net::HttpResponse response = error_response(statuses(error.code).http, error.message);
-  if (error.code == Code::kOverloaded) {
+  if (error.retry_after.count() > 0) {
     response.add_header("Retry-After", std::to_string(error.retry_after.count()));
   }
   return response;
@@ -117,7 +119,7 @@ net::HttpResponse grpc_error_response(const Error& error) {
   }
   net::HttpResponse response = grpc_status_response(statuses(error.code).grpc);
   response.trailers.push_back({"grpc-message", std::string(trim(encoded))});
-  if (error.code == Code::kOverloaded) {
+  if (error.retry_after.count() > 0) {
     response.trailers.push_back(
         {"grpc-retry-pushback-ms", std::to_string(error.retry_after.count() * 1000)});
   }

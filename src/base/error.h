@@ -16,6 +16,7 @@ enum class Code {
   kTooLarge,
   kUnsupported,
   kOverloaded,
+  kOverQuota,
   kUnavailable,
   kTimeout,
   kCancelled,
@@ -26,7 +27,7 @@ struct Error {
   Code code = Code::kInternal;
   // For a person: names the object, the limit, the request and the remedy.
   std::string message;
-  // With kOverloaded, when trying again is worthwhile.
+  // With kOverloaded and kOverQuota, when trying again is worthwhile.
   std::chrono::seconds retry_after{0};
 };
 

@@ -85,7 +85,7 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
     nothing_to_serve = true;
     kill(getpid(), SIGTERM);
   };
-  engine::Engine engine(std::move(setup.config), setup.devices, on_loaded);
+  engine::Engine engine(std::move(setup.config), setup.devices, setup.permits, on_loaded);
   net::HttpServer::Options options{
       .threads = std::min(device::usable_cores(), kMostThreadsPerListener),
       .max_body = limits.request_size,

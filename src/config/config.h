@@ -129,6 +129,8 @@ struct Model {
   std::optional<Duration> slo;
   std::optional<Duration> timeout;
   Overload overload = Overload::kShed;
+  // Whether a quicker online run may overtake one of its own.
+  bool interruptible = true;
   // Rows in one run. Absent means config.pbtxt's max_batch_size, or else the default.
   std::optional<uint32_t> max_batch;
   // Requests that may wait, for each tenant and class apart.

@@ -62,6 +62,9 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
     const bool shed = RATEIO_TRY(overload->choice({"shed", "queue"})) == "shed";
     model.overload = shed ? Model::Overload::kShed : Model::Overload::kQueue;
   }
+  if (const Setting* interruptible = keys["interruptible"]) {
+    model.interruptible = RATEIO_TRY(interruptible->boolean());
+  }
   if (const Setting* rows = keys["max_batch"]) {
     model.max_batch = RATEIO_TRY(rows->integer(1, kLargestBatch));
   }
@@ -135,9 +138,9 @@ Result<> ModelList::add_entry(const Setting& entry, const Section& keys) {
 Result<> ModelList::read_section(const Setting& section, std::span<const Tenant> tenants) {
   const std::vector<Setting> entries = RATEIO_TRY(section.named());
   for (const Setting& entry : entries) {
-    const Section keys =
-        RATEIO_TRY(entry.section({"path", "tenants", "slo", "timeout", "overload", "max_batch",
-                                  "max_queue", "class", "devices", "pad", "upstream"}));
+    const Section keys = RATEIO_TRY(
+        entry.section({"path", "tenants", "slo", "timeout", "overload", "max_batch", "max_queue",
+                       "class", "interruptible", "devices", "pad", "upstream"}));
     RATEIO_TRY(add_entry(entry, keys));
     for (Model& model : by_name_.at(entry.key()).models) {
       RATEIO_TRY(read_settings(keys, tenants, model));

@@ -5,31 +5,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/outcomes.h"
+#include "engine/settings.h"
 
 namespace rateio::engine {
 namespace {
-
-telemetry::Names names_of(const config::Config& config,
-                          const std::vector<device::Device>& devices) {
-  telemetry::Names names;
-  for (const auto& model : config.models)
-    names.models.push_back({model.name, model.version, model.slo});
-  for (const auto& tenant : config.tenants) names.tenants.push_back(tenant.name);
-  for (const auto& device : devices) names.devices.push_back({device.name, device.lanes.size()});
-  return names;
-}
-
-pool::Configured settings_of(const config::Config& config,
-                             const std::vector<device::Device>& devices) {
-  pool::Configured settings{.max_queued = config.limits.queued_size};
-  for (const auto& device : devices)
-    settings.devices.push_back({static_cast<uint32_t>(device.lanes.size())});
-  for (const auto& model : config.models) {
-    settings.models.push_back(
-        {model.slo, model.overload == config::Model::Overload::kShed, model.max_queue});
-  }
-  return settings;
-}
 
 // Counts bytes as unread for as long as it lives.
 struct Receipt {
@@ -47,20 +26,20 @@ struct Receipt {
 }  // namespace
 
 Engine::Engine(config::Config config, const std::vector<device::Device>& devices,
-               std::function<void(size_t)> on_loaded)
+               const Permits& permits, std::function<void(size_t)> on_loaded)
     : catalog_(std::make_shared<Catalog>(std::move(config))),
       devices_(devices),
       metrics_(names_of(catalog_->config(), devices)),
       unread_bytes_(
           std::make_shared<std::vector<std::atomic<uint64_t>>>(catalog_->config().tenants.size())),
       on_loaded_(std::move(on_loaded)),
-      loads_left_(catalog_->config().models.size() * devices.size()),
+
       worker_(devices, catalog_->config().hub_cache, [this](Report report) {
         std::visit([this](auto& message) { on_report(std::move(message)); }, report);
       }) {
   timer_ = std::thread([this] { keep_time(); });
   std::unique_lock lock(mutex_);
-  pool_.handle(settings_of(catalog_->config(), devices), now());
+  pool_.handle(settings_of(catalog_->config(), devices, permits), now());
   decide(std::move(lock));
 }
 
@@ -92,7 +71,9 @@ RequestId Engine::submit(Job job) {
   const std::scoped_lock lock(mutex_);
   const RequestId id{next_request_++};
   const Time expiry = job.timeout ? job.arrived + *job.timeout : kNever;
-  pool_.handle(pool::Arrived{id, job.tenant, job.step, job.arrived, expiry}, now());
+  pool_.handle(pool::Arrived{id, job.tenant, job.step, job.arrived, expiry, job.asked_class,
+                             rank_of_priority(job.priority)},
+               now());
   pending_.emplace(id, Pending{std::move(job)});
   return id;
 }
@@ -107,7 +88,15 @@ void Engine::cancel(RequestId request) {
 
 void Engine::count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived) {
   metrics_.begin(model, tenant);
-  metrics_.finish(model, tenant, {outcome_of(error), now() - arrived});
+  const config::Config& config = catalog_->config();
+  const bool has_slo =
+      config.tenants[index_of(tenant)].highest_class <= catalog_->model(model).highest_class;
+  metrics_.finish(model, tenant,
+                  {.outcome = outcome_of(error),
+                   .latency = now() - arrived,
+                   .has_slo = has_slo,
+                   .cause = error.code == Code::kUnavailable ? telemetry::Cause::kColdLoad
+                                                             : telemetry::Cause::kOwnLoad});
 }
 
 void Engine::on_report(LoadReport report) {
@@ -119,27 +108,35 @@ void Engine::on_report(LoadReport report) {
     log::info("{} loaded on {} in {}; it runs {}", name, device, to_string(report.took),
               served.unbatched_because ? "unbatched: " + *served.unbatched_because
                                        : "in batches of up to " + std::to_string(served.max_batch));
-    std::unique_lock lock(mutex_);
-    pool_.handle(pool::Loaded{report.model, report.device, served.max_batch}, now());
-    decide(std::move(lock));
-    if (!was_served) metrics_.set_ready(report.model, served.max_batch);
+    metrics_.set_loaded(report.model, report.device, served.max_batch);
     models_served_ += was_served ? 0 : 1;
   } else {
     log::error("{} cannot be served{}: {}", name, devices_.size() > 1 ? " on " + device : "",
                report.served.error().message);
   }
+  std::unique_lock lock(mutex_);
+  pool_.handle(report.served ? pool::Event(pool::Loaded{report.model, report.device,
+                                                        report.served->max_batch})
+                             : pool::Event(pool::LoadFailed{report.model, report.device}),
+               now());
+  decide(std::move(lock));
   if (!was_served) catalog_->publish(report.model, std::move(report.served));
-  if (--loads_left_ == 0) {
+  if (--loads_left_ == 0 && !std::exchange(has_started_, true)) {
     ready_ = models_served_ > 0;
     on_loaded_(models_served_);
   }
 }
 
 void Engine::on_report(RunReport report) {
-  metrics_.add_busy_time(report.device, report.took);
   pool::RunFinished finished{report.run, report.device_time, report.outputs.has_value()};
   std::unique_lock lock(mutex_);
-  const auto members = std::move(runs_.extract(report.run).mapped());
+  const pool::StartRun run = std::move(runs_.extract(report.run).mapped());
+  const auto& members = run.steps;
+  // Runs on one lane overlap, and each moment counts once.
+  const Time ended = now();
+  Busy& busy = busy_[run.lanes.front()];
+  --busy.runs;
+  metrics_.add_busy_time(run.device, ended - std::exchange(busy.since, ended));
   finished.results.resize(members.size());
   for (size_t i = 0; i < members.size(); ++i) {
     // A request that timed out or was cancelled meanwhile has had its answer.
@@ -147,7 +144,7 @@ void Engine::on_report(RunReport report) {
       finished.results[i] = record(pending->second, report, i, members.size());
     }
   }
-  pool_.handle(std::move(finished), now());
+  pool_.handle(std::move(finished), ended);
   decide(std::move(lock));
 }
 
@@ -155,7 +152,9 @@ pool::StepResult Engine::record(Pending& pending, RunReport& report, size_t memb
                                 size_t members) {
   if (report.outputs) {
     pending.reply = Reply{std::move((*report.outputs)[member]),
-                          report.started - pending.job.arrived, report.took};
+                          report.started - pending.job.arrived + report.paused,
+                          {},
+                          report.took - report.paused};
     return {};
   }
   // Any member may be the one at fault, so each half runs again, under a key of its own.
@@ -190,7 +189,8 @@ void Engine::keep_time() {
 
 void Engine::decide(std::unique_lock<std::mutex> lock) {
   Outbox outbox;
-  for (pool::Action& action : pool_.decide(now())) {
+  decided_at_ = now();
+  for (pool::Action& action : pool_.decide(decided_at_)) {
     std::visit([&](auto& alternative) { carry_out(std::move(alternative), outbox); }, action);
   }
   // An alarm is only ever brought forward. One that rings early costs less than resetting it for
@@ -205,11 +205,12 @@ void Engine::decide(std::unique_lock<std::mutex> lock) {
 }
 
 void Engine::carry_out(const pool::LoadModel& action, Outbox& outbox) {
+  ++loads_left_;
   outbox.orders.emplace_back(LoadOrder{action.model, action.device, catalog_->model(action.model)});
 }
 
 void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
-  RunOrder order{action.run, action.model, action.lanes.front()};
+  RunOrder order{action.run, action.model, action.lanes.front(), action.seat};
   order.inputs.reserve(action.steps.size());
   uint32_t rows = 0;
   for (const auto& member : action.steps) rows += pending_.at(member.request).job.step.rows;
@@ -219,16 +220,28 @@ void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
     pending.run_rows = rows;
     order.inputs.push_back(pending.job.inputs);
   }
-  runs_.emplace(action.run, std::move(action.steps));
+  Busy& busy = busy_[action.lanes.front()];
+  if (busy.runs++ == 0) busy.since = decided_at_;
+  runs_.emplace(action.run, std::move(action));
   outbox.orders.emplace_back(std::move(order));
 }
 
 void Engine::carry_out(const pool::CancelRun& action, Outbox& outbox) {
-  outbox.orders.emplace_back(CancelOrder{action.run, action.lane});
+  outbox.orders.emplace_back(action);
+}
+
+void Engine::carry_out(const pool::YieldRun& action, Outbox& outbox) {
+  metrics_.count_overtaken(runs_.at(action.run).model);
+  outbox.orders.emplace_back(action);
+}
+
+void Engine::carry_out(const pool::Waited& action, Outbox& /*outbox*/) {
+  metrics_.add_waiting(action.tenant, action.holder, action.time);
 }
 
 void Engine::carry_out(const pool::Charge& action, Outbox& /*outbox*/) {
-  metrics_.charge(action.model, action.tenant, action.device, action.device_time);
+  metrics_.charge(action.model, action.tenant, action.device, action.work_class,
+                  action.device_time);
 }
 
 void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
@@ -238,11 +251,17 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
   if (action.outcome != pool::Outcome::kDone && action.outcome != pool::Outcome::kFailed) {
     pending.reply = std::unexpected(explain(action, job, catalog_->config()));
   }
-  telemetry::FinishedRequest finished{.latency = now() - job.arrived,
-                                      .rows = job.step.rows,
-                                      .run = pending.run,
-                                      .run_rows = pending.run_rows};
+  if (const auto quota = quota_of(action.outcome)) metrics_.count_over_quota(job.tenant, *quota);
+  telemetry::FinishedRequest finished{
+      .latency = decided_at_ - job.arrived,
+      .has_slo = action.served_as == catalog_->model(job.step.model).highest_class,
+      .cause = cause_of(action),
+      .rows = job.step.rows,
+      .run = pending.run,
+      .run_rows = pending.run_rows};
   if (pending.reply) {
+    pending.reply->load = std::min(action.load, pending.reply->queue);
+    pending.reply->queue -= pending.reply->load;
     finished.queue = pending.reply->queue;
     finished.compute = pending.reply->compute;
   } else {

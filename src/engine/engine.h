@@ -6,6 +6,7 @@
 
 #include "engine/catalog.h"
 #include "engine/job.h"
+#include "engine/permits.h"
 #include "engine/worker.h"
 #include "pool/pool.h"
 #include "telemetry/metrics.h"
@@ -19,14 +20,14 @@ class Engine {
  public:
   // Starts loading every model. `on_loaded` is told, on the loader's thread, how many can be
   // served.
-  Engine(config::Config config, const std::vector<device::Device>& devices,
+  Engine(config::Config config, const std::vector<device::Device>& devices, const Permits& permits,
          std::function<void(size_t)> on_loaded);
   ~Engine();
 
   std::shared_ptr<const Catalog> catalog() const { return catalog_; }
   telemetry::Metrics& metrics() { return metrics_; }
 
-  // Every load has ended, and at least one well.
+  // The first loads have ended, and at least one well.
   bool is_ready() const { return ready_; }
 
   // Refuses a tenant that has left too many replies unread.
@@ -55,6 +56,12 @@ class Engine {
     uint32_t run_rows = 0;
   };
 
+  struct Busy {
+    uint32_t runs = 0;
+    // What came before has been counted.
+    Time since;
+  };
+
   // What to do once the lock is released.
   struct Outbox {
     std::vector<Order> orders;
@@ -71,6 +78,8 @@ class Engine {
   void carry_out(const pool::LoadModel& action, Outbox& outbox);
   void carry_out(pool::StartRun action, Outbox& outbox);
   static void carry_out(const pool::CancelRun& action, Outbox& outbox);
+  void carry_out(const pool::YieldRun& action, Outbox& outbox);
+  void carry_out(const pool::Waited& action, Outbox& outbox);
   void carry_out(const pool::Charge& action, Outbox& outbox);
   void carry_out(const pool::Answer& action, Outbox& outbox);
   void deliver(Pending pending);
@@ -83,15 +92,19 @@ class Engine {
 
   // Owned by the loader's thread.
   const std::function<void(size_t)> on_loaded_;
-  size_t loads_left_;
   size_t models_served_ = 0;
+  bool has_started_ = false;
+
+  std::atomic<size_t> loads_left_ = 0;
   std::atomic<bool> ready_ = false;
 
   // Guards everything from here to `timer_`.
   std::mutex mutex_;
   pool::Pool pool_;
   std::unordered_map<RequestId, Pending> pending_;
-  std::unordered_map<RunId, std::vector<pool::StartRun::Member>> runs_;
+  std::unordered_map<RunId, pool::StartRun> runs_;
+  std::unordered_map<LaneId, Busy> busy_;
+  Time decided_at_;
   uint64_t next_request_ = 0;
   Time alarm_ = kNever;
   bool stopped_ = false;

@@ -12,6 +12,7 @@ namespace rateio::engine {
 struct Reply {
   backend::Tensors outputs;
   Duration queue{};
+  Duration load{};
   Duration compute{};
   // Hold this until the client has the element. What a tenant leaves unread counts against it, and
   // past the limit its new requests are refused: that is the stream's back-pressure.
@@ -34,6 +35,9 @@ struct Job {
   std::shared_ptr<const backend::Tensors> inputs;
   Time arrived;
   std::optional<Duration> timeout;
+  Class asked_class = Class::kOnline;
+  // As in Triton: 1 is the highest, and 0 is none.
+  uint64_t priority = 0;
   std::shared_ptr<ReplyStream> stream;
 };
 

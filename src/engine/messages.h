@@ -7,6 +7,7 @@
 #include "backend/batch.h"
 #include "base/ids.h"
 #include "engine/served_model.h"
+#include "pool/actions.h"
 
 namespace rateio::engine {
 
@@ -23,32 +24,32 @@ struct LoadReport {
   Duration took{};
 };
 
-// For a model that has been reported loaded on the lane's device, and a lane that is free.
+// For a model that has been reported loaded on the lane's device, and a seat that is free.
 struct RunOrder {
   RunId run{};
   ModelId model{};
   LaneId lane{};
+  uint32_t seat = 0;
   std::vector<std::shared_ptr<const backend::Tensors>> inputs;
 };
 
-// It may overtake its RunOrder. The run is still reported.
-struct CancelOrder {
-  RunId run{};
-  LaneId lane{};
-};
+// Either may come before its RunOrder. A cancelled run is still reported.
+using YieldOrder = pool::YieldRun;
+using CancelOrder = pool::CancelRun;
 
 struct RunReport {
   RunId run{};
-  DeviceId device{};
   // In the order of RunOrder::inputs.
   Result<std::vector<backend::Tensors>> outputs;
   Time started;
   Duration took{};
+  // The part of `took` for which it made way for others.
+  Duration paused{};
   // On cores, the CPU time of the lane's thread. On a card, all of `took`.
   Duration device_time{};
 };
 
-using Order = std::variant<LoadOrder, RunOrder, CancelOrder>;
+using Order = std::variant<LoadOrder, RunOrder, YieldOrder, CancelOrder>;
 using Report = std::variant<LoadReport, RunReport>;
 
 }  // namespace rateio::engine

@@ -12,5 +12,9 @@ namespace rateio::engine {
 Error explain(const pool::Answer& answer, const Job& job, const config::Config& config);
 
 telemetry::Outcome outcome_of(const Error& error);
+telemetry::Cause cause_of(const pool::Answer& answer);
+
+// The config key of the quota that an outcome names, if it names one.
+std::optional<std::string_view> quota_of(pool::Outcome outcome);
 
 }  // namespace rateio::engine

@@ -2,8 +2,10 @@
 
 #include <pthread.h>
 
+#include <utility>
+
 #include "base/clock.h"
-#include "device/cpu/cores.h"
+#include "pool/actions.h"
 
 namespace rateio::engine {
 namespace {
@@ -18,7 +20,37 @@ auto surviving_exhaustion(Work work) -> decltype(work()) {
   }
 }
 
+RunReport run(const RunOrder& order, const LoadedModel& model, bool on_card,
+              const std::stop_token& stop) {
+  RunReport report{.run = order.run, .started = now()};
+  const Duration cpu_before = thread_cpu_time();
+  report.outputs = surviving_exhaustion([&] {
+    std::vector<const backend::Tensors*> members;
+    members.reserve(order.inputs.size());
+    for (const auto& inputs : order.inputs) members.push_back(inputs.get());
+    return model.run(members, stop);
+  });
+  const Duration cpu_time = thread_cpu_time() - cpu_before;
+  report.took = now() - report.started;
+  report.device_time = on_card ? report.took : cpu_time;
+  return report;
+}
+
 }  // namespace
+
+Worker::Place::Place(Worker& worker, DeviceId device_id, Seat::Options options)
+    : device(device_id), seat(options, [this, &worker](RunReport report, bool lowly) {
+        if (!lowly) {
+          worker.report_(std::move(report));
+          return;
+        }
+        report.paused = std::max(Duration::zero(), report.took - report.device_time);
+        finished = std::move(report);
+        next_finished = worker.finished_;
+        while (!worker.finished_.compare_exchange_weak(next_finished, this)) {
+        }
+        sem_post(&worker.some_finished_);
+      }) {}
 
 Worker::Worker(std::vector<device::Device> devices, std::filesystem::path hub_cache,
                std::function<void(Report)> report)
@@ -27,49 +59,89 @@ Worker::Worker(std::vector<device::Device> devices, std::filesystem::path hub_ca
       report_(std::move(report)),
       loader_([] { pthread_setname_np(pthread_self(), "loader"); },
               [this](const LoadOrder& order) { load(order); }) {
+  sem_init(&some_finished_, 0, 0);
   for (uint32_t id = 0; id < devices_.size(); ++id) {
     for (const device::Device::Lane lane : devices_[id].lanes) {
-      const auto prepare = [lane] {
-        pthread_setname_np(pthread_self(), "lane");
-        if (lane.core) device::pin_this_thread(*lane.core);
-      };
-      current_.emplace_back();
-      lanes_.emplace_back(prepare, [this, id](const Run& next) { run(next, DeviceId{id}); });
+      for (uint32_t seat = 0; seat < pool::kSeats; ++seat) {
+        // A card's threads only feed it, and the card is what is shared.
+        const bool idle = seat >= pool::kOnlineSeats && !devices_[id].cuda_index;
+        places_.emplace_back(*this, DeviceId{id}, Seat::Options{lane.core, idle});
+      }
     }
   }
+  relay_ = std::thread([this] { relay(); });
+}
+
+Worker::~Worker() {
+  stop();
+  sem_destroy(&some_finished_);
 }
 
 void Worker::send(Order order) {
-  if (auto* load = std::get_if<LoadOrder>(&order)) {
-    loader_.send(std::move(*load));
-    return;
-  }
-  std::unique_lock lock(mutex_);
-  if (auto* run = std::get_if<RunOrder>(&order)) {
-    std::stop_token stop = stop_source_for(run->lane, run->run).get_token();
-    lock.unlock();
-    MailboxThread<Run>& lane = lanes_[index_of(run->lane)];
-    lane.send({std::move(*run), std::move(stop)});
-  } else {
-    const CancelOrder& cancel = std::get<CancelOrder>(order);
-    stop_source_for(cancel.lane, cancel.run).request_stop();
-  }
+  std::visit([this](auto& alternative) { carry_out(std::move(alternative)); }, order);
 }
 
-std::stop_source Worker::stop_source_for(LaneId lane, RunId run) {
-  Current& current = current_[index_of(lane)];
-  if (run > current.run) current = {run};
-  return run == current.run ? current.stop : std::stop_source(std::nostopstate);
+void Worker::carry_out(RunOrder order) {
+  std::unique_lock lock(mutex_);
+  Place& place = *place_of(order.lane, order.seat, order.run);
+  const LoadedModel& model = models_.at({order.model, place.device});
+  if (stopping_.stop_requested()) return;
+  const bool on_card = devices_[index_of(place.device)].cuda_index.has_value();
+  place.seat.prepare(
+      [order = std::move(order), &model, on_card, stop = place.current.stop.get_token()] {
+        return run(order, model, on_card, stop);
+      });
+  if (place.current.overtakers > 0) place.seat.yield_to(place.current.overtakers);
+  lock.unlock();
+  place.seat.start();
+}
+
+void Worker::carry_out(YieldOrder order) {
+  const std::scoped_lock lock(mutex_);
+  Place* place = place_of(order.lane, order.seat, order.run);
+  if (place == nullptr || devices_[index_of(place->device)].cuda_index) return;
+  place->current.overtakers = std::max(place->current.overtakers, order.overtakers);
+  place->seat.yield_to(place->current.overtakers);
+}
+
+void Worker::carry_out(CancelOrder order) {
+  const std::scoped_lock lock(mutex_);
+  if (Place* place = place_of(order.lane, order.seat, order.run))
+    place->current.stop.request_stop();
+}
+
+Worker::Place* Worker::place_of(LaneId lane, uint32_t seat, RunId run) {
+  Place& place = places_[index_of(lane) * pool::kSeats + seat];
+  if (run > place.current.run) place.current = {run};
+  return run == place.current.run ? &place : nullptr;
+}
+
+void Worker::relay() {
+  pthread_setname_np(pthread_self(), "relay");
+  while (!stopping_.stop_requested()) {
+    if (sem_wait(&some_finished_) != 0) continue;
+    for (Place* next = finished_.exchange(nullptr); next != nullptr;) {
+      // Once it is reported, the seat may finish another run.
+      Place& place = *std::exchange(next, next->next_finished);
+      // An order to yield that is under way must not reach the seat's next thread.
+      mutex_.lock();
+      mutex_.unlock();
+      place.seat.renew();
+      report_(std::move(place.finished));
+    }
+  }
 }
 
 void Worker::stop() {
   stopping_.request_stop();
   {
     const std::scoped_lock lock(mutex_);
-    for (Current& current : current_) current.stop.request_stop();
+    for (Place& place : places_) place.current.stop.request_stop();
   }
   loader_.close();
-  for (MailboxThread<Run>& lane : lanes_) lane.close();
+  sem_post(&some_finished_);
+  if (relay_.joinable()) relay_.join();
+  for (Place& place : places_) place.seat.close();
 }
 
 void Worker::load(const LoadOrder& order) {
@@ -86,24 +158,6 @@ void Worker::load(const LoadOrder& order) {
     const std::scoped_lock lock(mutex_);
     models_.emplace(std::pair(order.model, order.device), std::move(*loaded));
   }
-  report_(std::move(report));
-}
-
-void Worker::run(const Run& run, DeviceId device) {
-  std::unique_lock lock(mutex_);
-  const LoadedModel& model = models_.at({run.order.model, device});
-  lock.unlock();
-  std::vector<const backend::Tensors*> members;
-  members.reserve(run.order.inputs.size());
-  for (const auto& inputs : run.order.inputs) members.push_back(inputs.get());
-
-  RunReport report{.run = run.order.run, .device = device, .started = now()};
-  const Duration cpu_before = thread_cpu_time();
-  report.outputs = surviving_exhaustion([&] { return model.run(members, run.stop); });
-  const Duration cpu_time = thread_cpu_time() - cpu_before;
-  report.took = now() - report.started;
-  report.device_time = devices_[index_of(device)].cuda_index ? report.took : cpu_time;
-
   report_(std::move(report));
 }
 

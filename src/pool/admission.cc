@@ -1,7 +1,4 @@
 // The pool's rules for refusing work.
-#include <algorithm>
-
-#include "pool/batching.h"
 #include "pool/pool.h"
 
 namespace rateio::pool {
@@ -11,82 +8,110 @@ constexpr Duration kTrialInterval = std::chrono::seconds(1);
 
 }  // namespace
 
-std::optional<Outcome> Pool::refusal(const Waiting& newcomer, Time now) const {
-  const Step& step = newcomer.step;
-  if (backlog_.totals(step.model).steps >= models_[index_of(step.model)].settings.max_queue) {
-    return Outcome::kQueueFull;
+// What the tenant would be refused even on an idle device. Such a request is no load on anyone.
+std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
+  Bytes held;
+  Duration work{};
+  for (const Queue& each : queues_) {
+    const Backlog& own = each.backlog(newcomer.tenant);
+    held = held + own.bytes();
+    work += own.urgent_work() + own.background_work();
   }
-  if (const Bytes held = backlog_.bytes(newcomer.tenant);
-      held > Bytes{} && held + step.bytes > max_queued_) {
-    return Outcome::kQueuedBytesFull;
+  if (const auto refusal = quotas_[index_of(newcomer.tenant)].refusal(work, now_)) return refusal;
+  const Bytes wanted = held + newcomer.step.bytes;
+  // A request that is larger than the limit may still go alone, or it never could.
+  if (held == Bytes{}) return std::nullopt;
+  const std::optional<Bytes> quota = settings_.tenants[index_of(newcomer.tenant)].quota.queued;
+  if (quota && wanted > *quota) return Refusal{Outcome::kOverQueuedQuota, backlog_time(newcomer)};
+  if (wanted > settings_.max_queued) {
+    return Refusal{Outcome::kQueuedBytesFull, backlog_time(newcomer)};
   }
-  if (!newcomer.sheddable || !can_spare_a_step(step.model, backlog_.size() + 1) ||
-      !is_overloaded(step.model, now)) {
-    return std::nullopt;
-  }
-  // Only what is certain counts here: that it will be late even if it goes next, or that it cannot
-  // so much as start in time. Counting its own cost would let cheap steps crowd out dear ones.
-  const Duration alone =
-      devices_.copies(step.model).front().predictor.typical(step.rows, step.row_size);
-  const Duration slack = newcomer.deadline - devices_.soonest_finish(step, now);
-  if (slack < Duration::zero()) return Outcome::kShed;
-  const Duration room = (slack + alone) * devices_.lanes(step.model);
-  if (backlog_.work_due_by(newcomer.deadline, room) > room) return Outcome::kShed;
   return std::nullopt;
 }
 
-// Either more is asked than the lanes can do, or a burst has left more waiting than the SLO covers.
-bool Pool::is_overloaded(ModelId model, Time now) const {
-  const std::optional<Duration> slo = models_[index_of(model)].settings.slo;
-  return demand_.lanes(now) >= devices_.lanes(model) || (slo && backlog_time(model) > *slo);
+std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
+  const ModelId model = newcomer.step.model;
+  if (backlog(newcomer).totals(model).steps >= settings(model).max_queue) {
+    return Refusal{Outcome::kQueueFull, backlog_time(newcomer)};
+  }
+  if (!newcomer.sheddable || !may_shed(newcomer, 1)) return std::nullopt;
+
+  // Only what is certain counts here: that it will be late even if it goes next, or that it cannot
+  // so much as start in time. Counting its own cost would let cheap steps crowd out dear ones.
+  if (const Duration slack = newcomer.deadline - soonest_finish(newcomer);
+      slack >= Duration::zero()) {
+    const Load load = load_on(newcomer);
+    const double left_by_others = load.lanes - load.higher - (load.same - load.own);
+    const Duration room =
+        scaled(slack + quickest_run(newcomer), std::max(load.entitled, left_by_others));
+    if (backlog(newcomer).work_ahead_of(newcomer, room) <= room) return std::nullopt;
+  }
+  note_shed(newcomer);
+  return Refusal{Outcome::kShed, backlog_time(newcomer)};
 }
 
-// Whether the next lane would still have work if one of `waiting` steps were refused.
-bool Pool::can_spare_a_step(ModelId model, size_t waiting) const {
-  return waiting > std::max(1U, devices_.free_lanes(model));
+// Whether a step that would be late is refused. Its devices must be overloaded: either more is
+// asked than they can do, or a burst has left more waiting than the SLO covers.
+bool Pool::may_shed(const Waiting& waiting, size_t newcomers) const {
+  if (!can_spare_a_step(waiting, newcomers)) return false;
+  const Load load = load_on(waiting);
+  const bool overloaded =
+      load.higher + load.same >= load.lanes || backlog_time(waiting) > waiting.slo();
+  return overloaded && !is_within_share(waiting);
+}
+
+// Whether the step's lanes would still have work without it.
+bool Pool::can_spare_a_step(const Waiting& waiting, size_t newcomers) const {
+  const Backlog& own = backlog(waiting);
+  size_t open = 0;
+  bool others_wait = false;
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    open += devices_.count_open_lanes(copy.device, waiting.work_class);
+    const size_t tenants = queue(waiting.work_class).shares(copy.device).order().size();
+    others_wait = others_wait || tenants > (own.size() > 0 ? 1 : 0);
+  }
+  if (open > 0) return own.totals(waiting.step.model).steps + newcomers > open;
+  return others_wait || own.size() + newcomers > 1;
 }
 
 // Only a run can correct an estimate, so one that refuses every step must let some through.
-bool Pool::is_due_a_trial(const Step& step, Duration allowed, Time now) {
-  Model& model = models_[index_of(step.model)];
-  const Predictor& predictor = devices_.copies(step.model).front().predictor;
-  if (now < model.next_trial || predictor.typical(step.rows, step.row_size) <= allowed) {
-    return false;
-  }
-  model.next_trial = now + kTrialInterval;
+bool Pool::is_due_a_trial(const Waiting& waiting, Duration allowed) {
+  Model& model = models_[index_of(waiting.step.model)];
+  if (now_ < model.next_trial || quickest_run(waiting) <= allowed) return false;
+  model.next_trial = now_ + kTrialInterval;
   return true;
 }
 
 // Under a backlog the oldest step is always about to expire. Running those would finish none.
-bool Pool::times_out_early(const Waiting& head, Time now) {
-  return head.expiry != kNever && devices_.soonest_finish(head.step, now) > head.expiry &&
-         can_spare_a_step(head.step.model, backlog_.size()) &&
-         !is_due_a_trial(head.step, head.expiry - head.arrived, now);
+bool Pool::times_out_early(const Waiting& head) {
+  return head.expiry != kNever && soonest_finish(head) > head.expiry &&
+         (can_spare_a_step(head, 0) || queue(head.work_class).size() > 1) &&
+         !is_due_a_trial(head, head.expiry - head.arrived);
 }
 
 // Moves what can no longer be on time out of the way of what can, and under overload refuses it.
-void Pool::triage(Time now) {
-  while (backlog_.line().begin() != backlog_.first_background()) {
-    const Waiting& first = backlog_.line().begin()->second;
-    if (first.step.is_retry || devices_.soonest_finish(first.step, now) <= first.deadline) break;
-    backlog_.demote(first);
+void Pool::triage(Class work_class) {
+  Queue& waiting = queue(work_class);
+  while (!waiting.by_deadline().empty()) {
+    const Waiting& first = *waiting.backlog(waiting.by_deadline().begin()->second).earliest();
+    if (first.step.is_retry || soonest_finish(first) <= first.deadline) break;
+    waiting.demote(first, now_);
   }
-  while (const Waiting* late = backlog_.first_late()) {
-    const ModelId model = late->step.model;
-    if (!can_spare_a_step(model, backlog_.size()) || !is_overloaded(model, now)) break;
-    answer(late->request, Outcome::kShed);
+  const std::set<TenantId>& tenants = waiting.with_late_steps();
+  for (auto next = tenants.begin(); next != tenants.end();) {
+    const Backlog& own = waiting.backlog(*next++);
+    for (const Waiting* late = own.first_late(); late != nullptr && may_shed(*late, 0);
+         late = own.first_late()) {
+      note_shed(*late);
+      answer(late->request, Outcome::kShed);
+    }
   }
 }
 
-Duration Pool::cost_of(const Step& step) const {
-  const Copy& copy = devices_.copies(step.model).front();
-  return batched_cost(step, copy.predictor, copy.max_batch,
-                      models_[index_of(step.model)].settings.slo);
-}
-
-Duration Pool::backlog_time(ModelId model) const {
-  return (backlog_.urgent_work() + backlog_.totals(model).background_work) /
-         std::max(1U, devices_.lanes(model));
+void Pool::note_shed(const Waiting& waiting) {
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    queue(waiting.work_class).shares(copy.device).note_shed(waiting.tenant, now_);
+  }
 }
 
 }  // namespace rateio::pool

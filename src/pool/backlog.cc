@@ -5,6 +5,9 @@
 namespace rateio::pool {
 namespace {
 
+// How many groups one search tries, which keeps its cost flat however many shapes clients send.
+constexpr size_t kMostGroupsTried = 256;
+
 Time virtual_end(const Waiting& waiting) {
   return waiting.rank.at + std::max(waiting.cost, Duration(1));
 }
@@ -23,20 +26,20 @@ void Backlog::add(Waiting waiting) {
   rank.at = waiting.deadline;
   if (rank.background) {
     // Start-time fair queueing: a model's steps follow one another, and idleness earns no credit.
-    const Totals model = totals(waiting.step.model);
+    Totals& model = totals_[waiting.step.model];
     rank.at = std::max(virtual_now_,
                        model.background_steps > 0 ? model.queued_until : model.served_until);
+    model.queued_until = virtual_end(waiting);
   }
   rank.sequence = next_sequence_++;
   insert(waiting);
-  if (rank.background) totals_[index_of(waiting.step.model)].queued_until = virtual_end(waiting);
 }
 
 void Backlog::insert(const Waiting& waiting) {
   const Rank& rank = waiting.rank;
   const Waiting& added = line_.emplace_hint(line_.end(), rank, waiting)->second;
-  if (const auto key = added.step.batch_key)
-    batches_[{added.step.model, *key}].emplace(rank, &added);
+  auto& group = groups_[{added.step.model, added.step.batch_key}];
+  group.emplace_hint(group.end(), rank, &added);
   by_request_.emplace(added.request, &added);
   if (rank.background && added.sheddable) late_.insert(rank);
   count(added, +1);
@@ -49,11 +52,9 @@ Waiting Backlog::remove(const Waiting& waiting) {
   auto entry = by_request_.equal_range(removed.request).first;
   while (entry->second != &waiting) ++entry;
   by_request_.erase(entry);
-  if (const auto key = removed.step.batch_key) {
-    const auto batch = batches_.find({removed.step.model, *key});
-    batch->second.erase(removed.rank);
-    if (batch->second.empty()) batches_.erase(batch);
-  }
+  const auto group = groups_.find({removed.step.model, removed.step.batch_key});
+  group->second.erase(removed.rank);
+  if (group->second.empty()) groups_.erase(group);
   line_.erase(removed.rank);
   return removed;
 }
@@ -61,61 +62,73 @@ Waiting Backlog::remove(const Waiting& waiting) {
 Waiting Backlog::take(const Waiting& waiting, bool leads) {
   if (waiting.rank.background) {
     if (leads) virtual_now_ = std::max(virtual_now_, waiting.rank.at);
-    totals_[index_of(waiting.step.model)].served_until = virtual_end(waiting);
+    totals_[waiting.step.model].served_until = virtual_end(waiting);
   }
   return remove(waiting);
 }
 
-void Backlog::remove(RequestId request) {
-  for (auto entry = by_request_.find(request); entry != by_request_.end();
-       entry = by_request_.find(request)) {
-    remove(*entry->second);
-  }
+const Waiting* Backlog::find(RequestId request) const {
+  const auto entry = by_request_.find(request);
+  return entry == by_request_.end() ? nullptr : entry->second;
 }
 
-void Backlog::demote(const Waiting& waiting) {
-  Waiting demoted = remove(waiting);
-  demoted.rank.background = true;
-  add(demoted);
-}
-
-void Backlog::reprice(ModelId model, const std::function<Duration(const Step&)>& cost) {
-  std::vector<Waiting> steps;
-  for (auto entry = line_.begin(); entry != line_.end();) {
-    const Waiting& waiting = (entry++)->second;
-    if (waiting.step.model == model) steps.push_back(remove(waiting));
+const Waiting* Backlog::earliest() const {
+  const Waiting* earliest = nullptr;
+  for (auto entry = line_.begin(); entry != line_.end() && !entry->first.background;
+       entry = line_.upper_bound({false, entry->first.priority, kNever})) {
+    if (earliest == nullptr || entry->second.deadline < earliest->deadline) {
+      earliest = &entry->second;
+    }
   }
-  for (Waiting& waiting : steps) {
-    waiting.cost = cost(waiting.step);
-    add(waiting);
-  }
+  return earliest;
 }
 
 const Waiting* Backlog::first_late() const {
   return late_.empty() ? nullptr : &line_.at(*late_.begin());
 }
 
-std::vector<const Waiting*> Backlog::batch_mates(const Waiting& waiting, size_t most) const {
-  if (!waiting.step.batch_key) return {&waiting};
-  const auto& batch = batches_.at({waiting.step.model, *waiting.step.batch_key});
+const Waiting* Backlog::first(bool background, const Filter& filter) const {
+  const Rank from{background, 0, Time::min()};
+  const auto front = line_.lower_bound(from);
+  if (front == line_.end() || front->first.background != background) return nullptr;
+  if (filter(front->second)) return &front->second;
+
+  const Waiting* best = nullptr;
+  size_t tried = 0;
+  for (auto group = groups_.begin(); group != groups_.end();) {
+    const auto head = group->second.lower_bound(from);
+    if (head != group->second.end() && head->first.background == background &&
+        head->second != &front->second && (best == nullptr || head->first < best->rank) &&
+        filter(*head->second)) {
+      best = head->second;
+    }
+    // Past the limit, each further model still has one try.
+    group = ++tried < kMostGroupsTried ? std::next(group)
+                                       : groups_.upper_bound({group->first.first, UINT64_MAX});
+  }
+  return best;
+}
+
+std::vector<const Waiting*> Backlog::batch_mates(const Step& step, Rank from, size_t most) const {
   std::vector<const Waiting*> mates;
-  mates.reserve(std::min(most, batch.size()));
-  for (auto mate = batch.find(waiting.rank); mate != batch.end() && mates.size() < most; ++mate) {
+  const auto group = groups_.find({step.model, step.batch_key});
+  if (!step.batch_key || group == groups_.end()) return mates;
+  mates.reserve(std::min(most, group->second.size()));
+  for (auto mate = group->second.lower_bound(from);
+       mate != group->second.end() && mates.size() < most; ++mate) {
     mates.push_back(mate->second);
   }
   return mates;
 }
 
-Bytes Backlog::bytes(TenantId tenant) const {
-  return index_of(tenant) < bytes_.size() ? bytes_[index_of(tenant)] : Bytes{};
-}
-
 Backlog::Totals Backlog::totals(ModelId model) const {
-  return index_of(model) < totals_.size() ? totals_[index_of(model)] : Totals{};
+  const auto found = totals_.find(model);
+  return found == totals_.end() ? Totals{} : found->second;
 }
 
-Duration Backlog::work_due_by(Time deadline, Duration enough) const {
-  const auto end = line_.upper_bound({false, deadline, next_sequence_});
+Duration Backlog::work_ahead_of(const Waiting& newcomer, Duration enough) const {
+  const auto end =
+      line_.upper_bound({false, newcomer.rank.priority, newcomer.deadline, next_sequence_});
   if (end == first_background()) return urgent_work_;
   Duration work{};
   for (auto step = line_.begin(); step != end && work <= enough; ++step) work += step->second.cost;
@@ -123,16 +136,13 @@ Duration Backlog::work_due_by(Time deadline, Duration enough) const {
 }
 
 void Backlog::count(const Waiting& waiting, int sign) {
-  const size_t model = index_of(waiting.step.model);
-  if (model >= totals_.size()) totals_.resize(model + 1);
-  Totals& totals = totals_[model];
+  Totals& totals = totals_[waiting.step.model];
   totals.steps += sign;
-  if (index_of(waiting.tenant) >= bytes_.size()) bytes_.resize(index_of(waiting.tenant) + 1);
-  Bytes& bytes = bytes_[index_of(waiting.tenant)];
-  bytes = sign > 0 ? bytes + waiting.step.bytes : bytes - waiting.step.bytes;
+  bytes_ = sign > 0 ? bytes_ + waiting.step.bytes : bytes_ - waiting.step.bytes;
   if (waiting.rank.background) {
     totals.background_steps += sign;
     totals.background_work += sign * waiting.cost;
+    background_work_ += sign * waiting.cost;
   } else {
     urgent_work_ += sign * waiting.cost;
   }

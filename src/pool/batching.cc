@@ -5,44 +5,53 @@
 namespace rateio::pool {
 namespace {
 
-using Steps = std::span<const Waiting* const>;
-
 // Rows that lengthen a run by less than this are free, whoever is in a hurry.
 constexpr double kFreeGrowth = 1.05;
 constexpr size_t kMostSkipped = 32;
 
-size_t largest_batch(Steps steps, const Predictor& predictor, const BatchLimits& limits,
+// How many of `steps`, from the front, can join `run` if it starts at `start`.
+size_t count_joiners(RunSize run, Steps steps, const Copy& copy, const BatchLimits& limits,
                      Time start) {
-  const Step& first = steps.front()->step;
-  const Time alone = start + predictor.typical(first.rows, first.row_size);
-  size_t count = 1;
-  uint32_t rows = first.rows;
-  Time finish_by = std::min(limits.finish_by, due(*steps.front()));
-  for (; count < steps.size() && rows + steps[count]->step.rows <= limits.max_rows; ++count) {
-    rows += steps[count]->step.rows;
+  Time finish_by = limits.finish_by;
+  std::optional<Duration> free;
+  const RunSize before = run;
+  size_t best = 0;
+  for (size_t count = 1; count <= steps.size(); ++count) {
+    const Waiting& joiner = *steps[count - 1];
+    run = run.with(joiner.step);
+    if (run.rows > limits.max_rows) break;
     // One that is about to expire anyway has no say.
-    if (const Time end = due(*steps[count]); end >= alone) finish_by = std::min(finish_by, end);
+    if (joiner.due() < finish_by && joiner.due() >= start + copy.typical(joiner.step)) {
+      finish_by = joiner.due();
+    }
+    if (finish_by != kNever) {
+      // Nothing can be promised before the first run, so learn from a short one.
+      if (copy.predictor.runs() == 0) break;
+      if (!free) free = scaled(copy.promise(before), kFreeGrowth);
+      const Duration allowed = std::max(finish_by - start, *free);
+      const Duration takes = copy.promise(run);
+      // Estimates do not rise evenly, so one that is a little too long does not end the search.
+      if (takes > allowed + allowed / 2) break;
+      if (takes > allowed) continue;
+    }
+    best = count;
   }
-  if (finish_by == kNever) return count;
-  // Nothing can be promised before the first run, so learn from a short one.
-  if (predictor.runs() == 0) return 1;
+  return best;
+}
 
-  const Duration allowed = std::max(
-      finish_by - start, scaled(predictor.promise(first.rows, first.row_size), kFreeGrowth));
-  while (count > 1 && predictor.promise(rows, first.row_size) > allowed) {
-    rows -= steps[--count]->step.rows;
-  }
-  return count;
+size_t largest_batch(Steps steps, const Copy& copy, BatchLimits limits, Time start) {
+  limits.finish_by = std::min(limits.finish_by, steps.front()->due());
+  return 1 + count_joiners(size_of(steps.first(1)), steps.subspan(1), copy, limits, start);
 }
 
 // How many of `steps` would be late if they ran batch after batch.
-size_t count_misses(Steps steps, const Predictor& predictor, BatchLimits limits) {
+size_t count_misses(Steps steps, const Copy& copy, BatchLimits limits) {
   size_t misses = 0;
   Time start = limits.now;
-  while (!steps.empty() && due(*steps.front()) != kNever) {
-    const Steps batch = steps.first(largest_batch(steps, predictor, limits, start));
-    const Duration takes = predictor.typical(count_rows(batch), batch.front()->step.row_size);
-    if (start + takes > due(*batch.front())) {
+  while (!steps.empty() && steps.front()->due() != kNever) {
+    const Steps batch = steps.first(largest_batch(steps, copy, limits, start));
+    const Duration takes = copy.typical(size_of(batch));
+    if (start + takes > batch.front()->due()) {
       ++misses;
       steps = steps.subspan(1);
       continue;
@@ -56,53 +65,92 @@ size_t count_misses(Steps steps, const Predictor& predictor, BatchLimits limits)
 
 }  // namespace
 
-BatchPlan plan_batch(Steps mates, const Predictor& predictor, const BatchLimits& limits) {
+BatchPlan plan_batch(Steps mates, const Copy& copy, const BatchLimits& limits) {
   // The halves of a failed batch are late already; splitting them further would only cost more.
-  if (const Step& first = mates.front()->step; first.is_retry) {
+  if (mates.front()->step.is_retry) {
     size_t count = 1;
-    while (count < mates.size() && count_rows(mates.first(count + 1)) <= limits.max_rows) ++count;
+    while (count < mates.size() && size_of(mates.first(count + 1)).rows <= limits.max_rows) ++count;
     return {.take = count};
   }
-  const size_t take = largest_batch(mates, predictor, limits, limits.now);
+  const size_t take = largest_batch(mates, copy, limits, limits.now);
   if (take == mates.size()) return {.take = take};
 
   // The oldest step has the least slack, so serving it forces a small batch, which costs those
   // behind it their slack in turn. Left alone, that spiral ends with every batch at one row.
   size_t best_skip = 0;
-  size_t fewest_late = count_misses(mates, predictor, limits);
+  size_t fewest_late = count_misses(mates, copy, limits);
   for (size_t skip = 1; skip <= fewest_late && skip < std::min(mates.size(), kMostSkipped);
        ++skip) {
-    if (due(*mates[skip]) == kNever) break;
-    const size_t late = skip + count_misses(mates.subspan(skip), predictor, limits);
+    if (mates[skip]->due() == kNever) break;
+    const size_t late = skip + count_misses(mates.subspan(skip), copy, limits);
     // On a tie the larger batch wins, for it leaves more time to those still to come.
     if (late <= fewest_late) {
       best_skip = skip;
       fewest_late = late;
     }
   }
-  return {best_skip, largest_batch(mates.subspan(best_skip), predictor, limits, limits.now)};
+  return {best_skip, largest_batch(mates.subspan(best_skip), copy, limits, limits.now)};
 }
 
-uint32_t count_rows(Steps steps) {
-  uint32_t rows = 0;
-  for (const Waiting* waiting : steps) rows += waiting->step.rows;
-  return rows;
-}
-
-Time due(const Waiting& waiting) {
-  return waiting.rank.background ? waiting.expiry : std::min(waiting.deadline, waiting.expiry);
-}
-
-Duration batched_cost(const Step& step, const Predictor& predictor, uint32_t max_rows,
-                      std::optional<Duration> slo) {
-  uint32_t rows = step.batch_key ? std::max(step.rows, max_rows) : step.rows;
-  Duration takes = predictor.typical(rows, step.row_size);
-  // A step waits out one run and then has its own, so each may take half of the SLO.
-  while (slo && rows > step.rows && takes > *slo / 2) {
-    rows = std::max(step.rows, rows * 3 / 4);
-    takes = predictor.typical(rows, step.row_size);
+BatchPlan plan_fill(RunSize run, Steps mates, const Copy& copy, const BatchLimits& limits,
+                    bool may_skip) {
+  BatchPlan best{.take = 0};
+  for (size_t skip = 0; skip < kMostSkipped && skip + best.take < mates.size(); ++skip) {
+    const size_t take = count_joiners(run, mates.subspan(skip), copy, limits, limits.now);
+    if (take > best.take) best = {skip, take};
+    if (!may_skip || mates[skip]->due() >= limits.finish_by) break;
   }
-  return scaled(takes, static_cast<double>(step.rows) / rows);
+  return best;
+}
+
+RowSizes sizes_to_pad(Steps mates, const Copy& copy) {
+  const uint64_t own = mates.front()->step.row_size;
+
+  if (std::ranges::all_of(mates, [&](const Waiting* mate) { return mate->step.row_size == own; })) {
+    return {own, own};
+  }
+  // With nothing to go by, a run is taken to cost one more row.
+  const double overhead = copy.predictor.overhead().value_or(static_cast<double>(own));
+
+  std::map<uint64_t, uint64_t> rows_by_size;
+  for (const Waiting* mate : mates) rows_by_size[mate->step.row_size] += mate->step.rows;
+  const std::vector<std::pair<uint64_t, uint64_t>> sizes(rows_by_size.begin(), rows_by_size.end());
+  // The least that the first n sizes can cost, in elements, and where their last run then starts.
+  std::vector<double> cost(sizes.size() + 1);
+  std::vector<size_t> from(sizes.size() + 1);
+  for (size_t end = 1; end <= sizes.size(); ++end) {
+    uint64_t rows = 0;
+    for (size_t begin = end; begin-- > 0;) {
+      rows += sizes[begin].second;
+      const uint64_t runs = (rows + copy.max_batch - 1) / copy.max_batch;
+      const double total = cost[begin] + overhead * static_cast<double>(runs) +
+                           static_cast<double>(rows) * static_cast<double>(sizes[end - 1].first);
+      if (begin + 1 == end || total <= cost[end]) {
+        cost[end] = total;
+        from[end] = begin;
+      }
+    }
+  }
+  size_t end = sizes.size();
+  while (sizes[from[end]].first > own) end = from[end];
+  return {sizes[from[end]].first, sizes[end - 1].first};
+}
+
+RunSize size_of(Steps steps) {
+  RunSize size;
+  for (const Waiting* waiting : steps) size = size.with(waiting->step);
+  return size;
+}
+
+Duration batched_cost(const Step& step, const Copy& copy, std::optional<Duration> slo) {
+  RunSize run{step.batch_key ? std::max(step.rows, copy.max_batch) : step.rows, step.row_size};
+  Duration takes = copy.typical(run);
+  // A step waits out one run and then has its own, so each may take half of the SLO.
+  while (slo && run.rows > step.rows && takes > *slo / 2) {
+    run.rows = std::max(step.rows, run.rows * 3 / 4);
+    takes = copy.typical(run);
+  }
+  return scaled(takes, static_cast<double>(step.rows) / run.rows);
 }
 
 }  // namespace rateio::pool

@@ -1,14 +1,28 @@
 #include "pool/devices.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace rateio::pool {
+namespace {
 
-void Devices::add(uint32_t lanes) {
-  Device& device = devices_.emplace_back();
-  device.lanes = lanes;
-  lane_count_ += lanes;
-  for (uint32_t i = 1; i <= lanes; ++i) device.free.push_back(LaneId{lane_count_ - i});
+bool includes(const std::vector<DeviceId>& permitted, DeviceId device) {
+  return permitted.empty() || std::ranges::binary_search(permitted, device);
+}
+
+}  // namespace
+
+void Devices::configure(const Configured& settings) {
+  for (const DeviceSettings& added : std::span(settings.devices).subspan(size())) {
+    Device& device = devices_.emplace_back(added.is_card);
+    for (uint32_t i = 0; i < added.lanes; ++i) {
+      device.lanes.emplace_back(LaneId{lane_count_++}, added.is_card);
+    }
+  }
+  copies_.resize(settings.models.size());
+  by_tenant_.clear();
+  for (const TenantSettings& tenant : settings.tenants) by_tenant_.push_back(tenant.devices);
+  by_model_.clear();
+  for (const ModelSettings& model : settings.models) by_model_.push_back(model.devices);
 }
 
 void Devices::lose(DeviceId device) {
@@ -18,76 +32,82 @@ void Devices::lose(DeviceId device) {
   }
 }
 
+bool Devices::permits(TenantId tenant, DeviceId device) const {
+  return includes(by_tenant_[index_of(tenant)], device);
+}
+
+bool Devices::permits(ModelId model, DeviceId device) const {
+  return includes(by_model_[index_of(model)], device);
+}
+
 void Devices::place(ModelId model, DeviceId device, uint32_t max_batch) {
   if (is_lost(device) || copy(model, device) != nullptr) return;
-  if (index_of(model) >= copies_.size()) copies_.resize(index_of(model) + 1);
   copies_[index_of(model)].push_back({.device = device, .max_batch = max_batch});
 }
 
-const std::vector<Copy>& Devices::copies(ModelId model) const {
-  static const std::vector<Copy> none;
-  return index_of(model) < copies_.size() ? copies_[index_of(model)] : none;
+Copy* Devices::copy(ModelId model, DeviceId device) {
+  std::vector<Copy>& copies = copies_[index_of(model)];
+  const auto found = std::ranges::find(copies, device, &Copy::device);
+  return found == copies.end() ? nullptr : &*found;
 }
 
 const Copy* Devices::copy(ModelId model, DeviceId device) const {
-  const auto found = std::ranges::find(copies(model), device, &Copy::device);
-  return found == copies(model).end() ? nullptr : &*found;
+  const std::vector<Copy>& copies = copies_[index_of(model)];
+  const auto found = std::ranges::find(copies, device, &Copy::device);
+  return found == copies.end() ? nullptr : &*found;
 }
 
-void Devices::observe(const Step& run, DeviceId device, Duration took) {
-  std::ranges::find(copies_[index_of(run.model)], device, &Copy::device)
-      ->predictor.observe(run.rows, run.row_size, took);
+const Copy* Devices::copy_for(const Waiting& waiting, DeviceId device) const {
+  const ModelId model = waiting.step.model;
+  return permits(waiting.tenant, device) && permits(model, device) ? copy(model, device) : nullptr;
 }
 
-LaneId Devices::occupy(DeviceId device, Time until) {
-  const LaneId lane = at(device).free.back();
-  at(device).free.pop_back();
-  at(device).busy.emplace_back(until, lane);
-  return lane;
+uint32_t Devices::count_open_lanes(DeviceId device, Class work_class) const {
+  return std::ranges::count_if(lanes(device),
+                               [&](const Lane& lane) { return lane.is_open_to(work_class); });
 }
 
-void Devices::release(DeviceId device, LaneId lane) {
-  std::erase_if(at(device).busy, [&](const auto& busy) { return busy.second == lane; });
-  at(device).free.push_back(lane);
-}
-
-uint32_t Devices::lanes(ModelId model) const {
-  uint32_t count = 0;
-  for (const Copy& held : copies(model)) count += lanes(held.device);
-  return count;
-}
-
-uint32_t Devices::free_lanes(ModelId model) const {
-  uint32_t count = 0;
-  for (const Copy& held : copies(model)) count += free_lanes(held.device);
-  return count;
-}
-
-Time Devices::next_release(DeviceId device) const {
-  return at(device).busy.empty() ? kNever : std::ranges::min(at(device).busy).first;
-}
-
-Time Devices::soonest_finish(const Step& step, Time now) const {
-  Time soonest = kNever;
-  for (const Copy& held : copies(step.model)) {
-    const Time start = free_lanes(held.device) > 0 ? now : std::max(now, next_release(held.device));
-    soonest = std::min(soonest, start + held.predictor.typical(step.rows, step.row_size));
+Lane* Devices::open_lane(DeviceId device, Class work_class) {
+  // Pause the lowest class, and of that the newest run, so that old ones get to finish.
+  const auto harmlessness = [](const Lane& lane) {
+    std::pair least(kClassCount, kNever);
+    for (const Lane::Occupant& occupant : lane.occupants()) {
+      least = std::min(least, std::pair(index_of(occupant.work_class), occupant.started));
+    }
+    return least;
+  };
+  Lane* best = nullptr;
+  for (Lane& lane : lanes(device)) {
+    if (!lane.is_open_to(work_class)) continue;
+    if (lane.occupants().empty() || lane.kept_for()) return &lane;
+    if (best == nullptr || harmlessness(lane) > harmlessness(*best)) best = &lane;
   }
+  return best;
+}
+
+Duration Devices::busy_for(DeviceId device, Class work_class, Time now) const {
+  Duration soonest = kLongestDuration;
+  for (const Lane& lane : lanes(device))
+    soonest = std::min(soonest, lane.busy_for(work_class, now));
   return soonest;
 }
 
-void Devices::set_slack(ModelId model, DeviceId device, std::optional<Duration> slack) {
+void Devices::set_slack(ModelId model, DeviceId device, Class work_class,
+                        std::optional<Duration> slack) {
   Device& state = at(device);
-  if (const auto old = state.slack.extract(model)) state.slack_order.erase({old.mapped(), model});
+  if (const auto old = state.slack.extract(model)) {
+    state.slack_order[index_of(old.mapped().first)].erase({old.mapped().second, model});
+  }
   // An SLO that not even an idle device can meet asks nothing of the other models.
   if (!slack || *slack <= Duration::zero()) return;
-  state.slack.emplace(model, *slack);
-  state.slack_order.emplace(*slack, model);
+  state.slack.emplace(model, std::pair(work_class, *slack));
+  state.slack_order[index_of(work_class)].emplace(*slack, model);
 }
 
-std::optional<Duration> Devices::tightest_slack(DeviceId device) const {
-  if (at(device).slack_order.empty()) return std::nullopt;
-  return at(device).slack_order.begin()->first;
+std::optional<Duration> Devices::tightest_slack(DeviceId device, Class work_class) const {
+  const auto& order = at(device).slack_order[index_of(work_class)];
+  if (order.empty()) return std::nullopt;
+  return order.begin()->first;
 }
 
 }  // namespace rateio::pool

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <vector>
 
-#include "pool/events.h"
+#include "pool/lane.h"
 #include "pool/predictor.h"
+#include "pool/waiting.h"
 
 namespace rateio::pool {
 
@@ -15,54 +18,66 @@ struct Copy {
   DeviceId device{};
   uint32_t max_batch = 1;
   Predictor predictor;
+
+  Duration typical(const Step& step) const { return predictor.typical(step.rows, step.row_size); }
+  Duration promise(const Step& step) const { return predictor.promise(step.rows, step.row_size); }
+  Duration typical(RunSize run) const { return predictor.typical(run.rows, run.row_size); }
+  Duration promise(RunSize run) const { return predictor.promise(run.rows, run.row_size); }
 };
 
-// Which lanes are free, when the others should be, and which models each device holds.
+// The devices' lanes, which models each device holds, and who may use it.
 class Devices {
  public:
-  void add(uint32_t lanes);
+  void configure(const Configured& settings);
   void lose(DeviceId device);
-  bool is_lost(DeviceId device) const { return at(device).lost; }
+
   size_t size() const { return devices_.size(); }
+  auto ids() const {
+    return std::views::iota(uint32_t{0}, static_cast<uint32_t>(size())) |
+           std::views::transform([](uint32_t index) { return DeviceId{index}; });
+  }
+  bool is_lost(DeviceId device) const { return at(device).lost; }
+  bool is_card(DeviceId device) const { return at(device).is_card; }
+  bool permits(TenantId tenant, DeviceId device) const;
+  bool permits(ModelId model, DeviceId device) const;
 
   // Does nothing if the device is lost or already holds the model.
   void place(ModelId model, DeviceId device, uint32_t max_batch);
-  const std::vector<Copy>& copies(ModelId model) const;
   // Null where the device does not hold the model.
+  Copy* copy(ModelId model, DeviceId device);
   const Copy* copy(ModelId model, DeviceId device) const;
+  // The same, and null too where the step may not run there.
+  const Copy* copy_for(const Waiting& waiting, DeviceId device) const;
+  // The copies that the step may run on.
+  auto copies_for(const Waiting& waiting) const {
+    return copies_[index_of(waiting.step.model)] |
+           std::views::filter([this, &waiting](const Copy& held) {
+             return permits(waiting.tenant, held.device) &&
+                    permits(waiting.step.model, held.device);
+           });
+  }
 
-  // Learns from a run of a model that the device holds.
-  void observe(const Step& run, DeviceId device, Duration took);
-
-  // Requires a free lane.
-  LaneId occupy(DeviceId device, Time until);
-  void release(DeviceId device, LaneId lane);
-
-  uint32_t lanes(DeviceId device) const { return at(device).lanes; }
-  uint32_t free_lanes(DeviceId device) const { return at(device).free.size(); }
-  // Over the devices that hold the model.
-  uint32_t lanes(ModelId model) const;
-  uint32_t free_lanes(ModelId model) const;
-
-  // When the first busy lane should finish; kNever if none is busy.
-  Time next_release(DeviceId device) const;
-  // When a step could be done if it went ahead of all others; kNever if no device holds its model.
-  Time soonest_finish(const Step& step, Time now) const;
+  // A lost device has none.
+  std::span<Lane> lanes(DeviceId device) { return at(device).lanes; }
+  std::span<const Lane> lanes(DeviceId device) const { return at(device).lanes; }
+  uint32_t count_open_lanes(DeviceId device, Class work_class) const;
+  // The one where a run of the class does least harm, or null.
+  Lane* open_lane(DeviceId device, Class work_class);
+  // How long until some lane is open to the class.
+  Duration busy_for(DeviceId device, Class work_class, Time now) const;
 
   // Records how long a request for the model can wait and still be on time.
-  void set_slack(ModelId model, DeviceId device, std::optional<Duration> slack);
-  std::optional<Duration> tightest_slack(DeviceId device) const;
+  void set_slack(ModelId model, DeviceId device, Class work_class, std::optional<Duration> slack);
+  std::optional<Duration> tightest_slack(DeviceId device, Class work_class) const;
 
  private:
   struct Device {
-    uint32_t lanes = 0;
+    bool is_card = false;
     bool lost = false;
-    // The last one freed is used first, while its caches are warm.
-    std::vector<LaneId> free;
-    std::vector<std::pair<Time, LaneId>> busy;
+    std::vector<Lane> lanes;
     // The same entries, by model and in order.
-    std::map<ModelId, Duration> slack;
-    std::set<std::pair<Duration, ModelId>> slack_order;
+    std::map<ModelId, std::pair<Class, Duration>> slack;
+    ByClass<std::set<std::pair<Duration, ModelId>>> slack_order;
   };
 
   const Device& at(DeviceId device) const { return devices_[index_of(device)]; }
@@ -70,6 +85,9 @@ class Devices {
 
   std::vector<Device> devices_;
   std::vector<std::vector<Copy>> copies_;  // By model.
+  // The devices permitted, as in the settings.
+  std::vector<std::vector<DeviceId>> by_tenant_;
+  std::vector<std::vector<DeviceId>> by_model_;
   uint32_t lane_count_ = 0;
 };
 

@@ -5,8 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/ids.h"
-#include "base/units.h"
+#include "pool/settings.h"
 
 namespace rateio::pool {
 
@@ -17,7 +16,8 @@ struct Step {
   uint32_t rows = 1;
   // Input elements in a row, which is what run time grows with. At least 1.
   uint64_t row_size = 1;
-  // Steps of one model with equal keys may share a run. One with no key runs alone.
+  // Steps of one model with equal keys may share a run, in which every row is padded to the
+  // largest. One with no key runs alone.
   std::optional<uint64_t> batch_key;
   // What it holds while it waits.
   Bytes bytes;
@@ -25,26 +25,6 @@ struct Step {
   bool is_retry = false;
   // The caller's own mark, which tells a request's steps apart in StartRun.
   uint32_t tag = 0;
-};
-
-struct ModelSettings {
-  std::optional<Duration> slo;
-  // Under overload, refuse what would miss the SLO rather than answer it late.
-  bool shed = true;
-  uint32_t max_queue = 4096;
-};
-
-struct DeviceSettings {
-  uint32_t lanes = 1;
-};
-
-// Replaces the settings; it is also the first event. Each list is indexed by id, so it may only
-// grow, and a device keeps its lanes. Lanes are numbered in the order of their devices.
-struct Configured {
-  std::vector<DeviceSettings> devices;
-  std::vector<ModelSettings> models;
-  // For each tenant.
-  Bytes max_queued = mebibytes(1024);
 };
 
 struct Arrived {
@@ -55,6 +35,10 @@ struct Arrived {
   Time at;
   // When its answer becomes useless.
   Time expiry = kNever;
+  // It runs in the lowest of this class, its tenant's and its model's.
+  Class asked_class = Class::kOnline;
+  // Among its own tenant's requests, the lowest goes first.
+  uint8_t priority = 0;
 };
 
 struct StepResult {
@@ -67,6 +51,7 @@ struct StepResult {
 
 struct RunFinished {
   RunId run{};
+  // On cores, its CPU time. On a card, from its start to its end.
   Duration device_time{};
   // It ran to its end, so how long it took says how long the next will take.
   bool complete = true;
@@ -90,12 +75,17 @@ struct Loaded {
   uint32_t max_batch = 1;
 };
 
+struct LoadFailed {
+  ModelId model{};
+  DeviceId device{};
+};
+
 // Its runs will never finish, and nothing more may start on it.
 struct DeviceLost {
   DeviceId device{};
 };
 
-using Event =
-    std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Loaded, DeviceLost>;
+using Event = std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Loaded, LoadFailed,
+                           DeviceLost>;
 
 }  // namespace rateio::pool

@@ -1,22 +1,22 @@
 #pragma once
 
 #include <set>
-#include <span>
 #include <unordered_map>
 #include <vector>
 
 #include "pool/actions.h"
-#include "pool/backlog.h"
-#include "pool/demand.h"
-#include "pool/devices.h"
+#include "pool/batching.h"
 #include "pool/events.h"
 #include "pool/patience.h"
+#include "pool/queue.h"
+#include "pool/quota.h"
+#include "pool/waits.h"
 
 namespace rateio::pool {
 
 // The one scheduler for every model, tenant and device. It is pure: the same events at the same
 // times give the same actions. Not thread-safe, and `now` must never go back.
-// docs/scheduling.md explains its rules.
+// docs/scheduling.md and docs/sharing.md explain its rules.
 class Pool {
  public:
   // Starts no run, so that events which come together can be handled together and share one.
@@ -30,10 +30,14 @@ class Pool {
 
  private:
   struct Model {
-    ModelSettings settings;
     Patience patience;
     // When a step is next let through to check an estimate that says it cannot be on time.
     Time next_trial;
+    // Where it is being loaded, and where that has failed.
+    std::set<DeviceId> loading;
+    std::set<DeviceId> unloadable;
+    // The part of the time that it has been waiting while a device without it was free.
+    Demand heat;
   };
 
   struct Request {
@@ -44,55 +48,171 @@ class Pool {
     bool paused = false;
     std::vector<Step> held_back;
     Duration device_time{};
+    // Where its time has gone. Of `running`, some was beyond what had been promised, and some was
+    // in a copy's first run.
+    Delays delays;
+    Duration running{};
+    Duration overrun{};
+    Duration cold_run{};
+    // The last that it was in.
+    std::optional<RunId> run;
   };
 
   struct Run {
+    // A tenant in the run.
+    struct Part {
+      TenantId tenant{};
+      uint32_t steps = 0;
+      double fraction = 0;
+      Duration estimate{};
+    };
+
     DeviceId device{};
-    std::vector<LaneId> lanes;
+    size_t lane = 0;  // Within the device.
+    uint32_t seat = 0;
+    // The first is the one that it was built around.
     std::vector<Waiting> steps;
-    Time started;
+    std::vector<Part> parts;
+    RunSize size;
+    Duration promised{};
+    // The earliest deadline of its urgent steps.
+    Time deadline = kNever;
+    // The first of its copy.
+    bool is_cold = false;
+    uint32_t most_overtakers = 0;
+    Duration behind_others{};
     bool cancelled = false;
   };
 
+  // A seat that a run could take now.
+  struct Opening {
+    DeviceId device{};
+    Class work_class = Class::kOnline;
+    Lane* lane = nullptr;
+    // The lane has an online run already, so only a much quicker one may start.
+    bool overtakes = false;
+  };
+
+  struct Choice {
+    // The step that the next run is built around, or null.
+    const Waiting* head = nullptr;
+    // Who is owed the run by share. The head's tenant may be borrowing it.
+    TenantId owed{};
+    bool within_share = false;
+  };
+
+  // The devices that a step may run on, and what is asked of them of late. All in lanes.
+  struct Load {
+    double lanes = 0;
+    // By higher classes, by the step's class, and by its tenant in that class.
+    double higher = 0;
+    double same = 0;
+    double own = 0;
+    // What the tenant's share gives it.
+    double entitled = 0;
+    // The class's urgent steps, in lane time.
+    Duration urgent_work{};
+  };
+
+  enum class Progress { kNone, kMade, kWaitingForMore };
+
   // pool.cc: the life of a request.
-  void on(Configured event, Time now);
-  void on(const Arrived& event, Time now);
-  void on(const RunFinished& event, Time now);
-  void on(Resumed event, Time now);
-  void on(Cancelled event, Time now);
-  void on(Loaded event, Time now);
-  void on(DeviceLost event, Time now);
-  void learn(const Run& run, uint32_t rows, Time now);
-  void advance(RequestId id, const StepResult& result);
+  void pass_time(Time now);
+  void on(Configured event);
+  void on(const Arrived& event);
+  void on(Resumed event);
+  void on(Cancelled event);
   void enqueue(RequestId id, const Step& step);
+  void add(Request& request, const Waiting& waiting);
+  void advance(RequestId id, const StepResult& result);
   void answer(RequestId id, Outcome outcome);
+  void wake_by(Time time) { next_wake_ = std::min(next_wake_, std::max(time, now_ + Duration(1))); }
+  const ModelSettings& settings(ModelId model) const { return settings_.models[index_of(model)]; }
+  Queue& queue(Class work_class) { return queues_[index_of(work_class)]; }
+  const Queue& queue(Class work_class) const { return queues_[index_of(work_class)]; }
+  const Backlog& backlog(const Waiting& of) const {
+    return queue(of.work_class).backlog(of.tenant);
+  }
+
+  // runs.cc: the life of a run, and its bill.
+  void start(Steps batch, const Opening& opening, const Choice& choice);
+  void on(const RunFinished& event);
+  void learn(const Run& run, const RunFinished& event, const Lane::Occupant& timing);
+  void charge(const Run& run, TenantId tenant, Duration device_time);
+  static void count_time(Request& request, const Run& run, const Lane::Occupant& timing);
   void cancel_unwanted_runs();
 
+  // placement.cc: which device holds which model.
+  void on(Loaded event);
+  void on(LoadFailed event);
+  void on(DeviceLost event);
+  void place_every_model();
+  void place(ModelId model, const std::vector<DeviceId>& permitted);
+  bool could_load(ModelId model, DeviceId device) const;
+  void load(ModelId model, DeviceId device);
+  void copy_hot_models();
+  std::optional<ModelId> model_wanted_on(DeviceId device);
+  bool is_stranded(const Waiting& waiting) const;
+  void fail_stranded_requests();
+
   // admission.cc: who is refused.
-  std::optional<Outcome> refusal(const Waiting& newcomer, Time now) const;
-  bool is_overloaded(ModelId model, Time now) const;
-  bool can_spare_a_step(ModelId model, size_t waiting) const;
-  bool is_due_a_trial(const Step& step, Duration allowed, Time now);
-  bool times_out_early(const Waiting& head, Time now);
-  void triage(Time now);
-  Duration cost_of(const Step& step) const;
-  Duration backlog_time(ModelId model) const;
+  std::optional<Refusal> quota_refusal(const Waiting& newcomer);
+  std::optional<Refusal> overload_refusal(const Waiting& newcomer);
+  bool may_shed(const Waiting& waiting, size_t newcomers) const;
+  bool can_spare_a_step(const Waiting& waiting, size_t newcomers) const;
+  bool is_due_a_trial(const Waiting& waiting, Duration allowed);
+  bool times_out_early(const Waiting& head);
+  void triage(Class work_class);
+  void note_shed(const Waiting& waiting);
 
-  // dispatch.cc: who runs.
-  bool dispatch(DeviceId device, Time now);
-  const Waiting* choose(DeviceId device, Time now) const;
-  bool has_its_turn(const Waiting& background, const Waiting& urgent, DeviceId device,
-                    Time now) const;
-  Time lane_needed_by(const Waiting& head, DeviceId device, Time now) const;
-  std::optional<Time> wait_for_more(std::span<const Waiting* const> batch, const Copy& copy,
-                                    Time now);
-  void start(std::span<const Waiting* const> batch, const Copy& copy, Time now);
+  // estimates.cc: what to expect.
+  Duration cost_of(const Waiting& waiting) const;
+  void add_demand(const Waiting& waiting);
+  Load load_on(const Waiting& waiting) const;
+  bool is_within_share(const Waiting& waiting) const;
+  Duration quickest_run(const Waiting& waiting) const;
+  Time soonest_finish(const Waiting& waiting, const Copy& copy) const;
+  Time soonest_finish(const Waiting& waiting) const;
+  Duration backlog_time(const Waiting& waiting) const;
 
+  // choice.cc: whose step is next.
+  Choice choose(const Opening& opening);
+  const Waiting* head_of(TenantId tenant, const Opening& opening);
+  bool background_has_its_turn(const Waiting& background, const Waiting& urgent,
+                               DeviceId device) const;
+  bool can_easily_wait(const Waiting& urgent, Duration delay, DeviceId device) const;
+  bool is_better_elsewhere(const Waiting& waiting, const Copy& here);
+
+  // dispatch.cc: filling lanes.
+  bool serve(DeviceId device);
+  Progress dispatch(const Opening& opening);
+  std::optional<Time> wait_for_more(Steps batch, const Copy& copy);
+
+  // forming.cc: who shares a run.
+  struct Mates;
+  Mates gather_mates(const Choice& choice, const Opening& opening, const Copy& copy) const;
+  BatchLimits limits_for(const Mates& mates, const Opening& opening, const Copy& copy) const;
+  Time lane_needed_by(const Mates& mates, const Opening& opening) const;
+  void fill(std::vector<const Waiting*>& batch, const Mates& mates, const Copy& copy,
+            BatchLimits limits) const;
+
+  // making_way.cc: overtaking, and floors.
+  bool overtake(DeviceId device);
+  bool may_overtake(const Waiting& waiting, const Copy& copy, const Lane& lane) const;
+  Time can_be_paused_until(const Lane::Occupant& timing) const;
+  void ask_to_yield(const Waiting& head, const Opening& opening);
+  void keep_floors(DeviceId device);
+
+  // blame.cc: who hurt whom.
+  void attribute_waiting();
+  Cause cause_of_miss(const Request& request, Outcome outcome) const;
+
+  Time now_;
+  Configured settings_;
   std::vector<Model> models_;
-  Bytes max_queued_;
+  std::vector<Quota> quotas_;  // By tenant.
   Devices devices_;
-  Backlog backlog_;
-  Demand demand_;
+  ByClass<Queue> queues_;
 
   // Those that have arrived and have no Answer yet.
   std::unordered_map<RequestId, Request> requests_;
@@ -101,13 +221,41 @@ class Pool {
   uint64_t next_run_ = 0;
   // A request has ended with steps still open, so some run may have nobody left.
   bool runs_may_be_unwanted_ = false;
-  // Since when the background has not been empty, and when its last run began and for how long.
-  Time background_since_ = kNever;
-  Time background_started_;
-  Duration background_took_{};
+
+  // By device: how many models it holds or is loading.
+  std::vector<uint32_t> placed_;
+  // The models that free devices were last seen to lack, and when.
+  std::vector<ModelId> wanted_;
+  Time wanted_at_;
+
+  Waits waits_;
+  Time attributed_until_;
+  Time next_attribution_;
 
   std::vector<Action> actions_;
   Time next_wake_ = kNever;
+};
+
+// The steps that could share a run with a head.
+struct Pool::Mates {
+  struct Guests {
+    TenantId tenant{};
+    double turn = 0;
+    std::vector<const Waiting*> steps;
+  };
+
+  // The head, and those with as good a claim to the run, in the order of service.
+  std::vector<const Waiting*> hosts;
+  // The hosts were promised their SLO, and the guests were not.
+  bool hosts_are_protected = false;
+  // Every waiting tenant in turn, with those of its steps that may fill what room is left.
+  std::vector<Guests> guests;
+  RowSizes sizes;
+  // Of hosts and guests together.
+  size_t count = 0;
+  uint64_t rows = 0;
+
+  const Waiting& head() const { return *hosts.front(); }
 };
 
 }  // namespace rateio::pool

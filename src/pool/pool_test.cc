@@ -5,24 +5,10 @@
 namespace rateio::pool {
 namespace {
 
-using Record = Simulation::Record;
-
 constexpr ModelId kSecond{1};
-// Requests a second in batches of 8, with the simulation's usual run times.
-constexpr double kCapacity = 8 / 0.0218;
 
 Configured one_lane(std::vector<ModelSettings> models) {
-  return {.devices = {{}}, .models = std::move(models)};
-}
-
-double count(const std::vector<Record>& records, Outcome outcome, Duration within = 1h) {
-  return static_cast<double>(std::ranges::count_if(records, [&](const Record& record) {
-    return record.answer->outcome == outcome && record.latency() <= within;
-  }));
-}
-
-double attainment(const std::vector<Record>& records, Duration slo) {
-  return count(records, Outcome::kDone, slo) / static_cast<double>(records.size());
+  return {.devices = {{}}, .models = std::move(models), .tenants = {{}, {}}};
 }
 
 TEST(Batching, ALoneRequestNeverWaits) {
@@ -110,6 +96,64 @@ TEST(Batching, ClientsThatWaitForTheirAnswersAreSeldomHeldForNobody) {
   for (int i = 0; i < 3; ++i) sim.send();
   sim.drain();
   EXPECT_LT(sim.now() - start, 5s * 1.03);
+}
+
+// Like a small encoder, whose time goes with its tokens, padding included.
+Duration by_elements(const Simulation::RunRecord& run) {
+  return 2600us + 150us * run.rows * run.row_size;
+}
+
+TEST(Padding, CloseLengthsShareARunAndFarOnesDoNot) {
+  Simulation sim(one_lane({{}}));
+  sim.work = by_elements;
+  for (int round = 0; round < 20; ++round) {
+    for (const uint64_t length : {10, 500, 12, 490, 11})
+      sim.send({.row_size = length, .batch_key = 0});
+    sim.drain();
+  }
+  const auto last = std::span(sim.runs).last(2);
+  EXPECT_EQ(std::pair(last[0].rows, last[0].row_size), std::pair(3U, 12UL));
+  EXPECT_EQ(std::pair(last[1].rows, last[1].row_size), std::pair(2U, 500UL));
+}
+
+TEST(Padding, OnAFlatCurveEveryLengthSharesOneRun) {
+  Simulation sim(one_lane({{}}));
+  sim.run_time = [](ModelId, uint32_t) { return 5ms; };
+  for (int round = 0; round < 20; ++round) {
+    for (const uint64_t length : {10, 100, 12, 90}) sim.send({.row_size = length, .batch_key = 0});
+    sim.drain();
+  }
+  EXPECT_EQ(sim.runs.back().rows, 4);
+}
+
+TEST(Padding, MembersPayByWhatTheyBrought) {
+  Simulation sim(one_lane({{}}));
+  const RequestId longer = sim.send({.row_size = 15, .batch_key = 0});
+  const RequestId shorter = sim.send({.row_size = 10, .batch_key = 0}, {}, TenantId{1});
+  sim.drain();
+  EXPECT_EQ(sim[shorter].answer->device_time * 3, sim[longer].answer->device_time * 2);
+}
+
+TEST(Order, PriorityOrdersATenantsOwnRequestsAndNobodyElses) {
+  Simulation sim(one_lane({{.slo = 10s}, {.slo = 1s}}));
+  const RequestId low = sim.submit({.step = {.model = kSecond}, .priority = 2});
+  std::vector<RequestId> high(20);
+  for (RequestId& id : high) id = sim.submit({.priority = 0});
+  const RequestId neighbour =
+      sim.submit({.tenant = TenantId{1}, .step = {.model = kSecond}, .priority = 9});
+  sim.drain();
+  EXPECT_GT(sim[low].answered, sim[high.back()].answered);
+  EXPECT_LT(sim[neighbour].answered, sim[high.back()].answered);
+}
+
+TEST(Order, UnderOverloadTheLowPriorityIsShed) {
+  Simulation sim(one_lane({{.slo = 50ms}}));
+  sim.warm_up();
+  const auto answers = sim.play({{{.step = {.batch_key = 0}, .priority = 0}, 0.3 * kCapacity},
+                                 {{.step = {.batch_key = 0}, .priority = 2}, 2 * kCapacity}},
+                                10s);
+  EXPECT_GE(attainment(answers[0], 50ms), 0.99);
+  EXPECT_GE(count(answers[1], Outcome::kShed, 60ms), 0.99 * count(answers[1], Outcome::kShed));
 }
 
 TEST(Order, TheEarliestDeadlineGoesFirstAcrossModels) {
@@ -273,7 +317,7 @@ TEST(Shedding, WithNoSloOrWithQueueingOnlyTheQueueLimitRefuses) {
 }
 
 TEST(Shedding, QueuedBytesAreBoundedForEachTenant) {
-  Simulation sim({.devices = {{}}, .models = {{}}, .max_queued = {100}});
+  Simulation sim({.devices = {{}}, .models = {{}}, .max_queued = {100}, .tenants = {{}, {}}});
   for (int i = 0; i < 5; ++i) sim.send({.bytes = {30}});
   sim.send({.bytes = {30}}, {}, TenantId{1});
   sim.drain();
@@ -347,18 +391,6 @@ TEST(Steps, ARequestOfSeveralHasOneBillAndWaitsForItsReader) {
   sim.tell(Resumed{id});
   sim.drain();
   EXPECT_EQ(sim[id].answer->device_time, 15ms);
-}
-
-TEST(Devices, WorkMovesOffALostDeviceUntilNoneIsLeft) {
-  Simulation sim({.devices = {{}, {}}, .models = {{}}});
-  const RequestId moved = sim.send();
-  sim.wait(1ms);
-  sim.tell(DeviceLost{DeviceId{0}});
-  sim.drain();
-  EXPECT_EQ(sim[moved].answer->outcome, Outcome::kDone);
-  const RequestId stranded = sim.send();
-  sim.tell(DeviceLost{DeviceId{1}});
-  EXPECT_EQ(sim[stranded].answer->outcome, Outcome::kUnavailable);
 }
 
 TEST(Settings, ANewSnapshotLoadsNewModelsAndAppliesNewLimits) {

@@ -9,6 +9,9 @@ namespace {
 // A cell that this many runs have passed by may describe a machine that has since changed.
 constexpr uint64_t kStaleAfterRuns = 256;
 constexpr double kLargestMargin = 2;
+constexpr uint64_t kRunsBetweenFits = 16;
+// Times the elements of a usual run. A flat curve says nothing of sizes far beyond those seen.
+constexpr double kLargestOverhead = 32;
 
 // Keeps the three leading bits: exact up to 8, then four buckets to each doubling. That bounds the
 // table however many shapes clients send.
@@ -47,6 +50,36 @@ void Predictor::observe(uint32_t rows, uint64_t row_size, Duration took) {
                                     static_cast<double>(row_size));
   cell->median = cell->nanoseconds_per_element.quantile(0.5);
   cell->last_run = ++runs_;
+  if (curves_.size() > 1 && (runs_ < kRunsBetweenFits || runs_ % kRunsBetweenFits == 0)) {
+    fit_overhead();
+  }
+}
+
+// A straight line through the cells, by least squares of the relative error.
+void Predictor::fit_overhead() {
+  double w = 0;
+  double wx = 0;
+  double wy = 0;
+  double wxx = 0;
+  double wxy = 0;
+  for (const Curve& curve : curves_) {
+    for (const Cell& cell : curve.cells) {
+      if (runs_ - cell.last_run > kStaleAfterRuns) continue;
+      const double x = static_cast<double>(cell.rows) * static_cast<double>(curve.row_size);
+      const double y = std::max(1.0, cell.median * x);
+      const double weight = (is_trusted(cell) ? 3 : 1) / (y * y);
+      w += weight;
+      wx += weight * x;
+      wy += weight * y;
+      wxx += weight * x * x;
+      wxy += weight * x * y;
+    }
+  }
+  const double spread = w * wxx - wx * wx;
+  if (spread <= 1e-3 * wx * wx) return;
+  const double slope = (w * wxy - wx * wy) / spread;
+  const double most = kLargestOverhead * wx / w;
+  overhead_ = slope > 0 ? std::clamp((wy - slope * wx) / w / slope, 0.0, most) : most;
 }
 
 Duration Predictor::typical(uint32_t rows, uint64_t row_size) const {

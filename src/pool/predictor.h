@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/units.h"
@@ -21,6 +22,10 @@ class Predictor {
   Duration promise(uint32_t rows, uint64_t row_size) const {
     return scaled(typical(rows, row_size), margin_);
   }
+
+  // How many input elements take as long as starting a run does: what batching has to offer against
+  // padding. Nothing until runs of different row sizes have been seen.
+  std::optional<double> overhead() const { return overhead_; }
 
   uint64_t runs() const { return runs_; }
 
@@ -52,10 +57,12 @@ class Predictor {
 
   const Curve& nearest_curve(uint64_t row_size) const;
   bool is_trusted(const Cell& cell) const;
+  void fit_overhead();
 
   std::vector<Curve> curves_;  // Sorted by row size.
   Recent<40> overruns_;        // Observed time over predicted time.
   double margin_ = 1;
+  std::optional<double> overhead_;
   uint64_t runs_ = 0;
 };
 

@@ -6,6 +6,8 @@
 namespace rateio::pool {
 namespace {
 
+constexpr size_t kTenants = 3;
+
 class RandomWorld {
  public:
   explicit RandomWorld(uint64_t seed)
@@ -14,6 +16,7 @@ class RandomWorld {
       const Duration usual = 500us * (1 + index_of(model)) * (2 + rows);
       return one_in(50) ? usual * 100 : usual + 1us * below(500);
     };
+    sim_.loads = [this](const LoadModel&) { return !one_in(5); };
     sim_.step_result = [this](const Step&) {
       StepResult result{.failed = one_in(30), .paused = one_in(3)};
       while (one_in(6)) result.next.push_back(random_step());
@@ -24,8 +27,11 @@ class RandomWorld {
   void act() {
     const uint32_t choice = below(1000);
     if (choice < 550) {
-      const auto timeout = one_in(4) ? std::optional(1ms * below(200)) : std::nullopt;
-      sim_.send(random_step(), timeout, TenantId{below(3)});
+      sim_.submit({.tenant = TenantId{below(kTenants)},
+                   .step = random_step(),
+                   .expiry = one_in(4) ? sim_.now() + 1ms * below(200) : kNever,
+                   .asked_class = random_class(),
+                   .priority = static_cast<uint8_t>(below(3))});
     } else if (choice < 850) {
       sim_.wait(1us * below(one_in(30) ? 500'000 : 5000));
     } else if (choice < 900) {
@@ -33,8 +39,9 @@ class RandomWorld {
     } else if (choice < 995) {
       sim_.tell(Resumed{recent_request()});
     } else if (choice < 999) {
-      for (ModelSettings& model : settings_.models) model = random_model();
-      settings_.models.push_back(random_model());
+      for (ModelSettings& model : settings_.models) model = random_model(settings_);
+      settings_.models.push_back(random_model(settings_));
+      for (TenantSettings& tenant : settings_.tenants) tenant = random_tenant(settings_);
       sim_.tell(settings_);
     } else {
       sim_.tell(DeviceLost{DeviceId{below(settings_.devices.size())}});
@@ -46,6 +53,7 @@ class RandomWorld {
   void expect_all_would_be_answered(std::set<Outcome>& seen) const {
     Simulation future = sim_;
     future.run_time = [](ModelId, uint32_t) { return 1ms; };
+    future.loads = [](const LoadModel&) { return true; };
     future.step_result = [](const Step&) { return StepResult{}; };
     for (size_t id = 0; id < future.requests.size(); ++id) {
       if (!future.requests[id].answer) future.tell(Resumed{RequestId{id}});
@@ -62,16 +70,36 @@ class RandomWorld {
   bool one_in(size_t n) { return below(n) == 0; }
   RequestId recent_request() { return RequestId{sim_.requests.size() - below(20)}; }
 
-  ModelSettings random_model() {
+  Class random_class() { return one_in(4) ? kClasses[below(kClassCount)] : Class::kOnline; }
+
+  std::vector<DeviceId> random_devices(const Configured& settings) {
+    if (!one_in(4)) return {};
+    return {DeviceId{below(settings.devices.size())}};
+  }
+
+  TenantSettings random_tenant(const Configured& settings) {
+    TenantSettings tenant{1.0 + below(5), random_class(), random_devices(settings)};
+    if (one_in(4)) tenant.quota = {.requests_per_second = 1 + below(100), .burst = 1 + below(20)};
+    if (one_in(4)) tenant.quota.device_time = 0.001 * (1 + below(50));
+    if (one_in(4)) tenant.quota.queued = Bytes{100 + below(1000)};
+    return tenant;
+  }
+
+  ModelSettings random_model(const Configured& settings) {
     return {.slo = one_in(3) ? std::nullopt : std::optional<Duration>(1ms * (1 + below(100))),
             .shed = !one_in(4),
-            .max_queue = 1 + below(60)};
+            .max_queue = 1 + below(30),
+            .highest_class = random_class(),
+            .interruptible = !one_in(8),
+            .devices = random_devices(settings)};
   }
 
   Configured first_settings() {
-    Configured settings{.max_queued = {500 + below(5000)}};
-    for (uint32_t i = below(3); i < 3; ++i) settings.devices.push_back({.lanes = 1 + below(2)});
-    for (uint32_t i = below(3); i < 3; ++i) settings.models.push_back(random_model());
+    Configured settings{.max_queued = {500 + below(5000)}, .tenants = {}};
+    if (one_in(3)) settings.floor = {0, 0.1 * below(3), 0.1 * below(3)};
+    for (uint32_t i = below(3); i < 3; ++i) settings.devices.push_back({1 + below(2), one_in(3)});
+    for (uint32_t i = below(3); i < 3; ++i) settings.models.push_back(random_model(settings));
+    while (settings.tenants.size() < kTenants) settings.tenants.push_back(random_tenant(settings));
     return settings;
   }
 
@@ -79,7 +107,7 @@ class RandomWorld {
     const uint32_t shape = below(3);
     return {.model = ModelId{below(settings_.models.size())},
             .rows = one_in(4) ? 1 + below(20) : 1,
-            .row_size = uint64_t{16} << shape,
+            .row_size = (uint64_t{16} << shape) + below(3) * below(30),
             .batch_key = one_in(8) ? std::nullopt : std::optional<uint64_t>(shape),
             .bytes = {below(100)},
             .is_retry = one_in(20)};

@@ -19,6 +19,7 @@ class Simulation {
  public:
   struct Record {
     Arrived arrived;
+    Class highest_class = Class::kOnline;
     // The steps that it has been given and that have not finished, by tag.
     std::map<uint32_t, Step> open_steps;
     std::optional<Answer> answer;
@@ -30,20 +31,33 @@ class Simulation {
   struct RunRecord {
     StartRun start;
     uint32_t rows = 0;
+    uint64_t row_size = 0;
     Time started;
-    Time ends;
+    Duration work{};
+    Duration left{};
+    // The part of its lane that it has now.
+    double speed = 1;
+    Time ended = kNever;
     bool cancelled = false;
+    uint32_t overtakers = 0;
   };
 
   // Like a small encoder on a core: 5 ms alone, and 2.7 ms a row in a batch of 8.
   std::function<Duration(ModelId, uint32_t rows)> run_time = [](ModelId, uint32_t rows) {
     return 2600us + 2400us * rows;
   };
+  // In place of `run_time`, where the device or the size of a row matters.
+  std::function<Duration(const RunRecord&)> work;
+  std::function<bool(const LoadModel&)> loads = [](const LoadModel&) { return true; };
   std::function<StepResult(const Step&)> step_result = [](const Step&) { return StepResult{}; };
   std::function<void(const Record&)> on_answer;
 
   std::vector<Record> requests;  // By id.
   std::vector<RunRecord> runs;   // By id.
+  std::vector<LoadModel> loaded;
+  std::map<TenantId, Duration> charged;
+  // By tenant and holder.
+  std::map<std::pair<TenantId, TenantId>, Duration> waited;
 
   explicit Simulation(const Configured& settings, uint32_t max_batch = 32) : max_batch_(max_batch) {
     tell(settings);
@@ -55,10 +69,17 @@ class Simulation {
   // Tells the pool of an arrival, but leaves the decision to the next event or wait.
   RequestId send(Step step = {.batch_key = 0}, std::optional<Duration> timeout = {},
                  TenantId tenant = {}) {
-    step.tag = next_tag_++;
-    const Arrived event{RequestId{requests.size()}, tenant, step, now_,
-                        timeout ? now_ + *timeout : kNever};
-    requests.push_back({.arrived = event, .open_steps = {{step.tag, step}}});
+    return submit({.tenant = tenant, .step = step, .expiry = timeout ? now_ + *timeout : kNever});
+  }
+
+  RequestId submit(Arrived event) {
+    event.request = RequestId{requests.size()};
+    event.at = now_;
+    event.step.tag = next_tag_++;
+    const Class highest = settings_.tenants[index_of(event.tenant)].highest_class;
+    requests.push_back({.arrived = event,
+                        .highest_class = std::max(highest, event.asked_class),
+                        .open_steps = {{event.step.tag, event.step}}});
     pool_.handle(event, now_);
     return event.request;
   }
@@ -67,6 +88,8 @@ class Simulation {
     if (const auto* lost = std::get_if<DeviceLost>(&event)) {
       lost_.insert(lost->device);
       std::erase_if(running_, [&](RunId id) { return run(id).start.device == lost->device; });
+    } else if (const auto* settings = std::get_if<Configured>(&event)) {
+      settings_ = *settings;
     }
     pool_.handle(event, now_);
     decide();
@@ -76,7 +99,7 @@ class Simulation {
     const Time until = now_ + duration;
     decide();
     while (!testing::Test::HasFailure() && next_event() <= until) step();
-    now_ = until;
+    pass_time(until);
   }
 
   void drain() {
@@ -91,6 +114,47 @@ class Simulation {
       drain();
       wait(5s);
     }
+  }
+
+  // Like `arrival`, each of them: so many a second at random, or so many in flight at all times.
+  struct Stream {
+    Arrived arrival;
+    double per_second = 0;
+    int in_flight = 0;
+  };
+
+  // Returns each stream's requests that were answered within `duration`, and then drains.
+  std::vector<std::vector<Record>> play(const std::vector<Stream>& streams, Duration duration) {
+    std::vector<std::vector<Record>> answered(streams.size());
+    std::map<RequestId, size_t> stream_of;
+    std::multimap<Time, size_t> due;
+    const auto plan_next = [&](size_t stream) {
+      std::exponential_distribution gap(streams[stream].per_second);
+      due.emplace(now_ + scaled(1s, gap(random_)), stream);
+    };
+    for (size_t i = 0; i < streams.size(); ++i) {
+      if (streams[i].per_second > 0) plan_next(i);
+      for (int n = 0; n < streams[i].in_flight; ++n) due.emplace(now_, i);
+    }
+    on_answer = [&](const Record& record) {
+      const auto stream = stream_of.find(record.arrived.request);
+      if (stream == stream_of.end()) return;
+      answered[stream->second].push_back(record);
+      const Duration pause = record.answer->outcome == Outcome::kDone ? 200us : 20ms;
+      if (streams[stream->second].in_flight > 0) due.emplace(now_ + pause, stream->second);
+    };
+    for (const Time end = now_ + duration; now_ < end && !testing::Test::HasFailure();) {
+      wait(std::min({end, next_event(), due.empty() ? kNever : due.begin()->first}) - now_);
+      while (!due.empty() && due.begin()->first <= now_) {
+        const size_t stream = due.extract(due.begin()).mapped();
+        stream_of[submit(streams[stream].arrival)] = stream;
+        if (streams[stream].per_second > 0) plan_next(stream);
+      }
+      decide();
+    }
+    on_answer = nullptr;
+    drain();
+    return answered;
   }
 
   // Poisson arrivals, and then every answer. Returns the requests.
@@ -109,24 +173,56 @@ class Simulation {
 
   Time next_event() {
     Time next = pool_.next_wake();
-    for (const RunId id : running_) next = std::min(next, run(id).ends);
+    for (const RunId id : running_) {
+      const RunRecord& each = run(id);
+      if (each.speed > 0) next = std::min(next, now_ + scaled(each.left, 1 / each.speed));
+    }
     return next;
   }
 
+  // As a kernel would have it: the last online run to start has its lane, and with none the lower
+  // classes split it. A card gives it to the highest class.
+  void set_speeds() {
+    for (const RunId id : running_) {
+      RunRecord& own = run(id);
+      const bool is_card = settings_.devices[index_of(own.start.device)].is_card;
+      const auto rank = [&](const RunRecord& of) {
+        const bool online = of.start.seat < kOnlineSeats;
+        return online ? -static_cast<int64_t>(of.start.run) : is_card ? of.start.seat : 1;
+      };
+      int equals = 0;
+      bool is_paused = false;
+      for (const RunId other : running_) {
+        if (run(other).start.lanes != own.start.lanes) continue;
+        equals += rank(run(other)) == rank(own) ? 1 : 0;
+        is_paused = is_paused || rank(run(other)) < rank(own);
+      }
+      own.speed = is_paused ? 0 : 1.0 / equals;
+    }
+  }
+
+  void pass_time(Time until) {
+    for (const RunId id : running_) run(id).left -= scaled(until - now_, run(id).speed);
+    now_ = until;
+  }
+
   void step() {
-    now_ = next_event();
+    pass_time(next_event());
     const auto ended =
-        std::ranges::find_if(running_, [&](RunId id) { return run(id).ends <= now_; });
+        std::ranges::find_if(running_, [&](RunId id) { return run(id).left <= 0ns; });
     if (ended != running_.end()) {
       const RunId id = *ended;
       running_.erase(ended);
+      set_speeds();
       finish(run(id));
     }
     decide();
   }
 
-  void finish(const RunRecord& record) {
-    RunFinished event{record.start.run, now_ - record.started};
+  void finish(RunRecord& record) {
+    record.ended = now_;
+    const bool is_card = settings_.devices[index_of(record.start.device)].is_card;
+    RunFinished event{record.start.run, is_card ? now_ - record.started : record.work};
     for (const auto& [request, tag] : record.start.steps) {
       auto& open_steps = requests[index_of(request)].open_steps;
       StepResult result = step_result(open_steps.extract(tag).mapped());
@@ -136,7 +232,7 @@ class Simulation {
       }
       event.results.push_back(std::move(result));
     }
-    uncharged_ += event.device_time;
+    uncharged_ += record.work;
     pool_.handle(event, now_);
   }
 
@@ -145,13 +241,26 @@ class Simulation {
       for (const Action& action : actions) std::visit([&](const auto& a) { apply(a); }, action);
     }
     EXPECT_GT(pool_.next_wake(), now_);
-    EXPECT_EQ(uncharged_, 0ns) << "charges must add up to device time";
+    // A part of a lane is rounded to the nanosecond.
+    EXPECT_LT(std::chrono::abs(std::exchange(uncharged_, 0ns)), 1us)
+        << "charges must add up to device time";
   }
 
   void apply(const LoadModel& load) {
-    pool_.handle(Loaded{load.model, load.device, max_batch_}, now_);
+    loaded.push_back(load);
+    pool_.handle(loads(load) ? Event(Loaded{load.model, load.device, max_batch_})
+                             : Event(LoadFailed{load.model, load.device}),
+                 now_);
   }
-  void apply(const Charge& charge) { uncharged_ -= charge.device_time; }
+  void apply(const Charge& charge) {
+    uncharged_ -= charge.device_time;
+    charged[charge.tenant] += charge.device_time;
+  }
+  void apply(const Waited& wait) { waited[{wait.tenant, wait.holder}] += wait.time; }
+  void apply(const YieldRun& yield) {
+    EXPECT_TRUE(running_.contains(yield.run));
+    run(yield.run).overtakers = yield.overtakers;
+  }
 
   void apply(const CancelRun& cancel) {
     run(cancel.run).cancelled = true;
@@ -163,25 +272,43 @@ class Simulation {
   void apply(const StartRun& start) {
     EXPECT_FALSE(lost_.contains(start.device));
     for (const RunId other : running_) {
-      EXPECT_NE(run(other).start.lanes, start.lanes) << "two runs on one lane";
+      if (run(other).start.lanes == start.lanes) {
+        EXPECT_NE(run(other).start.seat, start.seat) << "two runs in one seat";
+        EXPECT_TRUE(run(other).start.seat >= kOnlineSeats || run(other).overtakers > 0)
+            << "a run was started over an online one that was not asked to yield";
+      }
       for (const auto& member : start.steps) {
         EXPECT_FALSE(
             std::ranges::contains(run(other).start.steps, member.tag, &StartRun::Member::tag))
             << "one step in two runs";
       }
     }
-    uint32_t rows = 0;
+    RunRecord record{.start = start, .started = now_};
     const Step first = (*this)[start.steps.at(0).request].open_steps.at(start.steps[0].tag);
     for (const auto& [request, tag] : start.steps) {
       EXPECT_FALSE((*this)[request].answer) << "an answered request was run";
       const Step& member = (*this)[request].open_steps.at(tag);
       EXPECT_EQ(member.model, start.model);
       EXPECT_EQ(member.batch_key, first.batch_key);
-      rows += member.rows;
+      record.rows += member.rows;
+      record.row_size = std::max(record.row_size, member.row_size);
+      expect_permitted((*this)[request], start);
     }
-    EXPECT_TRUE(start.steps.size() == 1 || (first.batch_key && rows <= max_batch_));
-    runs.push_back({start, rows, now_, now_ + run_time(start.model, rows)});
+    EXPECT_TRUE(start.steps.size() == 1 || (first.batch_key && record.rows <= max_batch_));
+    record.work = record.left = work ? work(record) : run_time(start.model, record.rows);
+    runs.push_back(record);
     running_.insert(start.run);
+    set_speeds();
+  }
+
+  void expect_permitted(const Record& request, const StartRun& start) const {
+    const TenantSettings& tenant = settings_.tenants[index_of(request.arrived.tenant)];
+    for (const auto* devices :
+         {&tenant.devices, &settings_.models[index_of(start.model)].devices}) {
+      EXPECT_TRUE(devices->empty() || std::ranges::contains(*devices, start.device));
+    }
+    const size_t seat_class = start.seat < kOnlineSeats ? 0 : start.seat - kOnlineSeats + 1;
+    EXPECT_GE(seat_class, index_of(request.highest_class));
   }
 
   void apply(const Answer& answer) {
@@ -195,6 +322,7 @@ class Simulation {
   }
 
   Pool pool_;
+  Configured settings_;
   uint32_t max_batch_;
   Time now_ = Time(1h);
   std::set<RunId> running_;
@@ -203,5 +331,26 @@ class Simulation {
   uint32_t next_tag_ = 0;
   std::mt19937_64 random_{1};  // NOLINT(bugprone-random-generator-seed): tests repeat
 };
+
+using Record = Simulation::Record;
+
+// Requests a second in batches of 8, with the simulation's usual run times.
+inline constexpr double kCapacity = 8 / 0.0218;
+
+inline double count(const std::vector<Record>& records, Outcome outcome, Duration within = 1h) {
+  return static_cast<double>(std::ranges::count_if(records, [&](const Record& record) {
+    return record.answer->outcome == outcome && record.latency() <= within;
+  }));
+}
+
+inline double attainment(const std::vector<Record>& records, Duration slo) {
+  return count(records, Outcome::kDone, slo) / static_cast<double>(records.size());
+}
+
+inline double device_seconds(const std::vector<Record>& records) {
+  Duration total{};
+  for (const Record& record : records) total += record.answer->device_time;
+  return to_seconds(total);
+}
 
 }  // namespace rateio::pool

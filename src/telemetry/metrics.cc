@@ -7,6 +7,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <array>
+#include <map>
 #include <mutex>
 #include <unordered_map>
 
@@ -20,8 +21,17 @@ using prometheus::Histogram;
 using prometheus::Labels;
 
 // In the order of Outcome.
-constexpr auto kOutcomes = std::to_array<const char*>(
-    {"ok", "invalid", "failed", "shed", "queue_full", "timeout", "cancelled", "unavailable"});
+constexpr auto kOutcomes =
+    std::to_array<const char*>({"ok", "invalid", "failed", "shed", "queue_full", "over_quota",
+                                "timeout", "cancelled", "unavailable"});
+// In the order of Cause.
+constexpr auto kCauses =
+    std::to_array<const char*>({"own_load", "neighbour", "cold_load", "slow_run", "error"});
+
+// A thousand tenants could make a million pairs. Past this many, new holders share one name, which
+// no tenant can have.
+constexpr size_t kMostWaitingPairs = 10'000;
+constexpr const char* kOtherHolders = "(others)";
 
 constexpr auto kSecondsBuckets =
     std::to_array<double>({0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
@@ -61,6 +71,18 @@ struct Families {
       histogram("rateio_batch_size", "Rows in the run that answered a request");
   Family<Counter>& slo_requests =
       counter("rateio_slo_requests_total", "Requests that met or missed the model's SLO");
+  Family<Counter>& misses =
+      counter("rateio_slo_misses_total", "Requests that missed the SLO, by cause");
+  Family<Counter>& waiting =
+      counter("rateio_waiting_seconds_total",
+              "Time that a tenant's requests waited, by the tenant that held the device");
+  Family<Counter>& over_quota =
+      counter("rateio_quota_refusals_total", "Requests refused, by quota");
+  Family<Counter>& overtaken =
+      counter("rateio_overtaken_runs_total", "Times that a run made way for a quicker online one");
+  Family<Counter>& class_time =
+      counter("rateio_class_device_seconds_total", "Device time, by class");
+  Family<Gauge>& copies = gauge("rateio_model_copies", "1 for each device that holds the model");
   Family<Gauge>& attainment =
       gauge("rateio_slo_attainment_ratio", "The part of requests that met the SLO since start-up");
   Family<Counter>& device_time =
@@ -95,16 +117,24 @@ struct Series {
     if (!slo) return;
     met = &families.slo_requests.Add(with(labels, "result", "met"));
     missed = &families.slo_requests.Add(with(labels, "result", "missed"));
+    for (size_t i = 0; i < kCauses.size(); ++i) {
+      misses[i] = &families.misses.Add(with(labels, "cause", kCauses[i]));
+    }
     attainment = &families.attainment.Add(labels);
     attainment->Set(1);
   }
 
   void judge(const FinishedRequest& request) const {
-    if (!slo || request.outcome == Outcome::kInvalid) return;
+    if (!slo || !request.has_slo || request.outcome == Outcome::kInvalid) return;
     const bool in_time = request.latency <= *slo;
     // A client that left before the deadline was not failed.
     if (request.outcome == Outcome::kCancelled && in_time) return;
-    (request.outcome == Outcome::kOk && in_time ? met : missed)->Increment();
+    if (request.outcome == Outcome::kOk && in_time) {
+      met->Increment();
+    } else {
+      missed->Increment();
+      misses[index_of(request.cause)]->Increment();
+    }
     attainment->Set(met->Value() / (met->Value() + missed->Value()));
   }
 
@@ -133,12 +163,13 @@ struct Series {
   // Null without an SLO.
   Counter* met = nullptr;
   Counter* missed = nullptr;
+  std::array<Counter*, kCauses.size()> misses{};
   Gauge* attainment = nullptr;
   Statistics statistics;
   std::optional<RunId> last_run;
 };
 
-uint64_t key_of(ModelId model, TenantId tenant) { return index_of(model) << 32 | index_of(tenant); }
+uint64_t key_of(auto first, TenantId second) { return index_of(first) << 32 | index_of(second); }
 
 }  // namespace
 
@@ -146,9 +177,13 @@ struct Metrics::State {
   const Names names;
   Families families;
   std::vector<Counter*> busy;
+  std::vector<std::array<Counter*, kClassCount>> class_time;  // By device.
 
+  // Guards the maps.
   std::mutex mutex;
-  std::unordered_map<uint64_t, Series> pairs;  // Guarded by `mutex`.
+  std::unordered_map<uint64_t, Series> pairs;
+  std::unordered_map<uint64_t, Counter*> waiting;
+  std::map<std::pair<TenantId, std::string_view>, Counter*> over_quota;
 
   Labels labels(ModelId id) const {
     const Names::Model& model = names.models[index_of(id)];
@@ -168,6 +203,11 @@ Metrics::Metrics(Names names) : state_(std::make_unique<State>(std::move(names))
   Families& families = state_->families;
   for (const Names::Device& device : state_->names.devices) {
     state_->busy.push_back(&families.busy.Add({{"device", device.name}}));
+    auto& by_class = state_->class_time.emplace_back();
+    for (size_t i = 0; i < kClassCount; ++i) {
+      by_class[i] = &families.class_time.Add(
+          {{"device", device.name}, {"class", std::string(to_string(static_cast<Class>(i)))}});
+    }
     families.lanes.Add({{"device", device.name}}).Set(static_cast<double>(device.lanes));
   }
   for (uint32_t id = 0; const Names::Model& model : state_->names.models) {
@@ -198,16 +238,47 @@ void Metrics::finish(ModelId model, TenantId tenant, const FinishedRequest& requ
   }
 }
 
-void Metrics::charge(ModelId model, TenantId tenant, DeviceId device, Duration device_time) {
+void Metrics::charge(ModelId model, TenantId tenant, DeviceId device, Class work_class,
+                     Duration device_time) {
+  state_->class_time[index_of(device)][index_of(work_class)]->Increment(to_seconds(device_time));
   const std::scoped_lock lock(state_->mutex);
   state_->series(model, tenant).device_time[index_of(device)]->Increment(to_seconds(device_time));
+}
+
+void Metrics::add_waiting(TenantId tenant, TenantId holder, Duration time) {
+  const std::scoped_lock lock(state_->mutex);
+  Counter*& counter = state_->waiting[key_of(tenant, holder)];
+  if (counter == nullptr) {
+    const std::vector<std::string>& names = state_->names.tenants;
+    const bool has_room = state_->waiting.size() <= kMostWaitingPairs || tenant == holder;
+    counter = &state_->families.waiting.Add(
+        {{"tenant", names[index_of(tenant)]},
+         {"holder", has_room ? names[index_of(holder)] : kOtherHolders}});
+  }
+  counter->Increment(to_seconds(time));
+}
+
+void Metrics::count_over_quota(TenantId tenant, std::string_view quota) {
+  const std::scoped_lock lock(state_->mutex);
+  Counter*& counter = state_->over_quota[{tenant, quota}];
+  if (counter == nullptr) {
+    counter = &state_->families.over_quota.Add(
+        {{"tenant", state_->names.tenants[index_of(tenant)]}, {"quota", std::string(quota)}});
+  }
+  counter->Increment();
+}
+
+void Metrics::count_overtaken(ModelId model) {
+  state_->families.overtaken.Add(state_->labels(model)).Increment();
 }
 
 void Metrics::add_busy_time(DeviceId device, Duration time) {
   state_->busy[index_of(device)]->Increment(to_seconds(time));
 }
 
-void Metrics::set_ready(ModelId model, uint32_t max_batch) {
+void Metrics::set_loaded(ModelId model, DeviceId device, uint32_t max_batch) {
+  const std::string& device_name = state_->names.devices[index_of(device)].name;
+  state_->families.copies.Add(with(state_->labels(model), "device", device_name)).Set(1);
   state_->families.ready.Add(state_->labels(model)).Set(1);
   state_->families.max_batch.Add(state_->labels(model)).Set(max_batch);
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/ids.h"
+#include "base/work_class.h"
 #include "telemetry/statistics.h"
 
 namespace rateio::telemetry {
@@ -17,10 +18,14 @@ enum class Outcome {
   kFailed,
   kShed,
   kQueueFull,
+  kOverQuota,
   kTimeout,
   kCancelled,
   kUnavailable
 };
+
+// Why a request missed its SLO.
+enum class Cause { kOwnLoad, kNeighbour, kColdLoad, kSlowRun, kError };
 
 // Each list is indexed by id.
 struct Names {
@@ -42,6 +47,9 @@ struct Names {
 struct FinishedRequest {
   Outcome outcome = Outcome::kOk;
   Duration latency{};
+  // False where it ran below its model's class.
+  bool has_slo = true;
+  Cause cause = Cause::kOwnLoad;
   // The rest matter only with kOk.
   Duration queue{};
   Duration compute{};
@@ -60,9 +68,14 @@ class Metrics {
   void begin(ModelId model, TenantId tenant);
   void finish(ModelId model, TenantId tenant, const FinishedRequest& request);
 
-  void charge(ModelId model, TenantId tenant, DeviceId device, Duration device_time);
+  void charge(ModelId model, TenantId tenant, DeviceId device, Class work_class,
+              Duration device_time);
+  void add_waiting(TenantId tenant, TenantId holder, Duration time);
   void add_busy_time(DeviceId device, Duration time);
-  void set_ready(ModelId model, uint32_t max_batch);
+  void set_loaded(ModelId model, DeviceId device, uint32_t max_batch);
+  void count_overtaken(ModelId model);
+  // `quota` is a constant, and outlives this.
+  void count_over_quota(TenantId tenant, std::string_view quota);
   void count_unauthenticated();
 
   Statistics statistics(ModelId model, TenantId tenant) const;

@@ -3,13 +3,19 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from harness.models import work
+from harness import models
 from harness.plain_http import Connection, inputs, post, tensor
+
+
+def blocker(folder):
+    """The entry that a config needs under `models`."""
+    path = models.save(models.slow(), folder / "blocker.onnx")
+    return {"blocker": {"path": path, "interruptible": False}}
 
 
 def slow_body(seconds):
     """A request that keeps the slow model running for about that long."""
-    return inputs(tensor(work(seconds).tolist(), [1], datatype="INT64"))
+    return inputs(tensor(models.work(seconds).tolist(), [1], datatype="INT64"))
 
 
 @contextmanager

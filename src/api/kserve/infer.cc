@@ -54,8 +54,8 @@ struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneRep
     }
     made.timing.reserve(64);
     append_milliseconds(made.timing += "queue;dur=", reply.queue);
-    // Models are loaded before they take requests, so none waits for a load.
-    append_milliseconds(made.timing += ", load;dur=0.000, compute;dur=", reply.compute);
+    append_milliseconds(made.timing += ", load;dur=", reply.load);
+    append_milliseconds(made.timing += ", compute;dur=", reply.compute);
     return made;
   }
 
@@ -87,6 +87,8 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& 
                      .inputs = std::make_shared<const backend::Tensors>(std::move(request.inputs)),
                      .arrived = call.arrived,
                      .timeout = timeout,
+                     .asked_class = request.lowered_class.value_or(Class::kOnline),
+                     .priority = request.priority > 0 ? request.priority : model.default_priority,
                      .stream = std::move(stream)};
 }
 

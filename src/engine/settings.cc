@@ -1,0 +1,63 @@
+#include "engine/settings.h"
+
+#include <algorithm>
+#include <map>
+
+namespace rateio::engine {
+namespace {
+
+// Those beyond it count as equal to it.
+constexpr uint64_t kLowestPriority = 32;
+
+}  // namespace
+
+pool::Configured settings_of(const config::Config& config,
+                             const std::vector<device::Device>& devices, const Permits& permits) {
+  pool::Configured settings{
+      .max_queued = config.limits.queued_size, .tenants = {}, .floor = config.floor};
+  for (const device::Device& device : devices) {
+    settings.devices.push_back(
+        {static_cast<uint32_t>(device.lanes.size()), device.cuda_index.has_value()});
+  }
+  std::map<std::string_view, TenantId> tenant_ids;
+  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
+    const config::Tenant& tenant = config.tenants[id];
+    const config::Quota& quota = tenant.quota;
+    tenant_ids.emplace(tenant.name, TenantId{id});
+    settings.tenants.push_back({.share = tenant.share,
+                                .highest_class = tenant.highest_class,
+                                .devices = permits.tenants[id],
+                                .quota = {quota.requests_per_second, std::max(1U, quota.burst),
+                                          quota.device_time, quota.queued_size}});
+  }
+  for (size_t id = 0; id < config.models.size(); ++id) {
+    const config::Model& model = config.models[id];
+    settings.models.push_back({.slo = model.slo,
+                               .shed = model.overload == config::Model::Overload::kShed,
+                               .max_queue = model.max_queue,
+                               .highest_class = model.highest_class,
+                               .interruptible = model.interruptible,
+                               .devices = permits.models[id]});
+    for (const std::string& name : model.tenants) {
+      settings.models.back().tenants.push_back(tenant_ids.at(name));
+    }
+  }
+  return settings;
+}
+
+telemetry::Names names_of(const config::Config& config,
+                          const std::vector<device::Device>& devices) {
+  telemetry::Names names;
+  for (const auto& model : config.models)
+    names.models.push_back({model.name, model.version, model.slo});
+  for (const auto& tenant : config.tenants) names.tenants.push_back(tenant.name);
+  for (const auto& device : devices) names.devices.push_back({device.name, device.lanes.size()});
+  return names;
+}
+
+uint8_t rank_of_priority(uint64_t priority) {
+  if (priority == 0) return 1;
+  return priority == 1 ? 0 : static_cast<uint8_t>(std::min(priority, kLowestPriority));
+}
+
+}  // namespace rateio::engine

@@ -1,0 +1,100 @@
+// The pool's account of who hurt whom.
+#include "pool/pool.h"
+
+namespace rateio::pool {
+namespace {
+
+// Waiting is sampled rather than counted once that would take more than a small part of the time.
+constexpr Duration kPauseForEachPair = std::chrono::microseconds(20);
+
+// Less of a device than this hurts nobody.
+constexpr double kNegligibleLoad = 0.05;
+
+}  // namespace
+
+// Shares the time since the last call out among those who held the lanes that steps waited for.
+void Pool::attribute_waiting() {
+  if (now_ < next_attribution_) return;
+  const Duration elapsed = now_ - std::exchange(attributed_until_, now_);
+  int64_t pairs = 0;
+  // Returns the time that went to other tenants.
+  const auto blame = [&](const Lane::Occupant& holder, double part, TenantId tenant,
+                         uint32_t steps) {
+    Duration behind_others{};
+    for (const Run::Part& held : runs_.at(holder.run).parts) {
+      const Duration time = scaled(elapsed, part * holder.speed * held.fraction);
+      waits_.add(tenant, held.tenant, time * steps);
+      if (held.tenant != tenant) behind_others += time;
+      ++pairs;
+    }
+    return behind_others;
+  };
+
+  for (auto& [key, group] : waits_.groups()) {
+    const Waiting& sample = group.sample;
+    const auto for_each_holder = [&](const auto& visit) {
+      for (const Copy& copy : devices_.copies_for(sample)) {
+        for (const Lane& lane : devices_.lanes(copy.device)) {
+          for (const Lane::Occupant& run : lane.occupants()) {
+            if (run.speed > 0 && (run.work_class <= sample.work_class || lane.kept_for()))
+              visit(run);
+          }
+        }
+      }
+    };
+    if (devices_.copies_for(sample).empty()) group.delays.loading += elapsed;
+    double held = 0;
+    for_each_holder([&](const Lane::Occupant& run) { held += run.speed; });
+    for_each_holder([&](const Lane::Occupant& run) {
+      group.delays.behind_others += blame(run, 1 / held, sample.tenant, group.steps);
+    });
+  }
+
+  for (auto& [id, run] : runs_) {
+    for (const Lane::Occupant& holder : devices_.lanes(run.device)[run.lane].occupants()) {
+      if (holder.run == id || holder.speed == 0) continue;
+      for (const Run::Part& paused : run.parts) {
+        run.behind_others += scaled(blame(holder, 1, paused.tenant, paused.steps), paused.fraction);
+      }
+    }
+  }
+  next_attribution_ = now_ + pairs * kPauseForEachPair;
+}
+
+Cause Pool::cause_of_miss(const Request& request, Outcome outcome) const {
+  const Waiting& terms = request.terms;
+  const std::optional<Duration> slo = terms.slo();
+  if (!slo || (outcome == Outcome::kDone && now_ <= terms.deadline)) return Cause::kOwnLoad;
+  const Duration cold = request.delays.loading + request.cold_run;
+  if (devices_.copies_for(terms).empty() || cold > *slo) return Cause::kColdLoad;
+  const bool was_refused = outcome == Outcome::kShed || outcome == Outcome::kQueueFull;
+  if (!was_refused && outcome != Outcome::kDone && outcome != Outcome::kTimedOut &&
+      outcome != Outcome::kCancelled) {
+    return Cause::kOwnLoad;  // A quota.
+  }
+  if (request.running > *slo || quickest_run(terms) > *slo) return Cause::kSlowRun;
+
+  // Alone on the device it would have fared no better.
+  const Load load = load_on(terms);
+  if (load.own >= load.lanes) return Cause::kOwnLoad;
+  if (was_refused) {
+    const bool others_are_busy = load.higher + load.same - load.own > kNegligibleLoad * load.lanes;
+    const bool had_room = backlog(terms).urgent_work() <= scaled(*slo, 0.75 * load.lanes);
+    const bool waited_for_others = request.delays.behind_others > (now_ - terms.arrived) / 2;
+    return waited_for_others || (others_are_busy && had_room && outcome == Outcome::kShed)
+               ? Cause::kNeighbour
+               : Cause::kOwnLoad;
+  }
+  const Duration lateness = now_ - terms.deadline;
+  if (request.overrun >= lateness && lateness > Duration::zero()) return Cause::kSlowRun;
+  // Otherwise it is whatever took most of its time.
+  const Duration behind_itself = now_ - terms.arrived - request.running -
+                                 request.delays.behind_others - request.delays.loading;
+  const Duration most =
+      std::max({behind_itself, request.delays.behind_others, request.overrun, cold});
+  if (most == cold) return Cause::kColdLoad;
+  if (most == request.overrun) return Cause::kSlowRun;
+  return most == behind_itself ? Cause::kOwnLoad : Cause::kNeighbour;
+}
+
+}  // namespace rateio::pool

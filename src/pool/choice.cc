@@ -1,0 +1,117 @@
+// The pool's rules for whose step a run is built around, within one class.
+#include "pool/pool.h"
+
+namespace rateio::pool {
+namespace {
+
+// How many tenants are asked whether they are within their shares.
+constexpr size_t kMostTenantsAsked = 64;
+
+// Once a background has waited this long, it gets one part in so many of its tenant's time.
+constexpr Duration kStarvedAfter = std::chrono::seconds(1);
+constexpr int kStarvedShareOneIn = 10;
+
+// A copy's first runs are slow, and say little of those to come.
+constexpr uint64_t kRunsToJudgeACopy = 3;
+
+}  // namespace
+
+// Tenants within their shares go first, by deadline: they are owed all that they ask for, so the
+// order costs nobody any device time. The others take turns by share.
+Pool::Choice Pool::choose(const Opening& opening) {
+  const Queue& waiting = queue(opening.work_class);
+  const Shares& shares = waiting.shares(opening.device);
+  Choice choice;
+  for (auto next = shares.order().begin(); next != shares.order().end() && !choice.head; ++next) {
+    choice = {head_of(next->second, opening), next->second};
+  }
+  if (choice.head == nullptr || shares.order().size() == 1) return choice;
+
+  const Waiting* earliest = nullptr;
+  for (const auto& [deadline, tenant] :
+       waiting.by_deadline() | std::views::take(kMostTenantsAsked)) {
+    // Priorities may give a tenant a head that is due later than its earliest step.
+    if (choice.within_share &&
+        (choice.head->rank.background || choice.head->deadline <= deadline)) {
+      break;
+    }
+    const Waiting* head = head_of(tenant, opening);
+    if (head == nullptr || (choice.within_share && head->deadline >= choice.head->deadline))
+      continue;
+    if (earliest == nullptr) earliest = head;
+    if (is_within_share(*waiting.backlog(tenant).earliest())) choice = {head, choice.owed, true};
+  }
+  // A much tighter SLO may borrow the run from one with time to spare.
+  if (earliest != nullptr && earliest->deadline < choice.head->deadline &&
+      !earliest->rank.background && !choice.head->rank.background &&
+      !shares.is_ahead(earliest->tenant, now_) &&
+      can_easily_wait(*choice.head, earliest->deadline - earliest->arrived, opening.device)) {
+    return {earliest, choice.owed};
+  }
+  return choice;
+}
+
+// The tenant's next step for this opening, or null.
+const Waiting* Pool::head_of(TenantId tenant, const Opening& opening) {
+  if (const Time until = quotas_[index_of(tenant)].spent_until(); until > now_) {
+    wake_by(until);
+    return nullptr;
+  }
+  if (!devices_.permits(tenant, opening.device)) return nullptr;
+  const Backlog::Filter fits = [this, &opening](const Waiting& waiting) {
+    const Copy* copy = devices_.copy_for(waiting, opening.device);
+    return copy != nullptr && (!opening.overtakes || may_overtake(waiting, *copy, *opening.lane)) &&
+           (devices_.size() == 1 || !is_better_elsewhere(waiting, *copy));
+  };
+  const Backlog& own = queue(opening.work_class).backlog(tenant);
+  const Waiting* urgent = own.first(false, fits);
+  const Waiting* background = own.first(true, fits);
+  if (urgent == nullptr || background == nullptr) return urgent != nullptr ? urgent : background;
+  return background_has_its_turn(*background, *urgent, opening.device) ? background : urgent;
+}
+
+// Whether a tenant's background goes ahead of its first urgent step: for up to half of its time if
+// that step can easily wait, and for a little of it regardless.
+bool Pool::background_has_its_turn(const Waiting& background, const Waiting& urgent,
+                                   DeviceId device) const {
+  const Queue::BackgroundTurn& turn = queue(urgent.work_class).background_turn(urgent.tenant);
+  if (turn.urgent_took <= turn.took) return false;
+  if (turn.since <= now_ - kStarvedAfter &&
+      turn.urgent_took > (kStarvedShareOneIn - 1) * turn.took) {
+    return true;
+  }
+  // A model that has never run could take any time, so it waits for an idle lane or to starve.
+  const Duration delay = devices_.copy(background.step.model, device)->promise(background.step);
+  return delay > Duration::zero() && background.rank.priority <= urgent.rank.priority &&
+         can_easily_wait(urgent, delay, device);
+}
+
+// After `delay` and the rest of its tenant's urgent work, it would have half of its time to spare.
+bool Pool::can_easily_wait(const Waiting& urgent, Duration delay, DeviceId device) const {
+  const Duration own = devices_.copy(urgent.step.model, device)->promise(urgent.step);
+  const auto lanes = static_cast<int64_t>(devices_.lanes(device).size());
+  return 2 * (delay + own + backlog(urgent).urgent_work() / lanes) <= urgent.deadline - now_;
+}
+
+// Whether another device would finish the step sooner than this free one.
+bool Pool::is_better_elsewhere(const Waiting& waiting, const Copy& here) {
+  if (here.predictor.runs() < kRunsToJudgeACopy) return false;
+  const Duration takes = here.typical(waiting.step);
+  for (const Copy& other : devices_.copies_for(waiting)) {
+    if (&other == &here || other.predictor.runs() < kRunsToJudgeACopy) continue;
+    const Duration busy = devices_.busy_for(other.device, waiting.work_class, now_);
+    const Time there = now_ + busy + other.typical(waiting.step);
+    if (there >= now_ + takes) continue;
+    // Others may keep taking that device. So a step waits for it no longer than it would take here,
+    // unless it is too late to be of any use here.
+    const Time worth_waiting_until = waiting.arrived + takes;
+    const bool only_there = now_ + takes > waiting.due() && there <= waiting.due();
+    if (devices_.count_open_lanes(other.device, waiting.work_class) > 0) return true;
+    if (!only_there && now_ >= worth_waiting_until) continue;
+    wake_by(only_there ? waiting.due() : worth_waiting_until);
+    return true;
+  }
+  return false;
+}
+
+}  // namespace rateio::pool

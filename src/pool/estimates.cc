@@ -1,0 +1,99 @@
+// What the pool expects: of a step's cost, of the load on its devices, and of when it could finish.
+#include "pool/pool.h"
+
+namespace rateio::pool {
+
+Duration Pool::cost_of(const Waiting& waiting) const {
+  // Quicker devices take more of the steps, so this is a harmonic mean.
+  double lanes = 0;
+  double per_second = 0;
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    const Duration cost = batched_cost(waiting.step, copy, waiting.slo());
+    if (cost == Duration::zero()) continue;
+    const auto own_lanes = static_cast<double>(devices_.lanes(copy.device).size());
+    lanes += own_lanes;
+    per_second += own_lanes / to_seconds(cost);
+  }
+  return lanes > 0 ? scaled(std::chrono::seconds(1), lanes / per_second) : Duration::zero();
+}
+
+void Pool::add_demand(const Waiting& waiting) {
+  size_t lanes = 0;
+  for (const Copy& copy : devices_.copies_for(waiting)) lanes += devices_.lanes(copy.device).size();
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    const double part =
+        static_cast<double>(devices_.lanes(copy.device).size()) / static_cast<double>(lanes);
+    queue(waiting.work_class)
+        .shares(copy.device)
+        .offer(waiting.tenant, scaled(waiting.cost, part), now_);
+  }
+}
+
+Pool::Load Pool::load_on(const Waiting& waiting) const {
+  Load load;
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    const Shares& shares = queue(waiting.work_class).shares(copy.device);
+    const auto lanes = static_cast<double>(devices_.lanes(copy.device).size());
+    double higher = 0;
+    for (const Class each : std::span(kClasses).first(index_of(waiting.work_class))) {
+      higher += queue(each).shares(copy.device).demand(now_);
+    }
+    higher = std::min(higher, lanes * (1 - settings_.floor[index_of(waiting.work_class)]));
+    load.lanes += lanes;
+    load.higher += higher;
+    load.same += shares.demand(now_);
+    load.own += shares.demand(waiting.tenant, now_);
+    load.entitled += (lanes - higher) * shares.part(waiting.tenant);
+    load.urgent_work = std::max(load.urgent_work, shares.urgent_work());
+  }
+  return load;
+}
+
+// Whether the step's tenant asks for less than its share gives it. Demand takes a moment to show a
+// flood, so a line that fills most of the SLO counts against it too.
+bool Pool::is_within_share(const Waiting& waiting) const {
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    if (queue(waiting.work_class).shares(copy.device).is_ahead(waiting.tenant, now_)) return false;
+  }
+  const Load load = load_on(waiting);
+  const std::optional<Duration> slo = waiting.slo();
+  const Backlog& own = backlog(waiting);
+  const Duration work = own.urgent_work() + own.totals(waiting.step.model).background_work;
+  return load.own < load.entitled && (!slo || work <= scaled(*slo, 0.75 * load.lanes));
+}
+
+Duration Pool::quickest_run(const Waiting& waiting) const {
+  Duration quickest = kLongestDuration;
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    quickest = std::min(quickest, copy.typical(waiting.step));
+  }
+  return quickest;
+}
+
+// When it could be done if it went ahead of all others of its class.
+Time Pool::soonest_finish(const Waiting& waiting, const Copy& copy) const {
+  const Time unhindered = now_ + copy.typical(waiting.step);
+  const Duration busy = devices_.busy_for(copy.device, waiting.work_class, now_);
+  const auto gives_way = [&](const Lane& lane) { return may_overtake(waiting, copy, lane); };
+  if (busy == Duration::zero() || std::ranges::any_of(devices_.lanes(copy.device), gives_way)) {
+    return unhindered;
+  }
+  return unhindered + busy;
+}
+
+Time Pool::soonest_finish(const Waiting& waiting) const {
+  Time soonest = kNever;
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    soonest = std::min(soonest, soonest_finish(waiting, copy));
+  }
+  return soonest;
+}
+
+// How long the steps will take that stand before another like this one.
+Duration Pool::backlog_time(const Waiting& waiting) const {
+  const Load load = load_on(waiting);
+  const Duration own = backlog(waiting).totals(waiting.step.model).background_work;
+  return scaled(load.urgent_work + own, 1 / std::max(1.0, load.lanes));
+}
+
+}  // namespace rateio::pool

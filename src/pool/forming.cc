@@ -1,0 +1,207 @@
+// The pool's rules for who shares a run, and for how long it may take.
+#include "pool/pool.h"
+
+namespace rateio::pool {
+namespace {
+
+// How much one decision weighs, which keeps its cost flat under a long backlog.
+constexpr size_t kLookAhead = 128;
+constexpr size_t kMostTenantsWeighed = 64;
+
+// Guests may use this part of the time that protected hosts have left.
+constexpr double kPartLentToGuests = 0.6;
+
+bool goes_first(const Waiting* a, const Waiting* b) {
+  return !a->rank.background && (b->rank.background || a->deadline < b->deadline);
+}
+
+}  // namespace
+
+Pool::Mates Pool::gather_mates(const Choice& choice, const Opening& opening,
+                               const Copy& copy) const {
+  const Waiting& head = *choice.head;
+  const Queue& waiting = queue(opening.work_class);
+  Mates mates{.hosts_are_protected = choice.within_share, .count = 1};
+  if (!head.step.batch_key || waiting.size() == 1) {
+    mates.hosts = {&head};
+    return mates;
+  }
+  const size_t most = std::max<size_t>(kLookAhead, copy.max_batch);
+  mates.hosts = backlog(head).batch_mates(head.step, head.rank, most);
+  std::vector<const Waiting*> all = mates.hosts;
+  const auto lesser = std::ranges::find_if(
+      mates.hosts, [&](const Waiting* mate) { return mate->rank.priority > head.rank.priority; });
+  std::vector<const Waiting*> own_guests(lesser, mates.hosts.end());
+  mates.hosts.erase(lesser, mates.hosts.end());
+  mates.hosts_are_protected = mates.hosts_are_protected || !own_guests.empty();
+
+  const Shares::Order& order = waiting.shares(opening.device).order();
+  for (const auto& [turn, tenant] : order | std::views::take(kMostTenantsWeighed)) {
+    if (quotas_[index_of(tenant)].spent_until() > now_) continue;
+    std::vector<const Waiting*>& steps = mates.guests.emplace_back(tenant, turn).steps;
+    if (tenant == head.tenant) {
+      steps.swap(own_guests);
+      continue;
+    }
+    const size_t room = all.size() < 2 * most ? most : 1;
+    steps = waiting.backlog(tenant).batch_mates(head.step, {.at = Time::min()}, room);
+    all.insert(all.end(), steps.begin(), steps.end());
+    if (!choice.within_share || steps.empty() || !is_within_share(*steps.front())) continue;
+    // Merging leaves each tenant's own order as it is.
+    std::vector merged{&head};
+    auto host = mates.hosts.begin() + 1;
+    for (const Waiting* guest : steps) {
+      while (host != mates.hosts.end() && !goes_first(guest, *host)) merged.push_back(*host++);
+      merged.push_back(guest);
+    }
+    merged.insert(merged.end(), host, mates.hosts.end());
+    mates.hosts = std::move(merged);
+    steps.clear();
+  }
+
+  mates.sizes = sizes_to_pad(all, copy);
+  const auto is_unlike = [&](const Waiting* mate) { return !mates.sizes.has(mate->step); };
+  std::erase_if(mates.hosts, is_unlike);
+  for (Mates::Guests& guests : mates.guests) std::erase_if(guests.steps, is_unlike);
+  std::erase_if(all, is_unlike);
+  mates.count = all.size();
+  for (const Waiting* mate : all) mates.rows += mate->step.rows;
+  return mates;
+}
+
+BatchLimits Pool::limits_for(const Mates& mates, const Opening& opening, const Copy& copy) const {
+  const Waiting& head = mates.head();
+  const Duration alone = copy.typical(head.step);
+  BatchLimits limits{.now = now_, .finish_by = lane_needed_by(mates, opening), .lanes = 0};
+  uint64_t open = 0;
+  for (const Copy& other : devices_.copies_for(head)) {
+    const Duration there = other.typical(head.step);
+    if (there > 2 * alone && alone > Duration::zero()) continue;
+    limits.lanes += devices_.lanes(other.device).size();
+    open += devices_.count_open_lanes(other.device, head.work_class);
+    // A slow device helps a quick one with a backlog, but keeps no step longer than that would.
+    if (there > Duration::zero() && 2 * there < alone) {
+      limits.finish_by = std::min(limits.finish_by, now_ + (now_ - head.arrived));
+    }
+  }
+  // Free lanes split the work rather than watch one of them do it all.
+  if (open == 0 || mates.count < queue(head.work_class).size()) open = 1;
+  limits.max_rows = std::min<uint64_t>(copy.max_batch, (mates.rows + open - 1) / open);
+
+  for (const Lane::Occupant& slow : opening.lane->occupants()) {
+    if (!opening.overtakes || slow.work_class != Class::kOnline) continue;
+    limits.finish_by =
+        std::min({limits.finish_by, now_ + slow.outlook() / 2, can_be_paused_until(slow)});
+  }
+  if (opening.lane->kept_for() && devices_.is_card(opening.device)) {
+    limits.finish_by = std::min(limits.finish_by, opening.lane->slice_ends());
+  }
+  // A core pauses a lower class only for the online one, and a card for none.
+  for (const Class higher : std::span(kClasses).first(index_of(head.work_class))) {
+    if (higher == Class::kOnline && !devices_.is_card(opening.device)) continue;
+    if (const auto slack = devices_.tightest_slack(opening.device, higher)) {
+      limits.finish_by = std::min(limits.finish_by, now_ + *slack);
+    }
+  }
+  return limits;
+}
+
+// When the run must end, for the sake of the steps of its class that cannot join it.
+Time Pool::lane_needed_by(const Mates& mates, const Opening& opening) const {
+  const Waiting& head = mates.head();
+  const DeviceId device = opening.device;
+  if (devices_.count_open_lanes(device, head.work_class) > 1) return kNever;
+  const Queue& waiting = queue(head.work_class);
+  Time needed = kNever;
+  if (const auto slack = devices_.tightest_slack(device, head.work_class)) {
+    // Several of a neighbour's steps may arrive meanwhile, and they were promised more.
+    const bool has_neighbours = waiting.shares(device).part(head.tenant) < 0.999 ||
+                                waiting.mixes_priorities(head.tenant, now_);
+    needed = now_ + (has_neighbours ? *slack / 2 : *slack);
+  }
+
+  // When more is asked than can be done, a smaller batch saves one step and loses several. That is
+  // worth it only for a tenant within its share.
+  const Load load = load_on(head);
+  const bool has_room = load.higher + load.same < load.lanes;
+  std::vector<const Waiting*> others;
+  for (const auto& [deadline, tenant] :
+       waiting.by_deadline() | std::views::take(kMostTenantsWeighed)) {
+    const Backlog& own = waiting.backlog(tenant);
+    if (!has_room &&
+        !(tenant == head.tenant ? head.rank.background : is_within_share(*own.earliest()))) {
+      continue;
+    }
+    const auto urgent = std::ranges::subrange(own.line().begin(), own.first_background());
+    for (const auto& [rank, other] : urgent | std::views::take(kLookAhead)) {
+      const bool could_join = other.step.model == head.step.model &&
+                              other.step.batch_key == head.step.batch_key &&
+                              mates.sizes.has(other.step);
+      if (!could_join && devices_.copy_for(other, device) != nullptr) others.push_back(&other);
+    }
+    if (others.size() >= kLookAhead) break;
+  }
+  std::ranges::stable_sort(others, {}, &Waiting::deadline);
+  const Time unavoidable = now_ + devices_.copy(head.step.model, device)->typical(head.step);
+  const auto lanes = static_cast<int64_t>(devices_.lanes(device).size());
+  Duration ahead{};
+  for (const Waiting* other : others) {
+    const Time start_by =
+        other->deadline - ahead / lanes - devices_.copy_for(*other, device)->promise(other->step);
+    if (start_by >= unavoidable) needed = std::min(needed, start_by);
+    ahead += other->cost;
+  }
+
+  const auto is_free_by_then = [&](const Lane& lane) {
+    return &lane != opening.lane && now_ + lane.busy_for(head.work_class, now_) <= needed;
+  };
+  return std::ranges::any_of(devices_.lanes(device), is_free_by_then) ? kNever : needed;
+}
+
+// Gives the room that the hosts leave to other tenants, in turn.
+void Pool::fill(std::vector<const Waiting*>& batch, const Mates& mates, const Copy& copy,
+                BatchLimits limits) const {
+  if (mates.count == batch.size()) return;
+  const Queue& waiting = queue(mates.head().work_class);
+  const Shares& shares = waiting.shares(copy.device);
+  const Load load = load_on(mates.head());
+  const bool overloaded = load.higher + load.same >= load.lanes;
+  const auto keep_deadlines = [&](Steps members, double part) {
+    for (const Waiting* member : members) {
+      if (member->due() == kNever) continue;
+      limits.finish_by = std::min(limits.finish_by, now_ + scaled(member->due() - now_, part));
+    }
+  };
+  keep_deadlines(batch, mates.hosts_are_protected ? kPartLentToGuests : 1);
+
+  // The turn of the first tenant that this run leaves waiting. No guest may pass it, or one that
+  // fills everyone's runs would have more than its share.
+  std::optional<double> bar;
+  for (const Mates::Guests& guests : mates.guests) {
+    if (!guests.steps.empty()) {
+      const RunSize size = size_of(batch);
+      BatchLimits own = limits;
+      if (bar) {
+        const Duration allowed = shares.time_until(guests.tenant, *bar);
+        own.finish_by = std::min(own.finish_by, now_ + copy.promise(size) + allowed);
+      }
+      const BatchPlan plan = plan_fill(size, guests.steps, copy, own, overloaded);
+      const Steps joiners = Steps(guests.steps).subspan(plan.skip, plan.take);
+      batch.insert(batch.end(), joiners.begin(), joiners.end());
+      keep_deadlines(joiners, 1);
+    }
+    if (bar) continue;
+    size_t joined = 0;
+    Duration cost{};
+    for (const Waiting* member : batch) {
+      if (member->tenant != guests.tenant) continue;
+      ++joined;
+      cost += member->cost;
+    }
+    if (joined < waiting.backlog(guests.tenant).size()) {
+      bar = guests.turn + to_seconds(cost) / settings_.tenants[index_of(guests.tenant)].share;
+    }
+  }
+}
+
+}  // namespace rateio::pool

@@ -1,0 +1,89 @@
+#include "pool/quota.h"
+
+#include <algorithm>
+
+namespace rateio::pool {
+namespace {
+
+// Uses this close together count as one, which bounds their number.
+constexpr Duration kResolution = kQuotaWindow / 100;
+
+Duration from_seconds(double seconds) {
+  return scaled(std::chrono::seconds(1), std::min(seconds, to_seconds(kLongestDuration)));
+}
+
+}  // namespace
+
+void Quota::configure(const QuotaSettings& settings, uint32_t lanes, Time now) {
+  const std::optional<double> rate = settings.requests_per_second;
+  interval_ = rate ? from_seconds(1 / *rate) : Duration::zero();
+  burst_ = from_seconds(to_seconds(interval_) * (settings.burst - 1)) + Duration(1);
+  next_request_ = std::min(next_request_, now + burst_ + interval_);
+
+  budget_ = settings.device_time.transform(
+      [&](double part) { return std::max(Duration(1), scaled(kQuotaWindow, part * lanes)); });
+  spent_until_ = {};
+  if (budget_) charge({}, now);
+}
+
+std::optional<Refusal> Quota::refusal(Duration waiting_work, Time now) {
+  if (interval_ > Duration::zero() && next_request_ - burst_ > now) {
+    return Refusal{Outcome::kOverRateQuota, next_request_ - burst_ - now};
+  }
+  if (!budget_) return std::nullopt;
+  forget_old_uses(now);
+  const Duration wait = time_until_room(waiting_work, now);
+  if (wait > Duration::zero()) return Refusal{Outcome::kOverDeviceTimeQuota, wait};
+  return std::nullopt;
+}
+
+void Quota::count_request(Time now) { next_request_ = std::max(next_request_, now) + interval_; }
+
+void Quota::charge(Duration device_time, Time now) {
+  if (!budget_) return;
+  forget_old_uses(now);
+  debt_ += device_time;
+  while (debt_ < Duration::zero() && !uses_.empty()) {
+    const Duration refund = std::min(-debt_, uses_.back().time);
+    debt_ += refund;
+    used_ -= refund;
+    if ((uses_.back().time -= refund) == Duration::zero()) uses_.pop_back();
+  }
+  debt_ = std::max(debt_, Duration::zero());
+  record(std::min(debt_, *budget_ - used_), now);
+  spent_until_ = now + time_until_room({}, now);
+}
+
+void Quota::forget_old_uses(Time now) {
+  while (!uses_.empty() && uses_.front().at + kQuotaWindow <= now) {
+    const Use old = uses_.front();
+    uses_.pop_front();
+    used_ -= old.time;
+    record(std::min(debt_, *budget_ - used_), old.at + kQuotaWindow);
+  }
+}
+
+void Quota::record(Duration device_time, Time at) {
+  if (device_time <= Duration::zero()) return;
+  if (uses_.empty() || uses_.back().at + kResolution <= at) uses_.push_back({at});
+  uses_.back().time += device_time;
+  used_ += device_time;
+  debt_ -= device_time;
+}
+
+Duration Quota::time_until_room(Duration more, Time now) const {
+  Duration excess = used_ + debt_ + more - *budget_;
+  if (excess < Duration::zero()) return {};
+  // Each whole budget of it takes a window to work off.
+  const auto windows = excess / *budget_;
+  excess %= *budget_;
+  Duration wait = kQuotaWindow;
+  for (const Use& use : uses_) {
+    if ((excess -= use.time) >= Duration::zero()) continue;
+    wait = use.at + kQuotaWindow - now;
+    break;
+  }
+  return wait + from_seconds(to_seconds(kQuotaWindow) * static_cast<double>(windows));
+}
+
+}  // namespace rateio::pool

@@ -1,0 +1,163 @@
+// The life of a run in the pool, and its bill.
+#include "base/check.h"
+#include "pool/pool.h"
+
+namespace rateio::pool {
+namespace {
+
+// Members pay by the input that they brought, so padding is shared out too.
+double weight_of(const Waiting& member) {
+  return static_cast<double>(member.step.rows) * static_cast<double>(member.step.row_size);
+}
+
+}  // namespace
+
+void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
+  const ModelId model = batch.front()->step.model;
+  const Copy& copy = *devices_.copy(model, opening.device);
+  Queue& waiting = queue(opening.work_class);
+  const RunId id{next_run_++};
+  Run run{.device = opening.device,
+          .lane = static_cast<size_t>(opening.lane - devices_.lanes(opening.device).data()),
+          .size = size_of(batch)};
+  const Duration takes = copy.typical(run.size);
+  run.promised = copy.promise(run.size);
+  run.is_cold = copy.predictor.runs() == 0;
+
+  if (opening.overtakes) {
+    ask_to_yield(*batch.front(), opening);
+  } else {
+    waiting.shares(opening.device).reach_turn_of(choice.owed);
+  }
+  waiting.count_run(*batch.front(), takes);
+  models_[index_of(model)].patience.on_start();
+  run.seat = opening.lane->occupy(id, opening.work_class, takes, now_);
+
+  StartRun action{.run = id,
+                  .model = model,
+                  .device = opening.device,
+                  .lanes = {opening.lane->id()},
+                  .seat = run.seat};
+  action.steps.reserve(batch.size());
+  run.steps.reserve(batch.size());
+  double weight = 0;
+  for (const Waiting* next : batch) {
+    const Waiting& member = run.steps.emplace_back(waiting.take(*next, run.steps.empty(), now_));
+    action.steps.push_back({member.request, member.step.tag});
+    Request& request = requests_.at(member.request);
+    waits_.end(member, request.delays);
+    request.run = id;
+    if (!member.rank.background) run.deadline = std::min(run.deadline, member.deadline);
+    auto part = std::ranges::find(run.parts, member.tenant, &Run::Part::tenant);
+    if (part == run.parts.end()) part = run.parts.insert(part, {member.tenant});
+    ++part->steps;
+    part->fraction += weight_of(member);
+    weight += weight_of(member);
+  }
+  for (Run::Part& part : run.parts) {
+    part.fraction /= weight;
+    part.estimate = scaled(takes, part.fraction);
+    charge(run, part.tenant, part.estimate);
+  }
+  runs_.emplace(id, std::move(run));
+  actions_.emplace_back(std::move(action));
+}
+
+void Pool::on(const RunFinished& event) {
+  const auto entry = runs_.extract(event.run);
+  if (entry.empty()) return;  // Its device was lost.
+  const Run& run = entry.mapped();
+  RATEIO_CHECK(event.results.size() == run.steps.size());
+  const Waiting& head = run.steps.front();
+  const Lane::Occupant timing = devices_.lanes(run.device)[run.lane].release(event.run);
+
+  if (event.complete) learn(run, event, timing);
+
+  // On a card each instant is charged once, to the run on top.
+  Duration time_left = devices_.is_card(run.device)
+                           ? std::max(Duration::zero(), event.device_time - timing.paused)
+                           : event.device_time;
+  double weight_left = 0;
+  for (const Waiting& member : run.steps) weight_left += weight_of(member);
+  const size_t first_charge = actions_.size();
+  for (const Run::Part& part : run.parts) {
+    actions_.emplace_back(Charge{part.tenant, head.step.model, run.device, head.work_class});
+  }
+  for (size_t i = 0; i < run.steps.size(); ++i) {
+    const Waiting& member = run.steps[i];
+    const bool is_last = i + 1 == run.steps.size();
+    const Duration bill = is_last ? time_left : scaled(time_left, weight_of(member) / weight_left);
+    time_left -= bill;
+    weight_left -= weight_of(member);
+    const auto part = std::ranges::find(run.parts, member.tenant, &Run::Part::tenant);
+    std::get<Charge>(actions_[first_charge + (part - run.parts.begin())]).device_time += bill;
+    if (const auto found = requests_.find(member.request); found != requests_.end()) {
+      found->second.device_time += bill;
+      count_time(found->second, run, timing);
+    }
+  }
+  for (size_t i = 0; i < run.parts.size(); ++i) {
+    const Duration billed = std::get<Charge>(actions_[first_charge + i]).device_time;
+    charge(run, run.parts[i].tenant, billed - run.parts[i].estimate);
+  }
+  for (size_t i = 0; i < run.steps.size(); ++i) {
+    if (requests_.contains(run.steps[i].request)) advance(run.steps[i].request, event.results[i]);
+  }
+
+  Shares& shares = queue(head.work_class).shares(run.device);
+  const auto is_at_work = [&](const Lane& lane) {
+    return std::ranges::contains(lane.occupants(), head.work_class, &Lane::Occupant::work_class);
+  };
+  if (shares.order().empty() && std::ranges::none_of(devices_.lanes(run.device), is_at_work)) {
+    shares.rest();
+  }
+}
+
+void Pool::count_time(Request& request, const Run& run, const Lane::Occupant& timing) {
+  request.delays.behind_others += run.behind_others;
+  request.running += timing.progress;
+  const Duration overrun = std::max(Duration::zero(), timing.progress - run.promised);
+  (run.is_cold ? request.cold_run : request.overrun) += overrun;
+}
+
+void Pool::charge(const Run& run, TenantId tenant, Duration device_time) {
+  queue(run.steps.front().work_class).shares(run.device).charge(tenant, device_time);
+  quotas_[index_of(tenant)].charge(device_time, now_);
+}
+
+void Pool::learn(const Run& run, const RunFinished& event, const Lane::Occupant& timing) {
+  const Waiting& head = run.steps.front();
+  const ModelId model = head.step.model;
+  Predictor& predictor = devices_.copy(model, run.device)->predictor;
+  // The clock also counts what else the core had to do, which the next run will suffer too. For a
+  // run that was paused only its CPU time says anything, and on a card there is no such measure.
+  Duration took = timing.progress;
+  if (devices_.is_card(run.device)) {
+    if (timing.paused > timing.progress / 8 && predictor.runs() > 0) return;
+    took += timing.paused;
+  } else if (timing.paused > Duration::zero() || head.work_class != Class::kOnline) {
+    took = event.device_time;
+  }
+  predictor.observe(run.size.rows, run.size.row_size, took);
+
+  if (const std::optional<Duration> slo = head.slo()) {
+    devices_.set_slack(model, run.device, head.work_class,
+                       *slo - predictor.promise(1, run.size.row_size));
+  }
+  // Steps that came before there was anything to go by were priced at nothing, or at a cold run.
+  if (predictor.runs() > 2) return;
+  for (Queue& each : queues_) {
+    each.reprice(model, [&](const Waiting& waiting) { return cost_of(waiting); }, now_);
+  }
+}
+
+void Pool::cancel_unwanted_runs() {
+  const auto is_wanted = [&](const Waiting& member) { return requests_.contains(member.request); };
+  for (auto& [id, run] : runs_) {
+    if (run.cancelled || std::ranges::any_of(run.steps, is_wanted)) continue;
+    run.cancelled = true;
+    actions_.emplace_back(CancelRun{id, devices_.lanes(run.device)[run.lane].id(), run.seat});
+  }
+}
+
+}  // namespace rateio::pool

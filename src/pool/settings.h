@@ -1,0 +1,70 @@
+// What the operator asks of the pool.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "base/ids.h"
+#include "base/units.h"
+#include "base/work_class.h"
+
+namespace rateio::pool {
+
+template <typename T>
+using ByClass = std::array<T, kClassCount>;
+
+inline constexpr ByClass<Class> kClasses = {Class::kOnline, Class::kBatch, Class::kExperiment};
+
+struct ModelSettings {
+  // For requests that run in `highest_class`. Those below it have none.
+  std::optional<Duration> slo;
+  // Under overload, refuse what would miss the SLO rather than answer it late.
+  bool shed = true;
+  // For each tenant and class.
+  uint32_t max_queue = 4096;
+  Class highest_class = Class::kOnline;
+  // Whether a quicker online run may overtake one of its own.
+  bool interruptible = true;
+  // Who may ask for it, and where it may run. Empty means all; devices are sorted.
+  std::vector<TenantId> tenants;
+  std::vector<DeviceId> devices;
+};
+
+struct QuotaSettings {
+  std::optional<double> requests_per_second;
+  uint32_t burst = 1;
+  // A part of the lanes that the tenant may use, over kQuotaWindow.
+  std::optional<double> device_time;
+  std::optional<Bytes> queued;
+};
+
+inline constexpr Duration kQuotaWindow = std::chrono::seconds(10);
+
+struct TenantSettings {
+  double share = 1;
+  Class highest_class = Class::kOnline;
+  // Sorted. Empty means all.
+  std::vector<DeviceId> devices;
+  QuotaSettings quota;
+};
+
+struct DeviceSettings {
+  uint32_t lanes = 1;
+  // A core pauses a run for a higher one. A card cannot: it runs both.
+  bool is_card = false;
+};
+
+// Replaces the settings; it is also the first event. Each list is indexed by id, so it may only
+// grow, and a device stays as it is. Lanes are numbered in the order of their devices.
+struct Configured {
+  std::vector<DeviceSettings> devices;
+  std::vector<ModelSettings> models;
+  // For each tenant.
+  Bytes max_queued = mebibytes(1024);
+  std::vector<TenantSettings> tenants{1};
+  // The part of a lane that a class gets even when higher ones want it all.
+  ByClass<double> floor{};
+};
+
+}  // namespace rateio::pool

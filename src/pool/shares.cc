@@ -1,0 +1,103 @@
+#include "pool/shares.h"
+
+#include <algorithm>
+
+namespace rateio::pool {
+namespace {
+
+constexpr Duration kActiveFor = std::chrono::seconds(1);
+
+// How far a tenant may run ahead of its turn to keep a deadline, and how far it may fall behind
+// and still catch up. Either is paid back, so neither changes what it gets in the long run.
+constexpr Duration kLeeway = std::chrono::milliseconds(250);
+
+}  // namespace
+
+void Shares::set_share(TenantId tenant, double share) {
+  if (index_of(tenant) >= accounts_.size()) accounts_.resize(index_of(tenant) + 1);
+  Account& account = at(tenant);
+  if (account.active) active_shares_ += share - account.share;
+  account.share = share;
+}
+
+void Shares::offer(TenantId tenant, Duration cost, Time now) {
+  Account& account = at(tenant);
+  account.demand.add(cost, now);
+  demand_.add(cost, now);
+  account.seen = now;
+  if (!account.active) {
+    account.active = true;
+    active_shares_ += account.share;
+    active_.emplace(now + kActiveFor, tenant);
+  }
+  retire_the_idle(now);
+}
+
+void Shares::retire_the_idle(Time now) {
+  while (active_.begin()->first <= now) {
+    auto entry = active_.extract(active_.begin());
+    Account& account = at(entry.value().second);
+    if (account.waiting) account.seen = now;
+    if (account.seen + kActiveFor > now) {
+      entry.value().first = account.seen + kActiveFor;
+      active_.insert(std::move(entry));
+    } else {
+      account.active = false;
+      active_shares_ -= account.share;
+    }
+  }
+}
+
+void Shares::set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Time now) {
+  Account& account = at(tenant);
+  urgent_work_ += urgent_work - account.urgent_work;
+  account.urgent_work = urgent_work;
+  if (waiting == account.waiting) return;
+  account.waiting = waiting;
+  if (!waiting) {
+    order_.erase({account.turn, tenant});
+    return;
+  }
+  // Idleness earns no credit. But one whose line was emptied by shedding has not been idle.
+  const double credit = account.shed > now - kActiveFor ? to_seconds(kLeeway) / account.share : 0;
+  account.turn = std::max(account.turn, virtual_now_ - credit);
+  order_.emplace(account.turn, tenant);
+}
+
+void Shares::charge(TenantId tenant, Duration device_time) {
+  Account& account = at(tenant);
+  auto entry = order_.extract({account.turn, tenant});
+  // It may have been passed over for long, when its quota was spent or its model was elsewhere.
+  account.turn = std::max(account.turn, virtual_now_ - to_seconds(kLeeway) / account.share);
+  account.turn += to_seconds(device_time) / account.share;
+  latest_turn_ = std::max(latest_turn_, account.turn);
+  if (entry.empty()) return;
+  entry.value().first = account.turn;
+  order_.insert(std::move(entry));
+}
+
+void Shares::reach_turn_of(TenantId tenant) {
+  virtual_now_ = std::max(virtual_now_, at(tenant).turn);
+  latest_turn_ = std::max(latest_turn_, virtual_now_);
+}
+
+Duration Shares::time_until(TenantId tenant, double turn) const {
+  const double seconds = (turn - at(tenant).turn) * at(tenant).share;
+  return scaled(std::chrono::seconds(1), std::clamp(seconds, -86'400.0, 86'400.0));
+}
+
+bool Shares::is_ahead(TenantId tenant, Time now) const {
+  return time_until(tenant, virtual_now_) < -kLeeway || at(tenant).shed > now - kLeeway;
+}
+
+bool Shares::is_ahead_of(TenantId tenant, TenantId other, Duration more) const {
+  return time_until(tenant, at(other).turn + to_seconds(more) / at(other).share) < -kLeeway;
+}
+
+double Shares::part(TenantId tenant) const {
+  const Account& account = at(tenant);
+  return account.share /
+         std::max(account.share, active_shares_ + (account.active ? 0 : account.share));
+}
+
+}  // namespace rateio::pool

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "pool/demand.h"
+#include "pool/settings.h"
+
+namespace rateio::pool {
+
+// How tenants stand towards each other on one device, within one class. It is start-time fair
+// queueing: a tenant's *turn* is the device time that it has had, over its share, and the waiting
+// tenant with the lowest turn is owed the next run.
+class Shares {
+ public:
+  using Order = std::set<std::pair<double, TenantId>>;
+
+  void set_share(TenantId tenant, double share);
+
+  // Work that it asked for, whether or not it was admitted.
+  void offer(TenantId tenant, Duration cost, Time now);
+  void note_shed(TenantId tenant, Time now) { at(tenant).shed = now; }
+  void set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Time now);
+
+  // Negative where an estimate proved too high.
+  void charge(TenantId tenant, Duration device_time);
+  // A run starts that `tenant` was owed. Nobody who comes later gets an earlier turn than this.
+  void reach_turn_of(TenantId tenant);
+  // Nothing waits or runs, so nobody owes anything.
+  void rest() { virtual_now_ = latest_turn_; }
+
+  // The waiting tenants.
+  const Order& order() const { return order_; }
+  // The device time that it may have before it reaches `turn`.
+  Duration time_until(TenantId tenant, double turn) const;
+  // It has had much more than those who wait, or has just been shed.
+  bool is_ahead(TenantId tenant, Time now) const;
+  // It has had much more than `other` will have, once that is charged `more`.
+  bool is_ahead_of(TenantId tenant, TenantId other, Duration more) const;
+  // Its part of the shares of those who have used the device of late.
+  double part(TenantId tenant) const;
+
+  // In lanes.
+  double demand(Time now) const { return demand_.lanes(now); }
+  double demand(TenantId tenant, Time now) const { return at(tenant).demand.lanes(now); }
+  Duration urgent_work() const { return urgent_work_; }
+
+ private:
+  struct Account {
+    double share = 1;
+    double turn = 0;
+    Demand demand;
+    Duration urgent_work{};
+    Time seen;
+    Time shed = Time::min();
+    bool waiting = false;
+    bool active = false;
+  };
+
+  Account& at(TenantId tenant) { return accounts_[index_of(tenant)]; }
+  const Account& at(TenantId tenant) const { return accounts_[index_of(tenant)]; }
+  void retire_the_idle(Time now);
+
+  std::vector<Account> accounts_;  // By tenant.
+  Order order_;
+  double virtual_now_ = 0;
+  double latest_turn_ = 0;
+  // The active tenants, by when to ask again whether they still are.
+  std::set<std::pair<Time, TenantId>> active_;
+  double active_shares_ = 0;
+  Demand demand_;
+  Duration urgent_work_{};
+};
+
+}  // namespace rateio::pool
