@@ -49,7 +49,9 @@ def test_inputs_of_every_type_are_generated_from_the_metadata(server, tmp_path, 
     file = write_config(tmp_path, streams={name: {"model": name, **keys} for name in names})
     url = url_of(server, "grpc" if protocol == "grpc" else "http")
     streams = load(file, "--url", url, *BRIEF)["runs"][0]["streams"]
-    assert {each["name"]: each["outcomes"]["on_time"] for each in streams} == dict.fromkeys(names, 6)
+    assert {each["name"]: each["outcomes"]["on_time"] for each in streams} == dict.fromkeys(
+        names, 6
+    )
 
 
 def test_requests_larger_than_a_sockets_buffer_get_through(server, scheme):
@@ -82,7 +84,9 @@ def test_each_stream_is_counted_by_the_server_under_its_own_tenant(keyed, tmp_pa
 
 
 def test_a_missed_slo_exits_1_and_the_table_says_so(server):
-    done = rateio("load", "--url", url_of(server, "http"), "--model", "double", "--slo", "1us", *STEADY)
+    done = rateio(
+        "load", "--url", url_of(server, "http"), "--model", "double", "--slo", "1us", *STEADY
+    )
     assert done.returncode == 1
     header, row = done.stdout.splitlines()[:2]
     assert header.split()[-5:] == ["p50", "p95", "p99", "SLO", "attainment"]
@@ -172,7 +176,9 @@ def test_two_servers_get_the_same_arrivals_and_one_self_contained_page(server, t
     assert not {"src", "href"} & page.attributes
 
 
-@pytest.mark.parametrize("file", sorted((ROOT / "examples/load").glob("*.yaml")), ids=lambda f: f.name)
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "examples/load").glob("*.yaml")), ids=lambda f: f.name
+)
 def test_the_examples_are_valid(keyed, file):
     done = rateio("load", file, "--url", url_of(keyed, "http"), *BRIEF, env=os.environ | KEYS)
     assert done.stdout.startswith("stream "), done.stderr

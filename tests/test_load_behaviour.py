@@ -24,7 +24,9 @@ def after_trial(answer=lambda number, call: None):
 
 
 def run(server, *flags, status=0, **options):
-    done = rateio("load", "--url", server.url, "--model", "m", "--format", "json", *flags, **options)
+    done = rateio(
+        "load", "--url", server.url, "--model", "m", "--format", "json", *flags, **options
+    )
     assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout)["runs"][0]
 
@@ -67,7 +69,9 @@ def test_a_generator_that_falls_behind_counts_its_lag_and_says_so():
         process.send_signal(signal.SIGCONT)
         result = json.loads(process.communicate(timeout=PATIENCE)[0])["runs"][0]
     assert result["streams"][0]["requests"] == 100
-    assert result["streams"][0]["latency_ms"]["max"] >= result["generator"]["send_lag_ms"]["max"] > 350
+    assert (
+        result["streams"][0]["latency_ms"]["max"] >= result["generator"]["send_lag_ms"]["max"] > 350
+    )
     assert "behind schedule" in result["generator"]["warnings"][0]
 
 

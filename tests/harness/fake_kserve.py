@@ -43,7 +43,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, content):
         body = json.dumps(content).encode()
-        self.wfile.write(b"HTTP/1.1 %d -\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body))
+        self.wfile.write(
+            b"HTTP/1.1 %d -\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body)
+        )
 
 
 class FakeKserve(ThreadingHTTPServer):

@@ -13,9 +13,11 @@ def blocker(folder):
     return {"blocker": {"path": path, "interruptible": False}}
 
 
-def slow_body(seconds):
+def slow_body(seconds, **parameters):
     """A request that keeps the slow model running for about that long."""
-    return inputs(tensor(models.work(seconds).tolist(), [1], datatype="INT64"))
+    return inputs(
+        tensor(models.work(seconds).tolist(), [1], datatype="INT64"), parameters=parameters
+    )
 
 
 @contextmanager

@@ -65,16 +65,19 @@ class Metrics:
 class Server:
     """`rateio serve` on free ports. As a context, it must end with status 0 when told to."""
 
-    def __init__(self, folder, *arguments, env=None, ready=True, patience=PATIENCE):
+    def __init__(self, folder, *arguments, env=None, ready=True, patience=PATIENCE, under=()):
         self._log = folder / "server.log"
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve", *map(str, arguments), *FREE_PORTS],
+                [*under, BINARY, "serve", *map(str, arguments), *FREE_PORTS],
                 cwd=folder,
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                # A scheduling group of its own, as a service has, so that its idle-priority
+                # threads yield to its other threads and not to every busy process.
+                start_new_session=True,
             )
         try:
             found = self.wait_until(lambda: _LISTENING.search(self.log), "the listeners").groups()
