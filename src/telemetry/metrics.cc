@@ -31,7 +31,7 @@ constexpr auto kCauses =
 // A thousand tenants could make a million pairs. Past this many, new holders share one name, which
 // no tenant can have.
 constexpr size_t kMostWaitingPairs = 10'000;
-constexpr const char* kOtherHolders = "(others)";
+constexpr const char* kOtherHolders = "*";
 
 constexpr auto kSecondsBuckets =
     std::to_array<double>({0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
@@ -89,7 +89,7 @@ struct Families {
       counter("rateio_device_seconds_total", "Device time charged to a tenant");
   Family<Counter>& busy = counter("rateio_device_busy_seconds_total",
                                   "Time spent in runs, summed over a device's lanes");
-  Family<Gauge>& lanes = gauge("rateio_device_lanes", "How many runs a device can have at once");
+  Family<Gauge>& lanes = gauge("rateio_device_lanes", "A device's cores, or 1 for a card");
   Family<Gauge>& ready = gauge("rateio_model_ready", "1 if the model is loaded");
   Family<Gauge>& max_batch =
       gauge("rateio_model_max_batch", "The most rows that share a run; 1 if unbatched");
