@@ -121,8 +121,9 @@ Result<std::vector<TensorSpec>> settle(std::vector<TensorSpec> model, const Inpu
   if (model.empty()) {
     return fail(Code::kInvalid, "the model's metadata names no inputs; give a file of inputs");
   }
-  for (const auto& [name, shape] : inputs.shapes) RATEIO_TRY(find_input(model, name));
-  for (const auto& [name, values] : inputs.values) RATEIO_TRY(find_input(model, name));
+  for (const auto& [name, shape] : inputs.shapes) std::ignore = RATEIO_TRY(find_input(model, name));
+  for (const auto& [name, values] : inputs.values)
+    std::ignore = RATEIO_TRY(find_input(model, name));
   // One server may fix an axis that another leaves dynamic, at the very size that is asked for.
   const auto takes = [](int64_t size, const std::optional<Range<int64_t>>& wanted) {
     return size < 0 || (wanted && wanted->least == size && wanted->most == size);

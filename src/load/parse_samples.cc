@@ -103,7 +103,7 @@ Result<> add(Samples& samples, const std::vector<TensorSpec>& model, Json value,
         RATEIO_TRY(is_step ? read_analyzer_step(model, value) : decode(simdjson::minify(value)));
     // Some servers publish no inputs.
     for (const Tensor& input : request.inputs) {
-      if (!model.empty()) RATEIO_TRY(find_input(model, input.name));
+      if (!model.empty()) std::ignore = RATEIO_TRY(find_input(model, input.name));
     }
     samples.push_back(std::move(request));
     return {};

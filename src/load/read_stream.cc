@@ -150,7 +150,7 @@ Result<Shape> read_shape(const Setting& setting) {
     }
     shape.push_back(*size);
   }
-  RATEIO_TRY(setting.locate(count_elements(shape)));
+  std::ignore = RATEIO_TRY(setting.locate(count_elements(shape)));
   return shape;
 }
 
@@ -195,7 +195,7 @@ Result<Inputs> read_inputs(const Keys& keys) {
 }
 
 Result<wire::RequestParameters::mapped_type> read_parameter(const Setting& entry) {
-  const std::string text = RATEIO_TRY(utf8_text(entry));
+  std::string text = RATEIO_TRY(utf8_text(entry));
   if (const auto whole = parse_number<int64_t>(text)) return *whole;
   if (entry.key() == "timeout") return RATEIO_TRY(entry.duration()) / std::chrono::microseconds(1);
   if (const auto real = parse_number<double>(text)) return *real;

@@ -34,8 +34,8 @@ TEST(Histogram, QuantilesAreWithinTheStatedErrorOfTheExactOnes) {
 
 TEST(Outcome, RefusalsAreToldApartOverBothProtocols) {
   using enum net::ClientReply::Kind;
-  const auto outcome = [](auto kind, int status, std::string text = "") {
-    return outcome_of({.kind = kind, .status = status, .text = std::move(text)});
+  const auto outcome = [](auto kind, int status, const char* text = "") {
+    return outcome_of({.kind = kind, .status = status, .text = text});
   };
   EXPECT_EQ(outcome(kHttp, 200), kOnTime);
   EXPECT_EQ(outcome(kHttp, 503), kShed);

@@ -4,7 +4,9 @@
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 
+#include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "base/check.h"
 #include "base/clock.h"
@@ -64,7 +66,8 @@ void Client::set_listed(Connection& connection, bool listed) {
   if (listed) {
     list.push_back(connection.socket.descriptor());
   } else {
-    list.erase(std::find(list.rbegin(), list.rend(), connection.socket.descriptor()).base() - 1);
+    list.erase(
+        std::ranges::find(list | std::views::reverse, connection.socket.descriptor()).base() - 1);
   }
 }
 

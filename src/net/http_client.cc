@@ -27,7 +27,7 @@ class ReplyParser final : public http::basic_parser<false> {
 
   ClientReply reply{.kind = ClientReply::Kind::kHttp};
 
- private:
+ protected:
   void on_response_impl(int code, Text /*reason*/, int /*version*/,
                         error_code& /*error*/) override {
     reply.status = code;
@@ -53,6 +53,7 @@ class ReplyParser final : public http::basic_parser<false> {
   void on_finish_impl(error_code&) override {}
   // NOLINTEND(readability-named-parameter)
 
+ private:
   size_t keep_;
 };
 
