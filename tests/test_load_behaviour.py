@@ -1,16 +1,21 @@
 """What `rateio load` sends and counts, against servers that misbehave on purpose."""
 
+import contextlib
 import json
 import os
 import signal
+import socket
+import struct
 import subprocess
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from tritonclient.grpc import service_pb2
 
-from harness.fake_kserve import FakeKserve
+from harness.fake_kserve import METADATA, FakeKserve
 from harness.server import BINARY, rateio, write_config
 from harness.waiting import PATIENCE, wait_until
 
@@ -194,6 +199,45 @@ def test_ctrl_c_reports_what_it_has_and_holds_overdue_requests_against_the_serve
     assert (process.returncode, report["interrupted"], report["passed"]) == (1, True, False)
     assert report["runs"][0]["duration_s"] < PATIENCE
     assert report["runs"][0]["streams"][0]["outcomes"]["timeout"] >= 5
+
+
+def refuse_every_other_stream(connection):
+    """Speaks just enough HTTP/2 to answer any call with a model's metadata."""
+
+    def frame(kind, flags, stream, payload):
+        return struct.pack(">IBI", len(payload) << 8 | kind, flags, stream) + payload
+
+    message = service_pb2.ModelMetadataResponse(**METADATA).SerializeToString()
+    data, headers, reset, settings, window, end_stream, end_headers = 0, 1, 3, 4, 8, 1, 4
+    with connection, connection.makefile("rb") as incoming, contextlib.suppress(OSError):
+        incoming.read(len("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"))
+        connection.sendall(frame(settings, 0, 0, b"") + frame(window, 0, 0, b"\x40\0\0\0"))
+        while head := incoming.read(9):
+            size_and_kind, flags, stream = struct.unpack(">IBI", head)
+            incoming.read(size_and_kind >> 8)
+            if size_and_kind & 0xFF != data or not flags & end_stream:
+                continue
+            connection.sendall(
+                frame(reset, 0, stream, struct.pack(">I", 7))
+                if stream % 4 == 1
+                else frame(headers, end_headers, stream, b"\x88")
+                + frame(data, 0, stream, struct.pack(">BI", 0, len(message)) + message)
+                + frame(headers, end_headers | end_stream, stream, b"\0\x0bgrpc-status\x010")
+            )
+
+
+def test_a_grpc_call_that_the_server_never_saw_is_sent_again():
+    def serve():
+        with contextlib.suppress(OSError):
+            while True:
+                refuse_every_other_stream(listener.accept()[0])
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        server = SimpleNamespace(url=f"grpc://127.0.0.1:{listener.getsockname()[1]}")
+        stream = run(server, "--concurrency", 1, "--duration", "200ms", "--warmup", 0)["streams"][0]
+        listener.shutdown(socket.SHUT_RDWR)
+    assert stream["outcomes"]["on_time"] == stream["requests"] > 0
 
 
 def test_tls_works_only_with_a_certificate_that_is_trusted(tmp_path):

@@ -48,8 +48,12 @@ Outcome outcome_of(const net::ClientReply& reply) {
   } else if (reply.kind == Kind::kGrpc) {
     const std::string_view code = grpc_code(reply.status);
     if (code == "UNAVAILABLE") return kShed;
-    if (code == "RESOURCE_EXHAUSTED")
-      return lower(reply.text).contains("quota") ? kOverQuota : kShed;
+    // This one code stands for HTTP's 413, 429 and 503.
+    if (code == "RESOURCE_EXHAUSTED") {
+      const std::string message = lower(reply.text);
+      if (message.contains("quota")) return kOverQuota;
+      return message.contains("larger than") || message.contains("too large") ? kError : kShed;
+    }
     if (code == "DEADLINE_EXCEEDED") return kTimeout;
   }
   return kError;

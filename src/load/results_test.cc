@@ -46,6 +46,7 @@ TEST(Outcome, RefusalsAreToldApartOverBothProtocols) {
   EXPECT_EQ(outcome(kGrpc, 14), kShed);
   EXPECT_EQ(outcome(kGrpc, 8, "it would be late"), kShed);
   EXPECT_EQ(outcome(kGrpc, 8, "over its Quota"), kOverQuota);
+  EXPECT_EQ(outcome(kGrpc, 8, "Received message larger than max"), kError);
   EXPECT_EQ(outcome(kGrpc, 4), kTimeout);
   EXPECT_EQ(outcome(kGrpc, 200), kError);
   EXPECT_EQ(outcome(kBroken, 0), kError);

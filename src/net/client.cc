@@ -16,6 +16,7 @@ namespace {
 
 constexpr size_t kReadSize = size_t{256} * 1024;
 constexpr size_t kMostWaiting = 1'000'000;
+constexpr int kMostTries = 5;
 
 void watch(const Descriptor& epoll, int operation, int descriptor, uint32_t events) {
   epoll_event event{.events = events, .data = {.fd = descriptor}};
@@ -76,49 +77,50 @@ bool Client::can_start(size_t channel) const {
 }
 
 void Client::send(size_t channel, CallId call, const ClientRequest& request) {
-  auto& waiting = channels_[channel].waiting;
-  if (waiting.empty() && can_start(channel)) {
-    start(channel, call, request);
-    return;
-  }
-  ++use_.held_back;
+  std::deque<CallId>& waiting = channels_[channel].waiting;
+  if (!can_start(channel)) ++use_.held_back;
   if (waiting.size() >= kMostWaiting) {
     replies_.push_back(
         {.call = call, .text = "a million requests already wait for a connection", .at = now()});
     return;
   }
-  calls_[call] = nullptr;
-  waiting.emplace_back(call, &request);
+  calls_[call] = {channel, &request};
+  if (waiting.empty() && can_start(channel)) {
+    start(call);
+  } else {
+    waiting.push_back(call);
+  }
 }
 
-void Client::start(size_t channel, CallId call, const ClientRequest& request) {
+void Client::start(CallId id) {
+  Call& call = calls_.at(id);
+  const size_t channel = call.channel;
   const std::vector<int>& with_room = channels_[channel].with_room;
   if (with_room.empty()) {
     if (const Result<> opened = open(channel); !opened) {
       ++use_.unopened;
       use_.unopened_because = opened.error().message;
-      calls_.erase(call);
+      calls_.erase(id);
       replies_.push_back(
-          {.call = call, .text = "cannot connect: " + opened.error().message, .at = now()});
+          {.call = id, .text = "cannot connect: " + opened.error().message, .at = now()});
       return;
     }
   }
-  Connection& connection = *connections_.at(with_room.back());
-  calls_[call] = &connection;
-  connection.protocol->begin(call, request);
-  flush(connection);
+  call.connection = connections_.at(with_room.back()).get();
+  ++call.tries;
+  call.connection->protocol->begin(id, *call.request);
+  flush(*call.connection);
   // A spare, so that the next call need not wait for a handshake.
   if (with_room.empty() && can_start(channel)) std::ignore = open(channel);
 }
 
 void Client::start_waiting() {
   for (size_t channel = 0; channel < channels_.size(); ++channel) {
-    auto& waiting = channels_[channel].waiting;
+    std::deque<CallId>& waiting = channels_[channel].waiting;
     for (; !waiting.empty(); waiting.pop_front()) {
-      const auto [call, request] = waiting.front();
-      if (!calls_.contains(call)) continue;
+      if (!calls_.contains(waiting.front())) continue;
       if (!can_start(channel)) break;
-      start(channel, call, *request);
+      start(waiting.front());
     }
   }
 }
@@ -127,16 +129,28 @@ void Client::cancel(CallId call) {
   const auto entry = calls_.extract(call);
   if (!entry) {
     std::erase_if(replies_, [&](const ClientReply& reply) { return reply.call == call; });
-  } else if (Connection* connection = entry.mapped()) {
+  } else if (Connection* connection = entry.mapped().connection) {
     connection->protocol->cancel(call);
     flush(*connection);
   }
 }
 
 void Client::note_replies_from(size_t first) {
-  for (size_t i = first; i < replies_.size(); ++i) {
-    replies_[i].at = now();
-    calls_.erase(replies_[i].call);
+  // As every gRPC client does, since a proxy that retires a connection refuses its last calls.
+  const auto is_withheld = [&](const ClientReply& reply) {
+    const auto found = calls_.find(reply.call);
+    if (found == calls_.end()) return true;
+    Call& call = found->second;
+    if (!reply.unseen || call.tries == kMostTries) return false;
+    call.connection = nullptr;
+    channels_[call.channel].waiting.push_back(reply.call);
+    return true;
+  };
+  const auto withheld = std::ranges::remove_if(replies_ | std::views::drop(first), is_withheld);
+  replies_.erase(withheld.begin(), withheld.end());
+  for (ClientReply& reply : replies_ | std::views::drop(first)) {
+    reply.at = now();
+    calls_.erase(reply.call);
   }
 }
 

@@ -44,12 +44,20 @@ class Client {
     size_t open = 0;
     // The descriptors of connections with room, the last used at the back.
     std::vector<int> with_room;
-    std::deque<std::pair<CallId, const ClientRequest*>> waiting;
+    std::deque<CallId> waiting;
+  };
+
+  struct Call {
+    size_t channel = 0;
+    const ClientRequest* request = nullptr;
+    // Null while it waits for one.
+    Connection* connection = nullptr;
+    int tries = 0;
   };
 
   Result<> open(size_t channel);
   bool can_start(size_t channel) const;
-  void start(size_t channel, CallId call, const ClientRequest& request);
+  void start(CallId id);
   void start_waiting();
   void serve(Connection& connection);
   // Each of these two may destroy the connection.
@@ -66,8 +74,8 @@ class Client {
   Time timer_due_ = kNever;
   std::vector<Channel> channels_;
   std::unordered_map<int, std::unique_ptr<Connection>> connections_;
-  // Every call without a reply, and its connection, which is null while it waits for one.
-  std::unordered_map<CallId, Connection*> calls_;
+  // Every call that has had no reply.
+  std::unordered_map<CallId, Call> calls_;
   std::vector<ClientReply> replies_;
   std::vector<char> read_space_;
   Use use_;

@@ -47,6 +47,8 @@ struct ClientReply {
   std::string text;
   // When its last byte was read.
   Time at;
+  // HTTP/2 turned the call away before the server saw it, so it is safe to send again.
+  bool unseen = false;
 
   bool succeeded() const {
     return (kind == Kind::kHttp && status == 200) || (kind == Kind::kGrpc && status == 0);

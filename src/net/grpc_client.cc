@@ -167,6 +167,7 @@ class GrpcProtocol final : public ClientProtocol {
     } else {
       reply.text =
           std::string("the call ended with no gRPC status: ") + nghttp2_http2_strerror(error);
+      reply.unseen = error == NGHTTP2_REFUSED_STREAM;
     }
     finished_.push_back(std::move(reply));
   }
