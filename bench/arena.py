@@ -113,13 +113,17 @@ class Arena:
         return hosts[0], {setup: statistics.mean(each) for setup, each in scores.items()}
 
 
+def lone_seconds(bare: BareRuntime) -> float:
+    return bare.at_batch("", 1).take_turn(0.3, 2).p50
+
+
 @contextlib.contextmanager
 def open_arena(
     folder: Path, server_core: int, load_core: int, effort: float, with_triton: bool
 ) -> Iterator[Arena]:
     model = replace(models.minilm(), any_length=True)
     with bare_runtime(model, folder, server_core) as bare:
-        lone = bare.at_batch("", 1).take_turn(0.3, 2).p50
+        lone = lone_seconds(bare)
         traffic = Traffic(folder, server_core, load_core)
         versions = {"ONNX Runtime": bare.version}
         arena = Arena(

@@ -25,13 +25,13 @@ class Ladder:
             self._add(load, seed, capacity)
 
     def refine(self, seed: int, capacity: float) -> None:
-        """Narrows the gap above the highest rung that passes, then adds turns to its two sides."""
+        """Narrows the gap above the highest rung that passes, then adds turns where in doubt."""
         best = self.highest()
         above = [load for load in RUNGS if load > best]
         if gap := list(itertools.takewhile(lambda load: load not in self.tallies, above)):
             load = gap[len(gap) // 2]
         else:
-            sides = [load for load in (best, *above[:1]) if load]
+            sides = [load for load in (best, *above[:1], *self.failed_below()) if load]
             load = min(sides, key=lambda load: self.tallies[load].seconds)
         self._add(load, seed, capacity)
 
@@ -39,6 +39,11 @@ class Ladder:
         """Zero if no rung passes."""
         kept = (load for load, tally in self.tallies.items() if tally.attainment >= PROMISED)
         return max(kept, default=0)
+
+    def failed_below(self) -> list[float]:
+        """Rungs that cast doubt on the highest."""
+        failed = (load for load, tally in self.tallies.items() if tally.attainment < PROMISED)
+        return sorted(load for load in failed if load < self.highest())
 
     def _add(self, load: float, seed: int, capacity: float) -> None:
         earlier = self.tallies.get(load, Tally())

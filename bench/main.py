@@ -150,7 +150,7 @@ def neighbours(arguments: argparse.Namespace, names: list[str], folder: Path) ->
                 drawing = plot.latency_by_load(finding.ladders, arena.slo)
                 (arguments.output / "neighbours.svg").write_text(drawing)
             findings.append(finding)
-    return neighbour_report.write(arena, findings)
+        return neighbour_report.write(arena, findings)
 
 
 def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> Report:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import report
-from arena import CAPACITY_BATCH, Arena
+from arena import CAPACITY_BATCH, SLO_IN_LONE_REQUESTS, Arena, lone_seconds
 from hosts import RATEIO, TRITON
 from report import Conditions, Report
 from tally import Tally
@@ -48,7 +48,8 @@ def figures_of(tally: Tally) -> dict[str, float]:
 
 def _remarks(finding: Finding) -> list[str]:
     warnings = (f"**Warning:** {warning}." for warning in finding.warnings)
-    lines = [" ".join([f"- **{finding.work}.**", *finding.notes, *warnings])]
+    remarks = [*finding.notes, *warnings]
+    lines = [" ".join([f"- **{finding.work}.**", *remarks])] if remarks or finding.trials else []
     for setup, score in finding.trials.items():
         title = "Triton's best" if setup == finding.triton_setup else "Also tried"
         lines.append(f"  - {title}: {setup}; {finding.score_format.format(abs(score))} in trials.")
@@ -83,7 +84,9 @@ def write(arena: Arena, findings: Sequence[Finding]) -> Report:
     low, median, high = statistics.quantiles(arena.capacities)
     lines = [
         str(conditions),
-        f"The SLO is {1000 * arena.slo:.1f} ms. Capacity, the bare runtime's rate in batches of"
+        f"The SLO is {1000 * arena.slo:.1f} ms, {SLO_IN_LONE_REQUESTS} lone runs in the bare runtime"
+        f" at the start; at the end, one took {1000 * lone_seconds(arena.bare):.2f} ms.",
+        "Capacity, the bare runtime's rate in batches of"
         f" {CAPACITY_BATCH}, was {median:.0f} a second (quartiles {low:.0f} to {high:.0f}).",
         "",
         *report.table(["Work", RATEIO, TRITON, "Target", "Verdict"], rows),

@@ -213,6 +213,11 @@ def highest(arena: Arena) -> Finding:
             for name, ladder in ladders.items()
         ],
     )
+    finding.warnings.extend(
+        f"{name} missed at {load:.1%} of capacity, below its highest"
+        for name, ladder in ladders.items()
+        for load in ladder.failed_below()
+    )
     return replace(finding, ladders={name: ladder.tallies for name, ladder in ladders.items()})
 
 
@@ -245,11 +250,11 @@ def flood(arena: Arena) -> Finding:
         cell="{attainment:.1%} of {requests:,} on time, and {flood_goodput:.0f} a second of the"
         " flood; {resident_mb:.0f} MB",
         target="99% on time, with one copy of the weights",
-        met=ours["attainment"] >= PROMISED and ours["resident_mb"] < bare + weights / 2,
+        met=ours["attainment"] >= PROMISED and ours["resident_mb"] < bare + weights,
         score="{:.0%} on time",
         notes=[
             f"The bare runtime, with one copy of the {weights:.0f} MB of weights, held {bare:.0f}"
-            " MB. Half of the weights more than that would count as a second copy."
+            f" MB. A server with two would hold over {bare + weights:.0f}."
         ],
     )
 
@@ -264,6 +269,9 @@ def shares(arena: Arena) -> Finding:
 
     def major_part(seconds: Callable[[str], float]) -> float:
         return seconds(MAJOR) / (seconds(MAJOR) + seconds(MINOR) or 1)
+
+    def device_time(turns: Sequence[Turn]) -> float:
+        return sum(sum(turn.device_seconds.values()) for turn in turns)
 
     def charged(turns: Sequence[Turn]) -> float:
         return major_part(lambda tenant: sum(turn.device_seconds[tenant] for turn in turns))
@@ -287,7 +295,7 @@ def shares(arena: Arena) -> Finding:
     def by_work(large: str) -> float:
         """From the large requests alone, whose cost does not depend on their batches."""
         played = turns[RATEIO, large]
-        busy = sum(turn.server_cpu for turn in played) / sum(turn.elapsed for turn in played)
+        busy = device_time(played) / sum(turn.elapsed for turn in played)
         part = pooled(played, large).throughput * statistics.median(large_costs) / busy
         return part if large == MAJOR else 1 - part
 
@@ -296,7 +304,7 @@ def shares(arena: Arena) -> Finding:
         for name, _ in turns
     }
     played = turns[RATEIO, MAJOR] + turns[RATEIO, MINOR]
-    device = sum(sum(turn.device_seconds.values()) for turn in played)
+    of_cpu = device_time(played) / sum(turn.server_cpu for turn in played)
     return _finding(
         arena,
         lineup,
@@ -309,9 +317,9 @@ def shares(arena: Arena) -> Finding:
         score="{:.1f} points off",
         notes=[
             f"Requests have {TOKENS} and {8 * TOKENS} tokens. Rateio's device time was"
-            f" {device / sum(turn.server_cpu for turn in played):.1%} of its CPU time.",
+            f" {of_cpu:.1%} of its CPU time.",
             "Counting its large answers at the bare runtime's time for one, and the rest of its"
-            f" CPU time as the other tenant's, gives {by_work(MAJOR):.0%} and {by_work(MINOR):.0%}.",
+            f" device time as the other's, gives {by_work(MAJOR):.0%} and {by_work(MINOR):.0%}.",
         ],
     )
 
