@@ -84,8 +84,8 @@ def write(arena: Arena, findings: Sequence[Finding]) -> Report:
     low, median, high = statistics.quantiles(arena.capacities)
     lines = [
         str(conditions),
-        f"The SLO is {1000 * arena.slo:.1f} ms, {SLO_IN_LONE_REQUESTS} lone runs in the bare runtime"
-        f" at the start; at the end, one took {1000 * lone_seconds(arena.bare):.2f} ms.",
+        f"The SLO is {1000 * arena.slo:.1f} ms, {SLO_IN_LONE_REQUESTS} lone runs in the bare"
+        f" runtime at the start; at the end, one took {1000 * lone_seconds(arena.bare):.2f} ms.",
         "Capacity, the bare runtime's rate in batches of"
         f" {CAPACITY_BATCH}, was {median:.0f} a second (quartiles {low:.0f} to {high:.0f}).",
         "",
