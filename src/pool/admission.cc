@@ -8,6 +8,22 @@ constexpr Duration kTrialInterval = std::chrono::seconds(1);
 
 }  // namespace
 
+// Prices the newcomer, and counts it against its tenant.
+std::optional<Refusal> Pool::admit(Waiting& newcomer) {
+  if (is_stranded(newcomer)) return Refusal{Outcome::kUnavailable};
+  if (const auto refusal = quota_refusal(newcomer)) return refusal;
+
+  const std::optional<Duration> slo = newcomer.slo();
+  const bool has_late_steps = backlog(newcomer).totals(newcomer.step.model).background_steps > 0;
+  newcomer.sheddable = slo && settings(newcomer.step.model).shed &&
+                       (has_late_steps || !is_due_a_trial(newcomer, *slo));
+  newcomer.cost = cost_of(newcomer);
+  add_demand(newcomer);
+  if (const auto refusal = overload_refusal(newcomer)) return refusal;
+  quotas_[index_of(newcomer.tenant)].count_request(now_);
+  return std::nullopt;
+}
+
 // What the tenant would be refused even on an idle device. Such a request is no load on anyone.
 std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
   Bytes held;
@@ -68,7 +84,7 @@ bool Pool::can_spare_a_step(const Waiting& waiting, size_t newcomers) const {
   for (const Copy& copy : devices_.copies_for(waiting)) {
     open += devices_.count_open_lanes(copy.device, waiting.work_class);
     const size_t tenants = queue(waiting.work_class).shares(copy.device).order().size();
-    others_wait = others_wait || tenants > (own.size() > 0 ? 1 : 0);
+    others_wait = others_wait || tenants > std::min<size_t>(own.size(), 1);
   }
   if (open > 0) return own.totals(waiting.step.model).steps + newcomers > open;
   return others_wait || own.size() + newcomers > 1;

@@ -16,49 +16,53 @@ constexpr double kNegligibleLoad = 0.05;
 void Pool::attribute_waiting() {
   if (now_ < next_attribution_) return;
   const Duration elapsed = now_ - std::exchange(attributed_until_, now_);
-  int64_t pairs = 0;
-  // Returns the time that went to other tenants.
-  const auto blame = [&](const Lane::Occupant& holder, double part, TenantId tenant,
-                         uint32_t steps) {
-    Duration behind_others{};
-    for (const Run::Part& held : runs_.at(holder.run).parts) {
-      const Duration time = scaled(elapsed, part * holder.speed * held.fraction);
-      waits_.add(tenant, held.tenant, time * steps);
-      if (held.tenant != tenant) behind_others += time;
-      ++pairs;
-    }
-    return behind_others;
-  };
-
-  for (auto& [key, group] : waits_.groups()) {
-    const Waiting& sample = group.sample;
-    const auto for_each_holder = [&](const auto& visit) {
-      for (const Copy& copy : devices_.copies_for(sample)) {
-        for (const Lane& lane : devices_.lanes(copy.device)) {
-          for (const Lane::Occupant& run : lane.occupants()) {
-            if (run.speed > 0 && (run.work_class <= sample.work_class || lane.kept_for()))
-              visit(run);
-          }
-        }
-      }
-    };
-    if (devices_.copies_for(sample).empty()) group.delays.loading += elapsed;
-    double held = 0;
-    for_each_holder([&](const Lane::Occupant& run) { held += run.speed; });
-    for_each_holder([&](const Lane::Occupant& run) {
-      group.delays.behind_others += blame(run, 1 / held, sample.tenant, group.steps);
-    });
-  }
-
+  size_t pairs = 0;
+  for (auto& [key, group] : waits_.groups()) pairs += attribute(group, elapsed);
   for (auto& [id, run] : runs_) {
     for (const Lane::Occupant& holder : devices_.lanes(run.device)[run.lane].occupants()) {
       if (holder.run == id || holder.speed == 0) continue;
       for (const Run::Part& paused : run.parts) {
-        run.behind_others += scaled(blame(holder, 1, paused.tenant, paused.steps), paused.fraction);
+        run.behind_others +=
+            scaled(blame(holder, elapsed, paused.tenant, paused.steps), paused.fraction);
+        ++pairs;
       }
     }
   }
-  next_attribution_ = now_ + pairs * kPauseForEachPair;
+  next_attribution_ = now_ + static_cast<int64_t>(pairs) * kPauseForEachPair;
+}
+
+// Returns how many tenants' parts of runs it went through.
+size_t Pool::attribute(Waits::Group& group, Duration elapsed) {
+  const Waiting& sample = group.sample;
+  const auto for_each_holder = [&](const auto& visit) {
+    for (const Copy& copy : devices_.copies_for(sample)) {
+      for (const Lane& lane : devices_.lanes(copy.device)) {
+        for (const Lane::Occupant& run : lane.occupants()) {
+          if (run.speed > 0 && (run.work_class <= sample.work_class || lane.kept_for())) visit(run);
+        }
+      }
+    }
+  };
+  if (devices_.copies_for(sample).empty()) group.delays.loading += elapsed;
+  double held = 0;
+  for_each_holder([&](const Lane::Occupant& run) { held += run.speed; });
+  size_t parts = 0;
+  for_each_holder([&](const Lane::Occupant& run) {
+    group.delays.behind_others += blame(run, scaled(elapsed, 1 / held), sample.tenant, group.steps);
+    parts += runs_.at(run.run).parts.size();
+  });
+  return parts;
+}
+
+// Returns the part of `time` that went to other tenants.
+Duration Pool::blame(const Lane::Occupant& holder, Duration time, TenantId tenant, uint32_t steps) {
+  Duration behind_others{};
+  for (const Run::Part& part : runs_.at(holder.run).parts) {
+    const Duration held = scaled(time, holder.speed * part.fraction);
+    waits_.add(tenant, part.tenant, held * steps);
+    if (part.tenant != tenant) behind_others += held;
+  }
+  return behind_others;
 }
 
 Cause Pool::cause_of_miss(const Request& request, Outcome outcome) const {

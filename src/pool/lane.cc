@@ -74,9 +74,8 @@ void Lane::set_speeds() {
   // The kernel knows only one rank below normal, and splits a core evenly within it.
   const bool split = top != nullptr && top->work_class != Class::kOnline && !is_card_;
   for (Occupant& occupant : occupants_) {
-    occupant.speed = split              ? 1.0 / static_cast<double>(occupants_.size())
-                     : &occupant == top ? 1
-                                        : 0;
+    const double alone = &occupant == top ? 1 : 0;
+    occupant.speed = split ? 1.0 / static_cast<double>(occupants_.size()) : alone;
   }
 }
 

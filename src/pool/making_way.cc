@@ -12,6 +12,8 @@ constexpr Duration kGuessForANewModel = std::chrono::milliseconds(10);
 // Its own tenant's more pressing steps leave a run one part in ten.
 constexpr double kPriceForPressingSteps = 1.0 / 9;
 
+Duration too_long_for(Duration step) { return std::max(kMuchSlower * step, kShortestWaitSaved); }
+
 auto online_runs_of(const Lane& lane) {
   return lane.occupants() | std::views::filter([](const Lane::Occupant& occupant) {
            return occupant.work_class == Class::kOnline;
@@ -57,36 +59,38 @@ bool Pool::may_overtake(const Waiting& waiting, const Copy& copy, const Lane& la
   if (waiting.work_class != Class::kOnline || depth == 0 || depth >= seats) return false;
   const Duration takes =
       copy.predictor.runs() > 0 ? copy.typical(waiting.step) : kGuessForANewModel;
-  const Duration too_long = std::max(kMuchSlower * takes, kShortestWaitSaved);
-  for (const Lane& any : devices_.lanes(copy.device)) {
-    if (shortest_outlook(any) < too_long) return false;
-  }
-  for (const Lane::Occupant& timing : online_runs_of(lane)) {
-    const Run& slow = runs_.at(timing.run);
-    const Waiting& other = slow.steps.front();
-    if (!settings(other.step.model).interruptible) return false;
-    if (other.step.model == waiting.step.model) {
-      // If that one is unexpectedly slow, this one may be too.
-      if (timing.expected < too_long) return false;
-      // Steps that could have shared a run keep their order, which is what fills the next.
-      const bool has_a_claim = other.tenant == waiting.tenant
-                                   ? waiting.rank.priority < other.rank.priority
-                                   : is_within_share(waiting);
-      if (other.step.batch_key && other.step.batch_key == waiting.step.batch_key && !has_a_claim) {
-        return false;
-      }
+  const auto is_free_soon = [&](const Lane& any) {
+    return shortest_outlook(any) < too_long_for(takes);
+  };
+  const auto gives_way = [&](const Lane::Occupant& run) {
+    return gives_way_to(run, waiting, takes);
+  };
+  return std::ranges::none_of(devices_.lanes(copy.device), is_free_soon) &&
+         std::ranges::all_of(online_runs_of(lane), gives_way);
+}
+
+bool Pool::gives_way_to(const Lane::Occupant& timing, const Waiting& waiting,
+                        Duration takes) const {
+  const Run& slow = runs_.at(timing.run);
+  const Waiting& other = slow.steps.front();
+  const bool is_its_own = other.tenant == waiting.tenant;
+  if (!settings(other.step.model).interruptible) return false;
+  if (other.step.model == waiting.step.model) {
+    // If that one is unexpectedly slow, this one may be too.
+    if (timing.expected < too_long_for(takes)) return false;
+    // Steps that could have shared a run keep their order, which is what fills the next.
+    const bool are_mates = other.step.batch_key && other.step.batch_key == waiting.step.batch_key;
+    if (are_mates &&
+        !(is_its_own ? waiting.rank.priority < other.rank.priority : is_within_share(waiting))) {
+      return false;
     }
-    if (other.tenant != waiting.tenant) {
-      // Going first gets nobody more than their share.
-      const Shares& shares = queue(Class::kOnline).shares(copy.device);
-      const Duration uncharged = std::max(Duration::zero(), timing.progress - timing.expected);
-      if (shares.is_ahead_of(waiting.tenant, other.tenant, uncharged)) return false;
-    }
-    const bool is_more_pressing = waiting.due() < slow.deadline &&
-                                  (other.tenant == waiting.tenant || is_within_share(waiting));
-    if (now_ + takes > can_be_paused_until(timing) && !is_more_pressing) return false;
   }
-  return true;
+  // Going first gets nobody more than their share.
+  const Duration uncharged = std::max(Duration::zero(), timing.progress - timing.expected);
+  const Shares& shares = queue(Class::kOnline).shares(slow.device);
+  if (!is_its_own && shares.is_ahead_of(waiting.tenant, other.tenant, uncharged)) return false;
+  return now_ + takes <= can_be_paused_until(timing) ||
+         (waiting.due() < slow.deadline && (is_its_own || is_within_share(waiting)));
 }
 
 // It then still has twice the time that it needs. One that is late anyway has nothing to lose.
@@ -108,9 +112,8 @@ void Pool::ask_to_yield(const Waiting& head, const Opening& opening) {
         std::min(0.99, queue(Class::kOnline).shares(opening.device).part(other.tenant));
     const bool is_pressing = head.rank.priority < other.rank.priority ||
                              (!head.rank.background && slow.deadline == kNever);
-    lane.set_price(timing.run, other.tenant != head.tenant ? part / (1 - part)
-                               : is_pressing               ? kPriceForPressingSteps
-                                                           : 1);
+    const double own_price = is_pressing ? kPriceForPressingSteps : 1;
+    lane.set_price(timing.run, other.tenant == head.tenant ? own_price : part / (1 - part));
     if (overtakers > slow.most_overtakers) {
       slow.most_overtakers = overtakers;
       actions_.emplace_back(YieldRun{timing.run, lane.id(), timing.seat, overtakers});

@@ -4,7 +4,6 @@
 namespace rateio::pool {
 namespace {
 
-constexpr ModelId kQuick{0};
 constexpr ModelId kSlow{1};
 constexpr TenantId kOther{1};
 constexpr Arrived kOnline{.step = {.batch_key = 0}};

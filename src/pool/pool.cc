@@ -88,30 +88,21 @@ void Pool::on(const Arrived& event) {
                   .deadline = has_slo ? event.at + *model.slo : kNever,
                   .expiry = event.expiry,
                   .rank = {.priority = event.priority}};
-  const auto refuse = [&](Refusal refusal) {
+  if (const std::optional<Refusal> refusal = admit(waiting)) {
     actions_.emplace_back(Answer{.request = event.request,
-                                 .outcome = refusal.outcome,
-                                 .retry_after = refusal.retry_after,
+                                 .outcome = refusal->outcome,
+                                 .retry_after = refusal->retry_after,
                                  .served_as = work_class,
-                                 .cause = cause_of_miss({.terms = waiting}, refusal.outcome)});
-  };
-  if (is_stranded(waiting)) return refuse({Outcome::kUnavailable});
-  if (const auto refusal = quota_refusal(waiting)) return refuse(*refusal);
-
-  const bool has_late_steps = backlog(waiting).totals(event.step.model).background_steps > 0;
-  waiting.sheddable =
-      has_slo && model.shed && (has_late_steps || !is_due_a_trial(waiting, *model.slo));
-  waiting.cost = cost_of(waiting);
-  add_demand(waiting);
-  if (const auto refusal = overload_refusal(waiting)) return refuse(*refusal);
-
-  quotas_[index_of(event.tenant)].count_request(now_);
+                                 .cause = cause_of_miss({.terms = waiting}, refusal->outcome)});
+    return;
+  }
   models_[index_of(event.step.model)].patience.on_arrival(now_);
   const auto [request, is_new] = requests_.emplace(event.request, Request{.terms = waiting});
   RATEIO_CHECK(is_new);
   if (event.expiry != kNever) expiries_.emplace(event.expiry, event.request);
   // A model that answers late rather than shed keeps its requests in order.
-  waiting.rank.background = !model.shed && has_late_steps;
+  waiting.rank.background =
+      !model.shed && backlog(waiting).totals(event.step.model).background_steps > 0;
   add(request->second, waiting);
 }
 

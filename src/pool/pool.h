@@ -156,6 +156,7 @@ class Pool {
   void fail_stranded_requests();
 
   // admission.cc: who is refused.
+  std::optional<Refusal> admit(Waiting& newcomer);
   std::optional<Refusal> quota_refusal(const Waiting& newcomer);
   std::optional<Refusal> overload_refusal(const Waiting& newcomer);
   bool may_shed(const Waiting& waiting, size_t newcomers) const;
@@ -199,12 +200,15 @@ class Pool {
   // making_way.cc: overtaking, and floors.
   bool overtake(DeviceId device);
   bool may_overtake(const Waiting& waiting, const Copy& copy, const Lane& lane) const;
+  bool gives_way_to(const Lane::Occupant& timing, const Waiting& waiting, Duration takes) const;
   Time can_be_paused_until(const Lane::Occupant& timing) const;
   void ask_to_yield(const Waiting& head, const Opening& opening);
   void keep_floors(DeviceId device);
 
   // blame.cc: who hurt whom.
   void attribute_waiting();
+  size_t attribute(Waits::Group& group, Duration elapsed);
+  Duration blame(const Lane::Occupant& holder, Duration time, TenantId tenant, uint32_t steps);
   Cause cause_of_miss(const Request& request, Outcome outcome) const;
 
   Time now_;

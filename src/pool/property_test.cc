@@ -107,7 +107,7 @@ class RandomWorld {
     const uint32_t shape = below(3);
     return {.model = ModelId{below(settings_.models.size())},
             .rows = one_in(4) ? 1 + below(20) : 1,
-            .row_size = (uint64_t{16} << shape) + below(3) * below(30),
+            .row_size = (uint64_t{16} << shape) + uint64_t{below(3)} * below(30),
             .batch_key = one_in(8) ? std::nullopt : std::optional<uint64_t>(shape),
             .bytes = {below(100)},
             .is_retry = one_in(20)};

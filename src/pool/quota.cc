@@ -47,7 +47,8 @@ void Quota::charge(Duration device_time, Time now) {
     const Duration refund = std::min(-debt_, uses_.back().time);
     debt_ += refund;
     used_ -= refund;
-    if ((uses_.back().time -= refund) == Duration::zero()) uses_.pop_back();
+    uses_.back().time -= refund;
+    if (uses_.back().time == Duration::zero()) uses_.pop_back();
   }
   debt_ = std::max(debt_, Duration::zero());
   record(std::min(debt_, *budget_ - used_), now);
@@ -79,7 +80,8 @@ Duration Quota::time_until_room(Duration more, Time now) const {
   excess %= *budget_;
   Duration wait = kQuotaWindow;
   for (const Use& use : uses_) {
-    if ((excess -= use.time) >= Duration::zero()) continue;
+    excess -= use.time;
+    if (excess >= Duration::zero()) continue;
     wait = use.at + kQuotaWindow - now;
     break;
   }

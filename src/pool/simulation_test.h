@@ -187,8 +187,8 @@ class Simulation {
       RunRecord& own = run(id);
       const bool is_card = settings_.devices[index_of(own.start.device)].is_card;
       const auto rank = [&](const RunRecord& of) {
-        const bool online = of.start.seat < kOnlineSeats;
-        return online ? -static_cast<int64_t>(of.start.run) : is_card ? of.start.seat : 1;
+        const int64_t lower = is_card ? of.start.seat : 1;
+        return of.start.seat < kOnlineSeats ? -static_cast<int64_t>(of.start.run) : lower;
       };
       int equals = 0;
       bool is_paused = false;
