@@ -6,6 +6,9 @@ namespace {
 
 constexpr Duration kTrialInterval = std::chrono::seconds(1);
 
+// A burst runs in larger batches than its steps were priced at.
+constexpr double kBenefitOfTheDoubt = 1.25;
+
 }  // namespace
 
 // Prices the newcomer, and counts it against its tenant.
@@ -58,8 +61,8 @@ std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
       slack >= Duration::zero()) {
     const Load load = load_on(newcomer);
     const double left_by_others = load.lanes - load.higher - (load.same - load.own);
-    const Duration room =
-        scaled(slack + quickest_run(newcomer), std::max(load.entitled, left_by_others));
+    const Duration room = scaled(slack + quickest_run(newcomer),
+                                 kBenefitOfTheDoubt * std::max(load.entitled, left_by_others));
     if (backlog(newcomer).work_ahead_of(newcomer, room) <= room) return std::nullopt;
   }
   note_shed(newcomer);

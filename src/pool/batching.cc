@@ -8,6 +8,8 @@ namespace {
 // Rows that lengthen a run by less than this are free, whoever is in a hurry.
 constexpr double kFreeGrowth = 1.05;
 constexpr size_t kMostSkipped = 32;
+// Beyond this many, the numbers to skip are tried in growing strides.
+constexpr size_t kSkipsTriedOneByOne = 4;
 
 // How many of `steps`, from the front, can join `run` if it starts at `start`.
 size_t count_joiners(RunSize run, Steps steps, const Copy& copy, const BatchLimits& limits,
@@ -44,9 +46,10 @@ size_t largest_batch(Steps steps, const Copy& copy, BatchLimits limits, Time sta
   return 1 + count_joiners(size_of(steps.first(1)), steps.subspan(1), copy, limits, start);
 }
 
-// How many of `steps` would be late if they ran batch after batch.
-size_t count_misses(Steps steps, const Copy& copy, BatchLimits limits) {
-  size_t misses = 0;
+// How many of `steps` would be late if they ran batch after batch, and how many others for want of
+// the time that they take.
+double count_misses(Steps steps, const Copy& copy, BatchLimits limits) {
+  double misses = 0;
   Time start = limits.now;
   while (!steps.empty() && steps.front()->due() != kNever) {
     const Steps batch = steps.first(largest_batch(steps, copy, limits, start));
@@ -57,6 +60,7 @@ size_t count_misses(Steps steps, const Copy& copy, BatchLimits limits) {
       continue;
     }
     start += takes / limits.lanes;
+    misses += limits.crowding * to_seconds(takes);
     steps = steps.subspan(batch.size());
     limits.finish_by = kNever;
   }
@@ -78,11 +82,11 @@ BatchPlan plan_batch(Steps mates, const Copy& copy, const BatchLimits& limits) {
   // The oldest step has the least slack, so serving it forces a small batch, which costs those
   // behind it their slack in turn. Left alone, that spiral ends with every batch at one row.
   size_t best_skip = 0;
-  size_t fewest_late = count_misses(mates, copy, limits);
-  for (size_t skip = 1; skip <= fewest_late && skip < std::min(mates.size(), kMostSkipped);
-       ++skip) {
+  double fewest_late = count_misses(mates, copy, limits);
+  for (size_t skip = 1; static_cast<double>(skip) <= fewest_late && skip < mates.size();
+       skip += 1 + skip / kSkipsTriedOneByOne) {
     if (mates[skip]->due() == kNever) break;
-    const size_t late = skip + count_misses(mates.subspan(skip), copy, limits);
+    const double late = static_cast<double>(skip) + count_misses(mates.subspan(skip), copy, limits);
     // On a tie the larger batch wins, for it leaves more time to those still to come.
     if (late <= fewest_late) {
       best_skip = skip;

@@ -16,6 +16,8 @@ struct BatchLimits {
   Time finish_by = kNever;
   // How many lanes will share the steps that this run leaves.
   uint32_t lanes = 1;
+  // How many steps still to come each second of lane time will crowd out. Zero with time to spare.
+  double crowding = 0;
 };
 
 struct BatchPlan {

@@ -81,6 +81,9 @@ std::optional<Time> Pool::wait_for_more(Steps batch, const Copy& copy) {
     latest_start = std::min(latest_start, member->due() - copy.promise(grown));
   }
   const Duration saving = copy.typical(size) + copy.typical(head.step) - copy.typical(grown);
+  // Once a run is mostly its rows there is little left to save, and holding it back in a burst only
+  // makes the burst late.
+  if (2 * saving < copy.typical(size)) return std::nullopt;
   return models_[index_of(head.step.model)].patience.wait({batch.size(), saving, latest_start},
                                                           now_);
 }

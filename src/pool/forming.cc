@@ -11,6 +11,10 @@ constexpr size_t kMostTenantsWeighed = 64;
 // Guests may use this part of the time that protected hosts have left.
 constexpr double kPartLentToGuests = 0.6;
 
+// From this load on, time spent on the steps at hand is more and more taken from those to come.
+constexpr double kCrowdedFrom = 0.8;
+constexpr double kChanceThatLoadLasts = 0.75;
+
 bool goes_first(const Waiting* a, const Waiting* b) {
   return !a->rank.background && (b->rank.background || a->deadline < b->deadline);
 }
@@ -83,6 +87,12 @@ BatchLimits Pool::limits_for(const Mates& mates, const Opening& opening, const C
     if (there > Duration::zero() && 2 * there < alone) {
       limits.finish_by = std::min(limits.finish_by, now_ + (now_ - head.arrived));
     }
+  }
+  if (head.cost > Duration::zero() && limits.lanes > 0) {
+    const Load load = load_on(head);
+    const double asked = (load.higher + load.same) / load.lanes;
+    const double pressure = std::clamp((asked - kCrowdedFrom) / (1 - kCrowdedFrom), 0.0, 1.0);
+    limits.crowding = kChanceThatLoadLasts * pressure / to_seconds(head.cost);
   }
   // Free lanes split the work rather than watch one of them do it all.
   if (open == 0 || mates.count < queue(head.work_class).size()) open = 1;
