@@ -115,9 +115,10 @@ void Engine::on_report(LoadReport report) {
                report.served.error().message);
   }
   std::unique_lock lock(mutex_);
-  pool_.handle(report.served ? pool::Event(pool::Loaded{report.model, report.device,
-                                                        report.served->max_batch})
-                             : pool::Event(pool::LoadFailed{report.model, report.device}),
+  pool_.handle(report.served
+                   ? pool::Event(pool::Loaded{report.model, report.device, report.served->max_batch,
+                                              report.served->runs_take_turns})
+                   : pool::Event(pool::LoadFailed{report.model, report.device}),
                now());
   decide(std::move(lock));
   if (!was_served) catalog_->publish(report.model, std::move(report.served));

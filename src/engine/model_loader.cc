@@ -75,8 +75,9 @@ Result<LoadedModel> load_model(const config::Model& model, const device::Device&
     }
   }
 
-  LoadedModel loaded{
-      RATEIO_TRY(onnx::Session::load(file, device.cuda_index, stream_for(model, device)))};
+  const std::shared_ptr<void> stream = stream_for(model, device);
+  LoadedModel loaded{RATEIO_TRY(onnx::Session::load(file, device.cuda_index, stream))};
+  loaded.served.runs_take_turns = stream != nullptr;
   for (const std::string& output : loaded.session->hidden_outputs()) {
     log::warning(
         "model {}: output {} is left out, since the protocol cannot carry its type (for "

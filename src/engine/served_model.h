@@ -15,6 +15,8 @@ struct ServedModel {
   Signature signature;
   // The most rows that share a run.
   uint32_t max_batch = 1;
+  // It has one stream of a card, and so one run at a time.
+  bool runs_take_turns = false;
   // Why max_batch is 1.
   std::optional<std::string> unbatched_because;
   // Set where requests of different lengths may share a run.

@@ -6,6 +6,9 @@ namespace {
 
 constexpr Duration kTrialInterval = std::chrono::seconds(1);
 
+// At one time; the next time goes on from there.
+constexpr size_t kMostTenantsTriaged = 16;
+
 // A burst runs in larger batches than its steps were priced at.
 constexpr double kBenefitOfTheDoubt = 1.25;
 
@@ -20,7 +23,7 @@ std::optional<Refusal> Pool::admit(Waiting& newcomer) {
   const bool has_late_steps = backlog(newcomer).totals(newcomer.step.model).background_steps > 0;
   newcomer.sheddable = slo && settings(newcomer.step.model).shed &&
                        (has_late_steps || !is_due_a_trial(newcomer, *slo));
-  newcomer.cost = cost_of(newcomer);
+  price(newcomer);
   add_demand(newcomer);
   if (const auto refusal = overload_refusal(newcomer)) return refusal;
   quotas_[index_of(newcomer.tenant)].count_request(now_);
@@ -117,8 +120,10 @@ void Pool::triage(Class work_class) {
     waiting.demote(first, now_);
   }
   const std::set<TenantId>& tenants = waiting.with_late_steps();
-  for (auto next = tenants.begin(); next != tenants.end();) {
-    const Backlog& own = waiting.backlog(*next++);
+  for (size_t left = std::min(tenants.size(), kMostTenantsTriaged); left > 0; --left) {
+    const auto next = tenants.upper_bound(last_triaged_);
+    last_triaged_ = next != tenants.end() ? *next : *tenants.begin();
+    const Backlog& own = waiting.backlog(last_triaged_);
     for (const Waiting* late = own.first_late(); late != nullptr && may_shed(*late, 0);
          late = own.first_late()) {
       note_shed(*late);

@@ -7,6 +7,8 @@ namespace {
 // Waiting is sampled rather than counted once that would take more than a small part of the time.
 constexpr Duration kPauseForEachPair = std::chrono::microseconds(20);
 
+constexpr size_t kMostPairsAtOnce = 1000;
+
 // Less of a device than this hurts nobody.
 constexpr double kNegligibleLoad = 0.05;
 
@@ -17,7 +19,11 @@ void Pool::attribute_waiting() {
   if (now_ < next_attribution_) return;
   const Duration elapsed = now_ - std::exchange(attributed_until_, now_);
   size_t pairs = 0;
-  for (auto& [key, group] : waits_.groups()) pairs += attribute(group, elapsed);
+  auto group = waits_.groups().lower_bound(next_group_);
+  for (; group != waits_.groups().end() && pairs < kMostPairsAtOnce; ++group) {
+    pairs += attribute(group->second);
+  }
+  next_group_ = group == waits_.groups().end() ? Waits::Key{} : group->first;
   for (auto& [id, run] : runs_) {
     for (const Lane::Occupant& holder : devices_.lanes(run.device)[run.lane].occupants()) {
       if (holder.run == id || holder.speed == 0) continue;
@@ -32,13 +38,18 @@ void Pool::attribute_waiting() {
 }
 
 // Returns how many tenants' parts of runs it went through.
-size_t Pool::attribute(Waits::Group& group, Duration elapsed) {
+size_t Pool::attribute(Waits::Group& group) {
+  const Duration elapsed = now_ - std::exchange(group.attributed_until, now_);
   const Waiting& sample = group.sample;
   const auto for_each_holder = [&](const auto& visit) {
     for (const Copy& copy : devices_.copies_for(sample)) {
       for (const Lane& lane : devices_.lanes(copy.device)) {
         for (const Lane::Occupant& run : lane.occupants()) {
-          if (run.speed > 0 && (run.work_class <= sample.work_class || lane.kept_for())) visit(run);
+          const bool is_in_the_way =
+              run.work_class <= sample.work_class || lane.kept_for() ||
+              (copy.runs_take_turns &&
+               runs_.at(run.run).steps.front().step.model == sample.step.model);
+          if (run.speed > 0 && is_in_the_way) visit(run);
         }
       }
     }

@@ -11,6 +11,9 @@ constexpr size_t kMostTenantsAsked = 64;
 constexpr Duration kStarvedAfter = std::chrono::seconds(1);
 constexpr int kStarvedShareOneIn = 10;
 
+// From a tenant that can easily wait.
+constexpr Duration kMostBorrowed = std::chrono::milliseconds(250);
+
 // A copy's first runs are slow, and say little of those to come.
 constexpr uint64_t kRunsToJudgeACopy = 3;
 
@@ -44,7 +47,7 @@ Pool::Choice Pool::choose(const Opening& opening) {
   // A much tighter SLO may borrow the run from one with time to spare.
   if (earliest != nullptr && earliest->deadline < choice.head->deadline &&
       !earliest->rank.background && !choice.head->rank.background &&
-      !shares.is_ahead(earliest->tenant, now_) &&
+      !shares.is_ahead(earliest->tenant, now_, kMostBorrowed) &&
       can_easily_wait(*choice.head, earliest->deadline - earliest->arrived, opening.device)) {
     return {earliest, choice.owed};
   }
@@ -60,8 +63,12 @@ const Waiting* Pool::head_of(TenantId tenant, const Opening& opening) {
   if (!devices_.permits(tenant, opening.device)) return nullptr;
   const Backlog::Filter fits = [this, &opening](const Waiting& waiting) {
     const Copy* copy = devices_.copy_for(waiting, opening.device);
-    return copy != nullptr && (!opening.overtakes || may_overtake(waiting, *copy, *opening.lane)) &&
-           (devices_.size() == 1 || !is_better_elsewhere(waiting, *copy));
+    if (copy == nullptr || is_in_use(*copy, waiting.step.model)) return false;
+    if (opening.overtakes && (opening.outlook < too_long_for(copy->typical(waiting.step)) ||
+                              !may_overtake(waiting, *copy, *opening.lane))) {
+      return false;
+    }
+    return devices_.size() == 1 || !is_better_elsewhere(waiting, *copy);
   };
   const Backlog& own = queue(opening.work_class).backlog(tenant);
   const Waiting* urgent = own.first(false, fits);
@@ -91,6 +98,17 @@ bool Pool::can_easily_wait(const Waiting& urgent, Duration delay, DeviceId devic
   const Duration own = devices_.copy(urgent.step.model, device)->promise(urgent.step);
   const auto lanes = static_cast<int64_t>(devices_.lanes(device).size());
   return 2 * (delay + own + backlog(urgent).urgent_work() / lanes) <= urgent.deadline - now_;
+}
+
+// Whether the copy has a run already, and cannot have two.
+bool Pool::is_in_use(const Copy& copy, ModelId model) const {
+  if (!copy.runs_take_turns) return false;
+  const auto is_its_run = [&](const Lane::Occupant& timing) {
+    return runs_.at(timing.run).steps.front().step.model == model;
+  };
+  return std::ranges::any_of(devices_.lanes(copy.device), [&](const Lane& lane) {
+    return std::ranges::any_of(lane.occupants(), is_its_run);
+  });
 }
 
 // Whether another device would finish the step sooner than this free one.

@@ -40,9 +40,10 @@ bool Devices::permits(ModelId model, DeviceId device) const {
   return includes(by_model_[index_of(model)], device);
 }
 
-void Devices::place(ModelId model, DeviceId device, uint32_t max_batch) {
-  if (is_lost(device) || copy(model, device) != nullptr) return;
-  copies_[index_of(model)].push_back({.device = device, .max_batch = max_batch});
+void Devices::place(const Loaded& loaded) {
+  if (is_lost(loaded.device) || copy(loaded.model, loaded.device) != nullptr) return;
+  copies_[index_of(loaded.model)].push_back(
+      {loaded.device, loaded.max_batch, loaded.runs_take_turns});
 }
 
 Copy* Devices::copy(ModelId model, DeviceId device) {
@@ -90,6 +91,12 @@ Duration Devices::busy_for(DeviceId device, Class work_class, Time now) const {
   for (const Lane& lane : lanes(device))
     soonest = std::min(soonest, lane.busy_for(work_class, now));
   return soonest;
+}
+
+Duration Devices::shortest_outlook(DeviceId device) const {
+  Duration shortest = kLongestDuration;
+  for (const Lane& lane : lanes(device)) shortest = std::min(shortest, lane.shortest_outlook());
+  return shortest;
 }
 
 void Devices::set_slack(ModelId model, DeviceId device, Class work_class,

@@ -17,6 +17,7 @@ namespace rateio::pool {
 struct Copy {
   DeviceId device{};
   uint32_t max_batch = 1;
+  bool runs_take_turns = false;
   Predictor predictor;
 
   Duration typical(const Step& step) const { return predictor.typical(step.rows, step.row_size); }
@@ -42,7 +43,7 @@ class Devices {
   bool permits(ModelId model, DeviceId device) const;
 
   // Does nothing if the device is lost or already holds the model.
-  void place(ModelId model, DeviceId device, uint32_t max_batch);
+  void place(const Loaded& loaded);
   // Null where the device does not hold the model.
   Copy* copy(ModelId model, DeviceId device);
   const Copy* copy(ModelId model, DeviceId device) const;
@@ -65,6 +66,9 @@ class Devices {
   Lane* open_lane(DeviceId device, Class work_class);
   // How long until some lane is open to the class.
   Duration busy_for(DeviceId device, Class work_class, Time now) const;
+
+  // The least of its lanes' shortest_outlook().
+  Duration shortest_outlook(DeviceId device) const;
 
   // Records how long a request for the model can wait and still be on time.
   void set_slack(ModelId model, DeviceId device, Class work_class, std::optional<Duration> slack);

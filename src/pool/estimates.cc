@@ -3,7 +3,7 @@
 
 namespace rateio::pool {
 
-Duration Pool::cost_of(const Waiting& waiting) const {
+void Pool::price(Waiting& waiting) const {
   // Quicker devices take more of the steps, so this is a harmonic mean.
   double lanes = 0;
   double per_second = 0;
@@ -14,7 +14,8 @@ Duration Pool::cost_of(const Waiting& waiting) const {
     lanes += own_lanes;
     per_second += own_lanes / to_seconds(cost);
   }
-  return lanes > 0 ? scaled(std::chrono::seconds(1), lanes / per_second) : Duration::zero();
+  waiting.cost = lanes > 0 ? scaled(std::chrono::seconds(1), lanes / per_second) : Duration::zero();
+  waiting.alone = quickest_run(waiting);
 }
 
 void Pool::add_demand(const Waiting& waiting) {
@@ -23,10 +24,20 @@ void Pool::add_demand(const Waiting& waiting) {
   for (const Copy& copy : devices_.copies_for(waiting)) {
     const double part =
         static_cast<double>(devices_.lanes(copy.device).size()) / static_cast<double>(lanes);
-    queue(waiting.work_class)
-        .shares(copy.device)
-        .offer(waiting.tenant, scaled(waiting.cost, part), now_);
+    Shares& shares = queue(waiting.work_class).shares(copy.device);
+    shares.offer(waiting.tenant, scaled(waiting.cost, part), now_);
+    shares.share_out(lanes_left_to(waiting.work_class, copy.device), now_);
   }
+}
+
+// By the higher classes.
+double Pool::lanes_left_to(Class work_class, DeviceId device) const {
+  const auto lanes = static_cast<double>(devices_.lanes(device).size());
+  double left = lanes;
+  for (const Class higher : std::span(kClasses).first(index_of(work_class))) {
+    left -= queue(higher).shares(device).demand(now_);
+  }
+  return std::max(left, lanes * settings_.floor[index_of(work_class)]);
 }
 
 Pool::Load Pool::load_on(const Waiting& waiting) const {
@@ -34,16 +45,12 @@ Pool::Load Pool::load_on(const Waiting& waiting) const {
   for (const Copy& copy : devices_.copies_for(waiting)) {
     const Shares& shares = queue(waiting.work_class).shares(copy.device);
     const auto lanes = static_cast<double>(devices_.lanes(copy.device).size());
-    double higher = 0;
-    for (const Class each : std::span(kClasses).first(index_of(waiting.work_class))) {
-      higher += queue(each).shares(copy.device).demand(now_);
-    }
-    higher = std::min(higher, lanes * (1 - settings_.floor[index_of(waiting.work_class)]));
+    const double left = lanes_left_to(waiting.work_class, copy.device);
     load.lanes += lanes;
-    load.higher += higher;
+    load.higher += lanes - left;
     load.same += shares.demand(now_);
     load.own += shares.demand(waiting.tenant, now_);
-    load.entitled += (lanes - higher) * shares.part(waiting.tenant);
+    load.entitled += shares.entitled(waiting.tenant, left);
     load.urgent_work = std::max(load.urgent_work, shares.urgent_work());
   }
   return load;
@@ -72,13 +79,18 @@ Duration Pool::quickest_run(const Waiting& waiting) const {
 
 // When it could be done if it went ahead of all others of its class.
 Time Pool::soonest_finish(const Waiting& waiting, const Copy& copy) const {
-  const Time unhindered = now_ + copy.typical(waiting.step);
-  const Duration busy = devices_.busy_for(copy.device, waiting.work_class, now_);
-  const auto gives_way = [&](const Lane& lane) { return may_overtake(waiting, copy, lane); };
-  if (busy == Duration::zero() || std::ranges::any_of(devices_.lanes(copy.device), gives_way)) {
-    return unhindered;
+  const Duration takes = copy.typical(waiting.step);
+  Duration wait = devices_.busy_for(copy.device, waiting.work_class, now_);
+  if (wait == Duration::zero() || waiting.work_class != Class::kOnline) return now_ + wait + takes;
+  const bool is_worth_overtaking = devices_.shortest_outlook(copy.device) >= too_long_for(takes);
+  for (const Lane& lane : devices_.lanes(copy.device)) {
+    if (is_worth_overtaking && may_overtake(waiting, copy, lane)) return now_ + takes;
+    // It need not wait for a run that is paused under a quick one: it can overtake that next.
+    if (lane.online_runs() > 1 && !lane.last_online()->is_long && takes <= kLongStep) {
+      wait = std::min(wait, lane.last_online()->remaining());
+    }
   }
-  return unhindered + busy;
+  return now_ + wait + takes;
 }
 
 Time Pool::soonest_finish(const Waiting& waiting) const {

@@ -73,6 +73,8 @@ struct Loaded {
   DeviceId device{};
   // The most rows that may share a run.
   uint32_t max_batch = 1;
+  // It can have only one run at a time.
+  bool runs_take_turns = false;
 };
 
 struct LoadFailed {

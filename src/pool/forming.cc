@@ -47,6 +47,8 @@ Pool::Mates Pool::gather_mates(const Choice& choice, const Opening& opening,
       steps.swap(own_guests);
       continue;
     }
+    if (std::max(apart_until_[index_of(tenant)], apart_until_[index_of(head.tenant)]) > now_)
+      continue;
     const size_t room = all.size() < 2 * most ? most : 1;
     steps = waiting.backlog(tenant).batch_mates(head.step, {.at = Time::min()}, room);
     all.insert(all.end(), steps.begin(), steps.end());

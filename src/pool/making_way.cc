@@ -4,28 +4,14 @@
 namespace rateio::pool {
 namespace {
 
-// A step overtakes a run that would keep it waiting this many times as long as it takes itself.
-constexpr int kMuchSlower = 4;
-// Less than this is not worth a change of threads.
-constexpr Duration kShortestWaitSaved = std::chrono::milliseconds(5);
 constexpr Duration kGuessForANewModel = std::chrono::milliseconds(10);
 // Its own tenant's more pressing steps leave a run one part in ten.
 constexpr double kPriceForPressingSteps = 1.0 / 9;
-
-Duration too_long_for(Duration step) { return std::max(kMuchSlower * step, kShortestWaitSaved); }
 
 auto online_runs_of(const Lane& lane) {
   return lane.occupants() | std::views::filter([](const Lane::Occupant& occupant) {
            return occupant.work_class == Class::kOnline;
          });
-}
-
-// How long a step would have to wait for the lane's quickest online run.
-Duration shortest_outlook(const Lane& lane) {
-  Duration shortest = kLongestDuration;
-  for (const Lane::Occupant& run : online_runs_of(lane))
-    shortest = std::min(shortest, run.outlook());
-  return shortest;
 }
 
 }  // namespace
@@ -34,39 +20,38 @@ Duration shortest_outlook(const Lane& lane) {
 // changed.
 bool Pool::overtake(DeviceId device) {
   if (queue(Class::kOnline).shares(device).order().empty()) return false;
+  const Duration outlook = devices_.shortest_outlook(device);
+  const bool is_worth_a_look = outlook >= too_long_for(queue(Class::kOnline).quickest());
   for (Lane& lane : devices_.lanes(device)) {
-    Duration overdrawn{};
-    for (const Lane::Occupant& run : online_runs_of(lane)) {
-      overdrawn = std::max(overdrawn, -run.tolerance);
-      // A run that goes on and on becomes worth overtaking with no event to say so.
-      if (run.speed > 0) wake_by(now_ + std::max(kShortestWaitSaved, run.progress / 4));
+    const Lane::Occupant* top = lane.last_online();
+    if (top == nullptr) continue;
+    charge_overrun(*top);
+    // A run that goes on and on becomes worth overtaking with no event to say so.
+    wake_by(now_ + std::max(kShortestWaitSaved, top->progress / 4));
+    if (!is_worth_a_look || lane.online_runs() == kOnlineSeats) continue;
+    for (const Duration left : {top->tolerance, top->tolerance_of_long}) {
+      if (left < Duration::zero())
+        wake_by(now_ + std::max<Duration>(-left, std::chrono::milliseconds(1)));
     }
-    if (lane.kept_for() || lane.online_runs() == kOnlineSeats) continue;
-    if (shortest_outlook(lane) < kShortestWaitSaved) continue;
-    if (overdrawn > Duration::zero()) {
-      wake_by(now_ + std::max<Duration>(overdrawn, std::chrono::milliseconds(1)));
-    } else if (dispatch({device, Class::kOnline, &lane, true}) == Progress::kMade) {
-      return true;
-    }
+    if (top->tolerance < Duration::zero()) continue;
+    if (dispatch({device, Class::kOnline, &lane, true, outlook}) == Progress::kMade) return true;
   }
   return false;
 }
 
+// Whether the lane's runs let an online step go first. The caller knows whether that is worth it.
 bool Pool::may_overtake(const Waiting& waiting, const Copy& copy, const Lane& lane) const {
   const uint32_t depth = lane.online_runs();
-  // A model that has never run may prove slow, so it leaves the last seat to one known to be quick.
-  const uint32_t seats = copy.predictor.runs() > 0 ? kOnlineSeats : kOnlineSeats - 1;
-  if (waiting.work_class != Class::kOnline || depth == 0 || depth >= seats) return false;
-  const Duration takes =
-      copy.predictor.runs() > 0 ? copy.typical(waiting.step) : kGuessForANewModel;
-  const auto is_free_soon = [&](const Lane& any) {
-    return shortest_outlook(any) < too_long_for(takes);
-  };
-  const auto gives_way = [&](const Lane::Occupant& run) {
+  const bool is_known = copy.predictor.runs() > 0;
+  const Duration takes = is_known ? copy.typical(waiting.step) : kGuessForANewModel;
+  // Nothing can overtake the run in the last seat, so that must be known to be harmless.
+  const Duration harmless =
+      std::max(kLongStep, devices_.tightest_slack(copy.device, Class::kOnline).value_or(takes));
+  const uint32_t seats = is_known && takes <= harmless ? kOnlineSeats : kOnlineSeats - 1;
+  if (depth == 0 || depth >= seats || lane.shortest_outlook() < too_long_for(takes)) return false;
+  return std::ranges::all_of(online_runs_of(lane), [&](const Lane::Occupant& run) {
     return gives_way_to(run, waiting, takes);
-  };
-  return std::ranges::none_of(devices_.lanes(copy.device), is_free_soon) &&
-         std::ranges::all_of(online_runs_of(lane), gives_way);
+  });
 }
 
 bool Pool::gives_way_to(const Lane::Occupant& timing, const Waiting& waiting,
@@ -75,9 +60,11 @@ bool Pool::gives_way_to(const Lane::Occupant& timing, const Waiting& waiting,
   const Waiting& other = slow.steps.front();
   const bool is_its_own = other.tenant == waiting.tenant;
   if (!settings(other.step.model).interruptible) return false;
+  if (takes > kLongStep && timing.tolerance_of_long < Duration::zero()) return false;
   if (other.step.model == waiting.step.model) {
-    // If that one is unexpectedly slow, this one may be too.
-    if (timing.expected < too_long_for(takes)) return false;
+    // If that one is unexpectedly slow, this one may be too, unless the input is to blame.
+    if (timing.expected < too_long_for(takes) && (is_its_own || !is_within_share(waiting)))
+      return false;
     // Steps that could have shared a run keep their order, which is what fills the next.
     const bool are_mates = other.step.batch_key && other.step.batch_key == waiting.step.batch_key;
     if (are_mates &&
@@ -86,11 +73,16 @@ bool Pool::gives_way_to(const Lane::Occupant& timing, const Waiting& waiting,
     }
   }
   // Going first gets nobody more than their share.
-  const Duration uncharged = std::max(Duration::zero(), timing.progress - timing.expected);
+
   const Shares& shares = queue(Class::kOnline).shares(slow.device);
-  if (!is_its_own && shares.is_ahead_of(waiting.tenant, other.tenant, uncharged)) return false;
-  return now_ + takes <= can_be_paused_until(timing) ||
-         (waiting.due() < slow.deadline && (is_its_own || is_within_share(waiting)));
+  if (!is_its_own && shares.is_ahead_of(waiting.tenant, other.tenant)) return false;
+  if (now_ + takes <= can_be_paused_until(timing)) return true;
+
+  // One of the two may be late.
+  if (is_its_own) return waiting.due() < slow.deadline;
+  const bool can_wait = 2 * (timing.remaining() + takes) <= waiting.due() - now_;
+  return is_within_share(waiting) &&
+         (waiting.due() < slow.deadline || (!can_wait && !is_within_share(other)));
 }
 
 // It then still has twice the time that it needs. One that is late anyway has nothing to lose.
@@ -101,15 +93,26 @@ Time Pool::can_be_paused_until(const Lane::Occupant& timing) const {
 }
 
 // Before a run around `head` overtakes those on its lane.
-void Pool::ask_to_yield(const Waiting& head, const Opening& opening) {
+void Pool::ask_to_yield(const Waiting& head, TenantId owed, const Opening& opening) {
   Lane& lane = *opening.lane;
   uint32_t overtakers = lane.online_runs();
+  // The slow runs were charged in advance, so the turns move on only as fast as those who overtake.
+  Shares& shares = queue(Class::kOnline).shares(opening.device);
+
+  std::vector<TenantId> slow_tenants;
+  for (const Lane::Occupant& timing : online_runs_of(lane))
+    slow_tenants.push_back(runs_.at(timing.run).steps.front().tenant);
+  if (!std::ranges::contains(slow_tenants, owed)) {
+    slow_tenants.push_back(owed);
+    shares.reach_turn_of(
+        std::ranges::min(slow_tenants, {}, [&](TenantId id) { return shares.turn(id); }));
+  }
+
   for (const Lane::Occupant& timing : online_runs_of(lane)) {
     Run& slow = runs_.at(timing.run);
     const Waiting& other = slow.steps.front();
     // However many overtake it, it keeps its tenant's share of the lane.
-    const double part =
-        std::min(0.99, queue(Class::kOnline).shares(opening.device).part(other.tenant));
+    const double part = std::min(0.99, shares.part(other.tenant));
     const bool is_pressing = head.rank.priority < other.rank.priority ||
                              (!head.rank.background && slow.deadline == kNever);
     const double own_price = is_pressing ? kPriceForPressingSteps : 1;
@@ -124,13 +127,15 @@ void Pool::ask_to_yield(const Waiting& head, const Opening& opening) {
 
 void Pool::keep_floors(DeviceId device) {
   if (settings_.floor == ByClass<double>{}) return;
-  ByClass<bool> waiting{};
+  const Queue& online = queue(Class::kOnline);
+  Lane::Claims claims{.is_pressed = !online.by_deadline().empty() || online.quickest() <= kLongStep,
+                      .online_slack = devices_.tightest_slack(device, Class::kOnline)};
   for (const Class each : kClasses) {
-    waiting[index_of(each)] = each != Class::kOnline && choose({device, each}).head != nullptr;
+    claims.waiting[index_of(each)] =
+        each != Class::kOnline && choose({device, each}).head != nullptr;
   }
-  const std::optional<Duration> slack = devices_.tightest_slack(device, Class::kOnline);
   for (Lane& lane : devices_.lanes(device)) {
-    lane.keep_floors(waiting, settings_.floor, slack ? *slack / 2 : kLongestDuration, now_);
+    lane.keep_floors(claims, settings_.floor, now_);
     if (lane.kept_for()) wake_by(lane.slice_ends());
   }
 }

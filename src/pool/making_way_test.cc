@@ -194,6 +194,42 @@ TEST(Overtaking, NeverMakesASlowRunMissItsSloForAFlood) {
   EXPECT_LE(sim[id].latency(), 1500ms);
 }
 
+TEST(Overtaking, ANeighboursSlowModelsCannotLockQuickWorkOut) {
+  Simulation sim({.devices = {{}}, .models = {{.slo = 50ms}, {}, {}, {}}, .tenants = {{}, {}}});
+  sim.run_time = [usual = sim.run_time](ModelId model, uint32_t rows) {
+    return std::array<Duration, 4>{usual(model, rows), 5s, 600ms, 100ms}[index_of(model)];
+  };
+  sim.warm_up();
+  std::vector<Simulation::Stream> streams{{kOnline, 0.15 * kCapacity}};
+  for (const uint32_t model : {1, 2, 3}) {
+    streams.push_back({{.tenant = kOther, .step = {ModelId{model}}}, 0, 1});
+  }
+  EXPECT_GE(attainment(sim.play(streams, 30s)[0], 50ms), 0.99);
+}
+
+TEST(Overtaking, PassesANeighboursInputThatIsSlowForItsSize) {
+  Simulation sim(two_models({.slo = 50ms}));
+  sim.warm_up();
+  sim.run_time = [runs = 0](ModelId, uint32_t) mutable { return runs++ == 0 ? 3000ms : 5ms; };
+  sim.submit({.tenant = kOther, .step = kOnline.step});
+  sim.wait(1s);
+  const RequestId id = sim.submit(kOnline);
+  sim.drain();
+  EXPECT_EQ(sim[id].latency(), 5ms);
+}
+
+TEST(Classes, ACopyWithOneStreamHasOneRunAtATimeAndTheWaitIsBlamedOnIt) {
+  Simulation sim({.devices = {{.is_card = true}}, .models = {}, .tenants = {{}, {}}});
+  sim.runs_take_turns = true;
+  sim.tell(Configured{.devices = {{.is_card = true}}, .models = {{}}, .tenants = {{}, {}}});
+  sim.submit({.tenant = kOther, .asked_class = Class::kBatch});
+  sim.wait(1ms);
+  const RequestId online = sim.submit(kOnline);
+  sim.drain();
+  EXPECT_EQ(sim[online].latency(), 9ms);
+  EXPECT_EQ((sim.waited[{TenantId{}, kOther}]), 4ms);
+}
+
 TEST(Overtaking, CanBeForbidden) {
   Simulation sim(two_models({}, {.interruptible = false}));
   make_slow(sim);
@@ -227,6 +263,18 @@ TEST(Floors, GiveEachLowerClassItsPartInShortSlices) {
       EXPECT_GE(count(answers[0], Outcome::kDone, 50ms) / 30, 0.7 * kCapacity);
     }
   }
+}
+
+TEST(Floors, HoldBesideLongOnlineRunsWithoutHoldingQuickOnesUp) {
+  Configured settings{.devices = {{}}, .models = {{}, {}, {}}, .floor = {0, 0.2, 0}};
+  Simulation sim(settings);
+  make_slow(sim, 2s);
+  sim.warm_up();
+  const auto answers = sim.play(
+      {{kOnline, 20}, {slow(), 0, 2}, {{.step = {ModelId{2}}, .asked_class = Class::kBatch}, 0, 2}},
+      60s);
+  EXPECT_GE(attainment(answers[0], 50ms), 0.99);
+  EXPECT_NEAR(device_seconds(answers[2]) / 60, 0.2, 0.02);
 }
 
 TEST(Floors, HoldNothingBackWhileTheLowerClassGetsEnoughAnyway) {

@@ -65,7 +65,7 @@ void Pool::on(Loaded event) {
   models_[index_of(event.model)].loading.erase(event.device);
   if (devices_.is_lost(event.device)) return;
   const ModelSettings& model = settings(event.model);
-  devices_.place(event.model, event.device, event.max_batch);
+  devices_.place(event);
   devices_.set_slack(event.model, event.device, model.highest_class, model.slo);
   // The settings may have changed meanwhile.
   fail_stranded_requests();

@@ -6,6 +6,11 @@
 #include "base/check.h"
 
 namespace rateio::pool {
+namespace {
+
+constexpr Duration kKeptApartFor = std::chrono::seconds(10);
+
+}  // namespace
 
 void Pool::handle(Event event, Time now) {
   pass_time(now);
@@ -57,6 +62,7 @@ void Pool::on(Configured event) {
   placed_.resize(devices_.size());
   for (Queue& each : queues_) each.configure(settings_.tenants, devices_.size(), now_);
   quotas_.resize(settings_.tenants.size());
+  apart_until_.resize(settings_.tenants.size());
   for (uint32_t tenant = 0; tenant < quotas_.size(); ++tenant) {
     uint32_t lanes = 0;
     for (const DeviceId device : devices_.ids()) {
@@ -108,13 +114,14 @@ void Pool::on(const Arrived& event) {
 
 void Pool::add(Request& request, const Waiting& waiting) {
   queue(waiting.work_class).add(waiting, now_);
-  waits_.begin(waiting, request.delays);
+  waits_.begin(waiting, request.delays, now_);
 }
 
 void Pool::advance(RequestId id, const StepResult& result) {
   Request& request = requests_.at(id);
   request.open_steps += result.next.size();
   --request.open_steps;
+  if (result.failed) apart_until_[index_of(request.terms.tenant)] = now_ + kKeptApartFor;
   if (result.failed || request.open_steps == 0) {
     answer(id, result.failed ? Outcome::kFailed : Outcome::kDone);
     return;
@@ -133,7 +140,7 @@ void Pool::enqueue(RequestId id, const Step& step) {
   } else if (request->second.paused) {
     request->second.held_back.push_back(step);
   } else {
-    waiting.cost = cost_of(waiting);
+    price(waiting);
     // Shedding it now would throw away the work already done for it.
     waiting.sheddable = false;
     add(request->second, waiting);

@@ -91,6 +91,8 @@ class Pool {
     Lane* lane = nullptr;
     // The lane has an online run already, so only a much quicker one may start.
     bool overtakes = false;
+    // Until a lane of the device should be free.
+    Duration outlook{};
   };
 
   struct Choice {
@@ -138,6 +140,7 @@ class Pool {
   void start(Steps batch, const Opening& opening, const Choice& choice);
   void on(const RunFinished& event);
   void learn(const Run& run, const RunFinished& event, const Lane::Occupant& timing);
+  void charge_overrun(const Lane::Occupant& timing);
   void charge(const Run& run, TenantId tenant, Duration device_time);
   static void count_time(Request& request, const Run& run, const Lane::Occupant& timing);
   void cancel_unwanted_runs();
@@ -167,8 +170,9 @@ class Pool {
   void note_shed(const Waiting& waiting);
 
   // estimates.cc: what to expect.
-  Duration cost_of(const Waiting& waiting) const;
+  void price(Waiting& waiting) const;
   void add_demand(const Waiting& waiting);
+  double lanes_left_to(Class work_class, DeviceId device) const;
   Load load_on(const Waiting& waiting) const;
   bool is_within_share(const Waiting& waiting) const;
   Duration quickest_run(const Waiting& waiting) const;
@@ -182,6 +186,7 @@ class Pool {
   bool background_has_its_turn(const Waiting& background, const Waiting& urgent,
                                DeviceId device) const;
   bool can_easily_wait(const Waiting& urgent, Duration delay, DeviceId device) const;
+  bool is_in_use(const Copy& copy, ModelId model) const;
   bool is_better_elsewhere(const Waiting& waiting, const Copy& here);
 
   // dispatch.cc: filling lanes.
@@ -202,19 +207,22 @@ class Pool {
   bool may_overtake(const Waiting& waiting, const Copy& copy, const Lane& lane) const;
   bool gives_way_to(const Lane::Occupant& timing, const Waiting& waiting, Duration takes) const;
   Time can_be_paused_until(const Lane::Occupant& timing) const;
-  void ask_to_yield(const Waiting& head, const Opening& opening);
+  void ask_to_yield(const Waiting& head, TenantId owed, const Opening& opening);
   void keep_floors(DeviceId device);
 
   // blame.cc: who hurt whom.
   void attribute_waiting();
-  size_t attribute(Waits::Group& group, Duration elapsed);
+  size_t attribute(Waits::Group& group);
   Duration blame(const Lane::Occupant& holder, Duration time, TenantId tenant, uint32_t steps);
   Cause cause_of_miss(const Request& request, Outcome outcome) const;
 
   Time now_;
   Configured settings_;
   std::vector<Model> models_;
-  std::vector<Quota> quotas_;  // By tenant.
+  // By tenant.
+  std::vector<Quota> quotas_;
+  // Until then its steps share no run with other tenants', for one of them has failed a run.
+  std::vector<Time> apart_until_;
   Devices devices_;
   ByClass<Queue> queues_;
 
@@ -232,9 +240,12 @@ class Pool {
   std::vector<ModelId> wanted_;
   Time wanted_at_;
 
+  TenantId last_triaged_{};
+
   Waits waits_;
   Time attributed_until_;
   Time next_attribution_;
+  Waits::Key next_group_;
 
   std::vector<Action> actions_;
   Time next_wake_ = kNever;

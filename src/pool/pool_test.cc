@@ -60,6 +60,31 @@ TEST(Batching, ABatchKeepsTheDeadlineOfARequestThatCannotJoinIt) {
   EXPECT_LE(sim[other].latency(), 100ms);
 }
 
+TEST(Batching, OneOddRequestDoesNotShrinkEveryonesBatches) {
+  Simulation sim(one_lane({{.slo = 50ms}, {}}));
+  sim.work = by_elements;
+  for (const uint64_t length : {16, 16, 16, 300}) {
+    sim.send({.row_size = length});
+    sim.drain();
+  }
+  sim.play({{{.step = {.model = kSecond, .batch_key = 0}}, 0, 64}}, 1s);
+  EXPECT_EQ(std::ranges::max(sim.runs, {}, &Simulation::RunRecord::rows).rows, 32);
+}
+
+TEST(Batching, ABurstIsNotHeldBackForAsLongAsItKeepsComing) {
+  Simulation sim(one_lane({{.slo = 10s}}), 256);
+  sim.run_time = [](ModelId, uint32_t rows) { return 5ms + 1ms * rows; };
+  for (const int rows : {1, 1, 1, 20, 20, 20, 21, 21, 21, 24, 24, 24}) {
+    for (int i = 0; i < rows; ++i) sim.send();
+    sim.drain();
+  }
+  sim.play({{{.step = {.batch_key = 0}}, 2000}}, 100ms);
+  const Time start = sim.now();
+  for (int i = 0; i < 23; ++i) sim.send();
+  sim.wait(0s);
+  EXPECT_EQ(sim.runs.back().started, start);
+}
+
 TEST(Batching, FreeLanesSplitABurst) {
   Simulation sim({.devices = {{.lanes = 4}}, .models = {{}}});
   for (int i = 0; i < 16; ++i) sim.send();
@@ -96,11 +121,6 @@ TEST(Batching, ClientsThatWaitForTheirAnswersAreSeldomHeldForNobody) {
   for (int i = 0; i < 3; ++i) sim.send();
   sim.drain();
   EXPECT_LT(sim.now() - start, 5s * 1.03);
-}
-
-// Like a small encoder, whose time goes with its tokens, padding included.
-Duration by_elements(const Simulation::RunRecord& run) {
-  return 2600us + 150us * run.rows * run.row_size;
 }
 
 TEST(Padding, CloseLengthsShareARunAndFarOnesDoNot) {

@@ -50,6 +50,7 @@ void Predictor::observe(uint32_t rows, uint64_t row_size, Duration took) {
                                     static_cast<double>(row_size));
   cell->median = cell->nanoseconds_per_element.quantile(0.5);
   cell->last_run = ++runs_;
+  row_sizes_.add(static_cast<double>(row_size));
   if (curves_.size() > 1 && (runs_ < kRunsBetweenFits || runs_ % kRunsBetweenFits == 0)) {
     fit_overhead();
   }
@@ -102,6 +103,10 @@ Duration Predictor::typical(uint32_t rows, uint64_t row_size) const {
   const double nanoseconds = per_column * static_cast<double>(row_size);
   // A day is as good as never, and sums of days do not overflow.
   return Duration(static_cast<int64_t>(std::min(nanoseconds, 86'400e9)));
+}
+
+uint64_t Predictor::usual_row_size() const {
+  return static_cast<uint64_t>(row_sizes_.quantile(0.5));
 }
 
 const Predictor::Curve& Predictor::nearest_curve(uint64_t row_size) const {

@@ -27,6 +27,9 @@ class Predictor {
   // padding. Nothing until runs of different row sizes have been seen.
   std::optional<double> overhead() const { return overhead_; }
 
+  // The median of recent runs, which one odd request does not move.
+  uint64_t usual_row_size() const;
+
   uint64_t runs() const { return runs_; }
 
  private:
@@ -60,7 +63,8 @@ class Predictor {
   void fit_overhead();
 
   std::vector<Curve> curves_;  // Sorted by row size.
-  Recent<40> overruns_;        // Observed time over predicted time.
+  Recent<15> row_sizes_;
+  Recent<40> overruns_;  // Observed time over predicted time.
   double margin_ = 1;
   std::optional<double> overhead_;
   uint64_t runs_ = 0;

@@ -1,8 +1,16 @@
 #include "pool/queue.h"
 
-#include <ranges>
+#include <algorithm>
+#include <bit>
 
 namespace rateio::pool {
+namespace {
+
+size_t magnitude_of(const Waiting& waiting) {
+  return std::bit_width(static_cast<uint64_t>(waiting.alone.count()));
+}
+
+}  // namespace
 
 void Queue::configure(const std::vector<TenantSettings>& tenants, size_t devices, Time now) {
   while (tenants_.size() < tenants.size()) tenants_.emplace_back();
@@ -28,12 +36,14 @@ void Queue::add(const Waiting& waiting, Time now) {
   tenant.last_priority = waiting.rank.priority;
   tenant.backlog.add(waiting);
   ++size_;
+  ++by_time_alone_[magnitude_of(waiting)];
   reindex(waiting.tenant, now);
 }
 
 Waiting Queue::remove(const Waiting& waiting, Time now) {
   const Waiting removed = at(waiting.tenant).backlog.remove(waiting);
   --size_;
+  --by_time_alone_[magnitude_of(removed)];
   reindex(removed.tenant, now);
   return removed;
 }
@@ -41,6 +51,7 @@ Waiting Queue::remove(const Waiting& waiting, Time now) {
 Waiting Queue::take(const Waiting& waiting, bool leads, Time now) {
   const Waiting taken = at(waiting.tenant).backlog.take(waiting, leads);
   --size_;
+  --by_time_alone_[magnitude_of(taken)];
   reindex(taken.tenant, now);
   return taken;
 }
@@ -53,7 +64,7 @@ void Queue::demote(const Waiting& waiting, Time now) {
   reindex(demoted.tenant, now);
 }
 
-void Queue::reprice(ModelId model, const std::function<Duration(const Waiting&)>& cost, Time now) {
+void Queue::reprice(ModelId model, const std::function<void(Waiting&)>& price, Time now) {
   for (uint32_t index = 0; size_ > 0 && index < tenants_.size(); ++index) {
     Backlog& backlog = tenants_[index].backlog;
     if (backlog.totals(model).steps == 0) continue;
@@ -63,11 +74,19 @@ void Queue::reprice(ModelId model, const std::function<Duration(const Waiting&)>
       if (waiting.step.model == model) steps.push_back(backlog.remove(waiting));
     }
     for (Waiting& waiting : steps) {
-      waiting.cost = cost(waiting);
+      --by_time_alone_[magnitude_of(waiting)];
+      price(waiting);
+      ++by_time_alone_[magnitude_of(waiting)];
       backlog.add(waiting);
     }
     reindex(TenantId{index}, now);
   }
+}
+
+Duration Queue::quickest() const {
+  const auto* first = std::ranges::find_if(by_time_alone_, [](uint32_t n) { return n > 0; });
+  if (first == by_time_alone_.end()) return kLongestDuration;
+  return Duration((int64_t{1} << (first - by_time_alone_.begin())) / 2);
 }
 
 void Queue::count_run(const Waiting& head, Duration took) {

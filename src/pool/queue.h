@@ -27,11 +27,13 @@ class Queue {
   Waiting take(const Waiting& waiting, bool leads, Time now);
   // Moves a step to the background.
   void demote(const Waiting& waiting, Time now);
-  void reprice(ModelId model, const std::function<Duration(const Waiting&)>& cost, Time now);
+  void reprice(ModelId model, const std::function<void(Waiting&)>& price, Time now);
   // Counts a run that was built around `head`.
   void count_run(const Waiting& head, Duration took);
 
   size_t size() const { return size_; }
+  // No waiting step would take less alone.
+  Duration quickest() const;
   const Backlog& backlog(TenantId tenant) const { return at(tenant).backlog; }
   const BackgroundTurn& background_turn(TenantId tenant) const { return at(tenant).turn; }
   // Whether it has sent steps of different priorities of late.
@@ -63,6 +65,9 @@ class Queue {
   std::vector<Shares> shares_;  // By device.
   std::set<std::pair<Time, TenantId>> by_deadline_;
   std::set<TenantId> with_late_steps_;
+  // How many steps would take less than each power of two of nanoseconds alone, and no less than
+  // the one before.
+  std::array<uint32_t, 65> by_time_alone_{};
   size_t size_ = 0;
 };
 

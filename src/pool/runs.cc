@@ -1,4 +1,6 @@
 // The life of a run in the pool, and its bill.
+#include <utility>
+
 #include "base/check.h"
 #include "pool/pool.h"
 
@@ -25,13 +27,14 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
   run.is_cold = copy.predictor.runs() == 0;
 
   if (opening.overtakes) {
-    ask_to_yield(*batch.front(), opening);
+    ask_to_yield(*batch.front(), choice.owed, opening);
   } else {
     waiting.shares(opening.device).reach_turn_of(choice.owed);
   }
+  const bool is_long = run.is_cold || copy.typical(batch.front()->step) > kLongStep;
   waiting.count_run(*batch.front(), takes);
   models_[index_of(model)].patience.on_start();
-  run.seat = opening.lane->occupy(id, opening.work_class, takes, now_);
+  run.seat = opening.lane->occupy(id, opening.work_class, takes, is_long, now_);
 
   StartRun action{.run = id,
                   .model = model,
@@ -94,6 +97,11 @@ void Pool::on(const RunFinished& event) {
     if (const auto found = requests_.find(member.request); found != requests_.end()) {
       found->second.device_time += bill;
       count_time(found->second, run, timing);
+      // It has to run again, perhaps for a neighbour's fault.
+      if (!event.complete && run.parts.size() > 1) {
+        found->second.running -= timing.progress;
+        found->second.delays.behind_others += timing.progress;
+      }
     }
   }
   for (size_t i = 0; i < run.parts.size(); ++i) {
@@ -120,6 +128,16 @@ void Pool::count_time(Request& request, const Run& run, const Lane::Occupant& ti
   (run.is_cold ? request.cold_run : request.overrun) += overrun;
 }
 
+// A run that outlasts its estimate is charged as it goes, or its tenant would seem to be owed time.
+void Pool::charge_overrun(const Lane::Occupant& timing) {
+  if (timing.progress <= timing.expected + kShortestWaitSaved) return;
+  Run& run = runs_.at(timing.run);
+  for (Run::Part& part : run.parts) {
+    const Duration so_far = scaled(timing.progress, part.fraction);
+    charge(run, part.tenant, so_far - std::exchange(part.estimate, so_far));
+  }
+}
+
 void Pool::charge(const Run& run, TenantId tenant, Duration device_time) {
   queue(run.steps.front().work_class).shares(run.device).charge(tenant, device_time);
   quotas_[index_of(tenant)].charge(device_time, now_);
@@ -142,12 +160,12 @@ void Pool::learn(const Run& run, const RunFinished& event, const Lane::Occupant&
 
   if (const std::optional<Duration> slo = head.slo()) {
     devices_.set_slack(model, run.device, head.work_class,
-                       *slo - predictor.promise(1, run.size.row_size));
+                       *slo - predictor.promise(1, predictor.usual_row_size()));
   }
   // Steps that came before there was anything to go by were priced at nothing, or at a cold run.
   if (predictor.runs() > 2) return;
   for (Queue& each : queues_) {
-    each.reprice(model, [&](const Waiting& waiting) { return cost_of(waiting); }, now_);
+    each.reprice(model, [&](Waiting& waiting) { price(waiting); }, now_);
   }
 }
 

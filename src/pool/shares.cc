@@ -6,10 +6,12 @@ namespace rateio::pool {
 namespace {
 
 constexpr Duration kActiveFor = std::chrono::seconds(1);
+constexpr Duration kShedCountsFor = std::chrono::milliseconds(250);
 
-// How far a tenant may run ahead of its turn to keep a deadline, and how far it may fall behind
-// and still catch up. Either is paid back, so neither changes what it gets in the long run.
-constexpr Duration kLeeway = std::chrono::milliseconds(250);
+constexpr Duration kLevelLasts = std::chrono::milliseconds(20);
+// Clients that wait for their answers ask for no more than they get. So that what is lent to them
+// does not count as their share, the level stays below this part of the hungriest tenant's demand.
+constexpr double kBelowTheHungriest = 0.8;
 
 }  // namespace
 
@@ -31,6 +33,25 @@ void Shares::offer(TenantId tenant, Duration cost, Time now) {
     active_.emplace(now + kActiveFor, tenant);
   }
   retire_the_idle(now);
+}
+
+void Shares::share_out(double lanes, Time now) {
+  if (now < level_stale_at_) return;
+  level_stale_at_ = now + kLevelLasts;
+  // Each tenant's demand for a unit of its share, and that share.
+  std::vector<std::pair<double, double>> wants;
+  wants.reserve(active_.size());
+  for (const auto& [until, tenant] : active_) {
+    wants.emplace_back(demand(tenant, now) / at(tenant).share, at(tenant).share);
+  }
+  std::ranges::sort(wants);
+  double shares = active_shares_;
+  for (const auto& [want, share] : wants) {
+    level_ = std::min(lanes / std::max(shares, share), kBelowTheHungriest * wants.back().first);
+    if (want >= level_) break;
+    lanes -= want * share;
+    shares -= share;
+  }
 }
 
 void Shares::retire_the_idle(Time now) {
@@ -86,12 +107,16 @@ Duration Shares::time_until(TenantId tenant, double turn) const {
   return scaled(std::chrono::seconds(1), std::clamp(seconds, -86'400.0, 86'400.0));
 }
 
-bool Shares::is_ahead(TenantId tenant, Time now) const {
-  return time_until(tenant, virtual_now_) < -kLeeway || at(tenant).shed > now - kLeeway;
+bool Shares::is_ahead(TenantId tenant, Time now, Duration leeway) const {
+  return time_until(tenant, virtual_now_) < -leeway || at(tenant).shed > now - kShedCountsFor;
 }
 
-bool Shares::is_ahead_of(TenantId tenant, TenantId other, Duration more) const {
-  return time_until(tenant, at(other).turn + to_seconds(more) / at(other).share) < -kLeeway;
+bool Shares::is_ahead_of(TenantId tenant, TenantId other) const {
+  return time_until(tenant, at(other).turn) < -kLeeway;
+}
+
+double Shares::entitled(TenantId tenant, double lanes) const {
+  return std::max(lanes * part(tenant), std::min(lanes, level_ * at(tenant).share));
 }
 
 double Shares::part(TenantId tenant) const {

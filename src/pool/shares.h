@@ -8,6 +8,10 @@
 
 namespace rateio::pool {
 
+// How far a tenant may run ahead of its turn to keep a deadline, and how far it may fall behind
+// and still catch up. Either is paid back, so neither changes what it gets in the long run.
+inline constexpr Duration kLeeway = std::chrono::milliseconds(100);
+
 // How tenants stand towards each other on one device, within one class. It is start-time fair
 // queueing: a tenant's *turn* is the device time that it has had, over its share, and the waiting
 // tenant with the lowest turn is owed the next run.
@@ -19,6 +23,8 @@ class Shares {
 
   // Work that it asked for, whether or not it was admitted.
   void offer(TenantId tenant, Duration cost, Time now);
+  // Works out, now and then, how much of `lanes` there is to lend.
+  void share_out(double lanes, Time now);
   void note_shed(TenantId tenant, Time now) { at(tenant).shed = now; }
   void set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Time now);
 
@@ -26,6 +32,7 @@ class Shares {
   void charge(TenantId tenant, Duration device_time);
   // A run starts that `tenant` was owed. Nobody who comes later gets an earlier turn than this.
   void reach_turn_of(TenantId tenant);
+  double turn(TenantId tenant) const { return at(tenant).turn; }
   // Nothing waits or runs, so nobody owes anything.
   void rest() { virtual_now_ = latest_turn_; }
 
@@ -33,10 +40,12 @@ class Shares {
   const Order& order() const { return order_; }
   // The device time that it may have before it reaches `turn`.
   Duration time_until(TenantId tenant, double turn) const;
-  // It has had much more than those who wait, or has just been shed.
-  bool is_ahead(TenantId tenant, Time now) const;
-  // It has had much more than `other` will have, once that is charged `more`.
-  bool is_ahead_of(TenantId tenant, TenantId other, Duration more) const;
+  // It has had more than `leeway` beyond those who wait, or has just been shed.
+  bool is_ahead(TenantId tenant, Time now, Duration leeway = kLeeway) const;
+  // It has had much more than `other`.
+  bool is_ahead_of(TenantId tenant, TenantId other) const;
+  // What it could have of `lanes`, with what others leave of their shares lent out.
+  double entitled(TenantId tenant, double lanes) const;
   // Its part of the shares of those who have used the device of late.
   double part(TenantId tenant) const;
 
@@ -68,6 +77,9 @@ class Shares {
   // The active tenants, by when to ask again whether they still are.
   std::set<std::pair<Time, TenantId>> active_;
   double active_shares_ = 0;
+  // Lanes for each unit of share, were every tenant to get what it asks for up to that.
+  double level_ = 0;
+  Time level_stale_at_;
   Demand demand_;
   Duration urgent_work_{};
 };

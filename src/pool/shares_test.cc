@@ -88,6 +88,48 @@ TEST(Shares, AFloodIsShedFromItsSenderAndTheDeviceStaysFull) {
   }
 }
 
+TEST(Shares, TenantsThatAskForAlmostNothingTakeNoShareFromTheOthers) {
+  Simulation sim(sharing(std::vector<TenantSettings>(22), {{.slo = 50ms}}));
+  sim.warm_up();
+  std::vector<Simulation::Stream> streams{{from(kA), 0.2 * kCapacity}, {from(kB), 2 * kCapacity}};
+  for (uint32_t tenant = 2; tenant < 22; ++tenant) streams.push_back({from(TenantId{tenant}), 1});
+  EXPECT_GE(attainment(sim.play(streams, 10s)[0], 50ms), 0.99);
+}
+
+TEST(Shares, ATenantKeepsItsSloBesideRequestsOfAnySizeForTheSameModel) {
+  for (const uint32_t lanes : {1, 4}) {
+    for (const Step& huge : {Step{.row_size = 256, .batch_key = 1},
+                             {.rows = 16, .row_size = 256},
+                             {.rows = 64, .row_size = 512}}) {
+      SCOPED_TRACE(testing::Message() << huge.rows << " rows on " << lanes << " lanes");
+      Simulation sim({.devices = {{lanes}}, .models = {{.slo = 50ms}}, .tenants = {{}, {}}});
+      sim.work = by_elements;
+      const Simulation::Stream quiet{from(kA, {.row_size = 16, .batch_key = 0}),
+                                     0.15 * lanes * kCapacity};
+      sim.play({quiet}, 1s);
+      EXPECT_GE(attainment(sim.play({quiet, {from(kB, huge), 0, 16}}, 10s)[0], 50ms), 0.99);
+    }
+  }
+}
+
+TEST(Shares, ATenantWhoseInputFailedARunIsKeptOutOfOthersRunsForAWhile) {
+  Simulation sim(sharing({{}, {}}));
+  const auto runs_for_one_each = [&] {
+    const size_t before = sim.runs.size();
+    sim.submit(from(kA));
+    sim.submit(from(kB));
+    sim.drain();
+    return sim.runs.size() - before;
+  };
+  sim.step_result = [](const Step& step) { return StepResult{.failed = !step.batch_key}; };
+  EXPECT_EQ(runs_for_one_each(), 1);
+  sim.submit(from(kB, {}));
+  sim.drain();
+  EXPECT_EQ(runs_for_one_each(), 2);
+  sim.wait(10s);
+  EXPECT_EQ(runs_for_one_each(), 1);
+}
+
 TEST(Shares, ATenantKeepsItsSloBesideAnothersBacklogOnAnotherModel) {
   Simulation sim(sharing({{}, {}}, {{.slo = 50ms}, {}}));
   const auto answers = sim.play(
@@ -189,6 +231,18 @@ TEST(Blame, WaitingGoesToWhoeverHeldTheDevice) {
   sim.drain();
   using Waited = decltype(sim.waited);
   EXPECT_EQ(sim.waited, (Waited{{{kC, kA}, 15ms}, {{kC, kB}, 5ms}, {{kC, kC}, 5ms}}));
+}
+
+TEST(Blame, AmongManyTenantsItIsSampledAndStillAddsUp) {
+  Simulation sim(sharing(std::vector<TenantSettings>(300)));
+  for (uint32_t i = 0; i < 3000; ++i) sim.submit(from(TenantId{i % 300}));
+  sim.drain();
+  double blamed = 0;
+  double waited = 0;
+  for (const auto& [pair, time] : sim.waited) blamed += to_seconds(time);
+  for (const auto& run : sim.runs)
+    waited += run.rows * to_seconds(run.started - sim.runs[0].started);
+  EXPECT_NEAR(blamed / waited, 1, 0.1);
 }
 
 TEST(Blame, AFloodsMissesAreItsOwn) {

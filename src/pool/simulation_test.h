@@ -49,6 +49,7 @@ class Simulation {
   // In place of `run_time`, where the device or the size of a row matters.
   std::function<Duration(const RunRecord&)> work;
   std::function<bool(const LoadModel&)> loads = [](const LoadModel&) { return true; };
+  bool runs_take_turns = false;
   std::function<StepResult(const Step&)> step_result = [](const Step&) { return StepResult{}; };
   std::function<void(const Record&)> on_answer;
 
@@ -248,7 +249,7 @@ class Simulation {
 
   void apply(const LoadModel& load) {
     loaded.push_back(load);
-    pool_.handle(loads(load) ? Event(Loaded{load.model, load.device, max_batch_})
+    pool_.handle(loads(load) ? Event(Loaded{load.model, load.device, max_batch_, runs_take_turns})
                              : Event(LoadFailed{load.model, load.device}),
                  now_);
   }
@@ -336,6 +337,11 @@ using Record = Simulation::Record;
 
 // Requests a second in batches of 8, with the simulation's usual run times.
 inline constexpr double kCapacity = 8 / 0.0218;
+
+// Like a small encoder, whose time goes with its tokens, padding included.
+inline Duration by_elements(const Simulation::RunRecord& run) {
+  return 2600us + 150us * run.rows * run.row_size;
+}
 
 inline double count(const std::vector<Record>& records, Outcome outcome, Duration within = 1h) {
   return static_cast<double>(std::ranges::count_if(records, [&](const Record& record) {

@@ -28,6 +28,8 @@ struct Waiting {
   bool sheddable = false;
   // Lane time that it will take as part of a well-filled batch.
   Duration cost{};
+  // And in a run of its own, on its quickest device.
+  Duration alone{};
   Rank rank;
 
   std::optional<Duration> slo() const {

@@ -25,6 +25,7 @@ class Waits {
   // Steps that wait for the same devices, on the same terms.
   struct Group {
     Waiting sample;
+    Time attributed_until;
     uint32_t steps = 0;
     // Since the group was last empty.
     Delays delays;
@@ -32,8 +33,8 @@ class Waits {
   using Key = std::tuple<TenantId, ModelId, Class>;
 
   // Between them, these add the step's delays to `delays`.
-  void begin(const Waiting& waiting, Delays& delays) {
-    Group& group = groups_.try_emplace(key_of(waiting), waiting).first->second;
+  void begin(const Waiting& waiting, Delays& delays, Time now) {
+    Group& group = groups_.try_emplace(key_of(waiting), waiting, now).first->second;
     ++group.steps;
     delays.add(group.delays, -1);
   }
