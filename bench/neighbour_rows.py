@@ -265,7 +265,7 @@ def shares(arena: Arena) -> Finding:
         even = {"arrivals": "constant"}
         streams = dict.fromkeys((MAJOR, MINOR), _online(arena, 1.5 * capacity) | even)
         streams[large] = _online(arena, capacity / 2) | even | {"length": 8 * TOKENS}
-        return arena.traffic.turn(host, streams, TURN_SECONDS, seed)
+        return arena.traffic.backlogged_turn(host, streams, 1 + TURN_SECONDS, seed)
 
     def major_part(seconds: Callable[[str], float]) -> float:
         return seconds(MAJOR) / (seconds(MAJOR) + seconds(MINOR) or 1)

@@ -6,6 +6,7 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from tally import Tally, Turn
 Streams = Mapping[str, Mapping[str, object]]
 
 WARMUP_SECONDS = 0.3
+SETTLED_SECONDS = 1
 SPARE_SECONDS = 60
 WORDS = {"input_ids": "2000..29999", "attention_mask": 1, "token_type_ids": 0}
 # One request runs while the next waits, so the job never lets go of the core.
@@ -57,6 +59,26 @@ class Traffic:
             # The job starts earlier and ends later. All that the server did then was the job's.
             used[JOB] -= clock() - cpu_before - cpu
         return Turn(tallies, elapsed, cpu, used)
+
+    def backlogged_turn(self, host: Host, streams: Streams, seconds: float, seed: int) -> Turn:
+        """Reads the times while all streams are sending.
+
+        That leaves out the generator's trial requests, and what is answered after it has stopped.
+        """
+        process = host.server.process
+        clock = process.cpu_clock()
+
+        def read() -> tuple[float, float, dict[str, float]]:
+            return time.monotonic(), clock(), {name: host.device_seconds(name) for name in streams}
+
+        with ThreadPoolExecutor(1) as thread:
+            sending = thread.submit(self.turn, host, streams, seconds, seed)
+            time.sleep(SETTLED_SECONDS)
+            start, cpu_before, before = read()
+            time.sleep(seconds - SETTLED_SECONDS)
+            end, cpu, used = read()
+        used = {name: used[name] - before[name] for name in streams}
+        return Turn(sending.result().tallies, end - start, cpu - cpu_before, used)
 
     def take_warnings(self) -> list[str]:
         """Reasons to doubt the turns since the last call."""
