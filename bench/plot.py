@@ -59,7 +59,7 @@ def latency_by_load(ladders: Mapping[str, Mapping[float, Tally]], slo: float) ->
     parts += [_text(x_of(n / 100), BOTTOM + 20, f"{n}%") for n in range(0, 101, 20)]
     parts += [
         _rule(y_of(1000 * slo), f'stroke="{INK}" stroke-dasharray="5 4"'),
-        _text(RIGHT, y_of(1000 * slo) - 6, "SLO", "end"),
+        _text(LEFT + 24, y_of(1000 * slo) - 6, "SLO", "end"),
     ]
     for index, (name, line) in enumerate(points.items()):
         colour = COLOURS[name]

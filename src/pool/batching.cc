@@ -69,7 +69,7 @@ double count_misses(Steps steps, const Copy& copy, BatchLimits limits) {
 
 }  // namespace
 
-BatchPlan plan_batch(Steps mates, const Copy& copy, const BatchLimits& limits) {
+BatchPlan plan_batch(Steps mates, const Copy& copy, BatchLimits limits) {
   // The halves of a failed batch are late already; splitting them further would only cost more.
   if (mates.front()->step.is_retry) {
     size_t count = 1;
@@ -78,6 +78,8 @@ BatchPlan plan_batch(Steps mates, const Copy& copy, const BatchLimits& limits) {
   }
   const size_t take = largest_batch(mates, copy, limits, limits.now);
   if (take == mates.size()) return {.take = take};
+  // A full batch cannot be made to leave more time.
+  if (size_of(mates.first(take + 1)).rows > limits.max_rows) limits.crowding = 0;
 
   // The oldest step has the least slack, so serving it forces a small batch, which costs those
   // behind it their slack in turn. Left alone, that spiral ends with every batch at one row.

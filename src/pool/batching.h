@@ -29,7 +29,7 @@ struct BatchPlan {
 
 // The largest batch that keeps its members' deadlines and `limits`. `mates` is not empty, and is in
 // the order of service. It takes at least one, and gives up on those that it skips.
-BatchPlan plan_batch(Steps mates, const Copy& copy, const BatchLimits& limits);
+BatchPlan plan_batch(Steps mates, const Copy& copy, BatchLimits limits);
 
 // The most of `mates` that can join a run of size `run` and keep their deadlines and `limits`.
 BatchPlan plan_fill(RunSize run, Steps mates, const Copy& copy, const BatchLimits& limits,

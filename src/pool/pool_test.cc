@@ -260,6 +260,18 @@ TEST(Shedding, HalfOfCapacityIsOnTimeAndNothingIsRefused) {
   EXPECT_EQ(count(records, Outcome::kShed), 0);
 }
 
+TEST(Shedding, FullBatchesNearCapacityGiveUpOnNobody) {
+  Simulation sim(one_lane({{.slo = 1s}}), 8);
+  sim.warm_up();
+  for (int burst = 0; burst < 100; ++burst) {
+    for (int i = 0; i < 17; ++i) sim.send();
+    sim.drain();
+  }
+  const auto by_arrival = [](const auto& run) { return run.start.steps.front().request; };
+  EXPECT_TRUE(std::ranges::is_sorted(sim.runs, {}, by_arrival));
+  EXPECT_EQ(attainment(sim.requests, 1s), 1);
+}
+
 TEST(Shedding, OverloadKeepsNineTenthsOfCapacityOnTimeAndRefusesTheRestEarly) {
   for (const double load : {1.2, 2.0, 10.0}) {
     SCOPED_TRACE(load);
