@@ -119,6 +119,19 @@ def test_the_device_time_quota_holds_on_an_idle_device(server):
     assert int(reply.headers["Retry-After"]) == pytest.approx(used / 0.001, abs=15)
 
 
+def test_stopping_does_not_wait_for_a_quota(tmp_path):
+    teams = tenants(frugal={"quota": {"device_time": "0.01%"}}, other={})
+    served = blocker(tmp_path) | models.save_all(tmp_path, slow=models.slow())
+    config = write_config(tmp_path, devices=ONE_LANE, models=served, tenants=teams)
+    with ThreadPoolExecutor() as threads, Server(tmp_path, "--config", config) as server:
+        with long_run(server, "other"):
+            body = slow_body(0.1)
+            replies = [threads.submit(server.infer, "slow", body, key="frugal") for _ in range(2)]
+            server.wait_for_in_flight(2, tenant="frugal")
+        server.wait_for_in_flight(1, tenant="frugal")
+    assert sorted(reply.result().status for reply in replies) == [200, 429]
+
+
 def test_the_queued_bytes_quota_counts_only_what_waits(server):
     body = inputs(tensor([1] * 200))
     with long_run(server, "big") as submit:

@@ -106,6 +106,7 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
   allow_interruption();
   http_server.drain();
   grpc_server.drain();
+  engine.drain();
   http_server.wait();
   grpc_server.wait();
   engine.stop();

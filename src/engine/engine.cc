@@ -80,6 +80,12 @@ RequestId Engine::submit(Job job) {
 
 void Engine::dispatch() { decide(std::unique_lock(mutex_)); }
 
+void Engine::drain() {
+  std::unique_lock lock(mutex_);
+  pool_.handle(pool::Draining{}, now());
+  decide(std::move(lock));
+}
+
 void Engine::cancel(RequestId request) {
   std::unique_lock lock(mutex_);
   pool_.handle(pool::Cancelled{request}, now());

@@ -44,6 +44,9 @@ class Engine {
   // Counts a request that was refused before it became a job.
   void count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived);
 
+  // From now on, what would wait for a quota is refused instead.
+  void drain();
+
   // Stops all work. No stream is written to after this returns, so call it when none is waiting.
   void stop();
 

@@ -12,7 +12,10 @@ using namespace std::chrono_literals;
 
 std::string find_failure(const StreamResult& stream) {
   const Counts& total = stream.tally.total();
-  if (total.requests() == 0 && stream.throughput == 0) return "had no request to measure";
+  if (total.requests() == 0 && stream.throughput == 0) {
+    return "had no request to measure: none was due within the duration, or all of its concurrency "
+           "was still waiting for answers from the warm-up";
+  }
   if (stream.slo) {
     if (total.requests() > 0 && total.missed() <= allowed_misses(total.requests(), stream.target)) {
       return "";

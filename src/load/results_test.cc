@@ -115,7 +115,7 @@ TEST_F(Results, ExactlyTheTargetPassesAndOneMoreMissDoesNot) {
 
 TEST_F(Results, WithNoSloOnlyErrorsAndSilenceFail) {
   add_stream(std::nullopt);
-  EXPECT_EQ(run().streams[0].failure, "had no request to measure");
+  EXPECT_THAT(run().streams[0].failure, HasSubstr("still waiting for answers from the warm-up"));
   tally().add_failure(1s, kShed, "");
   EXPECT_EQ(run().streams[0].failure, "got no answer");
   answer(1, 1s);

@@ -132,6 +132,16 @@ void Pool::triage(Class work_class) {
   }
 }
 
+void Pool::refuse_held_steps() {
+  for (uint32_t tenant = 0; tenant < quotas_.size(); ++tenant) {
+    if (quotas_[tenant].spent_until() <= now_) continue;
+    for (const Queue& each : queues_) {
+      const Backlog::Line& line = each.backlog(TenantId{tenant}).line();
+      while (!line.empty()) answer(line.begin()->second.request, Outcome::kOverDeviceTimeQuota);
+    }
+  }
+}
+
 void Pool::note_shed(const Waiting& waiting) {
   for (const Copy& copy : devices_.copies_for(waiting)) {
     queue(waiting.work_class).shares(copy.device).note_shed(waiting.tenant, now_);

@@ -39,6 +39,13 @@ Pool::Progress Pool::dispatch(const Opening& opening) {
     return Progress::kMade;
   }
 
+  const auto awaited = waiting.shares(opening.device).awaited_until(head.tenant, now_);
+  if (awaited && !choice.within_share &&
+      devices_.count_open_lanes(opening.device, opening.work_class) == 1) {
+    wake_by(*awaited);
+    return Progress::kWaitingForMore;
+  }
+
   const Copy& copy = *devices_.copy(head.step.model, opening.device);
   const Mates mates = gather_mates(choice, opening, copy);
   if (mates.count == 1) {

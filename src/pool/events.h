@@ -87,7 +87,10 @@ struct DeviceLost {
   DeviceId device{};
 };
 
+// The server is about to stop, so nothing may wait for a quota.
+struct Draining {};
+
 using Event = std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Loaded, LoadFailed,
-                           DeviceLost>;
+                           DeviceLost, Draining>;
 
 }  // namespace rateio::pool

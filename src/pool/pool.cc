@@ -30,6 +30,7 @@ std::vector<Action> Pool::decide(Time now) {
     for (const DeviceId device : devices_.ids()) again = serve(device) || again;
     again = again && devices_.size() > 1;
   }
+  if (is_draining_) refuse_held_steps();
   if (devices_.size() > 1) copy_hot_models();
   if (std::exchange(runs_may_be_unwanted_, false)) cancel_unwanted_runs();
   waits_.tell(actions_);
@@ -177,14 +178,17 @@ void Pool::answer(RequestId id, Outcome outcome) {
     }
   }
   expiries_.erase({terms.expiry, id});
-  actions_.emplace_back(
-      Answer{.request = id,
-             .outcome = outcome,
-             .device_time = request.device_time,
-             .retry_after = outcome == Outcome::kShed ? backlog_time(terms) : Duration::zero(),
-             .load = request.delays.loading,
-             .served_as = terms.work_class,
-             .cause = cause_of_miss(request, outcome)});
+  Duration retry_after = outcome == Outcome::kShed ? backlog_time(terms) : Duration::zero();
+  if (outcome == Outcome::kOverDeviceTimeQuota) {
+    retry_after = quotas_[index_of(terms.tenant)].spent_until() - now_;
+  }
+  actions_.emplace_back(Answer{.request = id,
+                               .outcome = outcome,
+                               .device_time = request.device_time,
+                               .retry_after = retry_after,
+                               .load = request.delays.loading,
+                               .served_as = terms.work_class,
+                               .cause = cause_of_miss(request, outcome)});
 }
 
 }  // namespace rateio::pool

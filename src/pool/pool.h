@@ -124,6 +124,7 @@ class Pool {
   void on(const Arrived& event);
   void on(Resumed event);
   void on(Cancelled event);
+  void on(Draining /*event*/) { is_draining_ = true; }
   void enqueue(RequestId id, const Step& step);
   void add(Request& request, const Waiting& waiting);
   void advance(RequestId id, const StepResult& result);
@@ -167,6 +168,7 @@ class Pool {
   bool is_due_a_trial(const Waiting& waiting, Duration allowed);
   bool times_out_early(const Waiting& head);
   void triage(Class work_class);
+  void refuse_held_steps();
   void note_shed(const Waiting& waiting);
 
   // estimates.cc: what to expect.
@@ -218,6 +220,7 @@ class Pool {
 
   Time now_;
   Configured settings_;
+  bool is_draining_ = false;
   std::vector<Model> models_;
   // By tenant.
   std::vector<Quota> quotas_;

@@ -113,6 +113,7 @@ void Pool::on(const RunFinished& event) {
   }
 
   Shares& shares = queue(head.work_class).shares(run.device);
+  for (const Run::Part& part : run.parts) shares.note_finished(part.tenant, timing.progress, now_);
   const auto is_at_work = [&](const Lane& lane) {
     return std::ranges::contains(lane.occupants(), head.work_class, &Lane::Occupant::work_class);
   };

@@ -1,12 +1,15 @@
 #include "pool/shares.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace rateio::pool {
 namespace {
 
 constexpr Duration kActiveFor = std::chrono::seconds(1);
 constexpr Duration kShedCountsFor = std::chrono::milliseconds(250);
+
+constexpr Duration kLongestAwaited = std::chrono::milliseconds(3);
 
 constexpr Duration kLevelLasts = std::chrono::milliseconds(20);
 // Clients that wait for their answers ask for no more than they get. So that what is lent to them
@@ -79,10 +82,32 @@ void Shares::set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Ti
     order_.erase({account.turn, tenant});
     return;
   }
+  if (const std::optional<Time> left = std::exchange(account.left, std::nullopt)) {
+    const Duration gap = std::min(now - *left, 4 * kLongestAwaited);
+    account.comes_back_in = (3 * account.comes_back_in.value_or(gap) + gap) / 4;
+  }
+  if (awaited_ == tenant) awaited_.reset();
   // Idleness earns no credit. But one whose line was emptied by shedding has not been idle.
   const double credit = account.shed > now - kActiveFor ? to_seconds(kLeeway) / account.share : 0;
   account.turn = std::max(account.turn, virtual_now_ - credit);
   order_.emplace(account.turn, tenant);
+}
+
+void Shares::note_finished(TenantId tenant, Duration took, Time now) {
+  Account& account = at(tenant);
+  if (account.waiting) return;
+  account.left = now;
+  const Duration worth_waiting = std::min(kLongestAwaited, took / 4);
+  if (!account.comes_back_in || *account.comes_back_in > worth_waiting) return;
+  if (awaited_ && now < awaited_until_ && at(*awaited_).turn < account.turn) return;
+  awaited_ = tenant;
+  awaited_until_ = now + worth_waiting;
+}
+
+std::optional<Time> Shares::awaited_until(TenantId next, Time now) const {
+  if (!awaited_ || now >= awaited_until_ || at(*awaited_).turn >= at(next).turn)
+    return std::nullopt;
+  return awaited_until_;
 }
 
 void Shares::charge(TenantId tenant, Duration device_time) {

@@ -28,6 +28,9 @@ class Shares {
   void note_shed(TenantId tenant, Time now) { at(tenant).shed = now; }
   void set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Time now);
 
+  // A run that it was in has ended, after `took`.
+  void note_finished(TenantId tenant, Duration took, Time now);
+
   // Negative where an estimate proved too high.
   void charge(TenantId tenant, Duration device_time);
   // A run starts that `tenant` was owed. Nobody who comes later gets an earlier turn than this.
@@ -35,6 +38,10 @@ class Shares {
   double turn(TenantId tenant) const { return at(tenant).turn; }
   // Nothing waits or runs, so nobody owes anything.
   void rest() { virtual_now_ = latest_turn_; }
+
+  // Until when the lane should be kept from `next` for a tenant with an earlier turn, whose clients
+  // send again as soon as they are answered. It would otherwise look idle whenever a run ends.
+  std::optional<Time> awaited_until(TenantId next, Time now) const;
 
   // The waiting tenants.
   const Order& order() const { return order_; }
@@ -62,6 +69,9 @@ class Shares {
     Duration urgent_work{};
     Time seen;
     Time shed = Time::min();
+    // When a run last left it with nothing waiting, and how soon it usually comes back from that.
+    std::optional<Time> left;
+    std::optional<Duration> comes_back_in;
     bool waiting = false;
     bool active = false;
   };
@@ -72,6 +82,8 @@ class Shares {
 
   std::vector<Account> accounts_;  // By tenant.
   Order order_;
+  std::optional<TenantId> awaited_;
+  Time awaited_until_;
   double virtual_now_ = 0;
   double latest_turn_ = 0;
   // The active tenants, by when to ask again whether they still are.

@@ -41,6 +41,19 @@ TEST(Shares, BackloggedTenantsGetDeviceTimeByShareWhateverTheirRequestSizes) {
   }
 }
 
+TEST(Shares, AFewClientsThatWaitForTheirAnswersGetTheirShareToo) {
+  for (const int clients : {1, 4, 8}) {
+    for (const std::optional<Duration> slo : {std::optional<Duration>(), {200ms}}) {
+      SCOPED_TRACE(testing::Message() << clients << " clients, " << slo.value_or(0s));
+      Simulation sim(sharing({{.share = 3}, {}}, {{.slo = slo}}));
+      const auto answers = sim.play(
+          {{from(kA), 0, clients}, {from(kB, {.rows = 8, .batch_key = 0}), 0, clients}}, 20s);
+      EXPECT_NEAR(part_of_first(answers), 0.75, 0.03);
+      EXPECT_GT(device_seconds(answers[0]) + device_seconds(answers[1]), 19);
+    }
+  }
+}
+
 TEST(Shares, TwoFloodsAreShedDownToTheirShares) {
   Simulation sim(sharing({{.share = 3}, {}}, {{.slo = 50ms}}));
   const auto answers = sim.play(
@@ -194,6 +207,18 @@ TEST(Quotas, WorkThatWasAdmittedBeforeItsCostWasKnownWaitsForTheQuota) {
   EXPECT_EQ(sim.charged[kA], 1s);
   sim.drain();
   EXPECT_EQ(count(sim.requests, Outcome::kDone), 500);
+}
+
+TEST(Quotas, HeldWorkIsRefusedRatherThanWaitedForOnceTheServerDrains) {
+  Simulation sim(sharing({{.quota = {.device_time = 0.1}}, {}}));
+  for (int i = 0; i < 500; ++i) sim.submit(from(kA, {}));
+  sim.wait(500ms);
+  const RequestId other = sim.submit(from(kB));
+  sim.tell(Draining{});
+  sim.wait(600ms);
+  EXPECT_EQ(count(sim.requests, Outcome::kDone), 201);
+  EXPECT_EQ(count(sim.requests, Outcome::kOverDeviceTimeQuota), 300);
+  EXPECT_EQ(sim[other].answer->outcome, Outcome::kDone);
 }
 
 TEST(Quotas, ARunLongerThanTheBudgetIsPaidOffInFull) {
