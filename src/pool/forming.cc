@@ -186,8 +186,8 @@ void Pool::fill(std::vector<const Waiting*>& batch, const Mates& mates, const Co
   };
   keep_deadlines(batch, mates.hosts_are_protected ? kPartLentToGuests : 1);
 
-  // The turn of the first tenant that this run leaves waiting. No guest may pass it, or one that
-  // fills everyone's runs would have more than its share.
+  // The turn of the first tenant that this run leaves waiting, or as good as. No guest may pass it,
+  // or one that fills everyone's runs would have more than its share.
   std::optional<double> bar;
   for (const Mates::Guests& guests : mates.guests) {
     if (!guests.steps.empty()) {
@@ -210,7 +210,8 @@ void Pool::fill(std::vector<const Waiting*>& batch, const Mates& mates, const Co
       ++joined;
       cost += member->cost;
     }
-    if (joined < waiting.backlog(guests.tenant).size()) {
+    if (joined < waiting.backlog(guests.tenant).size() ||
+        shares.comes_straight_back(guests.tenant)) {
       bar = guests.turn + to_seconds(cost) / settings_.tenants[index_of(guests.tenant)].share;
     }
   }

@@ -29,6 +29,10 @@ void Shares::offer(TenantId tenant, Duration cost, Time now) {
   Account& account = at(tenant);
   account.demand.add(cost, now);
   demand_.add(cost, now);
+  if (const std::optional<Time> answered = std::exchange(account.answered, std::nullopt)) {
+    const Duration gap = std::min(now - *answered, 4 * kLongestAwaited);
+    account.comes_back_in = (3 * account.comes_back_in.value_or(gap) + gap) / 4;
+  }
   account.seen = now;
   if (!account.active) {
     account.active = true;
@@ -82,11 +86,9 @@ void Shares::set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Ti
     order_.erase({account.turn, tenant});
     return;
   }
-  if (const std::optional<Time> left = std::exchange(account.left, std::nullopt)) {
-    const Duration gap = std::min(now - *left, 4 * kLongestAwaited);
-    account.comes_back_in = (3 * account.comes_back_in.value_or(gap) + gap) / 4;
-  }
+
   if (awaited_ == tenant) awaited_.reset();
+  if (now >= std::exchange(rests_from_, kNever)) virtual_now_ = latest_turn_;
   // Idleness earns no credit. But one whose line was emptied by shedding has not been idle.
   const double credit = account.shed > now - kActiveFor ? to_seconds(kLeeway) / account.share : 0;
   account.turn = std::max(account.turn, virtual_now_ - credit);
@@ -95,8 +97,8 @@ void Shares::set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Ti
 
 void Shares::note_finished(TenantId tenant, Duration took, Time now) {
   Account& account = at(tenant);
+  account.answered = now;
   if (account.waiting) return;
-  account.left = now;
   const Duration worth_waiting = std::min(kLongestAwaited, took / 4);
   if (!account.comes_back_in || *account.comes_back_in > worth_waiting) return;
   if (awaited_ && now < awaited_until_ && at(*awaited_).turn < account.turn) return;
@@ -108,6 +110,10 @@ std::optional<Time> Shares::awaited_until(TenantId next, Time now) const {
   if (!awaited_ || now >= awaited_until_ || at(*awaited_).turn >= at(next).turn)
     return std::nullopt;
   return awaited_until_;
+}
+
+bool Shares::comes_straight_back(TenantId tenant) const {
+  return at(tenant).comes_back_in.value_or(Duration::max()) <= kLongestAwaited;
 }
 
 void Shares::charge(TenantId tenant, Duration device_time) {

@@ -36,12 +36,14 @@ class Shares {
   // A run starts that `tenant` was owed. Nobody who comes later gets an earlier turn than this.
   void reach_turn_of(TenantId tenant);
   double turn(TenantId tenant) const { return at(tenant).turn; }
-  // Nothing waits or runs, so nobody owes anything.
-  void rest() { virtual_now_ = latest_turn_; }
+  // Nothing waits or runs, so unless someone is about to come back nobody owes anything.
+  void rest() { rests_from_ = awaited_ ? awaited_until_ : Time::min(); }
 
   // Until when the lane should be kept from `next` for a tenant with an earlier turn, whose clients
   // send again as soon as they are answered. It would otherwise look idle whenever a run ends.
   std::optional<Time> awaited_until(TenantId next, Time now) const;
+
+  bool comes_straight_back(TenantId tenant) const;
 
   // The waiting tenants.
   const Order& order() const { return order_; }
@@ -69,8 +71,8 @@ class Shares {
     Duration urgent_work{};
     Time seen;
     Time shed = Time::min();
-    // When a run last left it with nothing waiting, and how soon it usually comes back from that.
-    std::optional<Time> left;
+    // When its last run ended, if it has sent nothing since; and how soon it usually does.
+    std::optional<Time> answered;
     std::optional<Duration> comes_back_in;
     bool waiting = false;
     bool active = false;
@@ -84,6 +86,7 @@ class Shares {
   Order order_;
   std::optional<TenantId> awaited_;
   Time awaited_until_;
+  Time rests_from_ = kNever;
   double virtual_now_ = 0;
   double latest_turn_ = 0;
   // The active tenants, by when to ask again whether they still are.

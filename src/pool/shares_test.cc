@@ -42,7 +42,7 @@ TEST(Shares, BackloggedTenantsGetDeviceTimeByShareWhateverTheirRequestSizes) {
 }
 
 TEST(Shares, AFewClientsThatWaitForTheirAnswersGetTheirShareToo) {
-  for (const int clients : {1, 4, 8}) {
+  for (const int clients : {1, 2, 4, 16}) {
     for (const std::optional<Duration> slo : {std::optional<Duration>(), {200ms}}) {
       SCOPED_TRACE(testing::Message() << clients << " clients, " << slo.value_or(0s));
       Simulation sim(sharing({{.share = 3}, {}}, {{.slo = slo}}));
@@ -71,6 +71,7 @@ TEST(Shares, AGuestThatFillsEveryRunGetsNoMoreThanItsShare) {
 TEST(Shares, AnUnusedShareIsLentAndEarnsNoCredit) {
   Simulation sim(sharing({{}, {.share = 9}}));
   EXPECT_GT(device_seconds(sim.play({{from(kA), 0, 64}}, 30s)[0]), 29.5);
+  sim.wait(10ms);
   EXPECT_NEAR(part_of_first(sim.play({{from(kA, {}), 0, 8}, {from(kB, {}), 0, 8}}, 1s)), 0.1, 0.02);
 }
 
