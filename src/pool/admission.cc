@@ -64,7 +64,7 @@ std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
       slack >= Duration::zero()) {
     const Load load = load_on(newcomer);
     const double left_by_others = load.lanes - load.higher - (load.same - load.own);
-    const Duration room = scaled(slack + quickest_run(newcomer),
+    const Duration room = scaled(slack + newcomer.alone,
                                  kBenefitOfTheDoubt * std::max(load.entitled, left_by_others));
     if (backlog(newcomer).work_ahead_of(newcomer, room) <= room) return std::nullopt;
   }
@@ -76,9 +76,8 @@ std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
 // asked than they can do, or a burst has left more waiting than the SLO covers.
 bool Pool::may_shed(const Waiting& waiting, size_t newcomers) const {
   if (!can_spare_a_step(waiting, newcomers)) return false;
-  const Load load = load_on(waiting);
   const bool overloaded =
-      load.higher + load.same >= load.lanes || backlog_time(waiting) > waiting.slo();
+      load_on(waiting).is_beyond_capacity() || backlog_time(waiting) > waiting.slo();
   return overloaded && !is_within_share(waiting);
 }
 
@@ -114,10 +113,9 @@ bool Pool::times_out_early(const Waiting& head) {
 // Moves what can no longer be on time out of the way of what can, and under overload refuses it.
 void Pool::triage(Class work_class) {
   Queue& waiting = queue(work_class);
-  while (!waiting.by_deadline().empty()) {
-    const Waiting& first = *waiting.backlog(waiting.by_deadline().begin()->second).earliest();
-    if (first.step.is_retry || soonest_finish(first) <= first.deadline) break;
-    waiting.demote(first, now_);
+  while (const Waiting* first = waiting.earliest()) {
+    if (first->step.is_retry || soonest_finish(*first) <= first->deadline) break;
+    waiting.demote(*first, now_);
   }
   const std::set<TenantId>& tenants = waiting.with_late_steps();
   for (size_t left = std::min(tenants.size(), kMostTenantsTriaged); left > 0; --left) {

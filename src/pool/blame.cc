@@ -94,7 +94,7 @@ Cause Pool::cause_of_miss(const Request& request, Outcome outcome) const {
   if (load.own >= load.lanes) return Cause::kOwnLoad;
   if (was_refused) {
     const bool others_are_busy = load.higher + load.same - load.own > kNegligibleLoad * load.lanes;
-    const bool had_room = backlog(terms).urgent_work() <= scaled(*slo, 0.75 * load.lanes);
+    const bool had_room = backlog(terms).urgent_work() <= load.modest_backlog(*slo);
     const bool waited_for_others = request.delays.behind_others > (now_ - terms.arrived) / 2;
     return waited_for_others || (others_are_busy && had_room && outcome == Outcome::kShed)
                ? Cause::kNeighbour

@@ -66,7 +66,7 @@ bool Pool::is_within_share(const Waiting& waiting) const {
   const std::optional<Duration> slo = waiting.slo();
   const Backlog& own = backlog(waiting);
   const Duration work = own.urgent_work() + own.totals(waiting.step.model).background_work;
-  return load.own < load.entitled && (!slo || work <= scaled(*slo, 0.75 * load.lanes));
+  return load.own < load.entitled && (!slo || work <= load.modest_backlog(*slo));
 }
 
 Duration Pool::quickest_run(const Waiting& waiting) const {

@@ -134,8 +134,7 @@ Time Pool::lane_needed_by(const Mates& mates, const Opening& opening) const {
 
   // When more is asked than can be done, a smaller batch saves one step and loses several. That is
   // worth it only for a tenant within its share.
-  const Load load = load_on(head);
-  const bool has_room = load.higher + load.same < load.lanes;
+  const bool has_room = !load_on(head).is_beyond_capacity();
   std::vector<const Waiting*> others;
   for (const auto& [deadline, tenant] :
        waiting.by_deadline() | std::views::take(kMostTenantsWeighed)) {
@@ -176,8 +175,7 @@ void Pool::fill(std::vector<const Waiting*>& batch, const Mates& mates, const Co
   if (mates.count == batch.size()) return;
   const Queue& waiting = queue(mates.head().work_class);
   const Shares& shares = waiting.shares(copy.device);
-  const Load load = load_on(mates.head());
-  const bool overloaded = load.higher + load.same >= load.lanes;
+  const bool overloaded = load_on(mates.head()).is_beyond_capacity();
   const auto keep_deadlines = [&](Steps members, double part) {
     for (const Waiting* member : members) {
       if (member->due() == kNever) continue;

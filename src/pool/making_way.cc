@@ -73,7 +73,6 @@ bool Pool::gives_way_to(const Lane::Occupant& timing, const Waiting& waiting,
     }
   }
   // Going first gets nobody more than their share.
-
   const Shares& shares = queue(Class::kOnline).shares(slow.device);
   if (!is_its_own && shares.is_ahead_of(waiting.tenant, other.tenant)) return false;
   if (now_ + takes <= can_be_paused_until(timing)) return true;

@@ -38,9 +38,8 @@ std::vector<Action> Pool::decide(Time now) {
   if (!expiries_.empty()) wake_by(expiries_.begin()->first);
   // A run may overrun its estimate, and then no event says that those behind it are late.
   for (const Queue& each : queues_) {
-    if (each.by_deadline().empty()) continue;
-    const Waiting& first = *each.backlog(each.by_deadline().begin()->second).earliest();
-    if (!first.step.is_retry) wake_by(first.deadline + Duration(1));
+    const Waiting* first = each.earliest();
+    if (first != nullptr && !first->step.is_retry) wake_by(first->deadline + Duration(1));
   }
   return std::exchange(actions_, {});
 }

@@ -65,6 +65,7 @@ class Pool {
       uint32_t steps = 0;
       double fraction = 0;
       Duration estimate{};
+      Duration bill{};
     };
 
     DeviceId device{};
@@ -114,6 +115,10 @@ class Pool {
     double entitled = 0;
     // The class's urgent steps, in lane time.
     Duration urgent_work{};
+
+    bool is_beyond_capacity() const { return higher + same >= lanes; }
+    // A tenant with more than this waiting is filling the SLO by itself.
+    Duration modest_backlog(Duration slo) const { return scaled(slo, 0.75 * lanes); }
   };
 
   enum class Progress { kNone, kMade, kWaitingForMore };

@@ -43,7 +43,11 @@ class Queue {
 
   // The tenants that have urgent steps, by their earliest deadline.
   const std::set<std::pair<Time, TenantId>>& by_deadline() const { return by_deadline_; }
-  // Those that have a late step that may be shed.
+  // The urgent step with the earliest deadline of all, or null.
+  const Waiting* earliest() const {
+    return by_deadline_.empty() ? nullptr : backlog(by_deadline_.begin()->second).earliest();
+  }
+  // The tenants that have a late step that may be shed.
   const std::set<TenantId>& with_late_steps() const { return with_late_steps_; }
 
  private:

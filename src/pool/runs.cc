@@ -69,7 +69,7 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
 void Pool::on(const RunFinished& event) {
   const auto entry = runs_.extract(event.run);
   if (entry.empty()) return;  // Its device was lost.
-  const Run& run = entry.mapped();
+  Run& run = entry.mapped();
   RATEIO_CHECK(event.results.size() == run.steps.size());
   const Waiting& head = run.steps.front();
   const Lane::Occupant timing = devices_.lanes(run.device)[run.lane].release(event.run);
@@ -82,18 +82,13 @@ void Pool::on(const RunFinished& event) {
                            : event.device_time;
   double weight_left = 0;
   for (const Waiting& member : run.steps) weight_left += weight_of(member);
-  const size_t first_charge = actions_.size();
-  for (const Run::Part& part : run.parts) {
-    actions_.emplace_back(Charge{part.tenant, head.step.model, run.device, head.work_class});
-  }
   for (size_t i = 0; i < run.steps.size(); ++i) {
     const Waiting& member = run.steps[i];
     const bool is_last = i + 1 == run.steps.size();
     const Duration bill = is_last ? time_left : scaled(time_left, weight_of(member) / weight_left);
     time_left -= bill;
     weight_left -= weight_of(member);
-    const auto part = std::ranges::find(run.parts, member.tenant, &Run::Part::tenant);
-    std::get<Charge>(actions_[first_charge + (part - run.parts.begin())]).device_time += bill;
+    std::ranges::find(run.parts, member.tenant, &Run::Part::tenant)->bill += bill;
     if (const auto found = requests_.find(member.request); found != requests_.end()) {
       found->second.device_time += bill;
       count_time(found->second, run, timing);
@@ -104,9 +99,10 @@ void Pool::on(const RunFinished& event) {
       }
     }
   }
-  for (size_t i = 0; i < run.parts.size(); ++i) {
-    const Duration billed = std::get<Charge>(actions_[first_charge + i]).device_time;
-    charge(run, run.parts[i].tenant, billed - run.parts[i].estimate);
+  for (const Run::Part& part : run.parts) {
+    actions_.emplace_back(
+        Charge{part.tenant, head.step.model, run.device, head.work_class, part.bill});
+    charge(run, part.tenant, part.bill - part.estimate);
   }
   for (size_t i = 0; i < run.steps.size(); ++i) {
     if (requests_.contains(run.steps[i].request)) advance(run.steps[i].request, event.results[i]);
