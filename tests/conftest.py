@@ -1,6 +1,7 @@
 """Servers that many tests share."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,13 @@ def server(tmp_path_factory):
     config = write_config(folder, devices=ONE_LANE, models=served)
     with Server(folder, "--config", config) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def cache():
+    """Where real models are kept between runs."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("RATEIO_CACHE") or base / "rateio")
 
 
 @pytest.fixture(params=PROTOCOLS)

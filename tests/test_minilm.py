@@ -4,7 +4,6 @@ import functools
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,12 +22,6 @@ KEYS = {name: f"key-of-the-{name}-team" for name in ["search", "support", "archi
 VOCABULARY = 30522
 # Batching the int8 model moves its answers by a thousand times this.
 TOLERANCE = 1e-4
-
-
-@pytest.fixture(scope="module")
-def cache():
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("RATEIO_CACHE") or base / "rateio")
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import json
 import os
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -188,12 +187,6 @@ def test_padding_that_does_not_fit_the_model_fails_it(tmp_path, pad, words):
     status, rows = check(tmp_path, save_padded(tmp_path, {"m": (models.lookup(), pad)}))
     assert status == 1
     assert words in rows["m"]["detail"]
-
-
-@pytest.fixture(scope="module")
-def cache():
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("RATEIO_CACHE") or base / "rateio")
 
 
 @pytest.fixture(scope="module")
