@@ -2,34 +2,13 @@
 
 #include <algorithm>
 #include <boost/beast/http/status.hpp>
-#include <charconv>
 #include <ranges>
 
 #include "base/check.h"
 #include "base/text.h"
+#include "net/url.h"
 
 namespace rateio::net {
-namespace {
-
-// A '%' that two hex digits do not follow stands for itself.
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = text[i];
-    if (byte == '%' && i + 2 < text.size()) {
-      const char* digits = &text[i + 1];
-      uint8_t escaped = 0;
-      if (std::from_chars(digits, digits + 2, escaped, 16).ptr == digits + 2) {
-        byte = escaped;
-        i += 2;
-      }
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
-}
-
-}  // namespace
 
 std::optional<std::string_view> HttpRequest::header(std::string_view name) const {
   for (const auto& [key, value] : headers) {

@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <fmt/format.h>
 
+#include <charconv>
 #include <memory>
 #include <new>
 
@@ -68,13 +69,22 @@ std::string percent_encode(std::string_view text) {
   return encoded.get();
 }
 
+// A '%' that two hex digits do not follow stands for itself.
 std::string percent_decode(std::string_view text) {
-  if (text.empty()) return "";
-  int size = 0;
-  const CurlText decoded(
-      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size), curl_free);
-  if (!decoded) throw std::bad_alloc();
-  return {decoded.get(), static_cast<size_t>(size)};
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    uint8_t byte = text[i];
+    if (byte == '%' && i + 2 < text.size()) {
+      const char* digits = &text[i + 1];
+      uint8_t escaped = 0;
+      if (std::from_chars(digits, digits + 2, escaped, 16).ptr == digits + 2) {
+        byte = escaped;
+        i += 2;
+      }
+    }
+    decoded += static_cast<char>(byte);
+  }
+  return decoded;
 }
 
 }  // namespace rateio::net
