@@ -17,11 +17,13 @@ dependencies:
   # cuda: - cuda-cudart=12.9
   # cuda: - cudnn=9
   # cuda: - libcufft=11
-  # The driver's header. The driver itself is opened at run time.
+  # The headers of the driver and of NVML, which themselves are opened at run time.
   - cuda-version=12.9
   - cuda-cudart-dev_linux-64=12.9
+  - cuda-nvml-dev=12.9
   # Libraries
   - libnghttp2=1.68
+  - libseccomp=2.6
   - libprotobuf=7.35
   - libboost-headers=1.91
   - libcurl=8.23

@@ -8,7 +8,8 @@
 namespace rateio {
 
 enum class TenantId : uint32_t {};
-enum class ModelId : uint32_t {};  // One version of a model.
+enum class ModelId : uint32_t {};    // One version of a model.
+enum class WeightsId : uint32_t {};  // Models with the same file have the same.
 enum class DeviceId : uint32_t {};
 enum class LaneId : uint32_t {};
 enum class RequestId : uint64_t {};

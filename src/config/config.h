@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/ids.h"
 #include "base/sha256.h"
 #include "base/signature.h"
 #include "base/units.h"
@@ -44,6 +45,9 @@ struct Device {
   std::vector<int> cores;
   // kCuda: an index, or a GPU or MIG UUID.
   std::string id = "0";
+  // What its models may take, before the reserve. Absent means all that it has.
+  std::optional<Bytes> memory;
+  std::optional<Bytes> reserve;
 };
 
 // Limits that hold even on an idle device.
@@ -55,6 +59,8 @@ struct Quota {
   std::optional<double> device_time;
   // Of its waiting requests.
   std::optional<Bytes> queued_size;
+  // Of the models that it holds and of its runs, on all devices together.
+  std::optional<Bytes> memory;
 };
 
 struct Tenant {
@@ -68,6 +74,8 @@ struct Tenant {
   Class highest_class = Class::kOnline;
   // No other tenant may use its devices.
   bool dedicated = false;
+  // Its models run in a process of its own.
+  bool sandboxed = false;
   // As written; engine/permits.h resolves them. Empty means all, or one if it is dedicated.
   std::vector<std::string> devices;
   Quota quota;
@@ -114,6 +122,8 @@ struct Padding {
 // One version of a model. Versions of one model differ only in `version` and `source`.
 struct Model {
   enum class Overload { kShed, kQueue };
+  // A loaded Config has no kDefault.
+  enum class Load { kDefault, kOnDemand, kPreload, kPinned };
 
   std::string name;
   int64_t version = 1;
@@ -135,10 +145,28 @@ struct Model {
   std::optional<uint32_t> max_batch;
   // Requests that may wait, for each tenant and class apart.
   uint32_t max_queue = 4096;
+  Load load = Load::kDefault;
+  // Without a request for this long, it leaves memory.
+  std::optional<Duration> unload_after;
+  // The sandboxed tenant whose own copy of the entry this is. See engine/entries.h.
+  std::optional<TenantId> sandbox;
   std::optional<Padding> padding;
   std::optional<TritonConfig> triton;
   // Why it cannot be served, where that is known without loading it. It then fails alone.
   std::optional<std::string> problem;
+};
+
+// Where optimised graphs are kept.
+struct GraphCache {
+  std::filesystem::path folder;
+  // Zero keeps none.
+  Bytes size = mebibytes(uint64_t{20} * 1024);
+};
+
+// For every sandboxed tenant.
+struct Sandboxes {
+  // Workers share a card through MPS, rather than take turns.
+  bool mps = false;
 };
 
 struct Config {
@@ -146,6 +174,14 @@ struct Config {
   Limits limits;
   // Where files from the hub are kept.
   std::filesystem::path hub_cache;
+  GraphCache graph_cache;
+  // For one load, and for a request's wait for one.
+  Duration load_timeout = std::chrono::minutes(5);
+  // How long a model waits for busy ones to fall idle, before they are made to give way.
+  Duration max_wait = std::chrono::seconds(2);
+  // Host memory for models taken off a card.
+  Bytes parked_memory;
+  Sandboxes sandboxes;
   // Empty means every CUDA device, or else the CPU.
   std::vector<Device> devices;
   // By class: the part of a device's time that it gets even when higher classes want it all.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "config/loading.h"
 #include "config/names.h"
 
 namespace rateio::config {
@@ -48,6 +49,19 @@ Result<std::string> read_card(const Setting& setting) {
       quote(id)));
 }
 
+Result<> read_memory(const Section& keys, Device& device) {
+  if (const Setting* memory = keys["memory"]) {
+    device.memory = RATEIO_TRY(memory->size_limit(kMemoryBound));
+  }
+  const Setting* reserve = keys["reserve"];
+  if (reserve == nullptr) return {};
+  device.reserve = RATEIO_TRY(reserve->size());
+  if (device.reserve != Bytes{}) RATEIO_TRY(reserve->size_limit(kMemoryBound));
+  if (!device.memory || device.reserve < device.memory) return {};
+  return reserve->refuse(fmt::format("{} leaves nothing of the device's {} of memory",
+                                     to_string(*device.reserve), to_string(*device.memory)));
+}
+
 Result<Device> read_device(const Setting& entry) {
   const Section keys =
       RATEIO_TRY(entry.section({"kind", "cores", "id", "memory", "reserve", "price_per_hour"}));
@@ -67,12 +81,7 @@ Result<Device> read_device(const Setting& entry) {
     if (cpu) return id->refuse("only a cuda device has an id; a cpu device has cores");
     device.id = RATEIO_TRY(read_card(*id));
   }
-  for (const char* key : {"memory", "reserve"}) {
-    if (const Setting* size = keys[key]) {
-      RATEIO_TRY(size->size());
-      size->warn_of_no_effect();
-    }
-  }
+  RATEIO_TRY(read_memory(keys, device));
   if (const Setting* price = keys["price_per_hour"]) {
     RATEIO_TRY(price->check_number());
     price->warn_of_no_effect();

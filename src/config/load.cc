@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "config/devices.h"
 #include "config/listen.h"
+#include "config/loading.h"
 #include "config/models.h"
 #include "config/names.h"
 #include "config/repository.h"
@@ -44,14 +45,14 @@ Result<Limits> read_limits(const Setting& section) {
 
 Result<> check_keys_without_effect(const Section& keys) {
   if (const Setting* list = keys["admin_keys"]) RATEIO_TRY(check_key_list(*list));
-  if (const Setting* size = keys["parked_memory"]) RATEIO_TRY(size->size());
+
   if (const Setting* section = keys["billing"]) {
     const Section billing = RATEIO_TRY(section->section({"currency", "timezone"}));
     for (const char* key : {"currency", "timezone"}) {
       if (const Setting* setting = billing[key]) RATEIO_TRY(setting->text());
     }
   }
-  for (const char* key : {"admin_keys", "billing", "parked_memory"}) {
+  for (const char* key : {"admin_keys", "billing"}) {
     if (const Setting* setting = keys[key]) setting->warn_of_no_effect();
   }
   return {};
@@ -147,7 +148,12 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   Config config;
   config.listen = RATEIO_TRY(read_listen(keys["listen"], arguments));
   config.hub_cache = RATEIO_TRY(find_hub_cache(keys["state"], here));
+  config.graph_cache.folder = config.hub_cache.parent_path() / "graphs";
   RATEIO_TRY(check_keys_without_effect(keys));
+  if (const Setting* size = keys["parked_memory"]) {
+    config.parked_memory = RATEIO_TRY(size->size());
+    if (config.parked_memory != Bytes{}) RATEIO_TRY(size->size_limit(kMemoryBound));
+  }
   if (const Setting* limits = keys["limits"]) config.limits = RATEIO_TRY(read_limits(*limits));
   if (const Setting* devices = keys["devices"]) config.devices = RATEIO_TRY(read_devices(*devices));
   if (const Setting* floor = keys["floor"]) config.floor = RATEIO_TRY(read_floor(*floor));
@@ -158,6 +164,7 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
     config.open = true;
   }
   RATEIO_TRY(gather_models(arguments, keys, here, config));
+  RATEIO_TRY(read_loading(keys["loading"], config));
   return config;
 }
 
@@ -181,9 +188,9 @@ Result<Config> load(const Arguments& arguments) {
   const Setting root(document, *tree);
   // Even beside other models, since a file that was cut short would leave the server open.
   if (root.empty()) return root.refuse(R"(the file is empty; it needs "models" or "repository")");
-  const Section keys =
-      RATEIO_TRY(root.section({"models", "repository", "tenants", "devices", "floor", "listen",
-                               "limits", "state", "admin_keys", "billing", "parked_memory"}));
+  const Section keys = RATEIO_TRY(
+      root.section({"models", "repository", "tenants", "devices", "floor", "listen", "limits",
+                    "state", "admin_keys", "billing", "parked_memory", "loading"}));
   Config config = RATEIO_TRY(assemble(arguments, keys, here));
   config.warnings.insert(config.warnings.begin(), document.warnings.begin(),
                          document.warnings.end());

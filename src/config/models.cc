@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "config/loading.h"
 #include "config/names.h"
 #include "config/padding.h"
 #include "config/sharing.h"
@@ -74,7 +75,7 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
   if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* rank = keys["class"]) model.highest_class = RATEIO_TRY(read_class(*rank));
   if (const Setting* list = keys["devices"]) model.devices = RATEIO_TRY(read_device_names(*list));
-  return {};
+  return read_residency(keys, model);
 }
 
 Result<> check_upstream(const Setting& upstream) {
@@ -138,9 +139,9 @@ Result<> ModelList::add_entry(const Setting& entry, const Section& keys) {
 Result<> ModelList::read_section(const Setting& section, std::span<const Tenant> tenants) {
   const std::vector<Setting> entries = RATEIO_TRY(section.named());
   for (const Setting& entry : entries) {
-    const Section keys = RATEIO_TRY(
-        entry.section({"path", "tenants", "slo", "timeout", "overload", "max_batch", "max_queue",
-                       "class", "interruptible", "devices", "pad", "upstream"}));
+    const Section keys = RATEIO_TRY(entry.section(
+        {"path", "tenants", "slo", "timeout", "overload", "max_batch", "max_queue", "class",
+         "interruptible", "devices", "pad", "upstream", "load", "unload_after"}));
     RATEIO_TRY(add_entry(entry, keys));
     for (Model& model : by_name_.at(entry.key()).models) {
       RATEIO_TRY(read_settings(keys, tenants, model));

@@ -7,6 +7,7 @@
 
 #include "base/ids.h"
 #include "config/devices.h"
+#include "config/loading.h"
 
 namespace rateio::config {
 namespace {
@@ -33,9 +34,9 @@ Result<> check_quotas_without_effect(const Section& keys) {
   for (const char* key : {"tokens_per_minute", "monthly_budget"}) {
     if (const Setting* amount = keys[key]) RATEIO_TRY(amount->check_number());
   }
-  if (const Setting* memory = keys["memory"]) RATEIO_TRY(memory->size());
+
   if (const Setting* over = keys["over_budget"]) RATEIO_TRY(over->choice({"refuse", "warn"}));
-  for (const char* key : {"tokens_per_minute", "memory", "monthly_budget", "over_budget"}) {
+  for (const char* key : {"tokens_per_minute", "monthly_budget", "over_budget"}) {
     if (const Setting* setting = keys[key]) {
       setting->warn("this key has no effect in this version: the quota is not enforced");
     }
@@ -84,6 +85,8 @@ Result<Quota> read_quota(const Setting& section) {
   if (const Setting* size = keys["queued_size"]) {
     quota.queued_size = RATEIO_TRY(size->size_limit(kQueuedSizeBound));
   }
+  if (const Setting* size = keys["memory"])
+    quota.memory = RATEIO_TRY(size->size_limit(kMemoryBound));
   RATEIO_TRY(check_quotas_without_effect(keys));
   return quota;
 }

@@ -45,12 +45,7 @@ Result<> read_sharing(const Section& keys, Tenant& tenant) {
   if (const Setting* isolation = keys["isolation"]) {
     const auto kind = RATEIO_TRY(isolation->choice({"shared", "sandboxed", "dedicated"}));
     tenant.dedicated = kind == "dedicated";
-    if (kind == "sandboxed") {
-      isolation->warn(
-          fmt::format("\"sandboxed\" has no effect in this version: tenant {} is NOT sandboxed, "
-                      "and its requests run in the server's own process",
-                      quote(tenant.name)));
-    }
+    tenant.sandboxed = kind == "sandboxed";
   }
   if (const Setting* list = keys["devices"]) tenant.devices = RATEIO_TRY(read_device_names(*list));
   if (const Setting* quota = keys["quota"]) tenant.quota = RATEIO_TRY(read_quota(*quota));

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/units.h"
+
 namespace rateio::device {
 
 // Compute to share, as found on this machine.
@@ -19,6 +21,11 @@ struct Device {
   // Set for a card or a MIG instance.
   std::optional<int> cuda_index;
   std::vector<Lane> lanes;
+  // What it has in all. For cores, what this process may use of the machine's.
+  Bytes total_memory;
+  // What its models may take, once `reserve` has been set aside.
+  Bytes budget;
+  Bytes reserve;
 };
 
 }  // namespace rateio::device

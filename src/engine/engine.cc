@@ -34,7 +34,7 @@ Engine::Engine(config::Config config, const std::vector<device::Device>& devices
           std::make_shared<std::vector<std::atomic<uint64_t>>>(catalog_->config().tenants.size())),
       on_loaded_(std::move(on_loaded)),
 
-      worker_(devices, catalog_->config().hub_cache, [this](Report report) {
+      worker_(devices, catalog_->config().graph_cache, [this](Report report) {
         std::visit([this](auto& message) { on_report(std::move(message)); }, report);
       }) {
   timer_ = std::thread([this] { keep_time(); });
@@ -213,7 +213,8 @@ void Engine::decide(std::unique_lock<std::mutex> lock) {
 
 void Engine::carry_out(const pool::LoadModel& action, Outbox& outbox) {
   ++loads_left_;
-  outbox.orders.emplace_back(LoadOrder{action.model, action.device, catalog_->model(action.model)});
+  outbox.orders.emplace_back(
+      LoadOrder{action.model, action.device, {}, catalog_->model(action.model)});
 }
 
 void Engine::carry_out(pool::StartRun action, Outbox& outbox) {

@@ -6,8 +6,8 @@
 
 #include "engine/catalog.h"
 #include "engine/job.h"
+#include "engine/local_worker.h"
 #include "engine/permits.h"
-#include "engine/worker.h"
 #include "pool/pool.h"
 #include "telemetry/metrics.h"
 
@@ -73,6 +73,8 @@ class Engine {
 
   void on_report(LoadReport report);
   void on_report(RunReport report);
+  void on_report(UnloadReport /*report*/) {}
+  void on_report(const LossReport& /*report*/) {}
   pool::StepResult record(Pending& pending, RunReport& report, size_t member, size_t members);
   void keep_time();
 
@@ -114,7 +116,7 @@ class Engine {
   std::condition_variable alarm_changed_;
 
   std::thread timer_;
-  Worker worker_;
+  LocalWorker worker_;
 };
 
 }  // namespace rateio::engine

@@ -1,73 +1,25 @@
 #pragma once
 
-#include <map>
-#include <stop_token>
+#include <functional>
 
-#include "engine/mailbox_thread.h"
 #include "engine/messages.h"
-#include "engine/model_loader.h"
-#include "engine/seat.h"
 
 namespace rateio::engine {
 
-// Holds models and runs them, in this process: a thread for each seat of each lane, one that loads,
-// and one that reports for seats of low priority.
+// Holds models and runs them: in the server's process, or in a sandbox. Lanes are numbered in the
+// order of their devices.
 class Worker {
  public:
-  // `report` is called on those of the threads that have normal priority. Lanes are numbered in the
-  // order of their devices.
-  Worker(std::vector<device::Device> devices, std::filesystem::path hub_cache,
-         std::function<void(Report)> report);
-  ~Worker();
+  // Called on a thread of the worker's that has normal priority, with no lock held.
+  using Reporter = std::function<void(Report)>;
 
-  // From any thread. Never waits for the work, and never calls `report` itself.
-  void send(Order order);
+  virtual ~Worker() = default;
+
+  // From any thread. Never waits for the work, and never reports from within the call.
+  virtual void send(Order order) = 0;
 
   // Abandons what is under way. No report follows its return.
-  void stop();
-
- private:
-  // A seat's latest run, by any kind of order.
-  struct Current {
-    RunId run{};
-    std::stop_source stop;
-    uint32_t overtakers = 0;
-  };
-
-  struct Place {
-    Place(Worker& worker, DeviceId device_id, Seat::Options options);
-
-    const DeviceId device;
-    Current current;  // Guarded by the worker's lock.
-    // For the relay, in a list that takes no lock.
-    RunReport finished;
-    Place* next_finished = nullptr;
-    Seat seat;
-  };
-
-  void carry_out(LoadOrder order) { loader_.send(std::move(order)); }
-  void carry_out(RunOrder order);
-  void carry_out(YieldOrder order);
-  void carry_out(CancelOrder order);
-  // Requires the lock. Null if the seat has moved on to a later run.
-  Place* place_of(LaneId lane, uint32_t seat, RunId run);
-  void load(const LoadOrder& order);
-  void relay();
-
-  const std::vector<device::Device> devices_;
-  const std::filesystem::path hub_cache_;
-  const std::function<void(Report)> report_;
-
-  // Guards this, and each place's `current`. An entry never changes once it is there.
-  std::mutex mutex_;
-  std::map<std::pair<ModelId, DeviceId>, LoadedModel> models_;
-
-  std::stop_source stopping_;
-  std::atomic<Place*> finished_ = nullptr;
-  sem_t some_finished_{};
-  std::deque<Place> places_;  // By lane, then by seat.
-  std::thread relay_;
-  MailboxThread<LoadOrder> loader_;
+  virtual void stop() = 0;
 };
 
 }  // namespace rateio::engine

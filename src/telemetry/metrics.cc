@@ -285,6 +285,8 @@ void Metrics::set_loaded(ModelId model, DeviceId device, uint32_t max_batch) {
 
 void Metrics::count_unauthenticated() { state_->families.unauthenticated.Increment(); }
 
+prometheus::Registry& Metrics::registry() { return state_->families.registry; }
+
 Statistics Metrics::statistics(ModelId model, TenantId tenant) const {
   const std::scoped_lock lock(state_->mutex);
   const auto found = state_->pairs.find(key_of(model, tenant));

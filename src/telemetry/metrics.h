@@ -10,6 +10,10 @@
 #include "base/work_class.h"
 #include "telemetry/statistics.h"
 
+namespace prometheus {
+class Registry;
+}  // namespace prometheus
+
 namespace rateio::telemetry {
 
 enum class Outcome {
@@ -77,6 +81,9 @@ class Metrics {
   // `quota` is a constant, and outlives this.
   void count_over_quota(TenantId tenant, std::string_view quota);
   void count_unauthenticated();
+
+  // For the series of other subjects, which scrape() includes.
+  prometheus::Registry& registry();
 
   Statistics statistics(ModelId model, TenantId tenant) const;
 

@@ -1,4 +1,4 @@
-#include "engine/worker.h"
+#include "engine/local_worker.h"
 
 #include <pthread.h>
 
@@ -38,7 +38,7 @@ RunReport run(const RunOrder& order, const LoadedModel& model, bool on_card,
 
 }  // namespace
 
-Worker::Place::Place(Worker& worker, DeviceId device_id, Seat::Options options)
+LocalWorker::Place::Place(LocalWorker& worker, DeviceId device_id, Seat::Options options)
     : device(device_id), seat(options, [this, &worker](RunReport report, bool lowly) {
         if (!lowly) {
           worker.report_(std::move(report));
@@ -52,10 +52,10 @@ Worker::Place::Place(Worker& worker, DeviceId device_id, Seat::Options options)
         sem_post(&worker.some_finished_);
       }) {}
 
-Worker::Worker(std::vector<device::Device> devices, std::filesystem::path hub_cache,
-               std::function<void(Report)> report)
+LocalWorker::LocalWorker(std::vector<device::Device> devices, config::GraphCache cache,
+                         Reporter report)
     : devices_(std::move(devices)),
-      hub_cache_(std::move(hub_cache)),
+      cache_(std::move(cache)),
       report_(std::move(report)),
       loader_([] { pthread_setname_np(pthread_self(), "loader"); },
               [this](const LoadOrder& order) { load(order); }) {
@@ -72,16 +72,16 @@ Worker::Worker(std::vector<device::Device> devices, std::filesystem::path hub_ca
   relay_ = std::thread([this] { relay(); });
 }
 
-Worker::~Worker() {
+LocalWorker::~LocalWorker() {
   stop();
   sem_destroy(&some_finished_);
 }
 
-void Worker::send(Order order) {
+void LocalWorker::send(Order order) {
   std::visit([this](auto& alternative) { carry_out(std::move(alternative)); }, order);
 }
 
-void Worker::carry_out(RunOrder order) {
+void LocalWorker::carry_out(RunOrder order) {
   std::unique_lock lock(mutex_);
   Place& place = *place_of(order.lane, order.seat, order.run);
   const LoadedModel& model = models_.at({order.model, place.device});
@@ -96,7 +96,7 @@ void Worker::carry_out(RunOrder order) {
   place.seat.start();
 }
 
-void Worker::carry_out(YieldOrder order) {
+void LocalWorker::carry_out(YieldOrder order) {
   const std::scoped_lock lock(mutex_);
   Place* place = place_of(order.lane, order.seat, order.run);
   if (place == nullptr || devices_[index_of(place->device)].cuda_index) return;
@@ -104,19 +104,19 @@ void Worker::carry_out(YieldOrder order) {
   place->seat.yield_to(place->current.overtakers);
 }
 
-void Worker::carry_out(CancelOrder order) {
+void LocalWorker::carry_out(CancelOrder order) {
   const std::scoped_lock lock(mutex_);
   if (Place* place = place_of(order.lane, order.seat, order.run))
     place->current.stop.request_stop();
 }
 
-Worker::Place* Worker::place_of(LaneId lane, uint32_t seat, RunId run) {
+LocalWorker::Place* LocalWorker::place_of(LaneId lane, uint32_t seat, RunId run) {
   Place& place = places_[index_of(lane) * pool::kSeats + seat];
   if (run > place.current.run) place.current = {run};
   return run == place.current.run ? &place : nullptr;
 }
 
-void Worker::relay() {
+void LocalWorker::relay() {
   pthread_setname_np(pthread_self(), "relay");
   while (!stopping_.stop_requested()) {
     if (sem_wait(&some_finished_) != 0) continue;
@@ -132,7 +132,7 @@ void Worker::relay() {
   }
 }
 
-void Worker::stop() {
+void LocalWorker::stop() {
   stopping_.request_stop();
   {
     const std::scoped_lock lock(mutex_);
@@ -144,11 +144,15 @@ void Worker::stop() {
   for (Place& place : places_) place.seat.close();
 }
 
-void Worker::load(const LoadOrder& order) {
+void LocalWorker::load(const LoadOrder& order) {
+  if (order.settings.name.empty()) {
+    report_(UnloadReport{order.weights, order.device});
+    return;
+  }
   const Time started = now();
   Result<LoadedModel> loaded = surviving_exhaustion([&] {
-    return load_model(order.settings, devices_[index_of(order.device)], hub_cache_,
-                      stopping_.get_token());
+    return load_model(order.settings, devices_[index_of(order.device)],
+                      cache_.folder.parent_path() / "hub", stopping_.get_token());
   });
   if (stopping_.stop_requested()) return;
   LoadReport report{order.model, order.device,
@@ -156,7 +160,7 @@ void Worker::load(const LoadOrder& order) {
                     now() - started};
   if (loaded) {
     const std::scoped_lock lock(mutex_);
-    models_.emplace(std::pair(order.model, order.device), std::move(*loaded));
+    models_.try_emplace(std::pair(order.model, order.device), std::move(*loaded));
   }
   report_(std::move(report));
 }

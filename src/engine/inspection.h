@@ -1,0 +1,34 @@
+// What can be known of a model without loading it.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <stop_token>
+#include <vector>
+
+#include "config/config.h"
+#include "device/device.h"
+#include "pool/footprint.h"
+
+namespace rateio::engine {
+
+// Absolute paths on this machine.
+struct ModelFiles {
+  std::filesystem::path model;
+  // In the model's folder, or below it.
+  std::vector<std::filesystem::path> weights;
+};
+
+struct Inspection {
+  ModelFiles files;
+  // By device.
+  std::vector<pool::Footprint> footprints;
+};
+
+// Fetches the model if it is on the hub, and looks up what was measured when it was last loaded.
+// `cache` is that of the worker that will load it. Blocks; any thread. Runs nothing of the model's.
+Result<Inspection> inspect(const config::Model& model, std::span<const device::Device> devices,
+                           const std::filesystem::path& hub_cache, const config::GraphCache& cache,
+                           const std::stop_token& stop);
+
+}  // namespace rateio::engine
