@@ -167,6 +167,14 @@ struct GraphCache {
 struct Sandboxes {
   // Workers share a card through MPS, rather than take turns.
   bool mps = false;
+  // The server does not start where the kernel cannot confine them fully.
+  bool strict = false;
+  // How long a worker may stay silent, or go on with work that was cancelled.
+  Duration hang_limit = std::chrono::seconds(10);
+  // The device time that one run may take.
+  Duration run_limit = std::chrono::minutes(10);
+  // What a worker may use beside its models and their runs. Absent means the default.
+  std::optional<Bytes> overhead;
 };
 
 struct Config {

@@ -1,0 +1,26 @@
+// A sandboxed tenant's worker: a confined process, which the server trusts with nothing.
+// docs/isolation.md says what that protects against.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "config/config.h"
+#include "device/device.h"
+#include "engine/worker.h"
+
+namespace rateio::engine {
+
+// Costs no process and no thread until its first order. `devices` are all of the server's, so that
+// ids and lanes mean what they do for any other worker. Keeps no reference to `config`.
+std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tenant,
+                                     std::vector<device::Device> devices, Worker::Reporter report);
+
+// The graph cache of the worker that serves `tenant`: its own if it is sandboxed, and otherwise the
+// one that the rest share. Together they stay within the configured size.
+config::GraphCache cache_of(const config::Config& config, TenantId tenant);
+
+// The graph cache of the server's own worker.
+config::GraphCache shared_cache_of(const config::Config& config);
+
+}  // namespace rateio::engine
