@@ -72,8 +72,10 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
   net::Listener metrics = RATEIO_TRY(listen_for("metrics", setup.config.listen.metrics));
   log::info("listening: http={} grpc={} metrics={}", to_string(http.address()),
             to_string(grpc.address()), to_string(metrics.address()));
-  for (const device::Device& device : setup.devices)
-    log::info("device {}: {}", device.name, device.description);
+  for (const device::Device& device : setup.devices) {
+    log::info("device {}: {}, with a budget of {} for models after a reserve of {}", device.name,
+              device.description, to_string(device.budget), to_string(device.reserve));
+  }
 
   const config::Limits limits = setup.config.limits;
   std::atomic<bool> nothing_to_serve = false;

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "device/cpu/cores.h"
+#include "device/cpu/memory.h"
 #include "device/cuda/cards.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/stream.h"
@@ -93,6 +94,21 @@ TEST(Cores, TheTightestQuotaOnTheWayUpCounts) {
   std::ofstream(root / "pod/cpu.max") << "250000 100000\n";
   std::ofstream(root / "cpu.max") << "800000 100000\n";
   EXPECT_EQ(cgroup_cores(root, "/pod/container"), 2.5);
+  std::filesystem::remove_all(root);
+}
+
+TEST(Memory, TheTightestLimitOnTheWayUpCountsInBothVersionsOfCgroups) {
+  const auto root = std::filesystem::path(testing::TempDir()) / std::to_string(getpid());
+  std::filesystem::create_directories(root / "pod/container");
+  std::ofstream(root / "pod/container/memory.max") << "max\n";
+  EXPECT_EQ(cgroup_memory(root, "0::/pod/container\n"), std::nullopt);
+  std::ofstream(root / "pod/memory.max") << "2000\n";
+  std::ofstream(root / "memory.max") << "3000\n";
+  EXPECT_EQ(cgroup_memory(root, "0::/pod/container\n"), Bytes{2000});
+
+  std::filesystem::create_directories(root / "memory");
+  std::ofstream(root / "memory/memory.limit_in_bytes") << "1000\n";
+  EXPECT_EQ(cgroup_memory(root, "5:cpu:/pod\n4:memory:/docker/unmounted\n"), Bytes{1000});
   std::filesystem::remove_all(root);
 }
 

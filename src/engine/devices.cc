@@ -42,10 +42,7 @@ Result<std::vector<Device>> default_devices() {
   return devices;
 }
 
-}  // namespace
-
-Result<std::vector<Device>> open_devices(const std::vector<config::Device>& configured) {
-  if (configured.empty()) return default_devices();
+Result<std::vector<Device>> configured_devices(const std::vector<config::Device>& configured) {
   std::vector<Device> devices;
   for (const config::Device& wanted : configured) {
     if (wanted.kind == config::Device::Kind::kCpu) {
@@ -65,6 +62,75 @@ Result<std::vector<Device>> open_devices(const std::vector<config::Device>& conf
     }
     devices.push_back(std::move(card));
   }
+  return devices;
+}
+
+// For what no model's footprint counts. On a card that is the CUDA context and its libraries'
+// workspaces; on cores it is the server itself, for which `memory` already leaves room.
+Bytes default_reserve(const Device& device, const config::Device& wanted, Bytes memory) {
+  if (!device.cuda_index && wanted.memory) return {};
+  const Bytes usual = device.cuda_index ? std::max(Bytes{memory.count / 20}, mebibytes(512))
+                                        : std::max(Bytes{memory.count / 10}, mebibytes(256));
+  return std::min(usual, Bytes{memory.count / 2});
+}
+
+// What the CPU devices, which all draw on the host's memory, ask of it together.
+struct HostClaims {
+  Bytes stated;
+  uint64_t unstated = 0;
+};
+
+// A device's memory before its reserve.
+Result<Bytes> memory_of(const Device& device, const config::Device& wanted, HostClaims host) {
+  const Bytes total = device.total_memory;
+  if (!wanted.memory) {
+    if (device.cuda_index) return total;
+    if (host.stated < total) return Bytes{(total - host.stated).count / host.unstated};
+    return fail(Code::kInvalid,
+                "device {} has no memory: the other cpu devices take {} of the {} that this "
+                "process may use; lower their \"memory\"",
+                quote(device.name), to_string(host.stated), to_string(total));
+  }
+  const Bytes asked = device.cuda_index ? *wanted.memory : host.stated;
+  if (asked <= total) return *wanted.memory;
+  const double part = static_cast<double>(wanted.memory->count) / static_cast<double>(asked.count);
+  const Bytes capped{static_cast<uint64_t>(part * static_cast<double>(total.count))};
+  log::warning("device {} is given {} of memory{}, but there is only {}; it gets {}",
+               quote(device.name), to_string(*wanted.memory),
+               asked == *wanted.memory ? "" : " and all cpu devices " + to_string(asked),
+               to_string(total), to_string(capped));
+  return capped;
+}
+
+}  // namespace
+
+Result<> set_budgets(std::span<Device> devices, std::span<const config::Device> configured) {
+  HostClaims host;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (devices[i].cuda_index) continue;
+    host.stated = host.stated + configured[i].memory.value_or(Bytes{});
+    if (!configured[i].memory) ++host.unstated;
+  }
+  for (size_t i = 0; i < devices.size(); ++i) {
+    Device& device = devices[i];
+    const Bytes memory = RATEIO_TRY(memory_of(device, configured[i], host));
+    device.reserve = configured[i].reserve.value_or(default_reserve(device, configured[i], memory));
+    if (device.reserve >= memory) {
+      return fail(Code::kInvalid,
+                  "device {} has {} of memory, and its reserve of {} leaves nothing for models; "
+                  "lower the reserve",
+                  quote(device.name), to_string(memory), to_string(device.reserve));
+    }
+    device.budget = memory - device.reserve;
+  }
+  return {};
+}
+
+Result<std::vector<Device>> open_devices(std::vector<config::Device> configured) {
+  std::vector<Device> devices =
+      RATEIO_TRY(configured.empty() ? default_devices() : configured_devices(configured));
+  configured.resize(devices.size());
+  RATEIO_TRY(set_budgets(devices, configured));
   return devices;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "config/config.h"
@@ -8,7 +9,11 @@
 namespace rateio::engine {
 
 // Finds the configured devices on this machine; with none configured, every card, or else the CPU.
-Result<std::vector<device::Device>> open_devices(const std::vector<config::Device>& configured);
+Result<std::vector<device::Device>> open_devices(std::vector<config::Device> configured);
+
+// Fills each device's budget and reserve from its total_memory and the entry of `configured` at the
+// same index. CPU devices with no `memory` split what those with one leave of the host's.
+Result<> set_budgets(std::span<device::Device> devices, std::span<const config::Device> configured);
 
 // Idle-priority lanes yield a core but not a cgroup's quota: on other cores they use it up, and the
 // kernel then stops online work too. A warning where that can happen, with `quota` in cores.

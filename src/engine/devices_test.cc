@@ -12,8 +12,50 @@ namespace rateio::engine {
 namespace {
 
 using device::Device;
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Optional;
+
+const Device kCores{.name = "cpu", .total_memory = mebibytes(10'000)};
+const Device kCard{.name = "gpu", .cuda_index = 0, .total_memory = mebibytes(20'000)};
+
+// In MiB.
+Result<std::vector<uint64_t>> budgets(std::vector<Device> devices,
+                                      const std::vector<config::Device>& configured) {
+  RATEIO_TRY(set_budgets(devices, configured));
+  std::vector<uint64_t> sizes;
+  sizes.reserve(devices.size());
+  for (const Device& device : devices) sizes.push_back(device.budget.count >> 20);
+  return sizes;
+}
+
+TEST(Budget, IsTheMemoryLessTheReserve) {
+  EXPECT_THAT(*budgets({kCores, kCard}, {{}, {}}), ElementsAre(9000, 19'000));
+  const config::Device stated{.memory = mebibytes(2000)};
+  EXPECT_THAT(*budgets({kCores, kCard}, {stated, stated}), ElementsAre(2000, 2000 - 512));
+  EXPECT_THAT(*budgets({kCores, kCard}, {{.reserve = mebibytes(1)}, {.reserve = Bytes{}}}),
+              ElementsAre(9999, 20'000));
+  EXPECT_THAT(*budgets({{.total_memory = mebibytes(200)}}, {{}}), ElementsAre(100));
+}
+
+TEST(Budget, OfCoresWithNoMemoryIsAnEqualPartOfWhatOthersLeave) {
+  EXPECT_THAT(*budgets({kCores, kCores, kCores}, {{}, {.memory = mebibytes(2000)}, {}}),
+              ElementsAre(3600, 2000, 3600));
+  EXPECT_THAT(budgets({kCores, kCores}, {{}, {.memory = mebibytes(10'000)}}).error().message,
+              HasSubstr("take 9.77 GiB of the 9.77 GiB"));
+}
+
+TEST(Budget, IsCappedAtWhatThereIs) {
+  const config::Device large{.memory = mebibytes(30'000)};
+  EXPECT_THAT(*budgets({kCores, kCores, kCard}, {large, {.memory = mebibytes(10'000)}, large}),
+              ElementsAre(7500, 2500, 19'000));
+}
+
+TEST(Budget, ThatTheReserveUsesUpIsRefusedWithTheNumbers) {
+  const Error error = budgets({kCard}, {{.reserve = mebibytes(20'480)}}).error();
+  EXPECT_EQ(error.code, Code::kInvalid);
+  EXPECT_THAT(error.message, HasSubstr("has 19.5 GiB of memory, and its reserve of 20 GiB"));
+}
 
 TEST(CpuQuota, IsWarnedOfOnlyWhereALowerClassCouldUseItUp) {
   const config::Config lower{.models = {{.highest_class = Class::kBatch}}};

@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "device/cpu/memory.h"
 
 namespace rateio::device {
 namespace {
@@ -56,7 +57,7 @@ unsigned usable_cores() {
 }
 
 Result<Device> open_cpu(std::string name, const std::vector<int>& cores) {
-  Device device{.name = std::move(name)};
+  Device device{.name = std::move(name), .total_memory = usable_memory()};
   const std::vector<int> allowed = allowed_cores();
   for (const int core : cores) {
     if (!std::ranges::contains(allowed, core)) {

@@ -36,7 +36,9 @@ Result<std::vector<Card>> list_cards(const char* driver_library) {
         "cuDeviceGetName", product.data(), static_cast<int>(product.size() - 1), handle));
     // Only this version gives a MIG instance its own UUID rather than its card's.
     RATEIO_TRY(driver.call<decltype(cuDeviceGetUuid_v2)>("cuDeviceGetUuid_v2", &uuid, handle));
-    cards.push_back({index, product.data(), format_uuid(uuid)});
+    size_t memory = 0;
+    RATEIO_TRY(driver.call<decltype(cuDeviceTotalMem_v2)>("cuDeviceTotalMem_v2", &memory, handle));
+    cards.push_back({index, product.data(), format_uuid(uuid), {memory}});
   }
   return cards;
 }
@@ -47,7 +49,7 @@ Result<Device> open_card(std::string name, std::string_view id, std::span<const 
   std::string visible;
   for (const Card& card : cards) {
     if (wanted == card.uuid || wanted == std::to_string(card.index)) {
-      return Device{std::move(name), card.product, card.index, {Device::Lane{}}};
+      return Device{std::move(name), card.product, card.index, {Device::Lane{}}, card.memory};
     }
     visible += fmt::format("{}{} ({}, {})", visible.empty() ? "" : ", ", card.index, card.product,
                            card.uuid);

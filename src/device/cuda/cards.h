@@ -14,6 +14,7 @@ struct Card {
   std::string product;
   // In lower case, with no "GPU-" or "MIG-" before it.
   std::string uuid;
+  Bytes memory;
 };
 
 // Fails, saying why, where there is no driver or it cannot start.
