@@ -17,6 +17,10 @@ find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
 add_library(nghttp2 SHARED IMPORTED)
 set_target_properties(nghttp2 PROPERTIES IMPORTED_LOCATION ${NGHTTP2_LIBRARY})
 
+find_library(SECCOMP_LIBRARY seccomp REQUIRED)
+add_library(seccomp SHARED IMPORTED)
+set_target_properties(seccomp PROPERTIES IMPORTED_LOCATION ${SECCOMP_LIBRARY})
+
 # ONNX Runtime's own CMake package names the wrong include folder.
 find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h
   PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)

@@ -175,6 +175,8 @@ struct Sandboxes {
   Duration run_limit = std::chrono::minutes(10);
   // What a worker may use beside its models and their runs. Absent means the default.
   std::optional<Bytes> overhead;
+  // What no worker is given, whatever its models name: the config file and the key files.
+  std::vector<std::filesystem::path> secrets;
 };
 
 struct Config {

@@ -49,6 +49,9 @@ Result<KeySource> read_key_source(const Setting& item) {
     KeySource source{lower(trim(text.substr(0, colon))), std::string(trim(text.substr(colon + 1)))};
     const bool known =
         source.scheme == "env" || source.scheme == "file" || source.scheme == "sha256";
+    if (source.scheme == "file") {
+      if (const auto path = resolve_path(source.argument, item.folder())) item.note_key_file(*path);
+    }
     if (known && !source.argument.empty()) return source;
   }
   return item.refuse("a key is written env:NAME, file:PATH or sha256:HEX, and never as itself");

@@ -14,6 +14,7 @@
 #include "config/models.h"
 #include "config/names.h"
 #include "config/repository.h"
+#include "config/sandbox.h"
 #include "config/setting.h"
 #include "config/sharing.h"
 #include "config/source.h"
@@ -156,6 +157,7 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   }
   if (const Setting* limits = keys["limits"]) config.limits = RATEIO_TRY(read_limits(*limits));
   if (const Setting* devices = keys["devices"]) config.devices = RATEIO_TRY(read_devices(*devices));
+  if (const Setting* box = keys["sandbox"]) config.sandboxes = RATEIO_TRY(read_sandboxes(*box));
   if (const Setting* floor = keys["floor"]) config.floor = RATEIO_TRY(read_floor(*floor));
   if (const Setting* tenants = keys["tenants"]) {
     config.tenants = RATEIO_TRY(read_tenants(*tenants));
@@ -190,8 +192,10 @@ Result<Config> load(const Arguments& arguments) {
   if (root.empty()) return root.refuse(R"(the file is empty; it needs "models" or "repository")");
   const Section keys = RATEIO_TRY(
       root.section({"models", "repository", "tenants", "devices", "floor", "listen", "limits",
-                    "state", "admin_keys", "billing", "parked_memory", "loading"}));
+                    "state", "admin_keys", "billing", "parked_memory", "loading", "sandbox"}));
   Config config = RATEIO_TRY(assemble(arguments, keys, here));
+  config.sandboxes.secrets = document.key_files;
+  config.sandboxes.secrets.push_back(*path);
   config.warnings.insert(config.warnings.begin(), document.warnings.begin(),
                          document.warnings.end());
   return config;

@@ -24,6 +24,7 @@ struct Document {
   bool has_lines = true;
   std::vector<std::string> warnings;
   std::set<std::string, std::less<>> warned_of;
+  std::vector<std::filesystem::path> key_files;
 };
 
 class Section;
@@ -57,6 +58,10 @@ class Setting {
   // Warns, unless another key of the same name has given the same warning.
   void warn(std::string_view why) const;
   void warn_of_no_effect() const { warn("this key has no effect in this version"); }
+
+  void note_key_file(std::filesystem::path file) const {
+    document_->key_files.push_back(std::move(file));
+  }
 
   // Never empty.
   Result<std::string> text() const;

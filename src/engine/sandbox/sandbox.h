@@ -12,7 +12,7 @@
 namespace rateio::engine {
 
 // Costs no process and no thread until its first order. `devices` are all of the server's, so that
-// ids and lanes mean what they do for any other worker. Keeps no reference to `config`.
+// ids and lanes mean what they do for any other worker. `config` must outlive it.
 std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tenant,
                                      std::vector<device::Device> devices, Worker::Reporter report);
 
