@@ -31,13 +31,20 @@ set_source_files_properties(base/version.cc PROPERTIES
 add_executable(rateio cli/main.cc)
 target_link_libraries(rateio PRIVATE rateio_cli)
 
-add_library(stand_in_driver MODULE ${PROJECT_SOURCE_DIR}/tests/stand_ins/libcuda.cc)
-target_link_libraries(stand_in_driver PRIVATE cuda_driver_header)
-set_target_properties(stand_in_driver PROPERTIES
-  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/stand_ins)
-# Once a test has loaded it by its path, it also answers to the driver's name.
-target_link_options(stand_in_driver PRIVATE LINKER:-soname,libcuda.so.1)
-foreach(test device_test engine_test)
-  add_dependencies(${test} stand_in_driver)
-  target_compile_definitions(${test} PRIVATE STAND_IN_DRIVER="$ORIGIN/stand_ins/libcuda.so.1")
-endforeach()
+# stand_in(TARGET SOURCE NAME) makes libNAME.so.1, and gives the tests its path as a macro.
+function(stand_in target source name)
+  add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/tests/stand_ins/${source})
+  target_link_libraries(${target} PRIVATE cuda_driver_header)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/stand_ins)
+  # Once a test has loaded it by its path, it also answers to the real library's name.
+  target_link_options(${target} PRIVATE LINKER:-soname,lib${name}.so.1)
+  string(TOUPPER ${target} macro)
+  foreach(test device_test engine_test)
+    add_dependencies(${test} ${target})
+    target_compile_definitions(${test} PRIVATE ${macro}="$ORIGIN/stand_ins/lib${name}.so.1")
+    target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  endforeach()
+endfunction()
+stand_in(stand_in_driver libcuda.cc cuda)
+stand_in(stand_in_nvml libnvidia_ml.cc nvidia-ml)

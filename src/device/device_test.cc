@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <stand_ins/machine.h>
+
 #include <cstdlib>
 #include <fstream>
 
@@ -7,6 +9,7 @@
 #include "device/cpu/memory.h"
 #include "device/cuda/cards.h"
 #include "device/cuda/driver.h"
+#include "device/cuda/nvml.h"
 #include "device/cuda/stream.h"
 
 namespace rateio::device {
@@ -27,6 +30,98 @@ TEST(Cards, AMissingOldOrFailingDriverSaysWhy) {
   EXPECT_THAT(list_cards(STAND_IN_DRIVER).error().message, HasSubstr("no CUDA-capable device"));
   EXPECT_THAT(list_cards("libabsent.so").error().message, HasSubstr("no NVIDIA driver"));
   EXPECT_THAT(list_cards("libm.so.6").error().message, HasSubstr("too old"));
+}
+
+TEST(Cards, ADriverOfAnEarlierMajorVersionIsRefusedWithBothVersions) {
+  const StandInMachine machine(1);
+  setenv("STAND_IN_CUDA_VERSION", "11040", 1);
+  EXPECT_THAT(list_cards().error().message,
+              HasSubstr("it supports CUDA 11.4, and this build is for CUDA 12.9"));
+  for (const char* version : {"12000", "13010"}) {
+    setenv("STAND_IN_CUDA_VERSION", version, 1);
+    EXPECT_TRUE(list_cards()) << version;
+  }
+  unsetenv("STAND_IN_CUDA_VERSION");
+}
+
+class Managed : public testing::Test, protected StandInMachine {
+ protected:
+  Managed() : StandInMachine(2) {}
+
+  // Of the last device in `before`, once the machine has become `after`.
+  CardReading read(const std::vector<std::string>& before, const std::vector<std::string>& after) {
+    show(before);
+    const Nvml nvml = Nvml::open().value();
+    const ManagedCard last = nvml.list()->back();
+    show(after);
+    return nvml.read(last);
+  }
+  CardReading read(const std::string& words) {
+    return read({card(kFirst, "")}, {card(kFirst, words)});
+  }
+};
+
+TEST_F(Managed, AMissingLibraryOrDriverSaysWhy) {
+  EXPECT_THAT(Nvml::open("libabsent.so").error().message, HasSubstr("there is no NVML"));
+  EXPECT_THAT(Nvml::open("libm.so.6").error().message, HasSubstr("cannot start"));
+  EXPECT_THAT(Nvml::open().error().message, HasSubstr("Driver Not Loaded (error 9)"));
+}
+
+TEST_F(Managed, CardsInstancesAndVgpusAreListedPastThoseThatAreBarredOrLost) {
+  show({"uuid=GPU-barred error=4", "uuid=GPU-lost error=15", "uuid=GPU-1 name=H100 mode=1",
+        "uuid=MIG-2 slot=0 name=3g.40gb", "uuid=MIG-3 slot=6", "uuid=GPU-4 name=A100-10C mode=2"});
+  const Nvml nvml = Nvml::open().value();
+  std::vector<std::string> found;
+  const std::vector<ManagedCard> cards = nvml.list().value();
+  for (const ManagedCard& each : cards) {
+    found.push_back(std::string(to_string(each.kind)) + " " + each.uuid + " " + each.board_uuid +
+                    " " + each.product);
+  }
+  EXPECT_THAT(found, testing::ElementsAre("card GPU-1 GPU-1 H100", "mig MIG-2 GPU-1 3g.40gb",
+                                          "mig MIG-3 GPU-1 ", "vgpu GPU-4 GPU-4 A100-10C"));
+  EXPECT_EQ(nvml.driver_version(), "575.57.08");
+}
+
+TEST_F(Managed, AReadingIsInOurUnitsAndLeavesOutWhatTheDriverKeeps) {
+  const CardReading reading =
+      read("total=1000 reserved=100 used=300 busy=25 milliwatts=433780 millijoules=5000000000500");
+  EXPECT_EQ(reading.used, mebibytes(300));
+  EXPECT_EQ(reading.free, mebibytes(600));
+  EXPECT_EQ(reading.utilisation, 0.25);
+  EXPECT_EQ(reading.watts, 433.78);
+  EXPECT_EQ(reading.joules, 5'000'000'000.5);
+  EXPECT_EQ(read("total=1000 used=300").free, mebibytes(700));
+}
+
+TEST_F(Managed, ACallThatIsUnsupportedOrFailsLeavesOnlyItsFigureAbsent) {
+  const CardReading reading = read("total=!4 busy=0 millijoules=!999");
+  EXPECT_EQ(reading.utilisation, 0);
+  EXPECT_FALSE(reading.used || reading.free || reading.watts || reading.joules || reading.lost);
+}
+
+TEST_F(Managed, AnInstanceHasItsOwnMemoryAndItsBoardsPower) {
+  const std::vector lines{card(kFirst, "total=!4 milliwatts=90000"),
+                          instance(kSecond, "slot=2 total=9984 reserved=0 used=14")};
+  const CardReading reading = read(lines, lines);
+  EXPECT_EQ(reading.used, mebibytes(14));
+  EXPECT_EQ(reading.watts, 90);
+  EXPECT_FALSE(reading.utilisation || reading.lost);
+
+  const auto destroyed = testing::Optional(HasSubstr("destroyed"));
+  EXPECT_THAT(read(lines, {lines[0]}).lost, destroyed);
+  EXPECT_THAT(read(lines, {lines[0], "uuid=MIG-next slot=2"}).lost, destroyed);
+  EXPECT_TRUE(read(lines, {card(kFirst, "error=15"), lines[1]}).lost);
+}
+
+TEST_F(Managed, OnlyAFatalFaultLosesACard) {
+  EXPECT_EQ(read("error=15").lost, "it has fallen off the bus");
+  EXPECT_EQ(read("milliwatts=!16").lost, "it must be reset");
+  EXPECT_EQ(read("recovery=1").lost, "it must be reset");
+  EXPECT_EQ(read("recovery=2").lost, "its machine must be rebooted");
+  EXPECT_EQ(read("recovery=1 busy=50").utilisation, std::nullopt);
+  for (const char* words : {"recovery=0", "recovery=3", "recovery=4", "error=17", "error=999"}) {
+    EXPECT_EQ(read(words).lost, std::nullopt) << words;
+  }
 }
 
 // What the stand-in says of the card's primary context, and of this thread's.

@@ -1,12 +1,14 @@
 // A stand-in for the NVIDIA driver, written against its header. STAND_IN_CARDS says how many cards
-// it has; without it, it fails to start as a driver with no card does. It has room for a few
-// streams, and serves one thread.
+// it has; without it, it fails to start as a driver with no card does. CUDA_VISIBLE_DEVICES may
+// reorder them, and STAND_IN_CUDA_VERSION makes it another release than its header's. It has room
+// for a few streams, and serves one thread.
 #include <cuda.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -31,6 +33,19 @@ std::array<CUstream_st, 4> streams;
 std::vector<CUcontext> context_stack;
 int streams_made = 0;
 
+// The cards that this process sees, by ordinal.
+std::vector<int> visible_cards() {
+  const int count = std::stoi(std::getenv("STAND_IN_CARDS"));
+  std::vector<int> cards;
+  if (const char* chosen = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    std::istringstream list(chosen);
+    for (int card = 0; list >> card && card < count; list.ignore()) cards.push_back(card);
+  } else {
+    for (int card = 0; card < count; ++card) cards.push_back(card);
+  }
+  return cards;
+}
+
 }  // namespace
 
 // Not the driver's: lets a test see streams that have come and gone.
@@ -38,6 +53,12 @@ extern "C" int stand_in_streams_made() { return streams_made; }
 
 CUresult cuInit(unsigned /*flags*/) {
   return std::getenv("STAND_IN_CARDS") != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuDriverGetVersion(int* version) {
+  const char* stated = std::getenv("STAND_IN_CUDA_VERSION");
+  *version = stated != nullptr ? std::stoi(stated) : CUDA_VERSION;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuGetErrorString(CUresult error, const char** text) {
@@ -48,9 +69,8 @@ CUresult cuGetErrorString(CUresult error, const char** text) {
 }
 
 CUresult cuDeviceGetCount(int* count) {
-  const char* cards = std::getenv("STAND_IN_CARDS");
-  if (cards == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
-  *count = std::stoi(cards);
+  if (std::getenv("STAND_IN_CARDS") == nullptr) return CUDA_ERROR_NOT_INITIALIZED;
+  *count = static_cast<int>(visible_cards().size());
   return CUDA_SUCCESS;
 }
 
@@ -60,12 +80,13 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
-  std::snprintf(name, size, "Stand-in card %d", device);
+  std::snprintf(name, size, "Stand-in card %d", visible_cards().at(device));
   return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
-  for (int i = 0; i < 16; ++i) uuid->bytes[i] = static_cast<char>(0xA0 + 16 * device + i);
+  const int card = visible_cards().at(device);
+  for (int i = 0; i < 16; ++i) uuid->bytes[i] = static_cast<char>(0xA0 + 16 * card + i);
   return CUDA_SUCCESS;
 }
 

@@ -10,8 +10,8 @@ namespace rateio::device {
 // The NVIDIA driver, found at run time so that one binary runs with or without it.
 class Driver {
  public:
-  // Loads and starts it, or finds it started. Fails, saying why, where it is absent or cannot
-  // start.
+  // Loads and starts it, or finds it started. Fails, saying why, where it is absent, too old
+  // or cannot start.
   static Result<Driver> open(const char* driver_library) {
     // Never closed: the driver starts threads of its own.
     void* library = dlopen(driver_library, RTLD_NOW);
@@ -19,6 +19,7 @@ class Driver {
       return fail(Code::kUnavailable, "there is no NVIDIA driver ({})", dlerror());
     }
     const Driver driver(library);
+    RATEIO_TRY(driver.check_version());
     RATEIO_TRY(driver.call<decltype(cuInit)>("cuInit", 0U));
     return driver;
   }
@@ -42,6 +43,18 @@ class Driver {
 
  private:
   explicit Driver(void* library) : library_(library) {}
+
+  // A build runs on any driver of its own major version of CUDA or a later one.
+  Result<> check_version() const {
+    constexpr int kMajor = CUDA_VERSION / 1000;
+    int version = 0;
+    RATEIO_TRY(call<decltype(cuDriverGetVersion)>("cuDriverGetVersion", &version));
+    if (version / 1000 >= kMajor) return {};
+    return fail(Code::kUnavailable,
+                "the NVIDIA driver is too old: it supports CUDA {}.{}, and this build is for CUDA "
+                "{}.{}; install a driver for CUDA {}.0 or later",
+                version / 1000, version % 1000 / 10, kMajor, CUDA_VERSION % 1000 / 10, kMajor);
+  }
 
   template <typename Function>
   Function* find(const char* symbol) const {

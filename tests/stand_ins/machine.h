@@ -1,0 +1,55 @@
+#pragma once
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "base/check.h"
+
+namespace rateio {
+
+// Makes both stand-ins answer to the real libraries' names, and says what they show.
+class StandInMachine {
+ public:
+  // The UUIDs of the stand-in driver's first cards.
+  static constexpr const char* kFirst = "a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf";
+  static constexpr const char* kSecond = "b0b1b2b3-b4b5-b6b7-b8b9-babbbcbdbebf";
+
+  // The driver has `cards`, and NVML cannot start until show().
+  explicit StandInMachine(int cards) {
+    setenv("STAND_IN_CARDS", std::to_string(cards).c_str(), 1);
+    setenv("STAND_IN_MACHINE", file_.c_str(), 1);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    RATEIO_CHECK(dlopen(STAND_IN_DRIVER, RTLD_NOW) && dlopen(STAND_IN_NVML, RTLD_NOW));
+  }
+  StandInMachine(const StandInMachine&) = delete;
+  ~StandInMachine() {
+    unsetenv("CUDA_VISIBLE_DEVICES");
+    std::filesystem::remove(file_);
+  }
+
+  // Replaces NVML's devices in one step. libnvidia_ml.cc says what a line holds.
+  void show(const std::vector<std::string>& lines) const {
+    const std::string next = file_ + ".next";
+    for (std::ofstream file(next); const std::string& line : lines) file << line << '\n';
+    std::filesystem::rename(next, file_);
+  }
+
+  static std::string card(const char* uuid, const std::string& words) {
+    return std::string("uuid=GPU-") + uuid + " " + words;
+  }
+  static std::string instance(const char* uuid, const std::string& words) {
+    return std::string("uuid=MIG-") + uuid + " " + words;
+  }
+
+ private:
+  std::string file_ =
+      std::filesystem::temp_directory_path() / ("stand-in-machine-" + std::to_string(getpid()));
+};
+
+}  // namespace rateio
