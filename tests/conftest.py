@@ -1,6 +1,7 @@
 """Servers that many tests share."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,11 +45,18 @@ def server(tmp_path_factory):
         yield running
 
 
-@pytest.fixture(scope="session")
-def cache():
-    """Where real models are kept between runs."""
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """Every server's cache. Only its real models are the user's, and are kept between runs."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("RATEIO_CACHE") or base / "rateio")
+    hub = Path(os.environ.get("RATEIO_CACHE") or base / "rateio").absolute() / "hub"
+    hub.mkdir(parents=True, exist_ok=True)
+    folder = tmp_path_factory.mktemp("cache")
+    (folder / "hub").symlink_to(hub)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RATEIO_CACHE", str(folder))
+        yield folder
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(params=PROTOCOLS)

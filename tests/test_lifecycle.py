@@ -32,7 +32,8 @@ def test_model_files_need_no_config(tmp_path, double):
 
 
 def test_the_binary_runs_from_any_folder_with_an_empty_environment(tmp_path, double):
-    with Server(tmp_path, double, env={}) as server:
+    config = write_config(tmp_path, state="state", models={"double": {"path": double}})
+    with Server(tmp_path, "--config", config, env={}) as server:
         assert server.infer("double", BODY).data() == [2]
         assert Client(server, "grpc").infer("double", floats([1])).item() == 2
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/memory.h"
 #include "base/text.h"
 
 namespace rateio::backend {
@@ -40,7 +41,9 @@ size_t joined_size(Members members, size_t input) {
 Result<Tensor> join(Members members, size_t input) {
   Tensor joined = (*members.front())[input];
   joined.shape = RATEIO_TRY(joined_shape(members, input));
-  joined.data = Buffer::allocate(joined_size(members, input));
+  const size_t size = joined_size(members, input);
+  RATEIO_TRY(Meter::charge(size));
+  joined.data = Buffer::allocate(size);
   char* out = joined.data.data();
   for (const Tensors* member : members)
     out = std::ranges::copy((*member)[input].data.view(), out).out;
@@ -101,6 +104,7 @@ Result<Tensor> join_padded(Members members, size_t input, const Padding& padding
     return fail(Code::kTooLarge, "padding would make input {} more than {} times as large",
                 quote(joined.name), kMostPaddedGrowth);
   }
+  RATEIO_TRY(Meter::charge(size));
   std::string bytes;
   bytes.reserve(size);
   for (const Tensors* member : members) {
@@ -119,8 +123,10 @@ Result<> trim(Tensor& output, const Padding::Rule& rule, int64_t from, int64_t t
         quote(output.name), axis, from, to_string(output.shape));
   }
   if (rule.axes.empty() || from == to) return {};
+  const size_t size = output.data.size() / from * to;
+  RATEIO_TRY(Meter::charge(size));
   std::string bytes;
-  bytes.reserve(output.data.size() / from * to);
+  bytes.reserve(size);
   append_resized(bytes, output, rule, to, left);
   output.shape = with_length(std::move(output.shape), rule.axes, to);
   output.data = Buffer::adopt(std::move(bytes));

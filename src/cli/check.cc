@@ -17,6 +17,7 @@ struct Verdict {
   bool servable = false;
   uint32_t max_batch = 0;
   bool padded = false;
+  Bytes weights;
   std::string detail;
 };
 
@@ -28,22 +29,52 @@ std::string describe_batching(const engine::ServedModel& model) {
   return text;
 }
 
+Result<> check_fit(Bytes needed, const device::Device& device) {
+  if (needed <= device.budget) return {};
+  return fail(Code::kTooLarge,
+              "it can never fit: it needs {} but device {} has {} after its {} reserve; raise its "
+              "memory, lower the reserve or quantize the model",
+              to_string(needed), quote(device.name), to_string(device.budget),
+              to_string(device.reserve));
+}
+
+// Fills in what is known so far, even where it fails.
+Result<> try_on(const device::Device& device, engine::LoadOrder order, Bytes expected,
+                engine::ModelLoader& loader, Verdict& verdict) {
+  verdict.weights = expected;
+  RATEIO_TRY(check_fit(expected, device));
+  order.allowance = device.budget - expected;
+  const engine::LoadedModel loaded = RATEIO_TRY(loader.load(order, {}, {}));
+  const pool::Footprint footprint = loaded.weights->footprint();
+  verdict.weights = footprint.weights;
+  RATEIO_TRY(check_fit(footprint.load_peak, device));
+  verdict.servable = true;
+  verdict.max_batch = loaded.served.max_batch;
+  verdict.padded = loaded.served.padding.has_value();
+  verdict.detail = describe_batching(loaded.served);
+  return {};
+}
+
 // As when serving, one device that takes the model is enough.
-Verdict try_model(size_t id, const Setup& setup) {
-  const config::Model& model = setup.config.models[id];
+Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
+  const config::Config& config = setup.config;
+  const config::Model& model = config.models[id];
   Verdict verdict{printable(model.name), model.version};
+  const auto refuse = [&](const Error& error) {
+    verdict.detail = "cannot be served: " + printable(error.message);
+  };
+  const auto found =
+      engine::inspect(model, setup.devices, config.hub_cache, config.graph_cache, {});
+  if (!found) {
+    refuse(found.error());
+    return verdict;
+  }
   for (const DeviceId device : setup.permits.models[id]) {
-    const auto loaded =
-        engine::load_model(model, setup.devices[index_of(device)], setup.config.hub_cache, {});
-    if (!loaded) {
-      verdict.detail = "cannot be served: " + printable(loaded.error().message);
-      continue;
-    }
-    verdict.servable = true;
-    verdict.max_batch = loaded->served.max_batch;
-    verdict.padded = loaded->served.padding.has_value();
-    verdict.detail = describe_batching(loaded->served);
-    break;
+    const Result<> tried = try_on(setup.devices[index_of(device)],
+                                  {.device = device, .settings = model, .files = found->files},
+                                  found->footprints[index_of(device)].weights, loader, verdict);
+    if (tried) break;
+    refuse(tried.error());
   }
   return verdict;
 }
@@ -51,10 +82,11 @@ Verdict try_model(size_t id, const Setup& setup) {
 void print_table(const std::vector<Verdict>& verdicts) {
   size_t width = 5;
   for (const Verdict& verdict : verdicts) width = std::max(width, verdict.model.size());
-  fmt::println("{:<{}}  VERSION  STATUS  DETAIL", "MODEL", width);
+  fmt::println("{:<{}}  VERSION  STATUS  WEIGHTS     DETAIL", "MODEL", width);
   for (const Verdict& verdict : verdicts) {
-    fmt::println("{:<{}}  {:<7}  {:<6}  {}", verdict.model, width, verdict.version,
-                 verdict.servable ? "ok" : "failed", verdict.detail);
+    fmt::println("{:<{}}  {:<7}  {:<6}  {:<10}  {}", verdict.model, width, verdict.version,
+                 verdict.servable ? "ok" : "failed",
+                 verdict.weights == Bytes{} ? "-" : to_string(verdict.weights), verdict.detail);
   }
 }
 
@@ -63,9 +95,10 @@ void print_json(const std::vector<Verdict>& verdicts) {
   for (const Verdict& verdict : verdicts) {
     json += json.empty() ? "\n  {\"model\": " : ",\n  {\"model\": ";
     wire::append_json_string(json, verdict.model);
-    json +=
-        fmt::format(R"(, "version": {}, "servable": {}, "max_batch": {}, "padded": {}, "detail": )",
-                    verdict.version, verdict.servable, verdict.max_batch, verdict.padded);
+    json += fmt::format(R"(, "version": {}, "servable": {}, "max_batch": {}, "padded": {}, )"
+                        R"("weights_bytes": {}, "detail": )",
+                        verdict.version, verdict.servable, verdict.max_batch, verdict.padded,
+                        verdict.weights.count);
     wire::append_json_string(json, verdict.detail);
     json += '}';
   }
@@ -77,10 +110,11 @@ void print_json(const std::vector<Verdict>& verdicts) {
 int check(const config::Arguments& arguments, Format format) {
   const auto setup = set_up(arguments);
   if (!setup) return setup.error();
+  engine::ModelLoader loader(setup->devices, setup->config.graph_cache);
   std::vector<Verdict> verdicts;
   verdicts.reserve(setup->config.models.size());
   for (size_t id = 0; id < setup->config.models.size(); ++id) {
-    verdicts.push_back(try_model(id, *setup));
+    verdicts.push_back(try_model(id, *setup, loader));
   }
   (format == Format::kJson ? print_json : print_table)(verdicts);
   return std::ranges::all_of(verdicts, &Verdict::servable) ? kDone : kFailed;

@@ -83,7 +83,8 @@ TEST(PriorityStream, IsMadeOnlyForAnOnlineModelOnACard) {
   std::ofstream(file) << "\x08\x07";
   const auto streams_for = [&](Class rank, const Device& device) {
     const int before = streams_made();
-    EXPECT_FALSE(load_model({.source = file, .highest_class = rank}, device, {}, {}));
+    ModelLoader loader({device}, {});
+    EXPECT_FALSE(loader.load({.settings = {.highest_class = rank}, .files = {file}}, {}, {}));
     return streams_made() - before;
   };
   EXPECT_EQ(streams_for(Class::kOnline, {.cuda_index = 0}), 1);

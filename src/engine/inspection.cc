@@ -1,30 +1,90 @@
 #include "engine/inspection.h"
 
-#include "backend/onnx/outline.h"
+#include <algorithm>
+
+#include "base/text.h"
 #include "config/hub.h"
+#include "engine/cache/files.h"
+#include "engine/cache/record.h"
+#include "engine/load_estimate.h"
 
 namespace rateio::engine {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMostWeightFiles = 4096;
+
+bool is_within(const fs::path& file, const fs::path& folder) {
+  return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+// A model chooses these names, and a sandbox is given the files, so none may lead elsewhere.
+Result<fs::path> find_weight_file(const fs::path& model, const std::string& name) {
+  const fs::path relative = fs::path(name).lexically_normal();
+  const auto outside = [&] {
+    return fail(Code::kInvalid, "it keeps weights in {}, which is outside the model's folder",
+                quote(name));
+  };
+  if (relative.is_absolute() || name.contains('\0') ||
+      std::ranges::contains(fs::path(name), fs::path(".."))) {
+    return outside();
+  }
+  fs::path file = model.parent_path() / relative;
+  RATEIO_TRY(identify(file));
+  std::error_code error;
+  const fs::path real = fs::canonical(file, error);
+  // The hub's own cache links a model and its weights into one other folder.
+  if (!is_within(real, fs::canonical(model.parent_path(), error)) &&
+      !is_within(real, fs::canonical(model, error).parent_path())) {
+    return outside();
+  }
+  return file;
+}
+
+pool::Footprint footprint_on(const device::Device& device, const ModelSize& size,
+                             const GraphCache& cache, const std::optional<std::string>& digest) {
+  const std::string key = digest ? graph_key(*digest, device) : "";
+  const std::optional<Record> record = digest ? read_record(cache, key) : std::nullopt;
+  if (record && cache.has_graph(key)) return record->footprint;
+  const bool drafts = !(record && record->uncacheable) && !cache.why_no_room(size.total);
+  pool::Footprint estimate = estimate_footprint(size, device.cuda_index.has_value(), drafts);
+  if (!record) return estimate;
+  pool::Footprint measured = record->footprint;
+  measured.load_peak = std::max(measured.load_peak, estimate.load_peak);
+  return measured;
+}
+
+}  // namespace
 
 Result<Inspection> inspect(const config::Model& model, std::span<const device::Device> devices,
-                           const std::filesystem::path& hub_cache,
-                           const config::GraphCache& /*cache*/, const std::stop_token& stop) {
+                           const fs::path& hub_cache, const config::GraphCache& cache,
+                           const std::stop_token& stop) {
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
   const auto* hub_file = std::get_if<config::HubFile>(&model.source);
-  ModelFiles files{hub_file != nullptr ? RATEIO_TRY(config::fetch(*hub_file, hub_cache, stop))
-                                       : std::get<std::filesystem::path>(model.source)};
-  const auto outline = RATEIO_TRY(backend::onnx::read_outline(files.model));
-  std::error_code error;
-  Bytes size{std::filesystem::file_size(files.model, error)};
-  for (const std::string& name : outline.weight_files) {
+  Inspection found{{hub_file != nullptr ? RATEIO_TRY(config::fetch(*hub_file, hub_cache, stop))
+                                        : std::get<fs::path>(model.source)}};
+  ModelFiles& files = found.files;
+  ModelSize size{.graph = RATEIO_TRY(identify(files.model)).size};
+  size.outline = RATEIO_TRY(backend::onnx::read_outline(files.model));
+  if (size.outline.weight_files.size() > kMostWeightFiles) {
+    return fail(Code::kTooLarge, "it keeps weights in {} files; the limit is {}",
+                size.outline.weight_files.size(), kMostWeightFiles);
+  }
+  for (const std::string& name : size.outline.weight_files) {
     if (hub_file != nullptr) {
       RATEIO_TRY(config::fetch(RATEIO_TRY(config::sibling_of(*hub_file, name)), hub_cache, stop));
     }
-    files.weights.push_back(files.model.parent_path() / name);
-    const uintmax_t bytes = std::filesystem::file_size(files.weights.back(), error);
-    if (!error) size.count += bytes;
+    files.weights.push_back(RATEIO_TRY(find_weight_file(files.model, name)));
   }
-  const pool::Footprint estimate{.weights = size, .load_peak = {3 * size.count}};
-  return Inspection{std::move(files), {devices.size(), estimate}};
+  const ModelIdentity identity = RATEIO_TRY(identify(files));
+  size.total = std::max(identity.size, size.graph);
+  const GraphCache graphs(cache);
+  const std::optional<std::string> digest = known_digest(graphs, identity);
+  for (const device::Device& device : devices) {
+    found.footprints.push_back(footprint_on(device, size, graphs, digest));
+  }
+  return found;
 }
 
 }  // namespace rateio::engine

@@ -10,26 +10,16 @@
 namespace rateio::engine {
 namespace {
 
-// Memory can run out anywhere. That fails the work in hand rather than the server.
-template <typename Work>
-auto surviving_exhaustion(Work work) -> decltype(work()) {
-  try {
-    return work();
-  } catch (const std::bad_alloc&) {
-    return fail(Code::kInternal, "the server ran out of memory");
-  }
-}
-
-RunReport run(const RunOrder& order, const LoadedModel& model, bool on_card,
+RunReport run(const RunOrder& order, const LoadedModel* model, bool on_card,
               const std::stop_token& stop) {
   RunReport report{.run = order.run, .started = now()};
+  if (model == nullptr) {
+    report.outputs = fail(Code::kUnavailable, "the model is not loaded");
+    report.mishap = RunReport::Mishap::kNotLoaded;
+    return report;
+  }
   const Duration cpu_before = thread_cpu_time();
-  report.outputs = surviving_exhaustion([&] {
-    std::vector<const backend::Tensors*> members;
-    members.reserve(order.inputs.size());
-    for (const auto& inputs : order.inputs) members.push_back(inputs.get());
-    return model.run(members, stop);
-  });
+  model->run(order, stop, report);
   const Duration cpu_time = thread_cpu_time() - cpu_before;
   report.took = now() - report.started;
   report.device_time = on_card ? report.took : cpu_time;
@@ -55,10 +45,8 @@ LocalWorker::Place::Place(LocalWorker& worker, DeviceId device_id, Seat::Options
 LocalWorker::LocalWorker(std::vector<device::Device> devices, config::GraphCache cache,
                          Reporter report)
     : devices_(std::move(devices)),
-      cache_(std::move(cache)),
       report_(std::move(report)),
-      loader_([] { pthread_setname_np(pthread_self(), "loader"); },
-              [this](const LoadOrder& order) { load(order); }) {
+      store_(devices_, std::move(cache), report_) {
   sem_init(&some_finished_, 0, 0);
   for (uint32_t id = 0; id < devices_.size(); ++id) {
     for (const device::Device::Lane lane : devices_[id].lanes) {
@@ -84,13 +72,12 @@ void LocalWorker::send(Order order) {
 void LocalWorker::carry_out(RunOrder order) {
   std::unique_lock lock(mutex_);
   Place& place = *place_of(order.lane, order.seat, order.run);
-  const LoadedModel& model = models_.at({order.model, place.device});
   if (stopping_.stop_requested()) return;
+  std::shared_ptr<const LoadedModel> model = store_.find(order.model, place.device);
   const bool on_card = devices_[index_of(place.device)].cuda_index.has_value();
   place.seat.prepare(
-      [order = std::move(order), &model, on_card, stop = place.current.stop.get_token()] {
-        return run(order, model, on_card, stop);
-      });
+      [order = std::move(order), model = std::move(model), on_card,
+       stop = place.current.stop.get_token()] { return run(order, model.get(), on_card, stop); });
   if (place.current.overtakers > 0) place.seat.yield_to(place.current.overtakers);
   lock.unlock();
   place.seat.start();
@@ -138,31 +125,10 @@ void LocalWorker::stop() {
     const std::scoped_lock lock(mutex_);
     for (Place& place : places_) place.current.stop.request_stop();
   }
-  loader_.close();
+  store_.stop();
   sem_post(&some_finished_);
   if (relay_.joinable()) relay_.join();
   for (Place& place : places_) place.seat.close();
-}
-
-void LocalWorker::load(const LoadOrder& order) {
-  if (order.settings.name.empty()) {
-    report_(UnloadReport{order.weights, order.device});
-    return;
-  }
-  const Time started = now();
-  Result<LoadedModel> loaded = surviving_exhaustion([&] {
-    return load_model(order.settings, devices_[index_of(order.device)],
-                      cache_.folder.parent_path() / "hub", stopping_.get_token());
-  });
-  if (stopping_.stop_requested()) return;
-  LoadReport report{order.model, order.device,
-                    loaded.transform([](const LoadedModel& model) { return model.served; }),
-                    now() - started};
-  if (loaded) {
-    const std::scoped_lock lock(mutex_);
-    models_.try_emplace(std::pair(order.model, order.device), std::move(*loaded));
-  }
-  report_(std::move(report));
 }
 
 }  // namespace rateio::engine

@@ -1,18 +1,17 @@
 #pragma once
 
-#include <map>
+#include <deque>
 #include <stop_token>
 
-#include "engine/mailbox_thread.h"
 #include "engine/messages.h"
-#include "engine/model_loader.h"
+#include "engine/model_store.h"
 #include "engine/seat.h"
 #include "engine/worker.h"
 
 namespace rateio::engine {
 
-// Holds models and runs them, in this process: a thread for each seat of each lane, one that loads,
-// and one that reports for seats of low priority.
+// Holds models and runs them, in this process: a thread for each seat of each lane, one for each
+// load, and one that reports for seats of low priority.
 class LocalWorker final : public Worker {
  public:
   LocalWorker(std::vector<device::Device> devices, config::GraphCache cache, Reporter report);
@@ -41,33 +40,28 @@ class LocalWorker final : public Worker {
     Seat seat;
   };
 
-  void carry_out(LoadOrder order) { loader_.send(std::move(order)); }
-  void carry_out(CancelLoadOrder /*order*/) {}
-  void carry_out(UnloadOrder order) {
-    loader_.send({.device = order.device, .weights = order.weights});
-  }
+  void carry_out(LoadOrder order) { store_.carry_out(std::move(order)); }
+  void carry_out(CancelLoadOrder order) { store_.carry_out(order); }
+  void carry_out(UnloadOrder order) { store_.carry_out(order); }
   void carry_out(RunOrder order);
   void carry_out(YieldOrder order);
   void carry_out(CancelOrder order);
   // Requires the lock. Null if the seat has moved on to a later run.
   Place* place_of(LaneId lane, uint32_t seat, RunId run);
-  void load(const LoadOrder& order);
   void relay();
 
   const std::vector<device::Device> devices_;
-  const config::GraphCache cache_;
   const std::function<void(Report)> report_;
+  ModelStore store_;
 
-  // Guards this, and each place's `current`. An entry never changes once it is there.
+  // Guards each place's `current`.
   std::mutex mutex_;
-  std::map<std::pair<ModelId, DeviceId>, LoadedModel> models_;
 
   std::stop_source stopping_;
   std::atomic<Place*> finished_ = nullptr;
   sem_t some_finished_{};
   std::deque<Place> places_;  // By lane, then by seat.
   std::thread relay_;
-  MailboxThread<LoadOrder> loader_;
 };
 
 }  // namespace rateio::engine

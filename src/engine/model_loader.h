@@ -1,29 +1,63 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <mutex>
+#include <set>
 #include <stop_token>
 
-#include "backend/onnx/session.h"
-#include "device/device.h"
-#include "engine/served_model.h"
+#include "engine/weights.h"
 
 namespace rateio::engine {
 
 inline constexpr uint32_t kDefaultMaxBatch = 32;
 
 struct LoadedModel {
-  // Runs arranged inputs as one batch, and returns each member's outputs. Blocks; any thread.
-  // A batch that this copy cannot pad or join fails before the model runs.
-  Result<std::vector<backend::Tensors>> run(std::span<const backend::Tensors* const> members,
-                                            const std::stop_token& stop) const;
+  // Runs the order's inputs as one batch within its allowance, and fills in the report's outputs,
+  // working memory and mishap. Blocks; any thread. A batch that this copy cannot pad or join fails
+  // before the model runs.
+  void run(const RunOrder& order, const std::stop_token& stop, RunReport& report) const;
 
-  std::unique_ptr<backend::onnx::Session> session;
+  std::shared_ptr<Weights> weights;
   ServedModel served;
 };
 
-// Fetches the model if it is on the hub, loads it, and finds out whether it may be batched and
-// padded. Blocks.
-Result<LoadedModel> load_model(const config::Model& model, const device::Device& device,
-                               const std::filesystem::path& hub_cache, const std::stop_token& stop);
+// Loads models, and finds out whether they may be batched and padded. Any number of threads.
+class ModelLoader {
+ public:
+  // What the caller already has of the order's weights, on its device.
+  struct AtHand {
+    std::shared_ptr<Weights> resident;
+    std::shared_ptr<const Parked> parked;
+  };
+
+  // Requires that no other loader has a load under way.
+  ModelLoader(std::vector<device::Device> devices, config::GraphCache cache);
+
+  // Blocks, and never downloads. Fails with kUnavailable only for lack of memory.
+  Result<LoadedModel> load(const LoadOrder& order, AtHand at_hand, const std::stop_token& stop);
+
+  const GraphCache& cache() const { return cache_; }
+
+ private:
+  struct Verdict {
+    std::optional<std::string> unbatched_because;
+    std::optional<std::string> unpadded_because;
+  };
+
+  Result<Verdict> judge(const LoadOrder& order, const LoadedModel& model,
+                        const std::optional<backend::Padding>& padding,
+                        const std::stop_token& stop);
+  std::optional<Verdict> recall(const std::string& key);
+  void warn_once(std::string warning);
+
+  const std::vector<device::Device> devices_;
+  const GraphCache cache_;
+
+  std::mutex mutex_;
+  // As in the cache, for when that cannot be written.
+  std::map<std::string, Verdict> verdicts_;
+  std::set<std::string> warnings_;
+};
 
 }  // namespace rateio::engine

@@ -8,6 +8,8 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
+#include <map>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -33,6 +35,11 @@ std::array<CUstream_st, 4> streams;
 std::vector<CUcontext> context_stack;
 int streams_made = 0;
 
+// The cards' memory, which is the host's.
+constexpr size_t kLargestBlock = size_t{1} << 30;
+std::map<CUdeviceptr, std::vector<char>> blocks;
+int synchronisations = 0;
+
 // The cards that this process sees, by ordinal.
 std::vector<int> visible_cards() {
   const int count = std::stoi(std::getenv("STAND_IN_CARDS"));
@@ -50,6 +57,9 @@ std::vector<int> visible_cards() {
 
 // Not the driver's: lets a test see streams that have come and gone.
 extern "C" int stand_in_streams_made() { return streams_made; }
+
+extern "C" int stand_in_blocks() { return static_cast<int>(blocks.size()); }
+extern "C" int stand_in_synchronisations() { return synchronisations; }
 
 CUresult cuInit(unsigned /*flags*/) {
   return std::getenv("STAND_IN_CARDS") != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
@@ -163,6 +173,40 @@ CUresult cuStreamGetFlags(CUstream stream, unsigned* flags) {
 CUresult cuStreamDestroy(CUstream stream) {
   if (stream->context == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   stream->context = nullptr;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream /*stream*/) {
+  return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  ++synchronisations;
+  return CUDA_SUCCESS;
+}
+
+// As with the driver, a new block is not cleared.
+CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (size == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (size > kLargestBlock) return CUDA_ERROR_OUT_OF_MEMORY;
+  std::vector<char> block(size, '?');
+  *address = reinterpret_cast<CUdeviceptr>(block.data());
+  blocks[*address] = std::move(block);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  return blocks.erase(address) == 1 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t size, CUstream /*on*/) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  const auto block = blocks.find(address);
+  if (block == blocks.end() || size > block->second.size()) return CUDA_ERROR_INVALID_VALUE;
+  std::memset(block->second.data(), value, size);
   return CUDA_SUCCESS;
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

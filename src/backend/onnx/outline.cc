@@ -8,7 +8,10 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstring>
+#include <fstream>
+#include <utility>
 
 namespace rateio::backend::onnx {
 namespace {
@@ -62,6 +65,20 @@ constexpr int kLongestText = 4096;
 
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
+// Fields of a tensor.
+enum : uint32_t { kDataType = 2, kRawData = 9, kExternalEntry = 13, kDataLocation = 14 };
+constexpr uint64_t kFloat16 = 10;
+
+// Only the main graph's own tensors are moved: model, graph, tensor.
+constexpr int kDepthOfWeights = 2;
+constexpr int kSmallestMoved = 4096;
+
+const Edge* edge_of(Part part, uint32_t tag) {
+  const auto* edge = std::ranges::find_if(
+      kEdges, [&](const Edge& known) { return known.from == part && known.field == tag >> 3; });
+  return edge == kEdges.end() ? nullptr : edge;
+}
+
 struct Walker {
   CodedInputStream& in;
   Outline outline;
@@ -74,21 +91,36 @@ struct Walker {
     while (const uint32_t tag = in.ReadTag()) {
       if (!read_field(part, tag, depth)) return false;
     }
-    if (part == Part::kExternalData && std::exchange(key, {}) == "location") {
-      outline.weight_files.insert(value);
+    if (part == Part::kNode) ++outline.nodes;
+    if (part == Part::kExternalData) {
+      if (key == "location") outline.weight_files.insert(value);
+      uint64_t length = 0;
+      if (key == "length") std::from_chars(value.data(), value.data() + value.size(), length);
+      outline.largest_tensor = std::max(outline.largest_tensor, Bytes{length});
+      key.clear();
     }
     return in.ConsumedEntireMessage() && in.BytesUntilLimit() <= 0;
   }
 
   bool read_field(Part part, uint32_t tag, int depth) {
     const uint32_t type = tag & 7;
-    if (uint64_t ignored = 0; type == kVarint) return in.ReadVarint64(&ignored);
+    if (uint64_t number = 0; type == kVarint) {
+      if (!in.ReadVarint64(&number)) return false;
+      if (part == Part::kTensor && tag >> 3 == kDataType && number == kFloat16) {
+        outline.has_half_precision = true;
+      }
+      return true;
+    }
     if (type == kFixed64 || type == kFixed32) return in.Skip(type == kFixed64 ? 8 : 4);
     int size = 0;
     if (type != kDelimited || !in.ReadVarintSizeAsInt(&size)) return false;
-    const auto* edge = std::ranges::find_if(
-        kEdges, [&](const Edge& known) { return known.from == part && known.field == tag >> 3; });
-    if (edge == kEdges.end()) return in.Skip(size);
+    if (part == Part::kTensor && tag >> 3 == kRawData) {
+      const Bytes bytes{static_cast<uint64_t>(size)};
+      outline.largest_tensor = std::max(outline.largest_tensor, bytes);
+      if (depth == kDepthOfWeights && size >= kSmallestMoved) outline.movable.count += bytes.count;
+    }
+    const Edge* edge = edge_of(part, tag);
+    if (edge == nullptr) return in.Skip(size);
     if (edge->to >= Part::kOperator) {
       std::string& text = edge->to == Part::kKey ? key : value;
       if (size > kLongestText || !in.ReadString(&text, size)) return false;
@@ -102,7 +134,111 @@ struct Walker {
   }
 };
 
+void append_varint(std::string& out, uint64_t number) {
+  for (; number >= 0x80; number >>= 7) out += static_cast<char>(number | 0x80);
+  out += static_cast<char>(number);
+}
+
+void append_field(std::string& out, uint32_t field, std::string_view bytes) {
+  append_varint(out, field << 3 | kDelimited);
+  append_varint(out, bytes.size());
+  out += bytes;
+}
+
+constexpr std::string_view kMovedGraph = "original.onnx";
+constexpr std::string_view kMovedWeights = "original.weights";
+constexpr int kReadSize = 256 << 10;
+
+struct Mover {
+  CodedInputStream& in;
+  const std::stop_token& stop;
+  std::ofstream weights;
+
+  // Appends the message that runs to the stream's current limit.
+  bool copy(Part part, std::string& out) {
+    // It goes last, where it overrides a location that the tensor states.
+    std::string reference;
+    while (const uint32_t tag = in.ReadTag()) {
+      const uint32_t type = tag & 7;
+      int size = type == kFixed64 ? 8 : 4;
+      if (uint64_t number = 0; type == kVarint) {
+        if (!in.ReadVarint64(&number)) return false;
+        append_varint(out, tag);
+        append_varint(out, number);
+        continue;
+      }
+      if (type == kDelimited && !in.ReadVarintSizeAsInt(&size)) return false;
+      const bool moves = part == Part::kTensor && tag >> 3 == kRawData && size >= kSmallestMoved;
+      if (!(moves ? move(size, reference) : copy_field(part, tag, size, out))) return false;
+    }
+    out += reference;
+    return in.ConsumedEntireMessage();
+  }
+
+  bool copy_field(Part part, uint32_t tag, int size, std::string& out) {
+    const bool delimited = (tag & 7) == kDelimited;
+    const Edge* edge = delimited ? edge_of(part, tag) : nullptr;
+    std::string bytes;
+    if (edge != nullptr && (edge->to == Part::kGraph || edge->to == Part::kTensor)) {
+      const CodedInputStream::Limit outer = in.PushLimit(size);
+      if (!copy(edge->to, bytes)) return false;
+      in.PopLimit(outer);
+    } else if (!in.ReadString(&bytes, size)) {
+      return false;
+    }
+    append_varint(out, tag);
+    if (delimited) append_varint(out, bytes.size());
+    out += bytes;
+    return true;
+  }
+
+  bool move(int size, std::string& reference) {
+    const std::streamoff offset = weights.tellp();
+    for (int left = size; left > 0;) {
+      const void* data = nullptr;
+      int count = 0;
+      if (stop.stop_requested() || !in.GetDirectBufferPointer(&data, &count)) return false;
+      count = std::min(count, left);
+      if (!weights.write(static_cast<const char*>(data), count) || !in.Skip(count)) return false;
+      left -= count;
+    }
+    // The next starts on a page.
+    weights << std::string(static_cast<size_t>(-size & 4095), '\0');
+    reference.clear();
+    for (const auto& [key, value] : {std::pair("location", std::string(kMovedWeights)),
+                                     {"offset", std::to_string(offset)},
+                                     {"length", std::to_string(size)}}) {
+      std::string entry;
+      append_field(entry, 1, key);
+      append_field(entry, 2, value);
+      append_field(reference, kExternalEntry, entry);
+    }
+    append_varint(reference, kDataLocation << 3 | kVarint);
+    append_varint(reference, 1);
+    return true;
+  }
+};
+
 }  // namespace
+
+Result<std::filesystem::path> move_weights_out(const std::filesystem::path& file,
+                                               const std::filesystem::path& folder,
+                                               const std::stop_token& stop) {
+  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) {
+    return fail(Code::kNotFound, "cannot open {}: {}", file.string(), std::strerror(errno));
+  }
+  google::protobuf::io::FileInputStream stream(descriptor, kReadSize);
+  stream.SetCloseOnDelete(true);
+  CodedInputStream in(&stream);
+  Mover mover{in, stop, std::ofstream(folder / kMovedWeights, std::ios::binary)};
+  std::string graph;
+  if (mover.copy(Part::kModel, graph) && mover.weights.flush() &&
+      std::ofstream(folder / kMovedGraph, std::ios::binary) << graph << std::flush) {
+    return folder / kMovedGraph;
+  }
+  return fail(Code::kInternal, "cannot copy {} into {}", file.string(), folder.string());
+}
 
 Result<Outline> read_outline(const std::filesystem::path& file) {
   const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);

@@ -3,9 +3,11 @@
 #include <filesystem>
 #include <optional>
 #include <set>
+#include <stop_token>
 #include <string>
 
 #include "base/error.h"
+#include "base/units.h"
 
 namespace rateio::backend::onnx {
 
@@ -14,10 +16,22 @@ struct Outline {
   std::set<std::string> operators;
   // Relative to the file's folder.
   std::set<std::string> weight_files;
+  size_t nodes = 0;
+  // The weights in the file itself that move_weights_out() would move.
+  Bytes movable;
+  // Of one tensor, wherever it is kept.
+  Bytes largest_tensor;
+  bool has_half_precision = false;
 };
 
 // Skips over the weights.
 Result<Outline> read_outline(const std::filesystem::path& file);
+
+// Copies a model into `folder` with its large weights in a file of their own, which the runtime
+// maps where it would parse and copy them. Returns the copy's path. Takes little memory.
+Result<std::filesystem::path> move_weights_out(const std::filesystem::path& file,
+                                               const std::filesystem::path& folder,
+                                               const std::stop_token& stop);
 
 // Names an operator whose result for a row depends on the rest of the batch, if there is one. A
 // probe can miss these, since the effect may be small on made-up data.

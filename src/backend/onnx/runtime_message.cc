@@ -51,4 +51,10 @@ bool blames_the_device(std::string_view message) {
   return std::ranges::any_of(kSigns, [&](std::string_view sign) { return message.contains(sign); });
 }
 
+bool is_out_of_memory(std::string_view message) {
+  constexpr auto kSigns = std::to_array<std::string_view>(
+      {"Failed to allocate", "bad_alloc", "out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED"});
+  return std::ranges::any_of(kSigns, [&](std::string_view sign) { return message.contains(sign); });
+}
+
 }  // namespace rateio::backend::onnx

@@ -1,11 +1,14 @@
 #include "backend/onnx/session.h"
 
 #include <onnxruntime_cxx_api.h>
+#include <onnxruntime_session_options_config_keys.h>
 
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <set>
 
+#include "backend/memory.h"
 #include "backend/onnx/division_guard.h"
 #include "backend/onnx/runtime_message.h"
 #include "base/text.h"
@@ -35,24 +38,73 @@ constexpr auto kTypes = std::to_array<TypeName>({
     {DataType::kBytes, ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING},
 });
 
+// A Memory as the runtime wants it. Never destroyed, since outputs refer to it.
+struct Allocator : OrtAllocator {
+  Allocator(Memory& source, Ort::MemoryInfo place)
+      : OrtAllocator{}, memory(source), info(std::move(place)) {
+    version = ORT_API_VERSION;
+    Alloc = Reserve = [](OrtAllocator* self, size_t size) {
+      // As the runtime's own do: its kernels do not check for null.
+      void* data = static_cast<Allocator*>(self)->memory.allocate(size);
+      return data != nullptr ? data : throw std::bad_alloc();
+    };
+    Free = [](OrtAllocator* self, void* data) { static_cast<Allocator*>(self)->memory.free(data); };
+    Info = [](const OrtAllocator* self) -> const OrtMemoryInfo* {
+      return static_cast<const Allocator*>(self)->info;
+    };
+  }
+
+  Memory& memory;
+  Ort::MemoryInfo info;
+};
+
 Ort::Env& environment() {
   // Its errors come back as exceptions. Logged too, a tenant's bad input could flood the log.
   // Never destroyed, since at exit the CUDA runtime may have gone first.
-  static auto* const instance = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "rateio");
+  static auto* const instance = [] {
+    auto* made = new Ort::Env(ORT_LOGGING_LEVEL_FATAL, "rateio");
+    made->RegisterAllocator(new Allocator(
+        host_memory(), Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault)));
+    return made;
+  }();
   return *instance;
 }
 
-Ort::SessionOptions session_options(std::optional<int> cuda_index, void* cuda_stream) {
+void save_optimised(Ort::SessionOptions& options, const std::filesystem::path& folder) {
+  options.SetOptimizedModelFilePath((folder / kGraphFile).c_str());
+  options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersFileName,
+                         std::string(kWeightsFile).c_str());
+  // Smaller ones include shapes, which the runtime reads only from the graph itself.
+  options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersMinSizeInBytes,
+                         "4096");
+  // This session never runs.
+  options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+}
+
+void add_weights(Ort::SessionOptions& options, const Image& image) {
+  for (const auto& [name, bytes] : image.weights) {
+    options.AddExternalInitializersFromFilesInMemory({name}, {bytes.data()}, {bytes.size()});
+  }
+}
+
+Ort::SessionOptions session_options(const Source& source, const Target& target) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1);
   options.SetInterOpNumThreads(1);
-  if (cuda_index) {
+  options.AddConfigEntry(kOrtSessionOptionsConfigUseEnvAllocators, "1");
+  options.DisableCpuMemArena();
+  // A pattern is one block sized by an earlier run, whose shapes need only have the same hash. A
+  // run's memory would then not follow from its own inputs.
+  options.DisableMemPattern();
+  if (source.optimised) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  if (source.image != nullptr) add_weights(options, *source.image);
+  if (target.cuda_index) {
     Ort::CUDAProviderOptions cuda;
     // The default times every convolution algorithm at each new shape, and so at each batch size.
-    cuda.Update(
-        {{"device_id", std::to_string(*cuda_index)}, {"cudnn_conv_algo_search", "HEURISTIC"}});
+    cuda.Update({{"device_id", std::to_string(*target.cuda_index)},
+                 {"cudnn_conv_algo_search", "HEURISTIC"}});
     // After Update, which resets every option that it is not given.
-    if (cuda_stream != nullptr) cuda.UpdateWithValue("user_compute_stream", cuda_stream);
+    if (target.cuda_stream) cuda.UpdateWithValue("user_compute_stream", target.cuda_stream.get());
     options.AppendExecutionProvider_CUDA_V2(*cuda);
   }
   return options;
@@ -125,20 +177,50 @@ bool has_cuda() {
   return std::ranges::contains(Ort::GetAvailableProviders(), "CUDAExecutionProvider");
 }
 
+std::string runtime_version() { return Ort::GetVersionString() + " " + Ort::GetBuildInfoString(); }
+
+// The provider's gpu_external_alloc would do the same, but it refuses a stream of ours beside that.
+void share_card_memory(int cuda_index) {
+  static std::mutex mutex;
+  static std::set<int> shared;
+  const std::scoped_lock lock(mutex);
+  if (!shared.insert(cuda_index).second) return;
+  environment().RegisterAllocator(
+      new Allocator(card_memory(cuda_index),
+                    Ort::MemoryInfo("Cuda", OrtDeviceAllocator, cuda_index, OrtMemTypeDefault)));
+}
+
 Session::Session(std::unique_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {}
 
 Session::~Session() = default;
 
-Result<std::unique_ptr<Session>> Session::load(const std::filesystem::path& file,
-                                               std::optional<int> cuda_index,
-                                               std::shared_ptr<void> cuda_stream) try {
+Result<std::unique_ptr<Session>> Session::load(const Source& source, const Target& target,
+                                               const std::stop_token& stop) {
+  return open(source, target, {}, stop);
+}
+
+Result<Signature> Session::optimise(const std::filesystem::path& file,
+                                    const std::filesystem::path& folder, const Target& target,
+                                    const std::stop_token& stop) {
+  return RATEIO_TRY(open({file}, target, folder, stop))->signature();
+}
+
+Result<std::unique_ptr<Session>> Session::open(const Source& source, const Target& target,
+                                               const std::filesystem::path& save_to,
+                                               const std::stop_token& stop) try {
   // Loading folds constants, which may divide too.
   const DivisionGuard guard;
   // The environment comes first: adding a provider needs its logger.
   const Ort::Env& runtime = environment();
-  Ort::Session opened(runtime, file.c_str(), session_options(cuda_index, cuda_stream.get()));
+  Ort::SessionOptions options = session_options(source, target);
+  if (!save_to.empty()) save_optimised(options, save_to);
+  const std::stop_callback on_stop(stop, [&] { options.SetLoadCancellationFlag(true); });
+  const Image* image = source.image;
+  Ort::Session opened =
+      image != nullptr ? Ort::Session(runtime, image->graph.data(), image->graph.size(), options)
+                       : Ort::Session(runtime, source.file.c_str(), options);
   std::unique_ptr<Session> loaded(
-      new Session(std::make_unique<Runtime>(std::move(cuda_stream), std::move(opened))));
+      new Session(std::make_unique<Runtime>(target.cuda_stream, std::move(opened))));
   if (guard.tripped()) return fail(Code::kInvalid, "it divides a constant by zero");
   const Ort::Session& session = loaded->runtime_->session;
   for (size_t i = 0; const std::string& name : session.GetInputNames()) {
@@ -162,6 +244,8 @@ Result<std::unique_ptr<Session>> Session::load(const std::filesystem::path& file
   }
   return loaded;
 } catch (const std::exception& error) {
+  if (stop.stop_requested()) return fail(Code::kCancelled, "its load was cancelled");
+  if (is_out_of_memory(error.what())) Meter::note_running_out();
   return fail(Code::kInvalid, "ONNX Runtime cannot load it: {}", readable(error.what()));
 }
 
@@ -197,7 +281,9 @@ Result<Tensors> Session::run(const Tensors& inputs, std::span<const TensorSpec> 
   }
   return tensors;
 } catch (const std::exception& error) {
+  Meter::note_failure();
   if (stop.stop_requested()) return fail(Code::kCancelled, "the run was stopped");
+  if (is_out_of_memory(error.what())) Meter::note_running_out();
   return fail(blames_the_device(error.what()) ? Code::kInternal : Code::kInvalid, "{}",
               readable(error.what()));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -13,15 +14,53 @@ namespace rateio::backend::onnx {
 // Whether this build of ONNX Runtime can use a card.
 bool has_cuda();
 
-// One ONNX model on one device. A run happens on the caller's thread and on no other, so that its
+std::string runtime_version();
+
+// Has later sessions on this card use its Memory. Requires that no load is under way.
+void share_card_memory(int cuda_index);
+
+// The files of an optimised graph. The second is absent where there are no large weights.
+inline constexpr std::string_view kGraphFile = "graph.onnx";
+inline constexpr std::string_view kWeightsFile = "weights";
+
+struct Target {
+  // Without it, the CPU.
+  std::optional<int> cuda_index;
+  // A stream of that card. The session keeps it and puts all its work there, so its runs take
+  // turns.
+  std::shared_ptr<void> cuda_stream;
+};
+
+// A model's files, read into memory.
+struct Image {
+  Buffer graph;
+  // By the names that the graph gives them.
+  std::map<std::string, Buffer> weights;
+};
+
+struct Source {
+  std::filesystem::path file;
+  // It is what Session::optimise() wrote for such a device.
+  bool optimised = false;
+  // Is read instead of any file, and is not needed once the load has ended.
+  const Image* image = nullptr;
+};
+
+// One ONNX model on one device. Its tensors come from the device's Memory, under the calling
+// thread's Meter. A run happens on the caller's thread and on no other, so that its
 // CPU time is its device time; any number of threads may run at once. Throws nothing.
 class Session {
  public:
-  // Without `cuda_index`, on the CPU. Given a `cuda_stream` of that card, the session keeps it and
-  // puts all its work there, so its runs take turns.
-  static Result<std::unique_ptr<Session>> load(const std::filesystem::path& file,
-                                               std::optional<int> cuda_index,
-                                               std::shared_ptr<void> cuda_stream = nullptr);
+  // On the CPU, weights in files of their own are mapped rather than read. `stop` acts between the
+  // runtime's passes over the graph.
+  static Result<std::unique_ptr<Session>> load(const Source& source, const Target& target,
+                                               const std::stop_token& stop);
+
+  // Writes the optimised graph of `file` into `folder`, and returns the model's signature.
+  static Result<Signature> optimise(const std::filesystem::path& file,
+                                    const std::filesystem::path& folder, const Target& target,
+                                    const std::stop_token& stop);
+
   ~Session();
 
   const Signature& signature() const { return signature_; }
@@ -37,6 +76,10 @@ class Session {
   struct Runtime;
 
   explicit Session(std::unique_ptr<Runtime> runtime);
+
+  static Result<std::unique_ptr<Session>> open(const Source& source, const Target& target,
+                                               const std::filesystem::path& save_to,
+                                               const std::stop_token& stop);
 
   std::unique_ptr<Runtime> runtime_;
   Signature signature_;

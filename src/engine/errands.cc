@@ -1,0 +1,143 @@
+#include "engine/errands.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <list>
+#include <mutex>
+#include <utility>
+
+#include "base/clock.h"
+#include "device/cpu/priority.h"
+
+namespace rateio::engine {
+namespace {
+
+constexpr Duration kSecond = std::chrono::seconds(1);
+
+void make_way() {
+  pthread_setname_np(pthread_self(), "loader");
+  device::lower_priority(static_cast<pid_t>(syscall(SYS_gettid)), 1);
+}
+
+// The libraries' destructors must not run beneath a thread that is still inside them.
+void skip_destructors_at_exit() {
+  on_exit(
+      [](int status, void*) {
+        std::fflush(nullptr);
+        _exit(status);
+      },
+      nullptr);
+}
+
+}  // namespace
+
+struct Errands::Errand {
+  enum class State { kNew, kUnderWay, kDone };
+
+  Work work;
+  Ending ending;
+  State state = State::kNew;
+  std::thread thread;
+};
+
+// An abandoned errand's thread keeps it alive.
+struct Errands::Desk {
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::list<Errand> errands;
+  bool closed = false;
+};
+
+Errands::Errands(std::function<void()> each_second)
+    : desk_(std::make_shared<Desk>()),
+      keeper_([this, each_second = std::move(each_second)] { keep(each_second); }) {}
+
+void Errands::start(Work work) {
+  {
+    const std::scoped_lock lock(desk_->mutex);
+    if (desk_->closed) return;
+    desk_->errands.push_back({std::move(work)});
+  }
+  desk_->changed.notify_all();
+}
+
+void Errands::keep(const std::function<void()>& each_second) {
+  pthread_setname_np(pthread_self(), "keeper");
+  std::list<Errand>& errands = desk_->errands;
+  std::unique_lock lock(desk_->mutex);
+  for (Time due = now() + kSecond; !desk_->closed;) {
+    const auto next = std::ranges::find_if(
+        errands, [](const Errand& errand) { return errand.state != Errand::State::kUnderWay; });
+    if (now() >= due) {
+      lock.unlock();
+      each_second();
+      due = now() + kSecond;
+      lock.lock();
+    } else if (next == errands.end()) {
+      desk_->changed.wait_until(lock, due);
+    } else if (next->state == Errand::State::kNew) {
+      next->state = Errand::State::kUnderWay;
+      lock.unlock();
+      launch(*next);
+      lock.lock();
+    } else {
+      Errand done = std::move(*next);
+      errands.erase(next);
+      lock.unlock();
+      std::exchange(done.ending, nullptr)();
+      if (done.thread.joinable()) done.thread.join();
+      lock.lock();
+    }
+  }
+}
+
+void Errands::launch(Errand& errand) {
+  const auto perform = [desk = desk_, &errand] {
+    Ending ending = std::exchange(errand.work, nullptr)();
+    {
+      const std::scoped_lock lock(desk->mutex);
+      errand.ending = std::move(ending);
+      errand.state = Errand::State::kDone;
+    }
+    desk->changed.notify_all();
+  };
+  try {
+    errand.thread = std::thread([perform] {
+      make_way();
+      perform();
+    });
+  } catch (const std::system_error&) {
+    // With no thread to be had, late is better than never.
+    perform();
+  }
+}
+
+void Errands::close() {
+  if (!keeper_.joinable()) return;
+  std::unique_lock lock(desk_->mutex);
+  desk_->closed = true;
+  lock.unlock();
+  desk_->changed.notify_all();
+  keeper_.join();
+
+  lock.lock();
+  const auto under_way = [](const Errand& errand) {
+    return errand.state == Errand::State::kUnderWay;
+  };
+  if (!desk_->changed.wait_for(lock, kSecond,
+                               [&] { return std::ranges::none_of(desk_->errands, under_way); })) {
+    skip_destructors_at_exit();
+  }
+  for (Errand& errand : desk_->errands) {
+    if (errand.thread.joinable()) under_way(errand) ? errand.thread.detach() : errand.thread.join();
+  }
+}
+
+}  // namespace rateio::engine
