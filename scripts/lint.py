@@ -57,13 +57,16 @@ def check_tidy(files: list[Path]) -> bool:
 def lint(files: list[Path], fix: bool) -> list[str]:
     """Runs every check that has files, the quick ones first, and names those that failed."""
     cpp = [file for file in files if file.suffix in CPP_SUFFIXES]
+    # clang-tidy would need the CUDA toolkit for these.
+    cuda = [file for file in files if file.suffix == ".cu"]
     python = [file for file in files if file.suffix == ".py"]
 
     def command(text: str) -> Callable[[list[Path]], bool]:
         return lambda files: tool(text.split(), files)
 
+    clang_format = "clang-format " + ("-i" if fix else "--dry-run --Werror")
     checks = [
-        ("clang-format", cpp, command("clang-format " + ("-i" if fix else "--dry-run --Werror"))),
+        ("clang-format", cpp + cuda, command(clang_format)),
         ("layering", cpp, check_layering),
         ("ruff format", python, command("ruff format --quiet" + ("" if fix else " --diff"))),
         ("ruff check", python, command("ruff check --quiet" + (" --fix" if fix else ""))),

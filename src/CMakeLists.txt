@@ -48,3 +48,8 @@ function(stand_in target source name)
 endfunction()
 stand_in(stand_in_driver libcuda.cc cuda)
 stand_in(stand_in_nvml libnvidia_ml.cc nvidia-ml)
+
+# tests/gpu has a build of its own. This only tells clang-tidy how to read it.
+include(${PROJECT_SOURCE_DIR}/tests/gpu/sources.cmake)
+add_library(gpu_checks OBJECT EXCLUDE_FROM_ALL ${gpu_checks})
+target_include_directories(gpu_checks PRIVATE ${PROJECT_SOURCE_DIR}/tests/gpu/small_fmt .)

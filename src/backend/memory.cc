@@ -191,10 +191,11 @@ bool Meter::admits(Account& account, size_t size) {
 
 Memory::Block* Meter::take_spare(Account& account, size_t size) {
   // The latest is the likeliest to be in the processor's cache.
-  const auto found = std::ranges::find_last(account.spare, size, &Memory::Block::size).begin();
-  if (found == account.spare.end()) return nullptr;
+  const auto found =
+      std::ranges::find(account.spare.rbegin(), account.spare.rend(), size, &Memory::Block::size);
+  if (found == account.spare.rend()) return nullptr;
   Memory::Block* const block = *found;
-  account.spare.erase(found);
+  account.spare.erase(std::next(found).base());
   account.spare_size -= size;
   return block;
 }

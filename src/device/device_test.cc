@@ -32,8 +32,7 @@ TEST(Cards, AMissingOldOrFailingDriverSaysWhy) {
   EXPECT_THAT(list_cards("libm.so.6").error().message, HasSubstr("too old"));
 }
 
-TEST(Cards, ADriverOfAnEarlierMajorVersionIsRefusedWithBothVersions) {
-  const StandInMachine machine(1);
+TEST_F(StandInMachine, ADriverOfAnEarlierMajorVersionIsRefusedWithBothVersions) {
   setenv("STAND_IN_CUDA_VERSION", "11040", 1);
   EXPECT_THAT(list_cards().error().message,
               HasSubstr("it supports CUDA 11.4, and this build is for CUDA 12.9"));
@@ -44,10 +43,8 @@ TEST(Cards, ADriverOfAnEarlierMajorVersionIsRefusedWithBothVersions) {
   unsetenv("STAND_IN_CUDA_VERSION");
 }
 
-class Managed : public testing::Test, protected StandInMachine {
+class Managed : public StandInMachine {
  protected:
-  Managed() : StandInMachine(2) {}
-
   // Of the last device in `before`, once the machine has become `after`.
   CardReading read(const std::vector<std::string>& before, const std::vector<std::string>& after) {
     show(before);
@@ -73,6 +70,7 @@ TEST_F(Managed, CardsInstancesAndVgpusAreListedPastThoseThatAreBarredOrLost) {
   const Nvml nvml = Nvml::open().value();
   std::vector<std::string> found;
   const std::vector<ManagedCard> cards = nvml.list().value();
+  found.reserve(cards.size());
   for (const ManagedCard& each : cards) {
     found.push_back(std::string(to_string(each.kind)) + " " + each.uuid + " " + each.board_uuid +
                     " " + each.product);

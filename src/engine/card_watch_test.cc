@@ -52,11 +52,9 @@ class Awaited {
   Value value_;
 };
 
-class Watch : public testing::Test, protected StandInMachine {
+class Watch : public StandInMachine {
  protected:
   using Readings = std::map<DeviceId, std::vector<CardReading>>;
-
-  Watch() : StandInMachine(2) {}
 
   void start() {
     const auto keep = [this](DeviceId id, const CardReading& reading) {

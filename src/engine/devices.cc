@@ -85,7 +85,8 @@ Result<Bytes> memory_of(const Device& device, const config::Device& wanted, Host
   const Bytes total = device.total_memory;
   if (!wanted.memory) {
     if (device.cuda_index) return total;
-    if (host.stated < total) return Bytes{(total - host.stated).count / host.unstated};
+    if (host.stated < total)
+      return Bytes{(total - host.stated).count / std::max<uint64_t>(host.unstated, 1)};
     return fail(Code::kInvalid,
                 "device {} has no memory: the other cpu devices take {} of the {} that this "
                 "process may use; lower their \"memory\"",

@@ -16,8 +16,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Optional;
 
-const Device kCores{.name = "cpu", .total_memory = mebibytes(10'000)};
-const Device kCard{.name = "gpu", .cuda_index = 0, .total_memory = mebibytes(20'000)};
+Device cores() { return {.name = "cpu", .total_memory = mebibytes(10'000)}; }
+Device gpu() { return {.name = "gpu", .cuda_index = 0, .total_memory = mebibytes(20'000)}; }
 
 // In MiB.
 Result<std::vector<uint64_t>> budgets(std::vector<Device> devices,
@@ -30,29 +30,29 @@ Result<std::vector<uint64_t>> budgets(std::vector<Device> devices,
 }
 
 TEST(Budget, IsTheMemoryLessTheReserve) {
-  EXPECT_THAT(*budgets({kCores, kCard}, {{}, {}}), ElementsAre(9000, 19'000));
+  EXPECT_THAT(*budgets({cores(), gpu()}, {{}, {}}), ElementsAre(9000, 19'000));
   const config::Device stated{.memory = mebibytes(2000)};
-  EXPECT_THAT(*budgets({kCores, kCard}, {stated, stated}), ElementsAre(2000, 2000 - 512));
-  EXPECT_THAT(*budgets({kCores, kCard}, {{.reserve = mebibytes(1)}, {.reserve = Bytes{}}}),
+  EXPECT_THAT(*budgets({cores(), gpu()}, {stated, stated}), ElementsAre(2000, 2000 - 512));
+  EXPECT_THAT(*budgets({cores(), gpu()}, {{.reserve = mebibytes(1)}, {.reserve = Bytes{}}}),
               ElementsAre(9999, 20'000));
   EXPECT_THAT(*budgets({{.total_memory = mebibytes(200)}}, {{}}), ElementsAre(100));
 }
 
 TEST(Budget, OfCoresWithNoMemoryIsAnEqualPartOfWhatOthersLeave) {
-  EXPECT_THAT(*budgets({kCores, kCores, kCores}, {{}, {.memory = mebibytes(2000)}, {}}),
+  EXPECT_THAT(*budgets({cores(), cores(), cores()}, {{}, {.memory = mebibytes(2000)}, {}}),
               ElementsAre(3600, 2000, 3600));
-  EXPECT_THAT(budgets({kCores, kCores}, {{}, {.memory = mebibytes(10'000)}}).error().message,
+  EXPECT_THAT(budgets({cores(), cores()}, {{}, {.memory = mebibytes(10'000)}}).error().message,
               HasSubstr("take 9.77 GiB of the 9.77 GiB"));
 }
 
 TEST(Budget, IsCappedAtWhatThereIs) {
   const config::Device large{.memory = mebibytes(30'000)};
-  EXPECT_THAT(*budgets({kCores, kCores, kCard}, {large, {.memory = mebibytes(10'000)}, large}),
+  EXPECT_THAT(*budgets({cores(), cores(), gpu()}, {large, {.memory = mebibytes(10'000)}, large}),
               ElementsAre(7500, 2500, 19'000));
 }
 
 TEST(Budget, ThatTheReserveUsesUpIsRefusedWithTheNumbers) {
-  const Error error = budgets({kCard}, {{.reserve = mebibytes(20'480)}}).error();
+  const Error error = budgets({gpu()}, {{.reserve = mebibytes(20'480)}}).error();
   EXPECT_EQ(error.code, Code::kInvalid);
   EXPECT_THAT(error.message, HasSubstr("has 19.5 GiB of memory, and its reserve of 20 GiB"));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <gtest/gtest.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -14,21 +15,20 @@
 namespace rateio {
 
 // Makes both stand-ins answer to the real libraries' names, and says what they show.
-class StandInMachine {
- public:
-  // The UUIDs of the stand-in driver's first cards.
+class StandInMachine : public testing::Test {
+ protected:
+  // The UUIDs of the stand-in driver's cards.
   static constexpr const char* kFirst = "a0a1a2a3-a4a5-a6a7-a8a9-aaabacadaeaf";
   static constexpr const char* kSecond = "b0b1b2b3-b4b5-b6b7-b8b9-babbbcbdbebf";
 
-  // The driver has `cards`, and NVML cannot start until show().
-  explicit StandInMachine(int cards) {
-    setenv("STAND_IN_CARDS", std::to_string(cards).c_str(), 1);
+  // The driver has two cards, and NVML cannot start until show().
+  StandInMachine() {
+    setenv("STAND_IN_CARDS", "2", 1);
     setenv("STAND_IN_MACHINE", file_.c_str(), 1);
     unsetenv("CUDA_VISIBLE_DEVICES");
     RATEIO_CHECK(dlopen(STAND_IN_DRIVER, RTLD_NOW) && dlopen(STAND_IN_NVML, RTLD_NOW));
   }
-  StandInMachine(const StandInMachine&) = delete;
-  ~StandInMachine() {
+  ~StandInMachine() override {
     unsetenv("CUDA_VISIBLE_DEVICES");
     std::filesystem::remove(file_);
   }
