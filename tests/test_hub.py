@@ -119,7 +119,7 @@ def test_the_server_is_live_but_not_ready_while_it_downloads(tmp_path, hub, env,
         assert server.get("/v2/health/live").status == 200
         health = server.get("/v2/health/ready")
         assert (health.status, health.json()) == (503, {"live": True, "ready": False})
-        server.infer("model", BODY).assert_refused(503, "loading")
+        server.get("/v2/models/model/ready").assert_refused(503, "loading")
         assert not cached.exists()
         hub.go_on.set()
         server.wait_until_ready()

@@ -49,6 +49,10 @@ class Card {
     }
   }
 
+  void apply(const pool::InspectModel& inspect) {
+    pool_.handle(pool::Inspected{inspect.model, {pool::Footprint{}}}, now_);
+  }
+
   void apply(const pool::LoadModel& load) {
     pool_.handle(pool::Loaded{.model = load.model, .device = load.device, .max_batch = max_batch_},
                  now_);

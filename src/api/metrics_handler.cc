@@ -10,7 +10,7 @@ void MetricsHandler::handle(net::HttpRequest request,
     exchange->respond(error_response(404, "this port serves only /metrics"));
     return;
   }
-  net::HttpResponse response{.body = {Buffer::adopt(metrics_.scrape())}};
+  net::HttpResponse response{.body = {Buffer::adopt(engine_.scrape())}};
   response.add_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8");
   exchange->respond(std::move(response));
 }

@@ -1,21 +1,21 @@
 #pragma once
 
+#include "engine/engine.h"
 #include "net/http_server.h"
-#include "telemetry/metrics.h"
 
 namespace rateio::api {
 
 // Serves /metrics to Prometheus.
 class MetricsHandler final : public net::HttpHandler {
  public:
-  explicit MetricsHandler(const telemetry::Metrics& metrics) : metrics_(metrics) {}
+  explicit MetricsHandler(engine::Engine& engine) : engine_(engine) {}
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override;
   net::HttpResponse explain(const net::HttpProblem& problem) override;
 
  private:
-  const telemetry::Metrics& metrics_;
+  engine::Engine& engine_;
 };
 
 }  // namespace rateio::api

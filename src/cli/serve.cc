@@ -79,15 +79,16 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
 
   const config::Limits limits = setup.config.limits;
   std::atomic<bool> nothing_to_serve = false;
-  const auto on_loaded = [&, models = setup.config.models.size()](size_t served) {
-    if (served > 0) {
-      log::info("ready: serving {} of {} model{}", served, models, models == 1 ? "" : "s");
+  const auto on_started = [&](engine::Engine::Census census) {
+    if (census.servable > 0) {
+      log::info("ready: serving {} of {} model{}", census.servable, census.models,
+                census.models == 1 ? "" : "s");
       return;
     }
     nothing_to_serve = true;
     kill(getpid(), SIGTERM);
   };
-  engine::Engine engine(std::move(setup.config), setup.devices, setup.permits, on_loaded);
+  engine::Engine engine(std::move(setup.config), setup.devices, setup.permits, on_started);
   net::HttpServer::Options options{
       .threads = std::min(device::usable_cores(), kMostThreadsPerListener),
       .max_body = limits.request_size,
@@ -98,7 +99,7 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
   options.grpc = true;
   api::kserve::GrpcHandler grpc_handler(engine);
   net::HttpServer grpc_server(std::move(grpc), grpc_handler, options);
-  api::MetricsHandler metrics_handler(engine.metrics());
+  api::MetricsHandler metrics_handler(engine);
   const net::HttpServer metrics_server(std::move(metrics), metrics_handler,
                                        {.max_connections = limits.connections});
 

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "device/cpu/cores.h"
 #include "engine/devices.h"
+#include "engine/entries.h"
 #include "net/listener.h"
 
 namespace rateio::cli {
@@ -36,6 +37,10 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
           "no tenants are configured, so anyone who can reach {} may use every model with no key",
           to_string(address));
     }
+  }
+  if (const Result<> split = engine::split_by_sandbox(*config); !split) {
+    log::error("{}", split.error().message);
+    return std::unexpected(kBadUsage);
   }
   auto devices = engine::open_devices(config->devices);
   if (!devices) {

@@ -315,11 +315,10 @@ tenants:
     quota: {requests_per_second: 200, tokens_per_minute: 60000, device_time: 50%, memory: 1GiB,
             monthly_budget: 300, over_budget: warn}
 models: {m: {path: m.onnx, class: online}})");
-  EXPECT_EQ(config.warnings.size(), 11);
+  EXPECT_EQ(config.warnings.size(), 6);
   EXPECT_THAT(config.warnings,
-              testing::Contains(
-                  HasSubstr("rateio.yaml:10: tenants.b.quota.memory: this key has no effect")));
-  EXPECT_THAT(config.warnings, testing::Contains(HasSubstr(R"(tenant "a" is NOT sandboxed)")));
+              testing::Contains(HasSubstr(
+                  "rateio.yaml:10: tenants.b.quota.tokens_per_minute: this key has no effect")));
   expect_refused({{"tenants: {a: {anonymous: true, quota: {memroy: 1GiB}}}",
                    R"(1: tenants.a.quota.memroy: unknown key; did you mean "memory"?)"}},
                  kModel);

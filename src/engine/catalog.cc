@@ -18,8 +18,10 @@ uint64_t prefix_of(const Sha256& digest) {
 
 Catalog::Catalog(config::Config config)
     : config_(std::move(config)), entries_(config_.models.size()) {
+  std::map<std::string_view, uint32_t> tenant_ids;
   for (uint32_t id = 0; id < config_.tenants.size(); ++id) {
     const config::Tenant& tenant = config_.tenants[id];
+    tenant_ids.emplace(tenant.name, id);
     if (tenant.anonymous) anonymous_ = TenantId{id};
     for (const Sha256& key : tenant.keys)
       keys_.emplace(prefix_of(key), std::pair(key, TenantId{id}));
@@ -27,10 +29,9 @@ Catalog::Catalog(config::Config config)
   for (uint32_t id = 0; id < config_.models.size(); ++id) {
     const config::Model& model = config_.models[id];
     by_name_[model.name].push_back(ModelId{id});
-    for (const config::Tenant& tenant : config_.tenants) {
-      entries_[id].visible.push_back(model.tenants.empty() ||
-                                     std::ranges::contains(model.tenants, tenant.name));
-    }
+    entries_[id].visible.assign(config_.tenants.size(), model.tenants.empty());
+    for (const std::string& name : model.tenants) entries_[id].visible[tenant_ids.at(name)] = true;
+    set_failure(ModelId{id}, model.problem);
   }
 }
 
@@ -51,13 +52,14 @@ Result<TenantId> Catalog::authenticate(std::optional<std::string_view> key) cons
 Result<ModelId> Catalog::find(TenantId tenant, std::string_view name,
                               std::string_view version) const {
   const auto found = by_name_.find(name);
-  if (found == by_name_.end() ||
-      !entries_[index_of(found->second.front())].visible[index_of(tenant)]) {
-    return fail(Code::kNotFound, "unknown model {}", quote(name));
-  }
-  if (version.empty()) return found->second.back();
+  const std::span ids = found != by_name_.end() ? found->second : std::span<const ModelId>();
+  auto visible = ids | std::views::filter([&](ModelId id) {
+                   return entries_[index_of(id)].visible[index_of(tenant)];
+                 });
+  if (visible.empty()) return fail(Code::kNotFound, "unknown model {}", quote(name));
+  if (version.empty()) return visible.back();
   std::string served;
-  for (const ModelId id : found->second) {
+  for (const ModelId id : visible) {
     const std::string number = std::to_string(model(id).version);
     if (number == version) return id;
     served += (served.empty() ? "" : ", ") + number;
@@ -78,19 +80,27 @@ std::vector<ModelId> Catalog::versions(TenantId tenant, std::string_view name) c
   return ids;
 }
 
-Result<std::shared_ptr<const ServedModel>> Catalog::served(ModelId id) const {
-  auto outcome = entries_[index_of(id)].outcome.load();
-  if (!outcome) return fail(Code::kUnavailable, "{} is still loading", describe(model(id)));
-  if (!outcome->has_value()) {
-    return fail(Code::kUnavailable, "{} cannot be served: {}", describe(model(id)),
-                outcome->error().message);
-  }
-  const ServedModel* loaded = &outcome->value();
-  return std::shared_ptr<const ServedModel>(std::move(outcome), loaded);
+void Catalog::publish(ModelId id, ServedModel served) {
+  entries_[index_of(id)].description = std::make_shared<const ServedModel>(std::move(served));
 }
 
-void Catalog::publish(ModelId id, Result<ServedModel> outcome) {
-  entries_[index_of(id)].outcome = std::make_shared<const Result<ServedModel>>(std::move(outcome));
+std::optional<Error> Catalog::failure(ModelId id) const {
+  const auto reason = entries_[index_of(id)].failure.load();
+  if (!reason) return std::nullopt;
+  return fail(Code::kUnavailable, "{} cannot be served: {}", describe(model(id)), *reason).error();
+}
+
+void Catalog::set_failure(ModelId id, std::optional<std::string> reason) {
+  entries_[index_of(id)].failure =
+      reason ? std::make_shared<const std::string>(std::move(*reason)) : nullptr;
+}
+
+Result<> Catalog::check_ready(ModelId id) const {
+  if (std::optional<Error> error = failure(id)) return std::unexpected(std::move(*error));
+  if (is_starting_ && model(id).load != config::Model::Load::kOnDemand && !description(id)) {
+    return fail(Code::kUnavailable, "{} is still loading", describe(model(id)));
+  }
+  return {};
 }
 
 std::string describe(const config::Model& model) {

@@ -12,8 +12,9 @@
 
 namespace rateio::engine {
 
-// A config snapshot made quick to ask: whose key is this, which models may they see, and are those
-// loaded. Tenants and models have the ids of their places in the config. Safe from any thread.
+// A config snapshot made quick to ask: whose key is this, which models may they see, and what is
+// known of those. Tenants and models have the ids of their places in the config. Safe from any
+// thread.
 class Catalog {
  public:
   explicit Catalog(config::Config config);
@@ -31,14 +32,26 @@ class Catalog {
   // The tenant's versions of one model, lowest first; or with no name, of every model.
   std::vector<ModelId> versions(TenantId tenant, std::string_view name) const;
 
-  // Fails while the model is loading, and if it could not be loaded.
-  Result<std::shared_ptr<const ServedModel>> served(ModelId id) const;
-  void publish(ModelId id, Result<ServedModel> outcome);
+  // As of its last load. Null until it has been loaded once.
+  std::shared_ptr<const ServedModel> description(ModelId id) const {
+    return entries_[index_of(id)].description.load();
+  }
+  void publish(ModelId id, ServedModel served);
+
+  // Why its last load failed, if it did and no device holds it.
+  std::optional<Error> failure(ModelId id) const;
+  void set_failure(ModelId id, std::optional<std::string> reason);
+
+  // Fails after a failure, and while start-up is loading the model. One that is merely not in
+  // memory is ready: a request loads it.
+  Result<> check_ready(ModelId id) const;
+  void end_start_up() { is_starting_ = false; }
 
  private:
   struct Entry {
     std::vector<bool> visible;  // By tenant.
-    std::atomic<std::shared_ptr<const Result<ServedModel>>> outcome;
+    std::atomic<std::shared_ptr<const ServedModel>> description;
+    std::atomic<std::shared_ptr<const std::string>> failure;
   };
 
   const config::Config config_;
@@ -47,6 +60,7 @@ class Catalog {
   // By the first bytes of the key's digest.
   std::unordered_multimap<uint64_t, std::pair<Sha256, TenantId>> keys_;
   std::optional<TenantId> anonymous_;
+  std::atomic<bool> is_starting_ = true;
 };
 
 // `model "embed"`, with its version unless that is 1.

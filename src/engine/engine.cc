@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
-#include "base/log.h"
+
 #include "engine/outcomes.h"
 #include "engine/settings.h"
 
@@ -26,17 +26,24 @@ struct Receipt {
 }  // namespace
 
 Engine::Engine(config::Config config, const std::vector<device::Device>& devices,
-               const Permits& permits, std::function<void(size_t)> on_loaded)
+               const Permits& permits, std::function<void(Census)> on_started,
+               const Workers::Factory& make_worker)
     : catalog_(std::make_shared<Catalog>(std::move(config))),
       devices_(devices),
       metrics_(names_of(catalog_->config(), devices)),
+      memory_metrics_(metrics_.registry(), names_of(catalog_->config(), devices)),
       unread_bytes_(
           std::make_shared<std::vector<std::atomic<uint64_t>>>(catalog_->config().tenants.size())),
-      on_loaded_(std::move(on_loaded)),
-
-      worker_(devices, catalog_->config().graph_cache, [this](Report report) {
-        std::visit([this](auto& message) { on_report(std::move(message)); }, report);
-      }) {
+      on_started_(std::move(on_started)),
+      inferences_(devices.size()),
+      models_(catalog_->config().models.size()),
+      is_lost_(devices.size()),
+      inspector_(
+          [this](ModelId id, Result<Inspection> found) { on_inspected(id, std::move(found)); }),
+      workers_(catalog_->config(), devices, make_worker,
+               [this](Workers::Sandbox from, Report report) {
+                 std::visit([&](auto& message) { on_report(from, std::move(message)); }, report);
+               }) {
   timer_ = std::thread([this] { keep_time(); });
   std::unique_lock lock(mutex_);
   pool_.handle(settings_of(catalog_->config(), devices, permits), now());
@@ -46,7 +53,8 @@ Engine::Engine(config::Config config, const std::vector<device::Device>& devices
 Engine::~Engine() { stop(); }
 
 void Engine::stop() {
-  worker_.stop();
+  inspector_.stop();
+  workers_.stop();
   {
     const std::scoped_lock lock(mutex_);
     stopped_ = true;
@@ -67,28 +75,40 @@ Result<> Engine::check_back_pressure(TenantId tenant) const {
 }
 
 RequestId Engine::submit(Job job) {
-  metrics_.begin(job.step.model, job.tenant);
+  if (!job.is_inquiry) metrics_.begin(job.step.model, job.tenant);
   const std::scoped_lock lock(mutex_);
   const RequestId id{next_request_++};
-  const Time expiry = job.timeout ? job.arrived + *job.timeout : kNever;
-  pool_.handle(pool::Arrived{id, job.tenant, job.step, job.arrived, expiry, job.asked_class,
-                             rank_of_priority(job.priority)},
+  Pending& pending = pending_.emplace(id, Pending{std::move(job)}).first->second;
+  const Job& own = pending.job;
+  // Its model may have been loaded since the caller looked.
+  const bool is_over = own.complete && catalog_->description(own.step.model) && !complete(pending);
+  const Time expiry = own.timeout ? own.arrived + *own.timeout : kNever;
+  pool_.handle(pool::Arrived{id, own.tenant, own.step, own.arrived, expiry, own.asked_class,
+                             rank_of_priority(own.priority)},
                now());
-  pending_.emplace(id, Pending{std::move(job)});
+  if (is_over) pool_.handle(pool::Described{id}, now());
   return id;
+}
+
+// Returns its step, unless it has nothing to run.
+std::optional<pool::Step> Engine::complete(Pending& pending) {
+  Job& job = pending.job;
+  job.served = catalog_->description(job.step.model);
+  if (Result<> checked = std::exchange(job.complete, nullptr)(job); !checked) {
+    pending.reply = std::unexpected(std::move(checked).error());
+  }
+  return pending.reply && !job.is_inquiry ? std::optional(job.step) : std::nullopt;
 }
 
 void Engine::dispatch() { decide(std::unique_lock(mutex_)); }
 
-void Engine::drain() {
-  std::unique_lock lock(mutex_);
-  pool_.handle(pool::Draining{}, now());
-  decide(std::move(lock));
-}
+void Engine::drain() { tell(pool::Draining{}); }
 
-void Engine::cancel(RequestId request) {
+void Engine::cancel(RequestId request) { tell(pool::Cancelled{request}); }
+
+void Engine::tell(pool::Event event) {
   std::unique_lock lock(mutex_);
-  pool_.handle(pool::Cancelled{request}, now());
+  pool_.handle(std::move(event), now());
   decide(std::move(lock));
 }
 
@@ -105,39 +125,15 @@ void Engine::count_refusal(ModelId model, TenantId tenant, const Error& error, T
                                                              : telemetry::Cause::kOwnLoad});
 }
 
-void Engine::on_report(LoadReport report) {
-  const std::string name = describe(catalog_->model(report.model));
-  const std::string& device = devices_[index_of(report.device)].name;
-  const bool was_served = catalog_->served(report.model).has_value();
-  if (report.served) {
-    const ServedModel& served = *report.served;
-    log::info("{} loaded on {} in {}; it runs {}", name, device, to_string(report.took),
-              served.unbatched_because ? "unbatched: " + *served.unbatched_because
-                                       : "in batches of up to " + std::to_string(served.max_batch));
-    metrics_.set_loaded(report.model, report.device, served.max_batch);
-    models_served_ += was_served ? 0 : 1;
-  } else {
-    log::error("{} cannot be served{}: {}", name, devices_.size() > 1 ? " on " + device : "",
-               report.served.error().message);
-  }
+void Engine::on_report(Workers::Sandbox /*from*/, RunReport report) {
+  pool::RunFinished finished{
+      report.run, report.device_time,    report.outputs.has_value(),
+      {},         report.working_memory, report.mishap == RunReport::Mishap::kOutOfMemory};
   std::unique_lock lock(mutex_);
-  pool_.handle(report.served
-                   ? pool::Event(pool::Loaded{report.model, report.device, report.served->max_batch,
-                                              report.served->runs_take_turns})
-                   : pool::Event(pool::LoadFailed{report.model, report.device}),
-               now());
-  decide(std::move(lock));
-  if (!was_served) catalog_->publish(report.model, std::move(report.served));
-  if (--loads_left_ == 0 && !std::exchange(has_started_, true)) {
-    ready_ = models_served_ > 0;
-    on_loaded_(models_served_);
-  }
-}
-
-void Engine::on_report(RunReport report) {
-  pool::RunFinished finished{report.run, report.device_time, report.outputs.has_value()};
-  std::unique_lock lock(mutex_);
-  const pool::StartRun run = std::move(runs_.extract(report.run).mapped());
+  const auto entry = runs_.extract(report.run);
+  if (entry.empty()) return;  // Its device was lost.
+  const pool::StartRun& run = entry.mapped();
+  if (finished.out_of_memory) memory_metrics_.count_out_of_memory(run.model);
   const auto& members = run.steps;
   // Runs on one lane overlap, and each moment counts once.
   const Time ended = now();
@@ -149,6 +145,7 @@ void Engine::on_report(RunReport report) {
     // A request that timed out or was cancelled meanwhile has had its answer.
     if (const auto pending = pending_.find(members[i].request); pending != pending_.end()) {
       finished.results[i] = record(pending->second, report, i, members.size());
+      if (finished.complete) inferences_[index_of(run.device)] += pending->second.job.step.rows;
     }
   }
   pool_.handle(std::move(finished), ended);
@@ -157,6 +154,14 @@ void Engine::on_report(RunReport report) {
 
 pool::StepResult Engine::record(Pending& pending, RunReport& report, size_t member,
                                 size_t members) {
+  const auto name = [&] { return describe(catalog_->model(pending.job.step.model)); };
+  if (report.outputs &&
+      !std::ranges::equal((*report.outputs)[member], pending.job.served->signature.outputs, {},
+                          &Tensor::name, &TensorSpec::name)) {
+    pending.reply = fail(Code::kUnavailable,
+                         "the file of {} now has other outputs; send the request again", name());
+    return {.failed = true};
+  }
   if (report.outputs) {
     pending.reply = Reply{std::move((*report.outputs)[member]),
                           report.started - pending.job.arrived + report.paused,
@@ -164,16 +169,19 @@ pool::StepResult Engine::record(Pending& pending, RunReport& report, size_t memb
                           report.took - report.paused};
     return {};
   }
-  // Any member may be the one at fault, so each half runs again, under a key of its own.
-  if (members > 1) {
+  if (report.mishap == RunReport::Mishap::kNotLoaded) return {.next = {pending.job.step}};
+  const Error& error = report.outputs.error();
+  // Any member may be the one at fault, so each half runs again, under a key of its own. The pool
+  // finds more memory for one that ran out alone, or refuses it.
+  if (report.mishap == RunReport::Mishap::kOutOfMemory ||
+      (members > 1 && report.mishap != RunReport::Mishap::kWorkerLost)) {
     pool::Step retry = pending.job.step;
     retry.batch_key = 2 * index_of(report.run) + (member < members / 2 ? 0 : 1);
     retry.is_retry = true;
     return {.next = {retry}};
   }
-  const Error& error = report.outputs.error();
   pending.reply =
-      fail(error.code, "{} {}: {}", describe(catalog_->model(pending.job.step.model)),
+      fail(error.code, "{} {}: {}", name(),
            error.code == Code::kInvalid ? "rejects this input" : "failed", error.message);
   return {.failed = true};
 }
@@ -194,8 +202,7 @@ void Engine::keep_time() {
   }
 }
 
-void Engine::decide(std::unique_lock<std::mutex> lock) {
-  Outbox outbox;
+void Engine::decide(std::unique_lock<std::mutex> lock, Outbox outbox) {
   decided_at_ = now();
   for (pool::Action& action : pool_.decide(decided_at_)) {
     std::visit([&](auto& alternative) { carry_out(std::move(alternative), outbox); }, action);
@@ -207,18 +214,16 @@ void Engine::decide(std::unique_lock<std::mutex> lock) {
   lock.unlock();
 
   if (sooner) alarm_changed_.notify_one();
-  for (Order& order : outbox.orders) worker_.send(std::move(order));
+  for (auto& [sandbox, order] : outbox.orders) workers_.send(sandbox, std::move(order));
+  for (const ModelId model : outbox.inspections) inspect(model);
+  for (const auto& [level, line] : outbox.lines)
+    log::write(level, "{}", fmt::make_format_args(line));
+  if (outbox.has_started) announce_start();
   for (Pending& pending : outbox.answered) deliver(std::move(pending));
 }
 
-void Engine::carry_out(const pool::LoadModel& action, Outbox& outbox) {
-  ++loads_left_;
-  outbox.orders.emplace_back(
-      LoadOrder{action.model, action.device, {}, catalog_->model(action.model)});
-}
-
 void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
-  RunOrder order{action.run, action.model, action.lanes.front(), action.seat};
+  RunOrder order{action.run, action.model, action.lanes.front(), action.seat, {}, action.allowance};
   order.inputs.reserve(action.steps.size());
   uint32_t rows = 0;
   for (const auto& member : action.steps) rows += pending_.at(member.request).job.step.rows;
@@ -230,17 +235,18 @@ void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
   }
   Busy& busy = busy_[action.lanes.front()];
   if (busy.runs++ == 0) busy.since = decided_at_;
+  outbox.orders.emplace_back(catalog_->model(action.model).sandbox, std::move(order));
   runs_.emplace(action.run, std::move(action));
-  outbox.orders.emplace_back(std::move(order));
 }
 
 void Engine::carry_out(const pool::CancelRun& action, Outbox& outbox) {
-  outbox.orders.emplace_back(action);
+  outbox.orders.emplace_back(catalog_->model(runs_.at(action.run).model).sandbox, action);
 }
 
 void Engine::carry_out(const pool::YieldRun& action, Outbox& outbox) {
-  metrics_.count_overtaken(runs_.at(action.run).model);
-  outbox.orders.emplace_back(action);
+  const ModelId model = runs_.at(action.run).model;
+  metrics_.count_overtaken(model);
+  outbox.orders.emplace_back(catalog_->model(model).sandbox, action);
 }
 
 void Engine::carry_out(const pool::Waited& action, Outbox& /*outbox*/) {
@@ -257,8 +263,9 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
       outbox.answered.emplace_back(std::move(pending_.extract(action.request).mapped()));
   const Job& job = pending.job;
   if (action.outcome != pool::Outcome::kDone && action.outcome != pool::Outcome::kFailed) {
-    pending.reply = std::unexpected(explain(action, job, catalog_->config()));
+    pending.reply = std::unexpected(explain(action, job, *catalog_, devices_));
   }
+  if (job.is_inquiry) return;
   if (const auto quota = quota_of(action.outcome)) metrics_.count_over_quota(job.tenant, *quota);
   telemetry::FinishedRequest finished{
       .latency = decided_at_ - job.arrived,

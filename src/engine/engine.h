@@ -4,12 +4,14 @@
 #include <condition_variable>
 #include <unordered_map>
 
+#include "base/log.h"
 #include "engine/catalog.h"
+#include "engine/inspector.h"
 #include "engine/job.h"
-#include "engine/local_worker.h"
 #include "engine/permits.h"
+#include "engine/workers.h"
 #include "pool/pool.h"
-#include "telemetry/metrics.h"
+#include "telemetry/memory_metrics.h"
 
 namespace rateio::engine {
 
@@ -18,16 +20,26 @@ namespace rateio::engine {
 // I/O or a run. Safe from any thread.
 class Engine {
  public:
-  // Starts loading every model. `on_loaded` is told, on the loader's thread, how many can be
-  // served.
+  // Counts model versions.
+  struct Census {
+    size_t models = 0;
+    // Loaded, or not known to be faulty.
+    size_t servable = 0;
+  };
+
+  // Starts to load the models that are not left to demand, and calls `on_started` when that has
+  // ended: on any thread, perhaps before it returns. `config` has been through split_by_sandbox().
   Engine(config::Config config, const std::vector<device::Device>& devices, const Permits& permits,
-         std::function<void(size_t)> on_loaded);
+         std::function<void(Census)> on_started, const Workers::Factory& make_worker = {});
   ~Engine();
 
   std::shared_ptr<const Catalog> catalog() const { return catalog_; }
   telemetry::Metrics& metrics() { return metrics_; }
 
-  // The first loads have ended, and at least one well.
+  // Prometheus's text format.
+  std::string scrape();
+
+  // The first loads have ended, and some model may be served.
   bool is_ready() const { return ready_; }
 
   // Refuses a tenant that has left too many replies unread.
@@ -43,6 +55,13 @@ class Engine {
 
   // Counts a request that was refused before it became a job.
   void count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived);
+
+  // What a card says that all processes together are using.
+  void note_memory_used(DeviceId device, Bytes used);
+  // Its runs are started again elsewhere, or fail where there is nowhere else.
+  void lose_device(DeviceId device, const std::string& reason);
+  // The rows that the device has answered.
+  uint64_t inferences_on(DeviceId device) const { return inferences_[index_of(device)]; }
 
   // From now on, what would wait for a quota is refused instead.
   void drain();
@@ -65,47 +84,76 @@ class Engine {
     Time since;
   };
 
-  // What to do once the lock is released.
-  struct Outbox {
-    std::vector<Order> orders;
-    std::vector<Pending> answered;
+  struct Model {
+    // As last inspected.
+    ModelFiles files;
+    uint32_t copies = 0;
+    std::string last_failure;
   };
 
-  void on_report(LoadReport report);
-  void on_report(RunReport report);
-  void on_report(UnloadReport /*report*/) {}
-  void on_report(const LossReport& /*report*/) {}
+  // What to do once the lock is released.
+  struct Outbox {
+    std::vector<std::pair<Workers::Sandbox, Order>> orders;
+    std::vector<Pending> answered;
+    std::vector<ModelId> inspections;
+    std::vector<std::pair<log::Level, std::string>> lines;
+    bool has_started = false;
+  };
+
+  void tell(pool::Event event);
+  std::optional<pool::Step> complete(Pending& pending);
+  void on_report(Workers::Sandbox from, RunReport report);
   pool::StepResult record(Pending& pending, RunReport& report, size_t member, size_t members);
   void keep_time();
 
   // Carries out the pool's decisions, and releases `lock`.
-  void decide(std::unique_lock<std::mutex> lock);
-  void carry_out(const pool::LoadModel& action, Outbox& outbox);
+  void decide(std::unique_lock<std::mutex> lock, Outbox outbox);
+  void decide(std::unique_lock<std::mutex> lock) { decide(std::move(lock), {}); }
   void carry_out(pool::StartRun action, Outbox& outbox);
-  static void carry_out(const pool::CancelRun& action, Outbox& outbox);
+  void carry_out(const pool::CancelRun& action, Outbox& outbox);
   void carry_out(const pool::YieldRun& action, Outbox& outbox);
   void carry_out(const pool::Waited& action, Outbox& outbox);
   void carry_out(const pool::Charge& action, Outbox& outbox);
   void carry_out(const pool::Answer& action, Outbox& outbox);
   void deliver(Pending pending);
 
+  // engine_loads.cc
+  void carry_out(const pool::InspectModel& action, Outbox& outbox);
+  void carry_out(const pool::LoadModel& action, Outbox& outbox);
+  void carry_out(const pool::LoadTimedOut& action, Outbox& outbox);
+  void carry_out(const pool::NeverFits& action, Outbox& outbox);
+  void carry_out(const pool::Withdrawn& action, Outbox& outbox);
+  void carry_out(const pool::UnloadModel& action, Outbox& outbox);
+  void carry_out(pool::Preloaded action, Outbox& outbox);
+  void inspect(ModelId id);
+  void on_inspected(ModelId id, Result<Inspection> inspection);
+  void on_report(Workers::Sandbox from, LoadReport report);
+  void on_report(Workers::Sandbox from, UnloadReport report);
+  void on_report(Workers::Sandbox from, const LossReport& report);
+  void note_loaded(const LoadReport& report, ServedModel served, Outbox& outbox);
+  void note_failure(ModelId id, std::optional<DeviceId> device, const std::string& reason,
+                    Outbox& outbox);
+  std::string name_in_log(ModelId id) const;
+  void announce_start();
+
   const std::shared_ptr<Catalog> catalog_;
   const std::vector<device::Device> devices_;
   telemetry::Metrics metrics_;
+  telemetry::MemoryMetrics memory_metrics_;
   // By tenant. Shared with receipts, which may outlive the engine.
   const std::shared_ptr<std::vector<std::atomic<uint64_t>>> unread_bytes_;
 
-  // Owned by the loader's thread.
-  const std::function<void(size_t)> on_loaded_;
-  size_t models_served_ = 0;
-  bool has_started_ = false;
-
-  std::atomic<size_t> loads_left_ = 0;
+  const std::function<void(Census)> on_started_;
   std::atomic<bool> ready_ = false;
+  std::vector<std::atomic<uint64_t>> inferences_;  // By device.
 
   // Guards everything from here to `timer_`.
   std::mutex mutex_;
   pool::Pool pool_;
+  std::vector<Model> models_;
+  // Loads that have timed out and are yet to be reported.
+  std::set<std::pair<ModelId, DeviceId>> timed_out_;
+  std::vector<bool> is_lost_;  // By device.
   std::unordered_map<RequestId, Pending> pending_;
   std::unordered_map<RunId, pool::StartRun> runs_;
   std::unordered_map<LaneId, Busy> busy_;
@@ -116,7 +164,8 @@ class Engine {
   std::condition_variable alarm_changed_;
 
   std::thread timer_;
-  LocalWorker worker_;
+  Inspector inspector_;
+  Workers workers_;
 };
 
 }  // namespace rateio::engine

@@ -2,9 +2,8 @@
 
 #include <memory>
 
-#include "backend/batch.h"
 #include "base/ids.h"
-#include "pool/events.h"
+#include "engine/served_model.h"
 
 namespace rateio::engine {
 
@@ -28,7 +27,7 @@ class ReplyStream {
   virtual void write(Result<Reply> element) = 0;
 };
 
-// A request that has been checked against its model.
+// A request. Unless it has `complete`, it has been checked against its model.
 struct Job {
   TenantId tenant{};
   pool::Step step;
@@ -39,6 +38,13 @@ struct Job {
   // As in Triton: 1 is the highest, and 0 is none.
   uint64_t priority = 0;
   std::shared_ptr<ReplyStream> stream;
+  // What its inputs, and the outputs that it asks for, were matched with.
+  std::shared_ptr<const ServedModel> served;
+  // For a model that has never been loaded, whose inputs are not known yet. Called at most once,
+  // with `served` set and the engine's lock held, to check the request and set `step` and `inputs`.
+  std::move_only_function<Result<>(Job&)> complete;
+  // It only waits for the model to be described. Its reply is empty, and it is not counted.
+  bool is_inquiry = false;
 };
 
 }  // namespace rateio::engine

@@ -3,11 +3,44 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "engine/catalog.h"
 
 namespace rateio::engine {
 
-Error explain(const pool::Answer& answer, const Job& job, const config::Config& config) {
+namespace {
+
+std::string describe_limit(const pool::Shortage& shortage, std::span<const device::Device> devices,
+                           std::string_view tenant) {
+  const std::string available = to_string(shortage.available);
+  if (shortage.limit == pool::Shortage::Limit::kQuota) {
+    return fmt::format("the quota of tenant {} leaves {} (quota.memory)", quote(tenant), available);
+  }
+  const device::Device& device = devices[index_of(shortage.device)];
+  if (shortage.limit == pool::Shortage::Limit::kWhileLoading) {
+    return fmt::format("device {} has {} in all", quote(device.name), available);
+  }
+  return fmt::format(
+      "device {} has {}{} after its {} reserve", quote(device.name),
+      shortage.available < device.budget ? available + " left of the " : "",
+      to_string(device.budget) + (shortage.available < device.budget ? " that it offers" : ""),
+      to_string(device.reserve));
+}
+
+}  // namespace
+
+std::string why_too_large(const pool::Shortage& shortage, std::span<const device::Device> devices,
+                          std::string_view tenant) {
+  const bool is_quota = shortage.limit == pool::Shortage::Limit::kQuota;
+  return fmt::format(
+      "it needs {}{}, but {}; {}, unpin another model, or quantize this one",
+      to_string(shortage.needed),
+      shortage.limit == pool::Shortage::Limit::kWhileLoading ? " while it loads" : "",
+      describe_limit(shortage, devices, tenant),
+      is_quota ? "raise the quota" : "give the device more memory or less reserve");
+}
+
+Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog,
+              std::span<const device::Device> devices) {
+  const config::Config& config = catalog.config();
   const config::Model& model = config.models[index_of(job.step.model)];
   const std::string name = describe(model);
   const config::Tenant& tenant = config.tenants[index_of(job.tenant)];
@@ -57,8 +90,25 @@ Error explain(const pool::Answer& answer, const Job& job, const config::Config& 
           .error();
     case pool::Outcome::kCancelled:
       return {Code::kCancelled, "the request was cancelled"};
+    case pool::Outcome::kModelTooLarge:
+      return {Code::kUnavailable,
+              name + " cannot be served: " + why_too_large(answer.shortage, devices, tenant.name)};
+    case pool::Outcome::kRunTooLarge:
+      return fail(Code::kTooLarge,
+                  "{} needs at least {} of working memory for this request, but beside its weights "
+                  "{}; send less at a time",
+                  name, to_string(answer.shortage.needed),
+                  describe_limit(answer.shortage, devices, tenant.name))
+          .error();
+    case pool::Outcome::kWaitedForMemory:
+      return overloaded(fail(Code::kUnavailable,
+                             "this request waited {} (loading.timeout) for {} to be loaded or to "
+                             "have the memory to run; retry later",
+                             to_string(config.load_timeout), name));
     case pool::Outcome::kUnavailable:
-      return {Code::kUnavailable, name + " is on no device that this tenant may use"};
+      return catalog.failure(job.step.model)
+          .value_or(Error{Code::kUnavailable,
+                          name + " cannot be loaded on any device that this tenant may use"});
     case pool::Outcome::kDone:
     case pool::Outcome::kFailed:
       break;
@@ -86,7 +136,8 @@ telemetry::Outcome outcome_of(const Error& error) {
 }
 
 telemetry::Cause cause_of(const pool::Answer& answer) {
-  if (answer.outcome == pool::Outcome::kFailed) return telemetry::Cause::kError;
+  if (answer.outcome == pool::Outcome::kFailed || answer.outcome == pool::Outcome::kRunTooLarge)
+    return telemetry::Cause::kError;
   switch (answer.cause) {
     case pool::Cause::kOwnLoad:
       return telemetry::Cause::kOwnLoad;

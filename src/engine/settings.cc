@@ -3,22 +3,39 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/entries.h"
+
 namespace rateio::engine {
 namespace {
 
 // Those beyond it count as equal to it.
 constexpr uint64_t kLowestPriority = 32;
 
+pool::ModelSettings::Load load_of(const config::Model& model) {
+  using enum pool::ModelSettings::Load;
+  if (model.load == config::Model::Load::kPinned) return kPinned;
+  // A problem that is already known is best told at the start.
+  return model.load == config::Model::Load::kOnDemand && !model.problem ? kOnDemand : kPreload;
+}
+
 }  // namespace
 
 pool::Configured settings_of(const config::Config& config,
                              const std::vector<device::Device>& devices, const Permits& permits) {
-  pool::Configured settings{
-      .max_queued = config.limits.queued_size, .tenants = {}, .floor = config.floor};
+  pool::Configured settings{.max_queued = config.limits.queued_size,
+                            .tenants = {},
+                            .floor = config.floor,
+                            .load_timeout = config.load_timeout,
+                            .max_wait = config.max_wait,
+                            .parked_memory = config.parked_memory,
+                            .mps = config.sandboxes.mps};
   for (const device::Device& device : devices) {
-    settings.devices.push_back(
-        {static_cast<uint32_t>(device.lanes.size()), device.cuda_index.has_value()});
+    settings.devices.push_back({static_cast<uint32_t>(device.lanes.size()),
+                                device.cuda_index.has_value(), device.budget, device.total_memory,
+                                device.reserve});
   }
+  const std::vector<WeightsId> weights = identify_weights(
+      config, std::ranges::any_of(settings.devices, &pool::DeviceSettings::is_card));
   std::map<std::string_view, TenantId> tenant_ids;
   for (uint32_t id = 0; id < config.tenants.size(); ++id) {
     const config::Tenant& tenant = config.tenants[id];
@@ -28,7 +45,7 @@ pool::Configured settings_of(const config::Config& config,
                                 .highest_class = tenant.highest_class,
                                 .devices = permits.tenants[id],
                                 .quota = {quota.requests_per_second, std::max(1U, quota.burst),
-                                          quota.device_time, quota.queued_size}});
+                                          quota.device_time, quota.queued_size, quota.memory}});
   }
   for (size_t id = 0; id < config.models.size(); ++id) {
     const config::Model& model = config.models[id];
@@ -37,7 +54,12 @@ pool::Configured settings_of(const config::Config& config,
                                .max_queue = model.max_queue,
                                .highest_class = model.highest_class,
                                .interruptible = model.interruptible,
-                               .devices = permits.models[id]});
+                               .devices = permits.models[id],
+                               .load = load_of(model),
+                               .unload_after = model.unload_after,
+                               .weights = weights[id],
+                               .sandbox = model.sandbox,
+                               .is_remote = std::holds_alternative<config::HubFile>(model.source)});
     for (const std::string& name : model.tenants) {
       settings.models.back().tenants.push_back(tenant_ids.at(name));
     }

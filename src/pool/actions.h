@@ -13,11 +13,60 @@ namespace rateio::pool {
 inline constexpr uint32_t kOnlineSeats = 3;
 inline constexpr uint32_t kSeats = kOnlineSeats + kClassCount - 1;
 
-// Reply with Loaded or LoadFailed.
+// Find its files and their footprints. Reply with Inspected.
+struct InspectModel {
+  ModelId model{};
+};
+
+// Reply with Loaded or LoadFailed, even after LoadTimedOut.
 struct LoadModel {
   ModelId model{};
   DeviceId device{};
+  WeightsId weights{};
+  // Working memory for trying it out.
+  Bytes allowance;
 };
+
+// Stop the load if that is possible. With no device, it is the inspection that has hung.
+struct LoadTimedOut {
+  ModelId model{};
+  std::optional<DeviceId> device;
+  WeightsId weights{};
+};
+
+// The copy starts no more runs.
+struct Withdrawn {
+  enum class Reason { kEvicted, kQuota, kIdle, kLost };
+
+  ModelId model{};
+  DeviceId device{};
+  Reason reason = Reason::kEvicted;
+};
+
+// No run is using them. Without `park`, a parked copy goes too. Reply with Unloaded.
+struct UnloadModel {
+  WeightsId weights{};
+  DeviceId device{};
+  bool park = false;
+};
+
+// More memory than evicting everything would leave.
+struct Shortage {
+  enum class Limit { kBudget, kQuota, kWhileLoading };
+
+  Limit limit = Limit::kBudget;
+  DeviceId device{};
+  Bytes needed;
+  Bytes available;
+};
+
+struct NeverFits {
+  ModelId model{};
+  Shortage shortage;
+};
+
+// Once: every model that was to be loaded at the start has been, or has failed, or does not fit.
+struct Preloaded {};
 
 // Reply with RunFinished, even after CancelRun. The run holds its seat on its lanes until then.
 struct StartRun {
@@ -32,6 +81,8 @@ struct StartRun {
   std::vector<LaneId> lanes;
   std::vector<Member> steps;
   uint32_t seat = 0;
+  // The most working memory that it may hold.
+  Bytes allowance = kUnlimited;
 };
 
 // Quicker online runs are about to overtake this one. It goes on when they leave it the lane.
@@ -79,7 +130,10 @@ enum class Outcome {
   kOverQueuedQuota,
   kTimedOut,
   kCancelled,
-  kUnavailable,  // The model is on no device that the tenant may use.
+  kModelTooLarge,
+  kRunTooLarge,
+  kWaitedForMemory,  // For the whole load timeout.
+  kUnavailable,      // No device that the tenant may use can load the model.
 };
 
 // Why a request missed its SLO.
@@ -98,8 +152,12 @@ struct Answer {
   Class served_as = Class::kOnline;
   // Means nothing where the request had no SLO, or met it.
   Cause cause = Cause::kOwnLoad;
+  // With kModelTooLarge and kRunTooLarge.
+  Shortage shortage;
 };
 
-using Action = std::variant<LoadModel, StartRun, YieldRun, CancelRun, Charge, Waited, Answer>;
+using Action =
+    std::variant<InspectModel, LoadModel, LoadTimedOut, Withdrawn, UnloadModel, NeverFits,
+                 Preloaded, StartRun, YieldRun, CancelRun, Charge, Waited, Answer>;
 
 }  // namespace rateio::pool

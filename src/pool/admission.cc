@@ -16,12 +16,15 @@ constexpr double kBenefitOfTheDoubt = 1.25;
 
 // Prices the newcomer, and counts it against its tenant.
 std::optional<Refusal> Pool::admit(Waiting& newcomer) {
-  if (is_stranded(newcomer)) return Refusal{Outcome::kUnavailable};
+  const bool is_cold = devices_.copies_for(newcomer).empty();
+  if (is_cold && residency_.is_out_of_reach(newcomer.step.model, newcomer.tenant)) {
+    return Refusal{Outcome::kUnavailable};
+  }
   if (const auto refusal = quota_refusal(newcomer)) return refusal;
 
   const std::optional<Duration> slo = newcomer.slo();
   const bool has_late_steps = backlog(newcomer).totals(newcomer.step.model).background_steps > 0;
-  newcomer.sheddable = slo && settings(newcomer.step.model).shed &&
+  newcomer.sheddable = slo && !is_cold && settings(newcomer.step.model).shed &&
                        (has_late_steps || !is_due_a_trial(newcomer, *slo));
   price(newcomer);
   add_demand(newcomer);
@@ -32,7 +35,7 @@ std::optional<Refusal> Pool::admit(Waiting& newcomer) {
 
 // What the tenant would be refused even on an idle device. Such a request is no load on anyone.
 std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
-  Bytes held;
+  Bytes held = cold_.bytes_of(newcomer.tenant);
   Duration work{};
   for (const Queue& each : queues_) {
     const Backlog& own = each.backlog(newcomer.tenant);
@@ -53,7 +56,8 @@ std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
 
 std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
   const ModelId model = newcomer.step.model;
-  if (backlog(newcomer).totals(model).steps >= settings(model).max_queue) {
+  if (backlog(newcomer).totals(model).steps + cold_.count_like(newcomer) >=
+      settings(model).max_queue) {
     return Refusal{Outcome::kQueueFull, backlog_time(newcomer)};
   }
   if (!newcomer.sheddable || !may_shed(newcomer, 1)) return std::nullopt;

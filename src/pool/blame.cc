@@ -54,7 +54,7 @@ size_t Pool::attribute(Waits::Group& group) {
       }
     }
   };
-  if (devices_.copies_for(sample).empty()) group.delays.loading += elapsed;
+
   double held = 0;
   for_each_holder([&](const Lane::Occupant& run) { held += run.speed; });
   size_t parts = 0;

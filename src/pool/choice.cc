@@ -68,7 +68,9 @@ const Waiting* Pool::head_of(TenantId tenant, const Opening& opening) {
                               !may_overtake(waiting, *copy, *opening.lane))) {
       return false;
     }
-    return devices_.size() == 1 || !is_better_elsewhere(waiting, *copy);
+    if (must_wait_for_a_process(waiting, opening.device)) return false;
+    return (devices_.size() == 1 || !is_better_elsewhere(waiting, *copy)) &&
+           has_memory_for(waiting, *copy);
   };
   const Backlog& own = queue(opening.work_class).backlog(tenant);
   const Waiting* urgent = own.first(false, fits);
@@ -111,6 +113,25 @@ bool Pool::is_in_use(const Copy& copy, ModelId model) const {
   });
 }
 
+// A card does not order the kernels of different processes, so a sandbox's run has it alone. Nor
+// may the server's own runs keep overlapping while a sandbox waits for the card to empty.
+bool Pool::must_wait_for_a_process(const Waiting& waiting, DeviceId device) {
+  if (!has_sandboxes_ || settings_.mps || !devices_.is_card(device)) return false;
+  bool is_busy = false;
+  for (const Lane& lane : devices_.lanes(device)) {
+    for (const Lane::Occupant& timing : lane.occupants()) {
+      if (settings(runs_.at(timing.run).steps.front().step.model).sandbox) return true;
+      is_busy = true;
+    }
+  }
+  const auto is_in_line = [&](const auto& entry) {
+    const Waiting& other = entry.second.sample;
+    return settings(other.step.model).sandbox && other.work_class <= waiting.work_class &&
+           devices_.copy_for(other, device) != nullptr;
+  };
+  return is_busy && std::ranges::any_of(waits_.groups(), is_in_line);
+}
+
 // Whether another device would finish the step sooner than this free one.
 bool Pool::is_better_elsewhere(const Waiting& waiting, const Copy& here) {
   if (here.predictor.runs() < kRunsToJudgeACopy) return false;
@@ -119,7 +140,9 @@ bool Pool::is_better_elsewhere(const Waiting& waiting, const Copy& here) {
     if (&other == &here || other.predictor.runs() < kRunsToJudgeACopy) continue;
     const Duration busy = devices_.busy_for(other.device, waiting.work_class, now_);
     const Time there = now_ + busy + other.typical(waiting.step);
-    if (there >= now_ + takes) continue;
+    if (there >= now_ + takes || memory_needed(waiting, other) > room_for(waiting, other.device)) {
+      continue;
+    }
     // Others may keep taking that device. So a step waits for it no longer than it would take here,
     // unless it is too late to be of any use here.
     const Time worth_waiting_until = waiting.arrived + takes;

@@ -25,13 +25,6 @@ void Devices::configure(const Configured& settings) {
   for (const ModelSettings& model : settings.models) by_model_.push_back(model.devices);
 }
 
-void Devices::lose(DeviceId device) {
-  at(device) = {.lost = true};
-  for (std::vector<Copy>& copies : copies_) {
-    std::erase_if(copies, [&](const Copy& held) { return held.device == device; });
-  }
-}
-
 bool Devices::permits(TenantId tenant, DeviceId device) const {
   return includes(by_tenant_[index_of(tenant)], device);
 }
@@ -41,9 +34,29 @@ bool Devices::permits(ModelId model, DeviceId device) const {
 }
 
 void Devices::place(const Loaded& loaded) {
-  if (is_lost(loaded.device) || copy(loaded.model, loaded.device) != nullptr) return;
-  copies_[index_of(loaded.model)].push_back(
-      {loaded.device, loaded.max_batch, loaded.runs_take_turns});
+  auto known = withdrawn_.extract({loaded.model, loaded.device});
+  Copy& placed = copies_[index_of(loaded.model)].emplace_back(known ? std::move(known.mapped())
+                                                                    : Copy{loaded.device});
+  placed.max_batch = loaded.max_batch;
+  placed.runs_take_turns = loaded.runs_take_turns;
+  placed.is_fresh = true;
+  if (!placed.working.empty()) return;
+  for (const auto& [rows, row_size, bytes] : loaded.footprint.working) {
+    placed.working.observe({rows, row_size}, bytes);
+  }
+}
+
+void Devices::withdraw(ModelId model, DeviceId device) {
+  std::vector<Copy>& copies = copies_[index_of(model)];
+  const auto found = std::ranges::find(copies, device, &Copy::device);
+  withdrawn_[{model, device}] = std::move(*found);
+  copies.erase(found);
+  set_slack(model, device, Class::kOnline, std::nullopt);
+}
+
+Copy& Devices::known_copy(ModelId model, DeviceId device) {
+  Copy* held = copy(model, device);
+  return held != nullptr ? *held : withdrawn_.at({model, device});
 }
 
 Copy* Devices::copy(ModelId model, DeviceId device) {

@@ -9,7 +9,7 @@
 
 #include "pool/lane.h"
 #include "pool/predictor.h"
-#include "pool/waiting.h"
+#include "pool/working_memory.h"
 
 namespace rateio::pool {
 
@@ -19,6 +19,9 @@ struct Copy {
   uint32_t max_batch = 1;
   bool runs_take_turns = false;
   Predictor predictor;
+  WorkingMemory working;
+  // It has not run since it was loaded.
+  bool is_fresh = true;
 
   Duration typical(const Step& step) const { return predictor.typical(step.rows, step.row_size); }
   Duration promise(const Step& step) const { return predictor.promise(step.rows, step.row_size); }
@@ -30,20 +33,25 @@ struct Copy {
 class Devices {
  public:
   void configure(const Configured& settings);
-  void lose(DeviceId device);
+  // Requires that its copies have been withdrawn.
+  void lose(DeviceId device) { at(device) = {}; }
 
   size_t size() const { return devices_.size(); }
   auto ids() const {
     return std::views::iota(uint32_t{0}, static_cast<uint32_t>(size())) |
            std::views::transform([](uint32_t index) { return DeviceId{index}; });
   }
-  bool is_lost(DeviceId device) const { return at(device).lost; }
+
   bool is_card(DeviceId device) const { return at(device).is_card; }
   bool permits(TenantId tenant, DeviceId device) const;
   bool permits(ModelId model, DeviceId device) const;
 
-  // Does nothing if the device is lost or already holds the model.
+  // Requires that the device does not hold the model.
   void place(const Loaded& loaded);
+  // What has been learnt of the copy is kept for its next load.
+  void withdraw(ModelId model, DeviceId device);
+  // Requires that it is on the device, or has been.
+  Copy& known_copy(ModelId model, DeviceId device);
   // Null where the device does not hold the model.
   Copy* copy(ModelId model, DeviceId device);
   const Copy* copy(ModelId model, DeviceId device) const;
@@ -77,7 +85,7 @@ class Devices {
  private:
   struct Device {
     bool is_card = false;
-    bool lost = false;
+
     std::vector<Lane> lanes;
     // The same entries, by model and in order.
     std::map<ModelId, std::pair<Class, Duration>> slack;
@@ -89,6 +97,7 @@ class Devices {
 
   std::vector<Device> devices_;
   std::vector<std::vector<Copy>> copies_;  // By model.
+  std::map<std::pair<ModelId, DeviceId>, Copy> withdrawn_;
   // The devices permitted, as in the settings.
   std::vector<std::vector<DeviceId>> by_tenant_;
   std::vector<std::vector<DeviceId>> by_model_;

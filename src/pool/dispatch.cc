@@ -52,7 +52,8 @@ Pool::Progress Pool::dispatch(const Opening& opening) {
     start(mates.hosts, opening, choice);
     return Progress::kMade;
   }
-  const BatchLimits limits = limits_for(mates, opening, copy);
+  BatchLimits limits = limits_for(mates, opening, copy);
+  limits.max_rows = rows_that_fit(mates, copy, limits.max_rows);
   const BatchPlan plan = plan_batch(mates.hosts, copy, limits);
   for (const Waiting* skipped : std::span(mates.hosts).first(plan.skip)) {
     if (skipped->due() == skipped->expiry) {

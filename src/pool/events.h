@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "pool/footprint.h"
 #include "pool/settings.h"
 
 namespace rateio::pool {
@@ -41,6 +42,13 @@ struct Arrived {
   uint8_t priority = 0;
 };
 
+// What a request's step really is, which could not be known before its model first loaded. It comes
+// before that Loaded. With no step the request is done, and nothing runs.
+struct Described {
+  RequestId request{};
+  std::optional<Step> step;
+};
+
 struct StepResult {
   bool failed = false;
   // The request is done when none of its steps is left.
@@ -57,6 +65,9 @@ struct RunFinished {
   bool complete = true;
   // In the order of StartRun::steps.
   std::vector<StepResult> results;
+  // The most working memory that it held, or with `out_of_memory` that it asked for.
+  Bytes memory;
+  bool out_of_memory = false;
 };
 
 struct Resumed {
@@ -68,6 +79,12 @@ struct Cancelled {
   RequestId request{};
 };
 
+struct Inspected {
+  ModelId model{};
+  // By device. Empty where the model cannot be read.
+  std::vector<Footprint> footprints;
+};
+
 struct Loaded {
   ModelId model{};
   DeviceId device{};
@@ -75,11 +92,30 @@ struct Loaded {
   uint32_t max_batch = 1;
   // It can have only one run at a time.
   bool runs_take_turns = false;
+  Footprint footprint;
 };
 
 struct LoadFailed {
   ModelId model{};
   DeviceId device{};
+  // The model may be sound: its worker was lost, or the device ran out of memory.
+  bool is_mishap = false;
+};
+
+struct Unloaded {
+  WeightsId weights{};
+  DeviceId device{};
+};
+
+// A sandbox has lost all that it held. What it was asked to do is still reported, after this.
+struct WorkerLost {
+  TenantId sandbox{};
+};
+
+// What a card says is in use, by every process.
+struct MemoryRead {
+  DeviceId device{};
+  Bytes used;
 };
 
 // Its runs will never finish, and nothing more may start on it.
@@ -90,7 +126,8 @@ struct DeviceLost {
 // The server is about to stop, so nothing may wait for a quota.
 struct Draining {};
 
-using Event = std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Loaded, LoadFailed,
-                           DeviceLost, Draining>;
+using Event =
+    std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Described, Inspected, Loaded,
+                 LoadFailed, Unloaded, WorkerLost, MemoryRead, DeviceLost, Draining>;
 
 }  // namespace rateio::pool

@@ -1,152 +1,295 @@
-// The pool's rules for which device holds which model.
-#include <utility>
+// Residency's rules for which copies are made, and where.
+#include <algorithm>
 
-#include "pool/pool.h"
+#include "pool/residency.h"
 
 namespace rateio::pool {
 namespace {
 
-// A model is hot once it has waited for this part of the time while a device without it was free.
-constexpr double kHot = 0.25;
-constexpr Duration kHeatCheck = std::chrono::milliseconds(50);
+// On a device at once. Two, so that a slow load holds nobody up; a sandbox, where one bad load
+// takes the others with it, has one of its own.
+constexpr size_t kMostSharedLoads = 2;
+
+// Plans are spaced so that they take a small part of the time, however much is wanted.
+constexpr Duration kPauseForEachWant = std::chrono::microseconds(20);
+// Models cool down and fall idle with no event to say so.
+constexpr Duration kRoomCheck = std::chrono::milliseconds(5);
+
+bool includes(std::span<const DeviceId> permitted, DeviceId device) {
+  return permitted.empty() || std::ranges::binary_search(permitted, device);
+}
 
 }  // namespace
 
-// Each model gets as few copies as let all of its tenants reach one.
-void Pool::place_every_model() {
+// Each model that is loaded ahead of demand gets as few copies as let all its tenants reach one.
+void Residency::set_goals(std::optional<TenantId> only_sandbox) {
   const auto fewer = [](const std::vector<DeviceId>& a, const std::vector<DeviceId>& b) {
     // No list means every device.
     if (a.size() != b.size()) return !a.empty() && (b.empty() || a.size() < b.size());
     return a < b;
   };
+  const auto is_meant = [&](ModelId model) {
+    return !only_sandbox || settings(model).sandbox == only_sandbox;
+  };
+  std::erase_if(goals_, [&](const Goal& goal) { return is_meant(goal.model); });
   using Needs = std::set<std::vector<DeviceId>, decltype(fewer)>;
   Needs of_all;
   for (const TenantSettings& tenant : settings_.tenants) of_all.insert(tenant.devices);
   for (uint32_t index = 0; index < models_.size(); ++index) {
+    const ModelSettings& model = settings_.models[index];
+    if (model.load == ModelSettings::Load::kOnDemand || !is_meant(ModelId{index})) continue;
     Needs own;
-    for (const TenantId tenant : settings_.models[index].tenants) {
+    for (const TenantId tenant : model.tenants) {
       own.insert(settings_.tenants[index_of(tenant)].devices);
     }
-    for (const auto& permitted : own.empty() ? of_all : own) place(ModelId{index}, permitted);
-  }
-}
-
-void Pool::place(ModelId model, const std::vector<DeviceId>& permitted) {
-  // Cards come before cores, and then the device with the fewest models a lane.
-  const auto crowding = [&](DeviceId device) {
-    return std::pair(!devices_.is_card(device),
-                     static_cast<double>(placed_[index_of(device)]) /
-                         static_cast<double>(devices_.lanes(device).size()));
-  };
-  std::optional<DeviceId> best;
-  for (const DeviceId device : devices_.ids()) {
-    if (!permitted.empty() && !std::ranges::binary_search(permitted, device)) continue;
-    if (!devices_.permits(model, device) || devices_.is_lost(device)) continue;
-    if (models_[index_of(model)].unloadable.contains(device)) continue;
-    if (!could_load(model, device)) return;  // It is there, or on its way.
-    if (!best || crowding(device) < crowding(*best)) best = device;
-  }
-  if (best) load(model, *best);
-}
-
-bool Pool::could_load(ModelId model, DeviceId device) const {
-  const Model& state = models_[index_of(model)];
-  return devices_.permits(model, device) && devices_.copy(model, device) == nullptr &&
-         !state.loading.contains(device) && !state.unloadable.contains(device);
-}
-
-void Pool::load(ModelId model, DeviceId device) {
-  models_[index_of(model)].loading.insert(device);
-  ++placed_[index_of(device)];
-  actions_.emplace_back(LoadModel{model, device});
-}
-
-void Pool::on(Loaded event) {
-  models_[index_of(event.model)].loading.erase(event.device);
-  if (devices_.is_lost(event.device)) return;
-  const ModelSettings& model = settings(event.model);
-  devices_.place(event);
-  devices_.set_slack(event.model, event.device, model.highest_class, model.slo);
-  // The settings may have changed meanwhile.
-  fail_stranded_requests();
-}
-
-void Pool::on(LoadFailed event) {
-  Model& model = models_[index_of(event.model)];
-  model.loading.erase(event.device);
-  model.unloadable.insert(event.device);
-  --placed_[index_of(event.device)];
-  if (devices_.size() > 1) place_every_model();
-  fail_stranded_requests();
-}
-
-void Pool::on(DeviceLost event) {
-  devices_.lose(event.device);
-  place_every_model();
-  fail_stranded_requests();
-  for (const auto& [id, run] : runs_) {
-    if (run.device != event.device) continue;
-    for (const Waiting& member : run.steps) enqueue(member.request, member.step);
-  }
-  std::erase_if(runs_, [&](const auto& run) { return run.second.device == event.device; });
-}
-
-// Its model is on no device that it may use, nor on its way to one.
-bool Pool::is_stranded(const Waiting& waiting) const {
-  return devices_.copies_for(waiting).empty() &&
-         std::ranges::none_of(models_[index_of(waiting.step.model)].loading, [&](DeviceId device) {
-           return devices_.permits(waiting.tenant, device) && !devices_.is_lost(device);
-         });
-}
-
-void Pool::fail_stranded_requests() {
-  std::vector<RequestId> stranded;
-  for (const auto& [key, group] : waits_.groups()) {
-    if (!is_stranded(group.sample)) continue;
-    for (const auto& [rank, waiting] : backlog(group.sample).line()) {
-      if (waiting.step.model == group.sample.step.model) stranded.push_back(waiting.request);
+    Goal goal{.kind = model.load == ModelSettings::Load::kPinned ? Goal::Kind::kPinned
+                                                                 : Goal::Kind::kPreloaded,
+              .model = ModelId{index},
+              .since = now_};
+    if (model.tenants.size() == 1) goal.holder = model.tenants.front();
+    if (settings_.tenants.size() == 1) goal.holder = TenantId{};
+    for (const auto& permitted : own.empty() ? of_all : own) {
+      goals_.emplace_back(goal).devices = permitted;
     }
   }
-  for (const RequestId id : stranded) {
-    if (requests_.contains(id)) answer(id, Outcome::kUnavailable);
-  }
+  plan_by(now_);
 }
 
-void Pool::copy_hot_models() {
-  for (const ModelId model : wanted_) models_[index_of(model)].heat.add(now_ - wanted_at_, now_);
-  wanted_.clear();
-  wanted_at_ = now_;
-  for (const DeviceId device : devices_.ids()) {
-    const std::optional<ModelId> model = model_wanted_on(device);
-    if (!model || std::ranges::contains(wanted_, *model)) continue;
-    if (Demand& heat = models_[index_of(*model)].heat; heat.lanes(now_) >= kHot) {
-      heat = {};
-      load(*model, device);
-    } else {
-      wanted_.push_back(*model);
-      wake_by(now_ + kHeatCheck);
-    }
-  }
-}
-
-// A model that waits for other devices while this one could be running it.
-std::optional<ModelId> Pool::model_wanted_on(DeviceId device) {
-  const auto lacks = [&](const Waiting& waiting) {
-    return models_[index_of(waiting.step.model)].loading.empty() &&
-           could_load(waiting.step.model, device);
+bool Residency::could_copy(ModelId model, DeviceId device) const {
+  const auto is_loading_it = [&](const Device& other) {
+    const auto found = other.holdings.find(weights_of(model));
+    return found != other.holdings.end() && found->second.loading;
   };
-  for (const Class each : kClasses) {
-    if (queue(each).size() == 0 || devices_.count_open_lanes(device, each) == 0) continue;
-    for (const auto& [turn, tenant] : queue(each).shares(device).order()) {
-      if (quotas_[index_of(tenant)].spent_until() > now_) continue;
-      for (const bool background : {false, true}) {
-        if (const Waiting* waiting = queue(each).backlog(tenant).first(background, lacks)) {
-          return waiting->step.model;
-        }
+  return includes(settings(model).devices, device) &&
+         !models_[index_of(model)].failures.contains(device) &&
+         std::ranges::none_of(devices_, is_loading_it) &&
+         !std::ranges::contains(goals_, model, &Goal::model);
+}
+
+void Residency::copy(ModelId model, DeviceId device) {
+  goals_.push_back({.kind = Goal::Kind::kHot,
+                    .model = model,
+                    .devices = {device},
+                    .holder = settings(model).sandbox,
+                    .since = now_});
+  plan_by(now_);
+}
+
+void Residency::plan(std::span<Want> wants, const Queued& queued) {
+  next_plan_ = kNever;
+  queued_ = queued;
+  is_short_of_room_ = false;
+  size_t work = wants.size() + queued.size() + goals_.size();
+  for (Device& device : devices_) {
+    device.is_spoken_for = false;
+    device.claim.reset();
+    work += device.holdings.size() / 8;
+  }
+  time_out_loads();
+  unload_idle_and_excess();
+
+  pursue_goals(Goal::Kind::kPinned);
+  // Tenants take turns, so that one who asks for every model does not hold the others up.
+  std::ranges::sort(wants, {}, [&](const Want& want) {
+    return std::tuple(want.work_class, last_turn_[index_of(want.tenant)], want.since, want.model);
+  });
+  for (Want& want : wants) pursue(want);
+  pursue_goals(Goal::Kind::kHot);
+  const auto is_starting = [&](const Goal& goal) {
+    return goal.kind != Goal::Kind::kHot && !options(goal.model, goal.devices).empty();
+  };
+  const auto is_being_pinned = [&](const Goal& goal) {
+    return goal.kind == Goal::Kind::kPinned && is_starting(goal);
+  };
+  if (std::ranges::none_of(goals_, is_being_pinned)) pursue_goals(Goal::Kind::kPreloaded);
+  if (!has_preloaded_ && std::ranges::none_of(goals_, is_starting)) {
+    has_preloaded_ = true;
+    actions_.emplace_back(Preloaded{});
+  }
+  for (const Want& want : wants) {
+    // The next request looks at the file again, which may have been replaced by a smaller one.
+    Model::Sizes& sizes = models_[index_of(want.model)].sizes;
+    if (want.refusal && sizes == Model::Sizes::kCurrent) sizes = Model::Sizes::kStale;
+    if (!want.refusal) plan_by(want.since + settings_.load_timeout);
+  }
+  earliest_plan_ = now_ + static_cast<int64_t>(work) * kPauseForEachWant;
+  if (is_short_of_room_) plan_by(earliest_plan_ + kRoomCheck);
+}
+
+void Residency::pursue_goals(Goal::Kind kind) {
+  std::erase_if(goals_, [&](const Goal& goal) {
+    if (goal.kind != kind) return false;
+    const Verdict verdict = pursue(goal);
+    if (verdict.kind == Verdict::Kind::kUnavailable && kind == Goal::Kind::kPinned) {
+      // It is tried again when its back-off ends.
+      for (const auto& [device, failure] : models_[index_of(goal.model)].failures) {
+        if (failure.until > now_) plan_by(failure.until);
       }
+      return false;
     }
+    if (verdict.kind == Verdict::Kind::kNeverFits && kind != Goal::Kind::kHot) {
+      actions_.emplace_back(NeverFits{goal.model, verdict.shortage});
+    }
+    return verdict.kind != Verdict::Kind::kWaiting;
+  });
+}
+
+void Residency::pursue(Want& want) {
+  if (want.room) {
+    make_room_to_run(want);
+    return;
+  }
+  const Verdict verdict = pursue(Goal{.model = want.model,
+                                      .devices = settings_.tenants[index_of(want.tenant)].devices,
+                                      .holder = want.tenant,
+                                      .work_class = want.work_class,
+                                      .since = want.since});
+  if (verdict.kind == Verdict::Kind::kUnavailable) want.refusal = Outcome::kUnavailable;
+  if (verdict.kind != Verdict::Kind::kNeverFits) return;
+  want.refusal = Outcome::kModelTooLarge;
+  want.shortage = verdict.shortage;
+  if (verdict.shortage.limit != Shortage::Limit::kQuota) {
+    actions_.emplace_back(NeverFits{want.model, verdict.shortage});
+  }
+}
+
+// The devices that hold the model or could be asked to.
+std::vector<DeviceId> Residency::options(ModelId model, std::span<const DeviceId> among) const {
+  const Model& state = models_[index_of(model)];
+  std::vector<DeviceId> options;
+  const auto inspection = inspections_.find(model);
+  if (inspection != inspections_.end() && inspection->second == kNever &&
+      !settings(model).is_remote) {
+    return options;
+  }
+  for (uint32_t index = 0; index < devices_.size(); ++index) {
+    const DeviceId device{index};
+    if (at(device).is_lost || !includes(among, device) ||
+        !includes(settings(model).devices, device)) {
+      continue;
+    }
+    const auto failure = state.failures.find(device);
+    if (failure != state.failures.end() && failure->second.until > now_) continue;
+    const Holding* holding = holding_of(model, device);
+    if (holding != nullptr && holding->loading && holding->load_deadline == kNever) continue;
+    options.push_back(device);
+  }
+  return options;
+}
+
+bool Residency::is_out_of_reach(ModelId model, TenantId tenant) const {
+  return options(model, settings_.tenants[index_of(tenant)].devices).empty();
+}
+
+std::optional<Shortage> Residency::over_quota(ModelId model, TenantId tenant) const {
+  const Bytes weights = models_[index_of(model)].lightest;
+  if (weights <= ledger_.limit(tenant) || settings(model).load == ModelSettings::Load::kPinned) {
+    return std::nullopt;
+  }
+  return Shortage{Shortage::Limit::kQuota, {}, weights, ledger_.limit(tenant)};
+}
+
+Residency::Verdict Residency::pursue(const Goal& goal) {
+  std::vector<DeviceId> devices = options(goal.model, goal.devices);
+  if (devices.empty()) return {Verdict::Kind::kUnavailable};
+  for (const DeviceId device : devices) {
+    Holding* holding = holding_of(goal.model, device);
+    if (holding == nullptr) continue;
+    if (holding->loading == goal.model) return {};
+    if (!std::ranges::contains(holding->models, goal.model)) continue;
+    if (goal.kind == Goal::Kind::kPinned) {
+      holding->is_pinned = true;
+      MemoryLedger::Entry entry = holding->entry;
+      entry.is_fixed = true;
+      ledger_.set(device, holding->entry, entry);
+    }
+    return {Verdict::Kind::kSettled};
+  }
+  const Model& model = models_[index_of(goal.model)];
+  if (model.sizes != Model::Sizes::kCurrent) {
+    inspect(goal.model);
+    return {};
+  }
+
+  std::optional<Shortage> nearest;
+  std::erase_if(devices, [&](DeviceId device) {
+    const std::optional<Shortage> shortage = why_never_fits(goal, device);
+    if (shortage && (!nearest || shortage->available > nearest->available)) nearest = shortage;
+    return shortage.has_value();
+  });
+  if (devices.empty()) return {Verdict::Kind::kNeverFits, nearest.value_or(Shortage{})};
+
+  // First a device that has the weights, then cards before cores, then one where nothing need be
+  // evicted, and then the one with the fewest models a lane.
+  const auto rank = [&](DeviceId device) {
+    const Holding* holding = holding_of(goal.model, device);
+    const DeviceSettings& own = settings_.devices[index_of(device)];
+    const MemoryLedger::Totals& held = ledger_.of(device);
+    const Bytes soon_free = ledger_.room(device) + held.leaving + held.loading;
+    const Bytes needed =
+        model.footprints[index_of(device)].weights + ledger_.headroom(device, now_);
+    return std::tuple(holding == nullptr || holding->entry.is_leaving, !own.is_card,
+                      needed > soon_free, !at(device).parked.contains(weights_of(goal.model)),
+                      static_cast<double>(at(device).holdings.size()) / own.lanes);
+  };
+  return {load_if_room(goal, std::ranges::min(devices, {}, rank))};
+}
+
+std::optional<Shortage> Residency::why_never_fits(const Goal& goal, DeviceId device) const {
+  const Holding* holding = holding_of(goal.model, device);
+  if (holding != nullptr && holding->state <= Holding::State::kResident) return std::nullopt;
+  const Footprint& size = models_[index_of(goal.model)].footprints[index_of(device)];
+  const MemoryLedger::Totals& held = ledger_.of(device);
+  // A pinned model's load takes more than it will keep.
+  const Bytes passing = std::min(held.loading, held.fixed);
+  if (const Bytes most = ledger_.ceiling(device); size.weights > most + passing) {
+    return Shortage{Shortage::Limit::kBudget, device, size.weights, most};
+  }
+  if (goal.holder && size.weights > ledger_.ceiling(*goal.holder)) {
+    return Shortage{Shortage::Limit::kQuota, device, size.weights, ledger_.ceiling(*goal.holder)};
+  }
+  const Bytes physical = less_or_zero(settings_.devices[index_of(device)].total,
+                                      held.fixed - passing + ledger_.others(device));
+  if (size.load_peak > physical) {
+    return Shortage{Shortage::Limit::kWhileLoading, device, size.load_peak, physical};
   }
   return std::nullopt;
+}
+
+Residency::Verdict::Kind Residency::load_if_room(const Goal& goal, DeviceId device) {
+  if (!has_load_slot(goal.model, device)) return Verdict::Kind::kWaiting;
+  if (const Holding* holding = holding_of(goal.model, device)) {
+    if (holding->state == Holding::State::kResident && !holding->loading)
+      load(goal, device, {}, {});
+    return Verdict::Kind::kWaiting;
+  }
+  const Model& model = models_[index_of(goal.model)];
+  const Footprint& size = model.footprints[index_of(device)];
+  Bytes peak = std::max(size.load_peak, size.weights);
+  // The device may have had less to give than the ledger said.
+  if (const auto failure = model.failures.find(device); failure != model.failures.end()) {
+    peak.count += peak.count / 2 * std::min(failure->second.mishaps, 2U);
+  }
+  // A load whose peak is more than the budget has all of it but the headroom.
+  const Bytes ceiling = ledger_.ceiling(device);
+  const Bytes headroom =
+      std::min(ledger_.headroom(device, now_), less_or_zero(ceiling, size.weights));
+  peak = std::max(size.weights, std::min(peak, ceiling - headroom));
+  const Bytes spare = less_or_zero(headroom, ledger_.of(device).working);
+  const Room room = make_room(goal, device, peak + spare, size.weights);
+  if (room == Room::kThere) load(goal, device, size.weights, peak);
+  const bool gives_up = room == Room::kNone && goal.kind > Goal::Kind::kDemanded;
+  return gives_up ? Verdict::Kind::kSettled : Verdict::Kind::kWaiting;
+}
+
+bool Residency::has_load_slot(ModelId model, DeviceId device) const {
+  const std::optional<TenantId> sandbox = settings(model).sandbox;
+  size_t loads = 0;
+  for (const auto& [weights, holding] : at(device).holdings) {
+    if (!holding.loading || holding.load_deadline == kNever) continue;
+    if (settings(*holding.loading).sandbox == sandbox) ++loads;
+  }
+  return loads < (sandbox ? 1 : kMostSharedLoads);
 }
 
 }  // namespace rateio::pool

@@ -10,11 +10,26 @@ namespace {
 
 constexpr Duration kKeptApartFor = std::chrono::seconds(10);
 
+template <typename Kind>
+constexpr bool kIsOnlyForResidency =
+    std::same_as<Kind, Inspected> || std::same_as<Kind, LoadFailed> ||
+    std::same_as<Kind, Unloaded> || std::same_as<Kind, WorkerLost> ||
+    std::same_as<Kind, MemoryRead>;
+
 }  // namespace
 
 void Pool::handle(Event event, Time now) {
   pass_time(now);
-  std::visit([&](auto& alternative) { this->on(std::move(alternative)); }, event);
+  std::visit(
+      [&]<typename Kind>(Kind& alternative) {
+        if constexpr (kIsOnlyForResidency<Kind>) {
+          residency_.on(std::move(alternative));
+          follow_residency();
+        } else {
+          this->on(std::move(alternative));
+        }
+      },
+      event);
 }
 
 std::vector<Action> Pool::decide(Time now) {
@@ -28,13 +43,14 @@ std::vector<Action> Pool::decide(Time now) {
     next_wake_ = kNever;
     again = false;
     for (const DeviceId device : devices_.ids()) again = serve(device) || again;
-    again = again && devices_.size() > 1;
+    again = plan_residency() || (again && devices_.size() > 1);
   }
   if (is_draining_) refuse_held_steps();
   if (devices_.size() > 1) copy_hot_models();
   if (std::exchange(runs_may_be_unwanted_, false)) cancel_unwanted_runs();
   waits_.tell(actions_);
 
+  if (residency_.next_plan() != kNever) wake_by(residency_.next_plan());
   if (!expiries_.empty()) wake_by(expiries_.begin()->first);
   // A run may overrun its estimate, and then no event says that those behind it are late.
   for (const Queue& each : queues_) {
@@ -47,6 +63,7 @@ std::vector<Action> Pool::decide(Time now) {
 void Pool::pass_time(Time now) {
   if (now == now_) return;
   const Duration elapsed = now - std::exchange(now_, now);
+  residency_.pass_time(now);
   attribute_waiting();
   for (const DeviceId device : devices_.ids()) {
     for (Lane& lane : devices_.lanes(device)) lane.pass_time(elapsed, settings_.floor);
@@ -59,7 +76,9 @@ void Pool::on(Configured event) {
   settings_ = std::move(event);
   devices_.configure(settings_);
   models_.resize(settings_.models.size());
-  placed_.resize(devices_.size());
+  residency_.configure(settings_);
+  has_sandboxes_ = std::ranges::any_of(
+      settings_.models, [](const ModelSettings& model) { return model.sandbox.has_value(); });
   for (Queue& each : queues_) each.configure(settings_.tenants, devices_.size(), now_);
   quotas_.resize(settings_.tenants.size());
   apart_until_.resize(settings_.tenants.size());
@@ -77,8 +96,13 @@ void Pool::on(Configured event) {
       devices_.set_slack(ModelId{index}, device, model.highest_class, model.slo);
     }
   }
-  place_every_model();
-  fail_stranded_requests();
+  chill_steps();
+  warm_steps();
+}
+
+void Pool::on(Draining event) {
+  is_draining_ = true;
+  residency_.on(event);
 }
 
 void Pool::on(const Arrived& event) {
@@ -94,14 +118,19 @@ void Pool::on(const Arrived& event) {
                   .deadline = has_slo ? event.at + *model.slo : kNever,
                   .expiry = event.expiry,
                   .rank = {.priority = event.priority}};
-  if (const std::optional<Refusal> refusal = admit(waiting)) {
+  const std::optional<Shortage> shortage = residency_.over_quota(event.step.model, event.tenant);
+  const bool is_resident = !devices_.copies_for(waiting).empty();
+  if (const std::optional<Refusal> refusal =
+          shortage && is_resident ? Refusal{Outcome::kModelTooLarge} : admit(waiting)) {
     actions_.emplace_back(Answer{.request = event.request,
                                  .outcome = refusal->outcome,
                                  .retry_after = refusal->retry_after,
                                  .served_as = work_class,
-                                 .cause = cause_of_miss({.terms = waiting}, refusal->outcome)});
+                                 .cause = cause_of_miss({.terms = waiting}, refusal->outcome),
+                                 .shortage = shortage.value_or(Shortage{})});
     return;
   }
+  residency_.note_request(event.step.model, work_class);
   models_[index_of(event.step.model)].patience.on_arrival(now_);
   const auto [request, is_new] = requests_.emplace(event.request, Request{.terms = waiting});
   RATEIO_CHECK(is_new);
@@ -113,6 +142,14 @@ void Pool::on(const Arrived& event) {
 }
 
 void Pool::add(Request& request, const Waiting& waiting) {
+  if (devices_.copies_for(waiting).empty()) {
+    Waiting cold = waiting;
+    // A load is no overload: it is answered late rather than refused.
+    cold.sheddable = false;
+    if (cold_.count_like(cold) == 0) residency_.wake();
+    cold_.add(cold, now_);
+    return;
+  }
   queue(waiting.work_class).add(waiting, now_);
   waits_.begin(waiting, request.delays, now_);
 }
@@ -135,9 +172,7 @@ void Pool::enqueue(RequestId id, const Step& step) {
   if (request == requests_.end()) return;
   Waiting waiting = request->second.terms;
   waiting.step = step;
-  if (is_stranded(waiting)) {
-    answer(id, Outcome::kUnavailable);
-  } else if (request->second.paused) {
+  if (request->second.paused) {
     request->second.held_back.push_back(step);
   } else {
     price(waiting);
@@ -160,7 +195,7 @@ void Pool::on(Cancelled event) {
   if (requests_.contains(event.request)) answer(event.request, Outcome::kCancelled);
 }
 
-void Pool::answer(RequestId id, Outcome outcome) {
+void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage) {
   const auto entry = requests_.extract(id);
   Request& request = entry.mapped();
   const Waiting& terms = request.terms;
@@ -168,6 +203,8 @@ void Pool::answer(RequestId id, Outcome outcome) {
     while (const Waiting* waiting = backlog(terms).find(id)) {
       waits_.end(queue(terms.work_class).remove(*waiting, now_), request.delays);
     }
+    take_cold_steps(id, request);
+    if (!cramped_.empty()) residency_.wake();
     runs_may_be_unwanted_ = true;
     if (const auto run = request.run ? runs_.find(*request.run) : runs_.end(); run != runs_.end()) {
       for (const Lane& lane : devices_.lanes(run->second.device)) {
@@ -187,7 +224,8 @@ void Pool::answer(RequestId id, Outcome outcome) {
                                .retry_after = retry_after,
                                .load = request.delays.loading,
                                .served_as = terms.work_class,
-                               .cause = cause_of_miss(request, outcome)});
+                               .cause = cause_of_miss(request, outcome),
+                               .shortage = shortage});
 }
 
 }  // namespace rateio::pool

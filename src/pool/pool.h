@@ -6,11 +6,11 @@
 
 #include "pool/actions.h"
 #include "pool/batching.h"
-#include "pool/events.h"
+#include "pool/cold_steps.h"
 #include "pool/patience.h"
 #include "pool/queue.h"
 #include "pool/quota.h"
-#include "pool/waits.h"
+#include "pool/residency.h"
 
 namespace rateio::pool {
 
@@ -28,14 +28,14 @@ class Pool {
   // Later than the last decide(); kNever when only an event can change anything.
   Time next_wake() const { return next_wake_; }
 
+  const Residency& residency() const { return residency_; }
+
  private:
   struct Model {
     Patience patience;
     // When a step is next let through to check an estimate that says it cannot be on time.
     Time next_trial;
-    // Where it is being loaded, and where that has failed.
-    std::set<DeviceId> loading;
-    std::set<DeviceId> unloadable;
+
     // The part of the time that it has been waiting while a device without it was free.
     Demand heat;
   };
@@ -78,11 +78,12 @@ class Pool {
     Duration promised{};
     // The earliest deadline of its urgent steps.
     Time deadline = kNever;
-    // The first of its copy.
+    // The first since its copy was loaded.
     bool is_cold = false;
     uint32_t most_overtakers = 0;
     Duration behind_others{};
     bool cancelled = false;
+    Residency::Lease lease;
   };
 
   // A seat that a run could take now.
@@ -129,11 +130,11 @@ class Pool {
   void on(const Arrived& event);
   void on(Resumed event);
   void on(Cancelled event);
-  void on(Draining /*event*/) { is_draining_ = true; }
+  void on(Draining event);
   void enqueue(RequestId id, const Step& step);
   void add(Request& request, const Waiting& waiting);
   void advance(RequestId id, const StepResult& result);
-  void answer(RequestId id, Outcome outcome);
+  void answer(RequestId id, Outcome outcome, const Shortage& shortage = {});
   void wake_by(Time time) { next_wake_ = std::min(next_wake_, std::max(time, now_ + Duration(1))); }
   const ModelSettings& settings(ModelId model) const { return settings_.models[index_of(model)]; }
   Queue& queue(Class work_class) { return queues_[index_of(work_class)]; }
@@ -151,18 +152,28 @@ class Pool {
   static void count_time(Request& request, const Run& run, const Lane::Occupant& timing);
   void cancel_unwanted_runs();
 
-  // placement.cc: which device holds which model.
-  void on(Loaded event);
-  void on(LoadFailed event);
+  // cold.cc: steps that wait for their model, as copies come and go.
+  void on(const Described& event);
+  void on(const Loaded& event);
   void on(DeviceLost event);
-  void place_every_model();
-  void place(ModelId model, const std::vector<DeviceId>& permitted);
-  bool could_load(ModelId model, DeviceId device) const;
-  void load(ModelId model, DeviceId device);
+  void warm_steps();
+  void chill_steps();
+  std::vector<Waiting> take_cold_steps(RequestId id, Request& request);
+  void follow_residency();
+  bool plan_residency();
+  std::vector<Residency::Want> gather_wants();
   void copy_hot_models();
   std::optional<ModelId> model_wanted_on(DeviceId device);
-  bool is_stranded(const Waiting& waiting) const;
-  void fail_stranded_requests();
+
+  // run_memory.cc: working memory.
+  struct Mates;
+  Bytes memory_needed(const Waiting& waiting, const Copy& copy) const;
+  Bytes room_for(const Waiting& waiting, DeviceId device) const;
+  bool has_memory_for(const Waiting& waiting, const Copy& copy);
+  bool is_still_cramped(const Residency::Want& want) const;
+  uint32_t rows_that_fit(const Mates& mates, const Copy& copy, uint32_t rows);
+  Residency::Lease lease_for(const Waiting& head, RunSize size, const Copy& copy);
+  void learn_memory(const Run& run, const RunFinished& event);
 
   // admission.cc: who is refused.
   std::optional<Refusal> admit(Waiting& newcomer);
@@ -194,6 +205,7 @@ class Pool {
                                DeviceId device) const;
   bool can_easily_wait(const Waiting& urgent, Duration delay, DeviceId device) const;
   bool is_in_use(const Copy& copy, ModelId model) const;
+  bool must_wait_for_a_process(const Waiting& waiting, DeviceId device);
   bool is_better_elsewhere(const Waiting& waiting, const Copy& here);
 
   // dispatch.cc: filling lanes.
@@ -202,7 +214,6 @@ class Pool {
   std::optional<Time> wait_for_more(Steps batch, const Copy& copy);
 
   // forming.cc: who shares a run.
-  struct Mates;
   Mates gather_mates(const Choice& choice, const Opening& opening, const Copy& copy) const;
   BatchLimits limits_for(const Mates& mates, const Opening& opening, const Copy& copy) const;
   Time lane_needed_by(const Mates& mates, const Opening& opening) const;
@@ -226,6 +237,7 @@ class Pool {
   Time now_;
   Configured settings_;
   bool is_draining_ = false;
+  bool has_sandboxes_ = false;
   std::vector<Model> models_;
   // By tenant.
   std::vector<Quota> quotas_;
@@ -242,8 +254,10 @@ class Pool {
   // A request has ended with steps still open, so some run may have nobody left.
   bool runs_may_be_unwanted_ = false;
 
-  // By device: how many models it holds or is loading.
-  std::vector<uint32_t> placed_;
+  Residency residency_;
+  ColdSteps cold_;
+  // Queued steps that were last seen to lack working memory.
+  std::map<Waits::Key, Residency::Want> cramped_;
   // The models that free devices were last seen to lack, and when.
   std::vector<ModelId> wanted_;
   Time wanted_at_;

@@ -11,7 +11,16 @@ constexpr size_t kTenants = 3;
 class RandomWorld {
  public:
   explicit RandomWorld(uint64_t seed)
-      : random_(seed), settings_(first_settings()), sim_(settings_, 1 + below(16)) {
+      : random_(seed), settings_(first_settings()), sim_({.tenants = {}}, 1 + below(16)) {
+    // Each is what it is for the whole of a seed, which the future's copy relies on too.
+    sim_.footprint = [](ModelId model) {
+      const Bytes weights{uint64_t{100} << index_of(model) / 2 % 3};
+      return Footprint{weights, weights + Bytes{50}, 5ms, weights};
+    };
+    sim_.working_memory = [](const Simulation::RunRecord& run) {
+      return Bytes{run.rows * run.row_size / 8};
+    };
+    sim_.load_time = [this](const LoadModel&) { return one_in(50) ? 3s : 1ms * below(20); };
     sim_.run_time = [this](ModelId model, uint32_t rows) {
       const Duration usual = 500us * (1 + index_of(model)) * (2 + rows);
       return one_in(50) ? usual * 100 : usual + 1us * below(500);
@@ -22,6 +31,7 @@ class RandomWorld {
       while (one_in(6)) result.next.push_back(random_step());
       return result;
     };
+    sim_.tell(settings_);
   }
 
   void act() {
@@ -39,7 +49,11 @@ class RandomWorld {
     } else if (choice < 995) {
       sim_.tell(Resumed{recent_request()});
     } else if (choice < 999) {
-      for (ModelSettings& model : settings_.models) model = random_model(settings_);
+      for (ModelSettings& model : settings_.models) {
+        const std::optional<WeightsId> weights = model.weights;
+        model = random_model(settings_);
+        model.weights = weights;
+      }
       settings_.models.push_back(random_model(settings_));
       for (TenantSettings& tenant : settings_.tenants) tenant = random_tenant(settings_);
       sim_.tell(settings_);
@@ -54,6 +68,7 @@ class RandomWorld {
     Simulation future = sim_;
     future.run_time = [](ModelId, uint32_t) { return 1ms; };
     future.loads = [](const LoadModel&) { return true; };
+    future.load_time = [](const LoadModel&) { return 1ms; };
     future.step_result = [](const Step&) { return StepResult{}; };
     for (size_t id = 0; id < future.requests.size(); ++id) {
       if (!future.requests[id].answer) future.tell(Resumed{RequestId{id}});
@@ -62,6 +77,11 @@ class RandomWorld {
     for (const auto& request : future.requests) {
       ASSERT_TRUE(request.answer) << "request " << index_of(request.arrived.request) << " was lost";
       seen.insert(request.answer->outcome);
+    }
+    for (uint32_t device = 0; device < settings_.devices.size(); ++device) {
+      const MemoryLedger::Totals& held = future.residency().ledger().of(DeviceId{device});
+      EXPECT_EQ(held.loading + held.working + held.leaving, Bytes{}) << "memory was not given back";
+      EXPECT_LE(held.weights, settings_.devices[device].budget);
     }
   }
 
@@ -82,23 +102,37 @@ class RandomWorld {
     if (one_in(4)) tenant.quota = {.requests_per_second = 1 + below(100), .burst = 1 + below(20)};
     if (one_in(4)) tenant.quota.device_time = 0.001 * (1 + below(50));
     if (one_in(4)) tenant.quota.queued = Bytes{100 + below(1000)};
+    if (one_in(4)) tenant.quota.memory = Bytes{150 + below(500)};
     return tenant;
   }
 
   ModelSettings random_model(const Configured& settings) {
-    return {.slo = one_in(3) ? std::nullopt : std::optional<Duration>(1ms * (1 + below(100))),
-            .shed = !one_in(4),
-            .max_queue = 1 + below(30),
-            .highest_class = random_class(),
-            .interruptible = !one_in(8),
-            .devices = random_devices(settings)};
+    return {
+        .slo = one_in(3) ? std::nullopt : std::optional<Duration>(1ms * (1 + below(100))),
+        .shed = !one_in(4),
+        .max_queue = 1 + below(30),
+        .highest_class = random_class(),
+        .interruptible = !one_in(8),
+        .devices = random_devices(settings),
+        .load =
+            one_in(8) ? ModelSettings::Load::kPinned : static_cast<ModelSettings::Load>(below(2)),
+        .unload_after = one_in(4) ? std::optional<Duration>(1ms * (1 + below(100))) : std::nullopt,
+        .weights =
+            settings.models.size() == 1 && one_in(2) ? std::optional(WeightsId{}) : std::nullopt};
   }
 
   Configured first_settings() {
-    Configured settings{.max_queued = {500 + below(5000)}, .tenants = {}};
+    Configured settings{.max_queued = {500 + below(5000)},
+                        .tenants = {},
+                        .load_timeout = 10ms * (5 + below(200)),
+                        .max_wait = 1ms * below(100),
+                        .parked_memory = {below(500)}};
     if (one_in(3)) settings.floor = {0, 0.1 * below(3), 0.1 * below(3)};
-    for (uint32_t i = below(3); i < 3; ++i) settings.devices.push_back({1 + below(2), one_in(3)});
-    for (uint32_t i = below(3); i < 3; ++i) settings.models.push_back(random_model(settings));
+    for (uint32_t i = below(3); i < 3; ++i) {
+      settings.devices.push_back(
+          {1 + below(2), one_in(3), one_in(3) ? kUnlimited : Bytes{200 + below(600)}});
+    }
+    for (uint32_t i = below(3); i < 5; ++i) settings.models.push_back(random_model(settings));
     while (settings.tenants.size() < kTenants) settings.tenants.push_back(random_tenant(settings));
     return settings;
   }

@@ -16,7 +16,7 @@ double weight_of(const Waiting& member) {
 
 void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
   const ModelId model = batch.front()->step.model;
-  const Copy& copy = *devices_.copy(model, opening.device);
+  Copy& copy = *devices_.copy(model, opening.device);
   Queue& waiting = queue(opening.work_class);
   const RunId id{next_run_++};
   Run run{.device = opening.device,
@@ -24,14 +24,15 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
           .size = size_of(batch)};
   const Duration takes = copy.typical(run.size);
   run.promised = copy.promise(run.size);
-  run.is_cold = copy.predictor.runs() == 0;
+  run.is_cold = std::exchange(copy.is_fresh, false) || copy.predictor.runs() == 0;
+  run.lease = lease_for(*batch.front(), run.size, copy);
 
   if (opening.overtakes) {
     ask_to_yield(*batch.front(), choice.owed, opening);
   } else {
     waiting.shares(opening.device).reach_turn_of(choice.owed);
   }
-  const bool is_long = run.is_cold || copy.typical(batch.front()->step) > kLongStep;
+  const bool is_long = copy.predictor.runs() == 0 || copy.typical(batch.front()->step) > kLongStep;
   waiting.count_run(*batch.front(), takes);
   models_[index_of(model)].patience.on_start();
   run.seat = opening.lane->occupy(id, opening.work_class, takes, is_long, now_);
@@ -40,7 +41,8 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
                   .model = model,
                   .device = opening.device,
                   .lanes = {opening.lane->id()},
-                  .seat = run.seat};
+                  .seat = run.seat,
+                  .allowance = run.lease.allowance()};
   action.steps.reserve(batch.size());
   run.steps.reserve(batch.size());
   double weight = 0;
@@ -75,6 +77,7 @@ void Pool::on(const RunFinished& event) {
   const Lane::Occupant timing = devices_.lanes(run.device)[run.lane].release(event.run);
 
   if (event.complete) learn(run, event, timing);
+  residency_.end_run(run.lease);
 
   // On a card each instant is charged once, to the run on top.
   Duration time_left = devices_.is_card(run.device)
@@ -104,6 +107,7 @@ void Pool::on(const RunFinished& event) {
         Charge{part.tenant, head.step.model, run.device, head.work_class, part.bill});
     charge(run, part.tenant, part.bill - part.estimate);
   }
+  learn_memory(run, event);
   for (size_t i = 0; i < run.steps.size(); ++i) {
     if (requests_.contains(run.steps[i].request)) advance(run.steps[i].request, event.results[i]);
   }
@@ -143,7 +147,8 @@ void Pool::charge(const Run& run, TenantId tenant, Duration device_time) {
 void Pool::learn(const Run& run, const RunFinished& event, const Lane::Occupant& timing) {
   const Waiting& head = run.steps.front();
   const ModelId model = head.step.model;
-  Predictor& predictor = devices_.copy(model, run.device)->predictor;
+  Predictor& predictor = devices_.known_copy(model, run.device).predictor;
+  if (run.is_cold && predictor.runs() > 1) return;
   // The clock also counts what else the core had to do, which the next run will suffer too. For a
   // run that was paused only its CPU time says anything, and on a card there is no such measure.
   Duration took = timing.progress;
@@ -155,7 +160,7 @@ void Pool::learn(const Run& run, const RunFinished& event, const Lane::Occupant&
   }
   predictor.observe(run.size.rows, run.size.row_size, took);
 
-  if (const std::optional<Duration> slo = head.slo()) {
+  if (const std::optional<Duration> slo = head.slo(); slo && devices_.copy(model, run.device)) {
     devices_.set_slack(model, run.device, head.work_class,
                        *slo - predictor.promise(1, predictor.usual_row_size()));
   }

@@ -16,7 +16,12 @@ using ByClass = std::array<T, kClassCount>;
 
 inline constexpr ByClass<Class> kClasses = {Class::kOnline, Class::kBatch, Class::kExperiment};
 
+// More than any device has, and small enough to add up.
+inline constexpr Bytes kUnlimited{uint64_t{1} << 56};
+
 struct ModelSettings {
+  enum class Load { kOnDemand, kPreload, kPinned };
+
   // For requests that run in `highest_class`. Those below it have none.
   std::optional<Duration> slo;
   // Under overload, refuse what would miss the SLO rather than answer it late.
@@ -29,6 +34,14 @@ struct ModelSettings {
   // Who may ask for it, and where it may run. Empty means all; devices are sorted.
   std::vector<TenantId> tenants;
   std::vector<DeviceId> devices;
+  Load load = Load::kPreload;
+  std::optional<Duration> unload_after;
+  // The lowest id among the models that share its weights. Absent means its own.
+  std::optional<WeightsId> weights;
+  // The tenant in whose process it runs.
+  std::optional<TenantId> sandbox;
+  // Inspecting it may take a download, which has its own time limits.
+  bool is_remote = false;
 };
 
 struct QuotaSettings {
@@ -37,6 +50,8 @@ struct QuotaSettings {
   // A part of the lanes that the tenant may use, over kQuotaWindow.
   std::optional<double> device_time;
   std::optional<Bytes> queued;
+  // Of the weights that it holds and of its runs, on all devices together.
+  std::optional<Bytes> memory;
 };
 
 inline constexpr Duration kQuotaWindow = std::chrono::seconds(10);
@@ -53,6 +68,10 @@ struct DeviceSettings {
   uint32_t lanes = 1;
   // A core pauses a run for a higher one. A card cannot: it runs both.
   bool is_card = false;
+  // What models may take. Less where others leave less of `total` after `reserve`.
+  Bytes budget = kUnlimited;
+  Bytes total = kUnlimited;
+  Bytes reserve;
 };
 
 // Replaces the settings; it is also the first event. Each list is indexed by id, so it may only
@@ -65,6 +84,14 @@ struct Configured {
   std::vector<TenantSettings> tenants{1};
   // The part of a lane that a class gets even when higher ones want it all.
   ByClass<double> floor{};
+  // For one load, and for a step's wait for memory.
+  Duration load_timeout = std::chrono::minutes(5);
+  // How long a model waits for busy ones to fall idle, before they are made to give way.
+  Duration max_wait = std::chrono::seconds(2);
+  // Host memory for weights taken off a card.
+  Bytes parked_memory;
+  // Runs of different processes may share a card, rather than take turns.
+  bool mps = false;
 };
 
 }  // namespace rateio::pool

@@ -40,6 +40,10 @@ class Simulation {
     Time ended = kNever;
     bool cancelled = false;
     uint32_t overtakers = 0;
+    WeightsId weights{};
+    // What it holds, and whether it wanted more than it was allowed.
+    Bytes memory;
+    bool out_of_memory = false;
   };
 
   // Like a small encoder on a core: 5 ms alone, and 2.7 ms a row in a batch of 8.
@@ -49,6 +53,10 @@ class Simulation {
   // In place of `run_time`, where the device or the size of a row matters.
   std::function<Duration(const RunRecord&)> work;
   std::function<bool(const LoadModel&)> loads = [](const LoadModel&) { return true; };
+  std::function<Footprint(ModelId)> footprint = [](ModelId) { return Footprint{}; };
+  // With kLongestDuration, it hangs.
+  std::function<Duration(const LoadModel&)> load_time = [](const LoadModel&) { return 0ns; };
+  std::function<Bytes(const RunRecord&)> working_memory = [](const RunRecord&) { return Bytes{}; };
   bool runs_take_turns = false;
   std::function<StepResult(const Step&)> step_result = [](const Step&) { return StepResult{}; };
   std::function<void(const Record&)> on_answer;
@@ -56,6 +64,13 @@ class Simulation {
   std::vector<Record> requests;  // By id.
   std::vector<RunRecord> runs;   // By id.
   std::vector<LoadModel> loaded;
+  std::vector<Withdrawn> withdrawn;
+  std::vector<UnloadModel> unloaded;
+  std::map<std::pair<ModelId, DeviceId>, WeightsId> copies;
+  // On any one device.
+  Bytes most_held;
+  size_t loads_timed_out = 0;
+  bool has_preloaded = false;
   std::map<TenantId, Duration> charged;
   // By tenant and holder.
   std::map<std::pair<TenantId, TenantId>, Duration> waited;
@@ -64,7 +79,11 @@ class Simulation {
     tell(settings);
   }
 
+  // With no settings yet, so that what it loads at the start can be described first.
+  Simulation() = default;
+
   Time now() const { return now_; }
+  const Residency& residency() const { return pool_.residency(); }
   const Record& operator[](RequestId id) const { return requests[index_of(id)]; }
 
   // Tells the pool of an arrival, but leaves the decision to the next event or wait.
@@ -89,6 +108,8 @@ class Simulation {
     if (const auto* lost = std::get_if<DeviceLost>(&event)) {
       lost_.insert(lost->device);
       std::erase_if(running_, [&](RunId id) { return run(id).start.device == lost->device; });
+      std::erase_if(loading_,
+                    [&](const auto& load) { return load.second.first.device == lost->device; });
     } else if (const auto* settings = std::get_if<Configured>(&event)) {
       settings_ = *settings;
     }
@@ -173,7 +194,7 @@ class Simulation {
   RunRecord& run(RunId id) { return runs[index_of(id)]; }
 
   Time next_event() {
-    Time next = pool_.next_wake();
+    Time next = std::min(pool_.next_wake(), loading_.empty() ? kNever : loading_.begin()->first);
     for (const RunId id : running_) {
       const RunRecord& each = run(id);
       if (each.speed > 0) next = std::min(next, now_ + scaled(each.left, 1 / each.speed));
@@ -209,6 +230,7 @@ class Simulation {
 
   void step() {
     pass_time(next_event());
+    if (!loading_.empty() && loading_.begin()->first == now_) finish_load();
     const auto ended =
         std::ranges::find_if(running_, [&](RunId id) { return run(id).left <= 0ns; });
     if (ended != running_.end()) {
@@ -223,10 +245,21 @@ class Simulation {
   void finish(RunRecord& record) {
     record.ended = now_;
     const bool is_card = settings_.devices[index_of(record.start.device)].is_card;
-    RunFinished event{record.start.run, is_card ? now_ - record.started : record.work};
+    RunFinished event{.run = record.start.run,
+                      .device_time = is_card ? now_ - record.started : record.work,
+                      .complete = !record.out_of_memory,
+                      .memory = record.memory + Bytes{record.out_of_memory ? 1U : 0U},
+                      .out_of_memory = record.out_of_memory};
     for (const auto& [request, tag] : record.start.steps) {
       auto& open_steps = requests[index_of(request)].open_steps;
-      StepResult result = step_result(open_steps.extract(tag).mapped());
+      Step step = open_steps.extract(tag).mapped();
+      StepResult result = record.out_of_memory ? StepResult{} : step_result(step);
+      if (record.out_of_memory) {
+        // As the engine does, in halves.
+        step.batch_key = 2 * index_of(event.run) + 100 + event.results.size() % 2;
+        step.is_retry = true;
+        result.next = {step};
+      }
       for (Step& next : result.next) {
         next.tag = next_tag_++;
         open_steps[next.tag] = next;
@@ -247,12 +280,66 @@ class Simulation {
         << "charges must add up to device time";
   }
 
-  void apply(const LoadModel& load) {
-    loaded.push_back(load);
-    pool_.handle(loads(load) ? Event(Loaded{load.model, load.device, max_batch_, runs_take_turns})
-                             : Event(LoadFailed{load.model, load.device}),
+  void apply(const InspectModel& inspect) {
+    pool_.handle(Inspected{inspect.model, {settings_.devices.size(), footprint(inspect.model)}},
                  now_);
   }
+
+  void apply(const LoadModel& load) {
+    loaded.push_back(load);
+    const Footprint size = footprint(load.model);
+    const auto [place, is_new] = held_.try_emplace({load.weights, load.device}, size.weights);
+    if (is_new) {
+      place->second = std::max(size.weights, size.load_peak);
+      most_held = std::max(most_held, held_on(load.device));
+    }
+    const Duration takes = is_new ? load_time(load) : 0ns;
+    if (takes != kLongestDuration) loading_.emplace(now_ + takes, std::pair(load, is_new));
+    while (!loading_.empty() && loading_.begin()->first == now_) finish_load();
+  }
+
+  void finish_load() {
+    const auto [load, is_new] = loading_.extract(loading_.begin()).mapped();
+    const Footprint size = footprint(load.model);
+    if (!loads(load)) {
+      if (is_new) held_.erase({load.weights, load.device});
+      pool_.handle(LoadFailed{load.model, load.device}, now_);
+      return;
+    }
+    held_[{load.weights, load.device}] = size.weights;
+    copies[{load.model, load.device}] = load.weights;
+    pool_.handle(Loaded{load.model, load.device, max_batch_, runs_take_turns, size}, now_);
+  }
+
+  Bytes held_on(DeviceId device) {
+    Bytes total;
+    for (const auto& [place, bytes] : held_)
+      total.count += place.second == device ? bytes.count : 0;
+    for (const RunId id : running_)
+      total.count += run(id).start.device == device ? run(id).memory.count : 0;
+    return total;
+  }
+
+  void apply(const Withdrawn& gone) {
+    const WeightsId weights = copies.at({gone.model, gone.device});
+    copies.erase({gone.model, gone.device});
+    withdrawn.push_back(gone);
+    if (gone.reason == Withdrawn::Reason::kLost) held_.erase({weights, gone.device});
+  }
+
+  void apply(const UnloadModel& unload) {
+    for (const RunId id : running_) {
+      EXPECT_FALSE(run(id).weights == unload.weights && run(id).start.device == unload.device)
+          << "weights were unloaded under a run";
+    }
+    unloaded.push_back(unload);
+    held_.erase({unload.weights, unload.device});
+    pool_.handle(Unloaded{unload.weights, unload.device}, now_);
+  }
+
+  void apply(const LoadTimedOut& /*late*/) { ++loads_timed_out; }
+  void apply(const NeverFits& /*news*/) {}
+  void apply(Preloaded /*news*/) { EXPECT_FALSE(std::exchange(has_preloaded, true)); }
   void apply(const Charge& charge) {
     uncharged_ -= charge.device_time;
     charged[charge.tenant] += charge.device_time;
@@ -297,8 +384,13 @@ class Simulation {
     }
     EXPECT_TRUE(start.steps.size() == 1 || (first.batch_key && record.rows <= max_batch_));
     record.work = record.left = work ? work(record) : run_time(start.model, record.rows);
+    EXPECT_TRUE(copies.contains({start.model, start.device})) << "a run without its model";
+    record.weights = copies[{start.model, start.device}];
+    record.out_of_memory = working_memory(record) > start.allowance;
+    record.memory = std::min(working_memory(record), start.allowance);
     runs.push_back(record);
     running_.insert(start.run);
+    most_held = std::max(most_held, held_on(start.device));
     set_speeds();
   }
 
@@ -324,7 +416,10 @@ class Simulation {
 
   Pool pool_;
   Configured settings_;
-  uint32_t max_batch_;
+  uint32_t max_batch_ = 32;
+  // By when each ends, with whether it brings the weights.
+  std::multimap<Time, std::pair<LoadModel, bool>> loading_;
+  std::map<std::pair<WeightsId, DeviceId>, Bytes> held_;
   Time now_ = Time(1h);
   std::set<RunId> running_;
   std::set<DeviceId> lost_;

@@ -31,6 +31,8 @@ struct Waiting {
   // And in a run of its own, on its quickest device.
   Duration alone{};
   Rank rank;
+  // The working memory to set aside for it, after a run in which it had too little.
+  Bytes memory;
 
   std::optional<Duration> slo() const {
     return deadline == kNever ? std::nullopt : std::optional(deadline - arrived);

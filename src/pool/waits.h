@@ -19,6 +19,10 @@ struct Delays {
   }
 };
 
+inline std::tuple<TenantId, ModelId, Class> key_of(const Waiting& waiting) {
+  return {waiting.tenant, waiting.step.model, waiting.work_class};
+}
+
 // Who is waiting, and how long each tenant has been kept waiting by each.
 class Waits {
  public:
@@ -56,10 +60,6 @@ class Waits {
   }
 
  private:
-  static Key key_of(const Waiting& waiting) {
-    return {waiting.tenant, waiting.step.model, waiting.work_class};
-  }
-
   std::map<Key, Group> groups_;
   std::map<std::pair<TenantId, TenantId>, Duration> untold_;
 };

@@ -1,9 +1,5 @@
 #include "telemetry/metrics.h"
 
-#include <prometheus/counter.h>
-#include <prometheus/gauge.h>
-#include <prometheus/histogram.h>
-#include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
 #include <array>
@@ -11,14 +7,10 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "telemetry/families.h"
+
 namespace rateio::telemetry {
 namespace {
-
-using prometheus::Counter;
-using prometheus::Family;
-using prometheus::Gauge;
-using prometheus::Histogram;
-using prometheus::Labels;
 
 // In the order of Outcome.
 constexpr auto kOutcomes =
@@ -38,11 +30,6 @@ constexpr auto kSecondsBuckets =
                            0.25, 0.5, 1, 2.5, 5, 10, 30, 60});
 constexpr auto kRowsBuckets = std::to_array<double>({1, 2, 4, 8, 16, 32, 64, 128, 256, 1024});
 
-Labels with(Labels labels, const std::string& name, const std::string& value) {
-  labels[name] = value;
-  return labels;
-}
-
 Histogram& add_histogram(Family<Histogram>& family, const Labels& labels, const auto& buckets) {
   return family.Add(labels, Histogram::BucketBoundaries(buckets.begin(), buckets.end()));
 }
@@ -50,52 +37,41 @@ Histogram& add_histogram(Family<Histogram>& family, const Labels& labels, const 
 struct Families {
   prometheus::Registry registry;
 
-  Family<Counter>& counter(const char* name, const char* help) {
-    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
-  }
-  Family<Gauge>& gauge(const char* name, const char* help) {
-    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
-  }
-  Family<Histogram>& histogram(const char* name, const char* help) {
-    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry);
-  }
+  FamilyMaker make{registry};
 
-  Family<Counter>& requests = counter("rateio_requests_total", "Requests, by how they ended");
+  Family<Counter>& requests = make.counter("rateio_requests_total", "Requests, by how they ended");
   Family<Gauge>& in_flight =
-      gauge("rateio_requests_in_flight", "Requests that are waiting or running");
+      make.gauge("rateio_requests_in_flight", "Requests that are waiting or running");
   Family<Histogram>& latency =
-      histogram("rateio_request_duration_seconds", "From a request's arrival to its answer");
-  Family<Histogram>& queue =
-      histogram("rateio_queue_duration_seconds", "How long an answered request waited for its run");
+      make.histogram("rateio_request_duration_seconds", "From a request's arrival to its answer");
+  Family<Histogram>& queue = make.histogram("rateio_queue_duration_seconds",
+                                            "How long an answered request waited for its run");
   Family<Histogram>& batch =
-      histogram("rateio_batch_size", "Rows in the run that answered a request");
+      make.histogram("rateio_batch_size", "Rows in the run that answered a request");
   Family<Counter>& slo_requests =
-      counter("rateio_slo_requests_total", "Requests that met or missed the model's SLO");
+      make.counter("rateio_slo_requests_total", "Requests that met or missed the model's SLO");
   Family<Counter>& misses =
-      counter("rateio_slo_misses_total", "Requests that missed the SLO, by cause");
+      make.counter("rateio_slo_misses_total", "Requests that missed the SLO, by cause");
   Family<Counter>& waiting =
-      counter("rateio_waiting_seconds_total",
-              "Time that a tenant's requests waited, by the tenant that held the device");
+      make.counter("rateio_waiting_seconds_total",
+                   "Time that a tenant's requests waited, by the tenant that held the device");
   Family<Counter>& over_quota =
-      counter("rateio_quota_refusals_total", "Requests refused, by quota");
-  Family<Counter>& overtaken =
-      counter("rateio_overtaken_runs_total", "Times that a run made way for a quicker online one");
+      make.counter("rateio_quota_refusals_total", "Requests refused, by quota");
+  Family<Counter>& overtaken = make.counter("rateio_overtaken_runs_total",
+                                            "Times that a run made way for a quicker online one");
   Family<Counter>& class_time =
-      counter("rateio_class_device_seconds_total", "Device time, by class");
-  Family<Gauge>& copies = gauge("rateio_model_copies", "1 for each device that holds the model");
-  Family<Gauge>& attainment =
-      gauge("rateio_slo_attainment_ratio", "The part of requests that met the SLO since start-up");
+      make.counter("rateio_class_device_seconds_total", "Device time, by class");
+  Family<Gauge>& attainment = make.gauge("rateio_slo_attainment_ratio",
+                                         "The part of requests that met the SLO since start-up");
   Family<Counter>& device_time =
-      counter("rateio_device_seconds_total", "Device time charged to a tenant");
-  Family<Counter>& busy = counter("rateio_device_busy_seconds_total",
-                                  "Time spent in runs, summed over a device's lanes");
-  Family<Gauge>& lanes = gauge("rateio_device_lanes", "A device's cores, or 1 for a card");
-  Family<Gauge>& ready = gauge("rateio_model_ready", "1 if the model is loaded");
-  Family<Gauge>& max_batch =
-      gauge("rateio_model_max_batch", "The most rows that share a run; 1 if unbatched");
-  Family<Gauge>& slo = gauge("rateio_model_slo_seconds", "The model's SLO");
+      make.counter("rateio_device_seconds_total", "Device time charged to a tenant");
+  Family<Counter>& busy = make.counter("rateio_device_busy_seconds_total",
+                                       "Time spent in runs, summed over a device's lanes");
+  Family<Gauge>& lanes = make.gauge("rateio_device_lanes", "A device's cores, or 1 for a card");
+
+  Family<Gauge>& slo = make.gauge("rateio_model_slo_seconds", "The model's SLO");
   Counter& unauthenticated =
-      counter("rateio_unauthenticated_requests_total", "Requests with a missing or wrong key")
+      make.counter("rateio_unauthenticated_requests_total", "Requests with a missing or wrong key")
           .Add({});
 };
 
@@ -185,10 +161,7 @@ struct Metrics::State {
   std::unordered_map<uint64_t, Counter*> waiting;
   std::map<std::pair<TenantId, std::string_view>, Counter*> over_quota;
 
-  Labels labels(ModelId id) const {
-    const Names::Model& model = names.models[index_of(id)];
-    return {{"model", model.name}, {"version", std::to_string(model.version)}};
-  }
+  Labels labels(ModelId id) const { return labels_of(names.models[index_of(id)]); }
 
   Series& series(ModelId model, TenantId tenant) {
     const uint64_t key = key_of(model, tenant);
@@ -210,10 +183,8 @@ Metrics::Metrics(Names names) : state_(std::make_unique<State>(std::move(names))
     }
     families.lanes.Add({{"device", device.name}}).Set(static_cast<double>(device.lanes));
   }
-  for (uint32_t id = 0; const Names::Model& model : state_->names.models) {
-    const Labels labels = state_->labels(ModelId{id++});
-    families.ready.Add(labels);
-    if (model.slo) families.slo.Add(labels).Set(to_seconds(*model.slo));
+  for (const Names::Model& model : state_->names.models) {
+    if (model.slo) families.slo.Add(labels_of(model)).Set(to_seconds(*model.slo));
   }
 }
 
@@ -274,13 +245,6 @@ void Metrics::count_overtaken(ModelId model) {
 
 void Metrics::add_busy_time(DeviceId device, Duration time) {
   state_->busy[index_of(device)]->Increment(to_seconds(time));
-}
-
-void Metrics::set_loaded(ModelId model, DeviceId device, uint32_t max_batch) {
-  const std::string& device_name = state_->names.devices[index_of(device)].name;
-  state_->families.copies.Add(with(state_->labels(model), "device", device_name)).Set(1);
-  state_->families.ready.Add(state_->labels(model)).Set(1);
-  state_->families.max_batch.Add(state_->labels(model)).Set(max_batch);
 }
 
 void Metrics::count_unauthenticated() { state_->families.unauthenticated.Increment(); }

@@ -76,7 +76,7 @@ class Metrics {
               Duration device_time);
   void add_waiting(TenantId tenant, TenantId holder, Duration time);
   void add_busy_time(DeviceId device, Duration time);
-  void set_loaded(ModelId model, DeviceId device, uint32_t max_batch);
+
   void count_overtaken(ModelId model);
   // `quota` is a constant, and outlives this.
   void count_over_quota(TenantId tenant, std::string_view quota);

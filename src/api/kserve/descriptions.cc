@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/version.h"
 
@@ -67,7 +68,38 @@ void fill(inference::VersionStatistics& out, const telemetry::Statistics& statis
   }
 }
 
+struct Inquiry final : engine::ReplyStream {
+  void write(Result<engine::Reply> element) override {
+    exchange->respond_later(
+        [respond = std::move(respond), outcome = element.transform([](const auto&) {})]() mutable {
+          return respond(std::move(outcome));
+        });
+  }
+
+  std::shared_ptr<net::HttpExchange> exchange;
+  std::move_only_function<net::HttpResponse(Result<>)> respond;
+};
+
 }  // namespace
+
+bool respond_once_described(engine::Engine& engine, const Caller& caller, std::string_view name,
+                            std::string_view version,
+                            const std::shared_ptr<net::HttpExchange>& exchange,
+                            std::move_only_function<net::HttpResponse(Result<>)> respond) {
+  const Result<ModelId> id = caller.catalog->find(caller.tenant, name, version);
+  if (!id || caller.catalog->description(*id)) return false;
+  const auto inquiry = std::make_shared<Inquiry>();
+  inquiry->exchange = exchange;
+  inquiry->respond = std::move(respond);
+  const RequestId request = engine.submit({.tenant = caller.tenant,
+                                           .step = {.model = *id},
+                                           .arrived = now(),
+                                           .stream = inquiry,
+                                           .complete = [](engine::Job&) { return Result<>(); },
+                                           .is_inquiry = true});
+  exchange->on_disconnect([&engine, request] { engine.cancel(request); });
+  return true;
+}
 
 inference::ServerMetadataResponse server_metadata() {
   inference::ServerMetadataResponse response;
@@ -80,21 +112,20 @@ inference::ServerMetadataResponse server_metadata() {
 }
 
 Result<> check_model_ready(const Caller& caller, std::string_view name, std::string_view version) {
-  RATEIO_TRY(
-      caller.catalog->served(RATEIO_TRY(caller.catalog->find(caller.tenant, name, version))));
-  return {};
+  return caller.catalog->check_ready(
+      RATEIO_TRY(caller.catalog->find(caller.tenant, name, version)));
 }
 
 Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, std::string_view name,
                                                         std::string_view version) {
   const engine::Catalog& catalog = *caller.catalog;
   const ModelId id = RATEIO_TRY(catalog.find(caller.tenant, name, version));
-  const auto served = RATEIO_TRY(catalog.served(id));
+  const auto served = catalog.description(id);
   inference::ModelMetadataResponse response;
   response.set_name(name);
   response.set_platform(kPlatform);
   for (const ModelId other : catalog.versions(caller.tenant, name)) {
-    if (version.empty() ? catalog.served(other).has_value() : other == id) {
+    if (version.empty() ? !catalog.failure(other) : other == id) {
       response.add_versions(std::to_string(catalog.model(other).version));
     }
   }
@@ -108,7 +139,7 @@ Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, st
 Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::string_view name,
                                                     std::string_view version) {
   const ModelId id = RATEIO_TRY(caller.catalog->find(caller.tenant, name, version));
-  const auto served = RATEIO_TRY(caller.catalog->served(id));
+  const auto served = caller.catalog->description(id);
   inference::ModelConfigResponse response;
   inference::ModelConfig& config = *response.mutable_config();
   const auto& triton = caller.catalog->model(id).triton;
@@ -150,7 +181,7 @@ Result<inference::ModelStatisticsResponse> model_statistics(const Caller& caller
   }
   inference::ModelStatisticsResponse response;
   for (const ModelId id : ids) {
-    if (!catalog.served(id)) continue;
+    if (!catalog.check_ready(id)) continue;
     inference::VersionStatistics& entry = *response.add_model_stats();
     entry.set_name(catalog.model(id).name);
     entry.set_version(std::to_string(catalog.model(id).version));

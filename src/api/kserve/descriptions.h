@@ -2,13 +2,21 @@
 #pragma once
 
 #include "api/caller.h"
+#include "net/http_message.h"
 #include "wire/inference.pb.h"
 
 namespace rateio::api::kserve {
 
 inference::ServerMetadataResponse server_metadata();
 
-// An empty `version` means the highest.
+// A model tells its inputs and outputs only once it has been loaded. If this one never has been,
+// this loads it, has `respond` give `exchange` its response afterwards, and returns true.
+bool respond_once_described(engine::Engine& engine, const Caller& caller, std::string_view name,
+                            std::string_view version,
+                            const std::shared_ptr<net::HttpExchange>& exchange,
+                            std::move_only_function<net::HttpResponse(Result<>)> respond);
+
+// An empty `version` means the highest. Both require that the model has been described.
 Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, std::string_view name,
                                                         std::string_view version);
 Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::string_view name,

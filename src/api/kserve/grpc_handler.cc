@@ -41,7 +41,7 @@ Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
   const Time arrived = now();
   const Caller caller = RATEIO_TRY(authenticate(engine, request.header("authorization")));
   wire::ProtoRequest parsed = RATEIO_TRY(wire::decode_proto_request(request.body));
-  const auto decode = [&](const engine::ServedModel&) -> Result<wire::InferRequest> {
+  const auto decode = [&]() -> Result<Decoded> {
     wire::InferRequest decoded = RATEIO_TRY(std::move(parsed.request));
     if (const auto header = request.header("grpc-timeout")) {
       const Duration left = RATEIO_TRY(parse_timeout(*header));
@@ -54,9 +54,15 @@ Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
                exchange);
 }
 
-// The serialised answer to any call but ModelInfer.
-Result<std::string> describe(engine::Engine& engine, std::string_view method,
-                             const net::HttpRequest& request) {
+net::HttpResponse response_of(Result<std::string> message) {
+  return message ? grpc_response({Buffer::adopt(std::move(*message))})
+                 : grpc_error_response(message.error());
+}
+
+// The serialised answer to any call but ModelInfer, unless it comes later.
+Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_view method,
+                                            const net::HttpRequest& request,
+                                            const std::shared_ptr<net::HttpExchange>& exchange) {
   const auto readiness = [](bool ready) {
     inference::Readiness message;
     message.set_ready(ready);
@@ -83,11 +89,20 @@ Result<std::string> describe(engine::Engine& engine, std::string_view method,
   const std::string& version = model.version();
   if (method == "ModelReady")
     return readiness(check_model_ready(caller, name, version).has_value());
-  if (method == "ModelMetadata")
+  if (method == "ModelStatistics") {
+    return RATEIO_TRY(model_statistics(caller, engine.metrics(), name, version))
+        .SerializeAsString();
+  }
+  const auto answer = [caller, name, version,
+                       is_config = method == "ModelConfig"]() -> Result<std::string> {
+    if (is_config) return RATEIO_TRY(model_config(caller, name, version)).SerializeAsString();
     return RATEIO_TRY(model_metadata(caller, name, version)).SerializeAsString();
-  if (method == "ModelConfig")
-    return RATEIO_TRY(model_config(caller, name, version)).SerializeAsString();
-  return RATEIO_TRY(model_statistics(caller, engine.metrics(), name, version)).SerializeAsString();
+  };
+  const auto respond = [answer](const Result<>& loaded) {
+    return response_of(loaded.and_then(answer));
+  };
+  if (respond_once_described(engine, caller, name, version, exchange, respond)) return std::nullopt;
+  return RATEIO_TRY(answer());
 }
 
 }  // namespace
@@ -102,9 +117,12 @@ void GrpcHandler::handle(net::HttpRequest request,
     if (!started) exchange->respond(grpc_error_response(started.error()));
     return;
   }
-  Result<std::string> message = describe(engine(), method, request);
-  exchange->respond(message ? grpc_response({Buffer::adopt(std::move(*message))})
-                            : grpc_error_response(message.error()));
+  auto message = describe(engine(), method, request, exchange);
+  if (!message) {
+    exchange->respond(grpc_error_response(message.error()));
+  } else if (std::optional<std::string>& ready = *message) {
+    exchange->respond(response_of(std::move(*ready)));
+  }
 }
 
 net::HttpResponse GrpcHandler::explain(const net::HttpProblem& problem) {

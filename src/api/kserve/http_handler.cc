@@ -11,7 +11,6 @@
 #include "wire/json_request.h"
 #include "wire/json_response.h"
 #include "wire/proto_codec.h"
-#include "wire/raw_request.h"
 
 namespace rateio::api::kserve {
 namespace {
@@ -20,8 +19,7 @@ using Call = Route::Call;
 
 constexpr std::string_view kJsonSizeHeader = "Inference-Header-Content-Length";
 
-Result<wire::InferRequest> decode(const net::HttpRequest& request,
-                                  const engine::ServedModel& model) {
+Result<Decoded> decode(const net::HttpRequest& request) {
   size_t json_size = request.body.size();
   if (const auto header = request.header(kJsonSizeHeader)) {
     const auto [end, error] = std::from_chars(header->begin(), header->end(), json_size);
@@ -29,10 +27,7 @@ Result<wire::InferRequest> decode(const net::HttpRequest& request,
       return fail(Code::kInvalid, "{} is {}, but it must be a number of bytes up to the body's {}",
                   kJsonSizeHeader, quote(*header), request.body.size());
     }
-    if (json_size == 0) {
-      return wire::decode_raw_request(request.body, model.signature,
-                                      model.max_batch > 1 || model.max_request_rows);
-    }
+    if (json_size == 0) return request.body;
   }
   return wire::decode_json_request(request.body, json_size);
 }
@@ -108,8 +103,17 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
   }
 
   const Caller caller = RATEIO_TRY(authenticate(engine, request.header("Authorization")));
+  if (route.call == Call::kModelMetadata || route.call == Call::kModelConfig) {
+    const auto respond = [&engine, caller, path](const Result<>& loaded) {
+      const auto json = loaded.and_then([&] { return describe(engine, caller, find_route(path)); });
+      return json ? json_response(*json) : error_response(json.error());
+    };
+    if (respond_once_described(engine, caller, route.model, route.version, exchange, respond)) {
+      return std::nullopt;
+    }
+  }
   if (route.call != Call::kInfer) return json_response(RATEIO_TRY(describe(engine, caller, route)));
-  const auto decode_body = [&](const engine::ServedModel& model) { return decode(request, model); };
+  const auto decode_body = [&] { return decode(request); };
   RATEIO_TRY(
       infer(engine, caller,
             {route.model, route.version, arrived, Bytes{request.body.size()}, decode_body, encode},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "wire/raw_request.h"
 
 namespace rateio::api::kserve {
 namespace {
@@ -65,31 +66,58 @@ struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneRep
   std::shared_ptr<net::HttpExchange> exchange;
 };
 
+// Checks the request against the job's model, and gives the job its inputs.
+Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
+  const engine::ServedModel& served = *job.served;
+  if (const Buffer* raw = std::get_if<Buffer>(&decoded)) {
+    const bool has_rows = served.max_batch > 1 || served.max_request_rows;
+    decoded = RATEIO_TRY(wire::decode_raw_request(*raw, served.signature, has_rows));
+  }
+  auto& request = std::get<wire::InferRequest>(decoded);
+  RATEIO_TRY(engine::arrange_inputs(served, request.inputs));
+  stream.selected = RATEIO_TRY(select_outputs(served.signature, request));
+  stream.response.id = std::move(request.id);
+  const Bytes body_size = job.step.bytes;
+  job.step = engine::describe_step(job.step.model, served, request.inputs);
+  // A binary tensor keeps its whole body in memory.
+  job.step.bytes = std::max(job.step.bytes, body_size);
+  job.inputs = std::make_shared<const backend::Tensors>(std::move(request.inputs));
+  return {};
+}
+
 Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& call,
                              const std::shared_ptr<net::HttpExchange>& exchange) {
   const config::Model& model = caller.catalog->model(id);
-  const auto served = RATEIO_TRY(caller.catalog->served(id));
-  wire::InferRequest request = RATEIO_TRY(call.decode(*served));
-  RATEIO_TRY(engine::arrange_inputs(*served, request.inputs));
-  auto stream = std::make_shared<OneReply>();
-  stream->selected = RATEIO_TRY(select_outputs(served->signature, request));
-  stream->response = {model.name, model.version, std::move(request.id)};
+  Decoded decoded = RATEIO_TRY(call.decode());
+  const auto stream = std::make_shared<OneReply>();
+  stream->response = {model.name, model.version};
   stream->encode = call.encode;
   stream->exchange = exchange;
-
-  std::optional<Duration> timeout = model.timeout;
-  if (request.timeout && (!timeout || request.timeout < timeout)) timeout = request.timeout;
-  pool::Step step = engine::describe_step(id, *served, request.inputs);
-  // A binary tensor keeps its whole body in memory.
-  step.bytes = std::max(step.bytes, call.body_size);
-  return engine::Job{.tenant = caller.tenant,
-                     .step = step,
-                     .inputs = std::make_shared<const backend::Tensors>(std::move(request.inputs)),
-                     .arrived = call.arrived,
-                     .timeout = timeout,
-                     .asked_class = request.lowered_class.value_or(Class::kOnline),
-                     .priority = request.priority > 0 ? request.priority : model.default_priority,
-                     .stream = std::move(stream)};
+  engine::Job job{.tenant = caller.tenant,
+                  .step = {.model = id, .bytes = call.body_size},
+                  .arrived = call.arrived,
+                  .timeout = model.timeout,
+                  .priority = model.default_priority,
+                  .stream = stream,
+                  .served = caller.catalog->description(id)};
+  if (const auto* request = std::get_if<wire::InferRequest>(&decoded)) {
+    if (request->timeout && (!job.timeout || request->timeout < job.timeout)) {
+      job.timeout = request->timeout;
+    }
+    job.asked_class = request->lowered_class.value_or(Class::kOnline);
+    if (request->priority > 0) job.priority = request->priority;
+    Bytes inputs;
+    for (const Tensor& input : request->inputs) inputs.count += input.data.size();
+    job.step.bytes = std::max(job.step.bytes, inputs);
+  }
+  if (job.served) {
+    RATEIO_TRY(complete(job, std::move(decoded), *stream));
+  } else {
+    job.complete = [decoded = std::move(decoded), stream](engine::Job& own) mutable {
+      return complete(own, std::move(decoded), *stream);
+    };
+  }
+  return job;
 }
 
 }  // namespace

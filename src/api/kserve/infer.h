@@ -17,13 +17,16 @@ struct InferReply {
   std::shared_ptr<const void> receipt;
 };
 
+using Decoded = std::variant<wire::InferRequest, Buffer>;
+
 struct InferCall {
   std::string_view model;
   std::string_view version;
   Time arrived;
   Bytes body_size;
-  // Called before infer() returns, once the model is known to be there.
-  std::function<Result<wire::InferRequest>(const engine::ServedModel&)> decode;
+  // Called before infer() returns, once the model is known to exist. A body that is only the bytes
+  // of one input is returned as it is, since only the model can tell its shape.
+  std::function<Result<Decoded>()> decode;
   // Called on the connection's thread, so that the lane can start its next run.
   net::HttpResponse (*encode)(Result<InferReply>) = nullptr;
 };

@@ -1,0 +1,219 @@
+// The engine's side of residency: it has models inspected, loaded and unloaded, and tells the pool,
+// the catalog and the operator what came of it.
+#include <fmt/format.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "engine/engine.h"
+#include "engine/outcomes.h"
+
+namespace rateio::engine {
+namespace {
+
+// In the order of LoadedFrom, and of pool::Withdrawn::Reason.
+constexpr auto kSources = std::to_array<const char*>({"file", "cache", "host", "shared_weights"});
+constexpr auto kReasons = std::to_array<const char*>({"evicted", "quota", "idle", "lost"});
+
+std::string describe_batching(const ServedModel& served) {
+  return served.unbatched_because ? "unbatched: " + *served.unbatched_because
+                                  : "in batches of up to " + std::to_string(served.max_batch);
+}
+
+}  // namespace
+
+void Engine::carry_out(const pool::InspectModel& action, Outbox& outbox) {
+  outbox.inspections.push_back(action.model);
+}
+
+void Engine::inspect(ModelId id) {
+  inspector_.start(id, [catalog = catalog_, devices = devices_, id](const std::stop_token& stop) {
+    const config::Config& config = catalog->config();
+    const config::Model& model = catalog->model(id);
+    return engine::inspect(model, devices, config.hub_cache, cache_for(config, model), stop);
+  });
+}
+
+void Engine::on_inspected(ModelId id, Result<Inspection> inspection) {
+  std::unique_lock lock(mutex_);
+  Outbox outbox;
+  pool::Inspected event{id};
+  if (inspection) {
+    models_[index_of(id)].files = std::move(inspection->files);
+    event.footprints = std::move(inspection->footprints);
+  } else {
+    note_failure(id, std::nullopt, inspection.error().message, outbox);
+  }
+  pool_.handle(std::move(event), now());
+  decide(std::move(lock), std::move(outbox));
+}
+
+void Engine::carry_out(const pool::LoadModel& action, Outbox& outbox) {
+  const config::Model& model = catalog_->model(action.model);
+  outbox.orders.emplace_back(model.sandbox,
+                             LoadOrder{action.model, action.device, action.weights, model,
+                                       models_[index_of(action.model)].files, action.allowance});
+}
+
+void Engine::carry_out(const pool::LoadTimedOut& action, Outbox& outbox) {
+  note_failure(
+      action.model, action.device,
+      "it did not load within " + to_string(catalog_->config().load_timeout) + " (loading.timeout)",
+      outbox);
+  if (!action.device) return;
+  timed_out_.emplace(action.model, *action.device);
+  outbox.orders.emplace_back(catalog_->model(action.model).sandbox,
+                             CancelLoadOrder{action.weights, *action.device});
+}
+
+void Engine::on_report(Workers::Sandbox /*from*/, LoadReport report) {
+  std::unique_lock lock(mutex_);
+  Outbox outbox;
+  const bool had_timed_out = timed_out_.erase({report.model, report.device}) > 0;
+  if (!report.served) {
+    const Error& error = report.served.error();
+    if (!had_timed_out) note_failure(report.model, report.device, error.message, outbox);
+    const bool is_mishap = report.out_of_memory || error.code == Code::kUnavailable;
+    pool_.handle(pool::LoadFailed{report.model, report.device, is_mishap}, now());
+  } else if (!is_lost_[index_of(report.device)]) {
+    pool::Loaded loaded{report.model, report.device, std::max(1U, report.served->max_batch),
+                        report.served->runs_take_turns, report.footprint};
+    note_loaded(report, *std::move(report.served), outbox);
+    pool_.handle(std::move(loaded), now());
+  }
+  decide(std::move(lock), std::move(outbox));
+}
+
+void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& outbox) {
+  const bool is_first = catalog_->description(report.model) == nullptr;
+  if (is_first || report.from == LoadedFrom::kFile) {
+    outbox.lines.emplace_back(
+        log::Level::kInfo,
+        fmt::format("{} loaded on {} in {}, with {} of weights; it runs {}",
+                    name_in_log(report.model), devices_[index_of(report.device)].name,
+                    to_string(report.took), to_string(report.footprint.weights),
+                    describe_batching(served)));
+  }
+  memory_metrics_.count_load(report.model, report.device, kSources[index_of(report.from)],
+                             report.took, report.footprint.weights, served.max_batch);
+  if (models_[index_of(report.model)].copies++ == 0)
+    catalog_->publish(report.model, std::move(served));
+  catalog_->set_failure(report.model, std::nullopt);
+  if (!is_first) return;
+  for (auto& [id, pending] : pending_) {
+    if (pending.job.step.model != report.model || !pending.job.complete) continue;
+    pool_.handle(pool::Described{id, complete(pending)}, now());
+  }
+}
+
+void Engine::note_failure(ModelId id, std::optional<DeviceId> device, const std::string& reason,
+                          Outbox& outbox) {
+  memory_metrics_.count_failure(id);
+  Model& model = models_[index_of(id)];
+  // Every request may bring another attempt, and the same news.
+  if (std::exchange(model.last_failure, reason) != reason || !catalog_->failure(id)) {
+    const bool names_device = device && devices_.size() > 1;
+    outbox.lines.emplace_back(
+        log::Level::kError,
+        fmt::format("{} cannot be served{}: {}", name_in_log(id),
+                    names_device ? " on " + devices_[index_of(*device)].name : "", reason));
+  }
+  if (model.copies == 0) catalog_->set_failure(id, reason);
+}
+
+std::string Engine::name_in_log(ModelId id) const {
+  const config::Model& model = catalog_->model(id);
+  if (!model.sandbox) return describe(model);
+  return describe(model) + " in the sandbox of tenant " + quote(model.tenants.front());
+}
+
+void Engine::carry_out(const pool::NeverFits& action, Outbox& outbox) {
+  const config::Model& model = catalog_->model(action.model);
+  // Only a model of one tenant is loaded against a quota with no request to say whose.
+  const config::Tenant& first = catalog_->config().tenants.front();
+  note_failure(action.model, std::nullopt,
+               why_too_large(action.shortage, devices_,
+                             model.tenants.empty() ? first.name : model.tenants.front()),
+               outbox);
+}
+
+void Engine::carry_out(const pool::Withdrawn& action, Outbox& /*outbox*/) {
+  --models_[index_of(action.model)].copies;
+  memory_metrics_.count_unload(action.model, action.device, kReasons[index_of(action.reason)]);
+}
+
+void Engine::carry_out(const pool::UnloadModel& action, Outbox& outbox) {
+  // Weights have the id of the first model that uses them.
+  const config::Model& model = catalog_->model(ModelId{static_cast<uint32_t>(action.weights)});
+  outbox.orders.emplace_back(model.sandbox,
+                             UnloadOrder{action.weights, action.device, action.park});
+}
+
+void Engine::on_report(Workers::Sandbox /*from*/, UnloadReport report) {
+  tell(pool::Unloaded{report.weights, report.device});
+}
+
+void Engine::carry_out(pool::Preloaded /*action*/, Outbox& outbox) {
+  catalog_->end_start_up();
+  outbox.has_started = true;
+}
+
+void Engine::announce_start() {
+  // Entries of one version stand together.
+  Census census;
+  const std::vector<config::Model>& models = catalog_->config().models;
+  bool is_servable = false;
+  for (uint32_t id = 0; id < models.size(); ++id) {
+    is_servable = is_servable || (!catalog_->failure(ModelId{id}) && !models[id].problem);
+    if (id + 1 < models.size() && models[id + 1].name == models[id].name &&
+        models[id + 1].version == models[id].version) {
+      continue;
+    }
+    ++census.models;
+    if (std::exchange(is_servable, false)) ++census.servable;
+  }
+  ready_ = census.servable > 0;
+  on_started_(census);
+}
+
+void Engine::on_report(Workers::Sandbox from, const LossReport& /*report*/) {
+  if (!from) return;
+  memory_metrics_.count_restart(*from);
+  tell(pool::WorkerLost{*from});
+}
+
+void Engine::note_memory_used(DeviceId device, Bytes used) { tell(pool::MemoryRead{device, used}); }
+
+void Engine::lose_device(DeviceId device, const std::string& reason) {
+  log::error("device {} is lost, and its work goes to the others: {}",
+             quote(devices_[index_of(device)].name), reason);
+  std::unique_lock lock(mutex_);
+  is_lost_[index_of(device)] = true;
+  std::erase_if(runs_, [&](const auto& run) { return run.second.device == device; });
+  pool_.handle(pool::DeviceLost{device}, now());
+  decide(std::move(lock));
+}
+
+std::string Engine::scrape() {
+  telemetry::MemoryUse use;
+  {
+    const std::scoped_lock lock(mutex_);
+    const pool::MemoryLedger& ledger = pool_.residency().ledger();
+    for (uint32_t index = 0; index < devices_.size(); ++index) {
+      const DeviceId id{index};
+      const pool::MemoryLedger::Totals& held = ledger.of(id);
+      use.devices.push_back(
+          {ledger.limit(id), held.weights, held.loading, held.working, ledger.others(id)});
+    }
+    for (uint32_t id = 0; id < catalog_->config().tenants.size(); ++id) {
+      use.tenants.push_back(ledger.of(TenantId{id}).held());
+    }
+    use.parked = pool_.residency().parked();
+  }
+  for (uint32_t id = 0; id < models_.size(); ++id) {
+    use.is_ready.push_back(catalog_->check_ready(ModelId{id}).has_value());
+  }
+  memory_metrics_.update(use);
+  return metrics_.scrape();
+}
+
+}  // namespace rateio::engine

@@ -1,0 +1,68 @@
+#include "engine/entries.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace rateio::engine {
+namespace {
+
+constexpr size_t kMostEntries = 100'000;
+
+// The same text for the same file. A link at the end of a path is not followed: it may be turned
+// to another file before the next load, and external weights are looked for beside it.
+std::string identity_of(const config::Source& source) {
+  if (const auto* hub = std::get_if<config::HubFile>(&source)) {
+    return "hf://" + hub->repository + '@' + hub->revision + '/' + hub->file;
+  }
+  const auto& path = std::get<std::filesystem::path>(source);
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::canonical(path.parent_path(), error);
+  return (error ? path : folder / path.filename()).string();
+}
+
+}  // namespace
+
+Result<> split_by_sandbox(config::Config& config) {
+  if (std::ranges::none_of(config.tenants, &config::Tenant::sandboxed)) return {};
+  std::vector<config::Model> entries;
+  for (config::Model& model : config.models) {
+    const std::vector<std::string> users = std::exchange(model.tenants, {});
+    std::vector<std::string> others;
+    std::vector<config::Model> own;
+    for (uint32_t id = 0; id < config.tenants.size(); ++id) {
+      const config::Tenant& tenant = config.tenants[id];
+      if (!users.empty() && !std::ranges::contains(users, tenant.name)) continue;
+      if (tenant.sandboxed) {
+        own.emplace_back(model).tenants = {tenant.name};
+        own.back().sandbox = TenantId{id};
+      } else {
+        others.push_back(tenant.name);
+      }
+    }
+    if (!others.empty()) entries.emplace_back(std::move(model)).tenants = std::move(others);
+    std::ranges::move(own, std::back_inserter(entries));
+    if (entries.size() > kMostEntries) {
+      return fail(Code::kInvalid,
+                  "each sandboxed tenant has its own copy of every model that it may use, which "
+                  "makes more than the limit of {}; list each model's \"tenants\"",
+                  kMostEntries);
+    }
+  }
+  config.models = std::move(entries);
+  return {};
+}
+
+std::vector<WeightsId> identify_weights(const config::Config& config, bool has_card) {
+  std::map<std::tuple<std::string, std::optional<TenantId>, bool>, WeightsId> known;
+  std::vector<WeightsId> ids;
+  for (const config::Model& model : config.models) {
+    const WeightsId own{static_cast<uint32_t>(ids.size())};
+    const bool has_priority = has_card && model.highest_class == Class::kOnline;
+    ids.push_back(known.try_emplace({identity_of(model.source), model.sandbox, has_priority}, own)
+                      .first->second);
+  }
+  return ids;
+}
+
+}  // namespace rateio::engine

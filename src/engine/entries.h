@@ -1,0 +1,21 @@
+// The config's models as the pool sees them: who has a copy of their own, and who shares weights.
+#pragma once
+
+#include <vector>
+
+#include "base/ids.h"
+#include "config/config.h"
+
+namespace rateio::engine {
+
+// Gives each sandboxed tenant an entry of its own for each model that it may use, and leaves the
+// model's first entry to the other tenants. Runs, sessions and what is learnt of a model belong to
+// an entry, so none is then shared with a sandbox.
+Result<> split_by_sandbox(config::Config& config);
+
+// By model. Entries of one worker that name the same file, by whatever path, have the same.
+// `has_card` keeps online entries apart from the others, since a stream's priority is its
+// session's.
+std::vector<WeightsId> identify_weights(const config::Config& config, bool has_card);
+
+}  // namespace rateio::engine

@@ -1,0 +1,35 @@
+#include "engine/workers.h"
+
+#include "engine/local_worker.h"
+#include "engine/sandbox/sandbox.h"
+
+namespace rateio::engine {
+
+Workers::Workers(const config::Config& config, const std::vector<device::Device>& devices,
+                 const Factory& factory, const std::function<void(Sandbox, Report)>& report) {
+  const auto add = [&](Sandbox sandbox) {
+    Worker::Reporter reporter = [report, sandbox](Report each) {
+      report(sandbox, std::move(each));
+    };
+    if (factory) {
+      workers_[sandbox] = factory(sandbox, std::move(reporter));
+    } else {
+      workers_[sandbox] =
+          std::make_unique<LocalWorker>(devices, config.graph_cache, std::move(reporter));
+    }
+  };
+  add(std::nullopt);
+  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
+    if (config.tenants[id].sandboxed) add(TenantId{id});
+  }
+}
+
+void Workers::stop() {
+  for (const auto& [sandbox, worker] : workers_) worker->stop();
+}
+
+config::GraphCache cache_for(const config::Config& config, const config::Model& /*model*/) {
+  return config.graph_cache;
+}
+
+}  // namespace rateio::engine

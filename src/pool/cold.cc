@@ -1,0 +1,191 @@
+// The pool's side of residency: steps that wait for their model, as copies come and go.
+#include <utility>
+
+#include "pool/pool.h"
+
+namespace rateio::pool {
+namespace {
+
+// A model is hot once it has waited for this part of the time while a device without it was free.
+constexpr double kHot = 0.25;
+constexpr Duration kHeatCheck = std::chrono::milliseconds(50);
+
+}  // namespace
+
+void Pool::on(const Loaded& event) {
+  if (!residency_.on(event)) return;
+  const ModelSettings& model = settings(event.model);
+  devices_.place(event);
+  devices_.set_slack(event.model, event.device, model.highest_class, model.slo);
+  warm_steps();
+}
+
+void Pool::on(DeviceLost event) {
+  residency_.on(event);
+  follow_residency();
+  devices_.lose(event.device);
+  for (auto next = runs_.begin(); next != runs_.end();) {
+    if ((next++)->second.device != event.device) continue;
+    const Run run = std::move(runs_.extract(std::prev(next)).mapped());
+    residency_.end_run(run.lease);
+    for (const Waiting& member : run.steps) enqueue(member.request, member.step);
+  }
+}
+
+void Pool::on(const Described& event) {
+  const auto request = requests_.find(event.request);
+  if (request == requests_.end()) return;
+  if (!event.step) {
+    answer(event.request, Outcome::kDone);
+    return;
+  }
+  for (ColdSteps::Entry& entry : cold_.take(event.request)) {
+    request->second.terms.step = entry.waiting.step = *event.step;
+    cold_.add(entry.waiting, entry.since);
+  }
+}
+
+// Queues the cold steps that now have a copy.
+void Pool::warm_steps() {
+  std::vector<RequestId> warm;
+  for (const auto& [key, group] : cold_.groups()) {
+    if (devices_.copies_for(group.begin()->second.waiting).empty()) continue;
+    std::ranges::copy(cold_.requests_of(key), std::back_inserter(warm));
+  }
+  for (const RequestId id : warm) {
+    Request& request = requests_.at(id);
+    for (Waiting& waiting : take_cold_steps(id, request)) {
+      price(waiting);
+      add(request, waiting);
+    }
+  }
+}
+
+std::vector<Waiting> Pool::take_cold_steps(RequestId id, Request& request) {
+  std::vector<Waiting> steps;
+  Time since = now_;
+  for (const ColdSteps::Entry& entry : cold_.take(id)) {
+    steps.push_back(entry.waiting);
+    since = std::min(since, entry.since);
+  }
+  request.delays.loading += now_ - since;
+  return steps;
+}
+
+// Takes the steps that no longer have a copy out of the queues.
+void Pool::chill_steps() {
+  std::vector<const Waiting*> chilled;
+  for (const auto& [key, group] : waits_.groups()) {
+    if (!devices_.copies_for(group.sample).empty()) continue;
+    for (const auto& [rank, waiting] : backlog(group.sample).line()) {
+      if (waiting.step.model == group.sample.step.model) chilled.push_back(&waiting);
+    }
+  }
+  for (const Waiting* each : chilled) {
+    const Waiting waiting = queue(each->work_class).remove(*each, now_);
+    Request& request = requests_.at(waiting.request);
+    waits_.end(waiting, request.delays);
+    add(request, waiting);
+  }
+}
+
+void Pool::follow_residency() {
+  bool has_withdrawn = false;
+  for (Action& action : residency_.take_actions()) {
+    if (const auto* gone = std::get_if<Withdrawn>(&action)) {
+      devices_.withdraw(gone->model, gone->device);
+      has_withdrawn = true;
+    }
+    actions_.push_back(std::move(action));
+  }
+  if (has_withdrawn) chill_steps();
+}
+
+// Returns whether it made a plan, after which other steps may be able to start.
+bool Pool::plan_residency() {
+  follow_residency();
+  if (residency_.next_plan() > now_) return false;
+  std::vector<Residency::Want> wants = gather_wants();
+  Residency::Queued queued;
+  for (const auto& [key, group] : waits_.groups()) {
+    const Class own = group.sample.work_class;
+    Class& highest = queued.try_emplace(group.sample.step.model, own).first->second;
+    highest = std::min(highest, own);
+  }
+  residency_.plan(wants, queued);
+  follow_residency();
+  for (const Residency::Want& want : wants) {
+    if (!want.refusal) continue;
+    for (const RequestId id : cold_.requests_of({want.tenant, want.model, want.work_class})) {
+      if (requests_.contains(id)) answer(id, *want.refusal, want.shortage);
+    }
+  }
+  return true;
+}
+
+std::vector<Residency::Want> Pool::gather_wants() {
+  const Time too_long_ago = now_ - settings_.load_timeout;
+  std::vector<RequestId> timed_out;
+  for (const auto& [key, group] : cold_.groups()) {
+    for (const auto& [order, entry] : group) {
+      if (entry.since > too_long_ago) break;
+      timed_out.push_back(entry.waiting.request);
+    }
+  }
+  std::erase_if(cramped_, [&](const auto& entry) { return !is_still_cramped(entry.second); });
+  for (const auto& [key, want] : cramped_) {
+    if (want.room && want.since <= too_long_ago) timed_out.push_back(want.room->request);
+  }
+  for (const RequestId id : timed_out) {
+    if (requests_.contains(id)) answer(id, Outcome::kWaitedForMemory);
+  }
+
+  std::vector<Residency::Want> wants;
+  for (const auto& [key, group] : cold_.groups()) {
+    const auto [tenant, model, work_class] = key;
+    wants.push_back({model, tenant, work_class, group.begin()->second.since});
+  }
+  for (const auto& [key, want] : cramped_) {
+    if (is_still_cramped(want)) wants.push_back(want);
+  }
+  return wants;
+}
+
+void Pool::copy_hot_models() {
+  for (const ModelId model : wanted_) models_[index_of(model)].heat.add(now_ - wanted_at_, now_);
+  wanted_.clear();
+  wanted_at_ = now_;
+  for (const DeviceId device : devices_.ids()) {
+    const std::optional<ModelId> model = model_wanted_on(device);
+    if (!model || std::ranges::contains(wanted_, *model)) continue;
+    if (Demand& heat = models_[index_of(*model)].heat; heat.lanes(now_) >= kHot) {
+      heat = {};
+      residency_.copy(*model, device);
+    } else {
+      wanted_.push_back(*model);
+      wake_by(now_ + kHeatCheck);
+    }
+  }
+}
+
+// A model that waits for other devices while this one could be running it.
+std::optional<ModelId> Pool::model_wanted_on(DeviceId device) {
+  const auto lacks = [&](const Waiting& waiting) {
+    return devices_.copy(waiting.step.model, device) == nullptr &&
+           residency_.could_copy(waiting.step.model, device);
+  };
+  for (const Class each : kClasses) {
+    if (queue(each).size() == 0 || devices_.count_open_lanes(device, each) == 0) continue;
+    for (const auto& [turn, tenant] : queue(each).shares(device).order()) {
+      if (quotas_[index_of(tenant)].spent_until() > now_) continue;
+      for (const bool background : {false, true}) {
+        if (const Waiting* waiting = queue(each).backlog(tenant).first(background, lacks)) {
+          return waiting->step.model;
+        }
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace rateio::pool

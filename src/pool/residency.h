@@ -1,0 +1,239 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <utility>
+
+#include "pool/events.h"
+#include "pool/eviction.h"
+#include "pool/memory_ledger.h"
+
+namespace rateio::pool {
+
+// Decides which weights each device holds, and how much memory a run may have. Pure, like the Pool
+// that owns it. docs/memory.md explains its rules.
+class Residency {
+ public:
+  // Steps that cannot run for want of their model, or of memory to run it in.
+  struct Want {
+    struct Room {
+      RequestId request{};
+      DeviceId device{};
+      Bytes bytes;
+    };
+
+    ModelId model{};
+    TenantId tenant{};
+    Class work_class = Class::kOnline;
+    Time since;
+    // Set where the model is resident.
+    std::optional<Room> room;
+    // Set by plan() where waiting is of no use.
+    std::optional<Outcome> refusal;
+    Shortage shortage;
+  };
+
+  // Keeps the weights on the device, and holds the run's working memory, until end_run().
+  struct Lease {
+    WeightsId weights{};
+    uint64_t holding = 0;
+    Class work_class = Class::kOnline;
+    MemoryLedger::Grant memory;
+
+    Bytes allowance() const { return memory.reserved + memory.overdraft; }
+  };
+
+  // The highest class that has steps queued, for each model that has any.
+  using Queued = std::map<ModelId, Class>;
+
+  // Requires a call before any other, at each moment.
+  void pass_time(Time now) { now_ = now; }
+
+  void configure(const Configured& settings);
+  void on(Inspected event);
+  // Returns whether the model may now run there.
+  bool on(const Loaded& event);
+  void on(LoadFailed event);
+  void on(Unloaded event);
+  void on(WorkerLost event);
+  void on(DeviceLost event);
+  void on(MemoryRead event);
+  void on(Draining event);
+
+  void note_request(ModelId model, Class work_class);
+  // There is a new want.
+  void wake() { next_plan_ = std::min(next_plan_, std::max(now_, earliest_plan_)); }
+  // Loads and evicts for all that is wanted. Call it once time reaches next_plan().
+  void plan(std::span<Want> wants, const Queued& queued);
+  Time next_plan() const { return next_plan_; }
+  // A Withdrawn among these means that the copy may start no more runs.
+  std::vector<Action> take_actions() { return std::exchange(actions_, {}); }
+
+  // Every device that the tenant may use for it is lost, or has just failed to load it.
+  bool is_out_of_reach(ModelId model, TenantId tenant) const;
+  // Set where the weights alone are more than the tenant may hold.
+  std::optional<Shortage> over_quota(ModelId model, TenantId tenant) const;
+  // Whether it is worth asking for one more copy there.
+  bool could_copy(ModelId model, DeviceId device) const;
+  void copy(ModelId model, DeviceId device);
+
+  // What a run could have now.
+  Bytes room_for(RequestId request, TenantId tenant, Class work_class, DeviceId device) const;
+  // And at best, as `available`.
+  Shortage most_for_a_run(ModelId model, TenantId tenant, DeviceId device) const;
+  Lease begin_run(ModelId model, DeviceId device, TenantId tenant, Class work_class, Bytes memory);
+  void end_run(const Lease& lease);
+  void note_wish(DeviceId device, Bytes bytes) { ledger_.note_wish(device, bytes, now_); }
+
+  const MemoryLedger& ledger() const { return ledger_; }
+  Bytes parked() const { return parked_total_; }
+
+ private:
+  // Weights on a device, from the start of their load until their memory is back.
+  struct Holding {
+    // Each leads only to the next.
+    enum class State { kLoading, kResident, kDraining, kUnloading };
+
+    uint64_t serial = 0;
+    State state = State::kLoading;
+    MemoryLedger::Entry entry;
+    bool is_pinned = false;
+    // Those that may run on it.
+    std::vector<ModelId> models;
+    // One that is being added to them, and when that times out: kNever once it has.
+    std::optional<ModelId> loading;
+    Time load_deadline = kNever;
+    // What parking it would take. Zero where it is not to be parked.
+    Bytes to_park;
+    ByClass<uint32_t> runs{};
+    bool has_run = false;
+    Time resident_since;
+    Time last_used;
+  };
+
+  struct Weights {
+    Popularity popularity;
+    Duration reload_time{};
+    Class last_class = Class::kOnline;
+    bool has_slo = false;
+  };
+
+  struct Device {
+    bool is_lost = false;
+    std::map<WeightsId, Holding> holdings;
+    std::map<WeightsId, Bytes> parked;
+    // During a plan: an earlier want has first call on what is freed.
+    bool is_spoken_for = false;
+    // A step that has waited too long for other runs to leave it room.
+    std::optional<Want> claim;
+  };
+
+  struct Model {
+    enum class Sizes { kStale, kAsked, kCurrent };
+    struct Failure {
+      uint32_t count = 0;
+      // Those that were not the model's fault, and are tried again at once.
+      uint32_t mishaps = 0;
+      Time until;
+    };
+
+    Sizes sizes = Sizes::kStale;
+    // By device. Empty until it has been inspected.
+    std::vector<Footprint> footprints;
+    // The least of their weights.
+    Bytes lightest;
+    std::map<DeviceId, Failure> failures;
+  };
+
+  // A copy that is to be made, and why.
+  struct Goal {
+    // From the most pressing.
+    enum class Kind { kPinned, kDemanded, kHot, kPreloaded };
+
+    Kind kind = Kind::kDemanded;
+    ModelId model{};
+    // Any one of them will do. Empty means all.
+    std::vector<DeviceId> devices;
+    std::optional<TenantId> holder;
+    Class work_class = Class::kOnline;
+    Time since;
+  };
+
+  struct Verdict {
+    enum class Kind { kWaiting, kSettled, kUnavailable, kNeverFits };
+
+    Kind kind = Kind::kWaiting;
+    Shortage shortage;
+  };
+
+  enum class Room { kThere, kComing, kNone };
+  struct Candidate;
+
+  // residency.cc: loads, unloads and runs, as they begin and end.
+  void inspect(ModelId model);
+  void load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak);
+  void end_load(ModelId model, DeviceId device);
+  void fail(ModelId model, DeviceId device);
+  void time_out_loads();
+  void withdraw(DeviceId device, WeightsId weights, Withdrawn::Reason reason);
+  void unload_if_drained(DeviceId device, WeightsId weights);
+  bool park(DeviceId device, WeightsId weights, Bytes bytes);
+  void forget(DeviceId device, WeightsId weights);
+  void plan_by(Time time) { next_plan_ = std::min(next_plan_, time); }
+
+  // placement.cc: which copies are made, and where.
+  void set_goals(std::optional<TenantId> only_sandbox);
+  void pursue_goals(Goal::Kind kind);
+  void pursue(Want& want);
+  Verdict pursue(const Goal& goal);
+  std::vector<DeviceId> options(ModelId model, std::span<const DeviceId> among) const;
+  std::optional<Shortage> why_never_fits(const Goal& goal, DeviceId device) const;
+  Verdict::Kind load_if_room(const Goal& goal, DeviceId device);
+  bool has_load_slot(ModelId model, DeviceId device) const;
+
+  // making_room.cc: who is evicted.
+  Room make_room(const Goal& goal, DeviceId device, Bytes on_device, Bytes of_quota);
+  Room evict(const Goal& goal, std::optional<DeviceId> device, Bytes needed);
+  std::optional<Candidate> as_candidate(const Goal& goal, DeviceId device, WeightsId weights) const;
+  std::optional<Class> busy_with(const Holding& holding) const;
+  double loss_without(WeightsId weights) const;
+  void make_room_to_run(const Want& want);
+  void unload_idle_and_excess();
+  bool is_overdue(Time since) const { return now_ - since >= settings_.max_wait; }
+
+  const ModelSettings& settings(ModelId model) const { return settings_.models[index_of(model)]; }
+  WeightsId weights_of(ModelId model) const {
+    return settings(model).weights.value_or(WeightsId{static_cast<uint32_t>(model)});
+  }
+  Device& at(DeviceId device) { return devices_[index_of(device)]; }
+  const Device& at(DeviceId device) const { return devices_[index_of(device)]; }
+  // Null where the device has no such weights.
+  Holding* holding_of(ModelId model, DeviceId device);
+  const Holding* holding_of(ModelId model, DeviceId device) const;
+
+  Time now_;
+  Configured settings_;
+  MemoryLedger ledger_;
+  std::vector<Device> devices_;
+  std::vector<Model> models_;
+  std::vector<Weights> weights_;
+  Bytes parked_total_;
+  uint64_t next_serial_ = 0;
+
+  // Those that no request is waiting for.
+  std::vector<Goal> goals_;
+  bool has_preloaded_ = false;
+  // The inspections under way, and when each times out: kNever for a download, or once it has.
+  std::map<ModelId, Time> inspections_;
+  // By tenant: when a load last began for it.
+  std::vector<uint64_t> last_turn_;
+
+  Time next_plan_;
+  Time earliest_plan_;
+  // During a plan.
+  Queued queued_;
+  bool is_short_of_room_ = false;
+  std::vector<Action> actions_;
+};
+
+}  // namespace rateio::pool

@@ -1,0 +1,98 @@
+#include "telemetry/memory_metrics.h"
+
+#include <map>
+
+#include "telemetry/families.h"
+
+namespace rateio::telemetry {
+
+struct MemoryMetrics::State {
+  FamilyMaker make;
+  const Names names;
+
+  Family<Gauge>& ready = make.gauge("rateio_model_ready", "1 if the model takes requests");
+  Family<Gauge>& copies = make.gauge("rateio_model_copies", "Copies of the model on a device");
+  Family<Gauge>& max_batch =
+      make.gauge("rateio_model_max_batch", "The most rows that share a run; 1 if unbatched");
+  Family<Gauge>& weights =
+      make.gauge("rateio_model_weights_bytes", "What a copy took when it was last loaded");
+  Family<Counter>& loads = make.counter("rateio_model_loads_total", "Loads, by where from");
+  Family<Counter>& load_time =
+      make.counter("rateio_model_load_seconds_total", "Time spent loading, by where from");
+  Family<Counter>& unloads = make.counter("rateio_model_unloads_total", "Unloads, by reason");
+  Family<Counter>& failures =
+      make.counter("rateio_model_load_failures_total", "Loads that failed or could not begin");
+  Family<Counter>& out_of_memory =
+      make.counter("rateio_out_of_memory_runs_total", "Runs stopped for want of memory");
+  Family<Counter>& restarts =
+      make.counter("rateio_sandbox_restarts_total", "Times that a tenant's worker was lost");
+  Family<Gauge>& budget =
+      make.gauge("rateio_device_memory_budget_bytes", "What models may take of a device now");
+  Family<Gauge>& device_memory = make.gauge("rateio_device_memory_bytes", "Memory held, by use");
+  Family<Gauge>& tenant_memory =
+      make.gauge("rateio_tenant_memory_bytes", "Memory that counts against a tenant's quota");
+  Gauge& parked =
+      make.gauge("rateio_parked_memory_bytes", "Host memory of models taken off a card").Add({});
+
+  Labels labels(ModelId model) const { return labels_of(names.models[index_of(model)]); }
+  Labels labels(ModelId model, DeviceId device) const {
+    return with(labels(model), "device", names.devices[index_of(device)].name);
+  }
+};
+
+MemoryMetrics::MemoryMetrics(prometheus::Registry& registry, Names names)
+    : state_(std::make_unique<State>(FamilyMaker{registry}, std::move(names))) {}
+
+MemoryMetrics::~MemoryMetrics() = default;
+
+void MemoryMetrics::count_load(ModelId model, DeviceId device, const char* from, Duration took,
+                               Bytes weights, uint32_t max_batch) {
+  const Labels by_source = with(state_->labels(model), "from", from);
+  state_->loads.Add(by_source).Increment();
+  state_->load_time.Add(by_source).Increment(to_seconds(took));
+  state_->copies.Add(state_->labels(model, device)).Increment();
+  state_->weights.Add(state_->labels(model, device)).Set(static_cast<double>(weights.count));
+  state_->max_batch.Add(state_->labels(model)).Set(max_batch);
+}
+
+void MemoryMetrics::count_unload(ModelId model, DeviceId device, const char* reason) {
+  state_->unloads.Add(with(state_->labels(model), "reason", reason)).Increment();
+  state_->copies.Add(state_->labels(model, device)).Decrement();
+}
+
+void MemoryMetrics::count_failure(ModelId model) {
+  state_->failures.Add(state_->labels(model)).Increment();
+}
+
+void MemoryMetrics::count_out_of_memory(ModelId model) {
+  state_->out_of_memory.Add(state_->labels(model)).Increment();
+}
+
+void MemoryMetrics::count_restart(TenantId sandbox) {
+  state_->restarts.Add({{"tenant", state_->names.tenants[index_of(sandbox)]}}).Increment();
+}
+
+void MemoryMetrics::update(const MemoryUse& use) {
+  const auto set = [](Gauge& gauge, Bytes bytes) { gauge.Set(static_cast<double>(bytes.count)); };
+  for (size_t id = 0; id < use.devices.size(); ++id) {
+    const MemoryUse::Device& device = use.devices[id];
+    const Labels labels{{"device", state_->names.devices[id].name}};
+    set(state_->budget.Add(labels), device.budget);
+    for (const auto& [name, bytes] :
+         {std::pair("weights", device.weights), std::pair("loading", device.loading),
+          std::pair("working", device.working), std::pair("others", device.others)}) {
+      set(state_->device_memory.Add(with(labels, "use", name)), bytes);
+    }
+  }
+  for (size_t id = 0; id < use.tenants.size(); ++id) {
+    set(state_->tenant_memory.Add({{"tenant", state_->names.tenants[id]}}), use.tenants[id]);
+  }
+  set(state_->parked, use.parked);
+  std::map<Gauge*, bool> ready;
+  for (uint32_t id = 0; id < use.is_ready.size(); ++id) {
+    ready[&state_->ready.Add(state_->labels(ModelId{id}))] |= use.is_ready[id];
+  }
+  for (const auto& [gauge, is_ready] : ready) gauge->Set(is_ready ? 1 : 0);
+}
+
+}  // namespace rateio::telemetry
