@@ -25,5 +25,7 @@ struct LoadArguments {
 int serve(const config::Arguments& arguments);
 int check(const config::Arguments& arguments, Format format);
 int run_load(const LoadArguments& arguments, Format format);
+// A sandbox's process, which only the server starts.
+int worker();
 
 }  // namespace rateio::cli

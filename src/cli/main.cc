@@ -84,6 +84,10 @@ int run(int argc, char** argv) {
     command->add_option("--format", format, "How to print the report")
         ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case));
   }
+  // The empty group hides it. Its argument only tells `ps` whose it is.
+  std::string tenant;
+  CLI::App* working = app.add_subcommand("worker")->group("");
+  working->add_option("TENANT", tenant);
 
   try {
     app.parse(argc, argv);
@@ -91,6 +95,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }
   if (serving->parsed()) return serve(arguments);
+  if (working->parsed()) return worker();
   const Format chosen = format == "json" ? Format::kJson : Format::kTable;
   if (checking->parsed()) return check(arguments, chosen);
   if (loading->parsed()) return run_load(load_arguments, chosen);

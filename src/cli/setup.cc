@@ -6,6 +6,7 @@
 #include "device/cpu/cores.h"
 #include "engine/devices.h"
 #include "engine/entries.h"
+#include "engine/sandbox/sandbox.h"
 #include "net/listener.h"
 
 namespace rateio::cli {
@@ -55,6 +56,10 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
   if (const auto risk = engine::why_quota_hurts_online_work(*config, *devices, device::cpu_quota(),
                                                             device::allowed_cores().size())) {
     log::warning("{}", *risk);
+  }
+  if (const Result<> prepared = engine::prepare_sandboxes(*config, *devices); !prepared) {
+    log::error("{}", prepared.error().message);
+    return std::unexpected(kFailed);
   }
   Setup setup{std::move(*config), std::move(*devices), std::move(*permits)};
   log_dedicated_devices(setup);

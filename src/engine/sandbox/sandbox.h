@@ -11,6 +11,11 @@
 
 namespace rateio::engine {
 
+// Once, at start-up. If any tenant is sandboxed, it tries a worker and logs how far the kernel
+// confines it. Fails if none can start, or if `sandbox.strict` asks for more.
+Result<> prepare_sandboxes(const config::Config& config,
+                           const std::vector<device::Device>& devices);
+
 // Costs no process and no thread until its first order. `devices` are all of the server's, so that
 // ids and lanes mean what they do for any other worker. `config` must outlive it.
 std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tenant,
@@ -22,5 +27,8 @@ config::GraphCache cache_of(const config::Config& config, TenantId tenant);
 
 // The graph cache of the server's own worker.
 config::GraphCache shared_cache_of(const config::Config& config);
+
+// All that `rateio worker` does. It returns only if no server started this process.
+Error run_worker_process();
 
 }  // namespace rateio::engine

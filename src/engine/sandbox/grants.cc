@@ -1,0 +1,147 @@
+#include "engine/sandbox/grants.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <set>
+
+#include "base/text.h"
+
+namespace rateio::engine::sandbox {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kMostFiles = 2048;
+
+fs::path real(const fs::path& path) {
+  std::error_code error;
+  fs::path resolved = fs::weakly_canonical(path, error);
+  return error ? path : resolved;
+}
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+// What the config shows to be someone else's.
+struct Foreign {
+  // With their folders resolved. A link's target is not counted, or any tenant could disown
+  // another's model by linking to it.
+  std::set<fs::path> models;
+  std::set<fs::path> secrets;
+  // Another tenant has a model from the same repository of the hub.
+  bool shares_repository = false;
+
+  Foreign(const config::Config& config, TenantId tenant, const config::Source& source) {
+    const auto* hub_file = std::get_if<config::HubFile>(&source);
+    std::set<fs::path> own;
+    std::set<fs::path> others;
+    std::set<std::string> own_in_repository;
+    std::set<std::string> others_in_repository;
+    for (const config::Model& model : config.models) {
+      const bool usable =
+          model.tenants.empty() ||
+          std::ranges::contains(model.tenants, config.tenants[index_of(tenant)].name);
+      const bool is_own = model.sandbox ? model.sandbox == tenant : usable;
+      if (const auto* path = std::get_if<fs::path>(&model.source)) {
+        (is_own ? own : others).insert(*path);
+      } else if (const auto& other = std::get<config::HubFile>(model.source);
+                 hub_file != nullptr && other.repository == hub_file->repository) {
+        (is_own ? own_in_repository : others_in_repository).insert(other.file);
+      }
+    }
+    for (const fs::path& path : others) {
+      if (!own.contains(path)) models.insert(real(path.parent_path()) / path.filename());
+    }
+    shares_repository = !std::ranges::includes(own_in_repository, others_in_repository);
+    for (const fs::path& path : config.sandboxes.secrets) secrets.insert(real(path));
+    // Every tenant's models pass through these.
+    secrets.insert(real(config.graph_cache.folder));
+    secrets.insert(real(config.graph_cache.folder.parent_path() / "sandboxes"));
+    if (hub_file == nullptr) secrets.insert(real(config.hub_cache));
+  }
+
+  bool is_secret(const fs::path& file) const {
+    return std::ranges::any_of(secrets, [&](const auto& path) { return is_within(file, path); });
+  }
+
+  bool has_any_in(const fs::path& folder) const {
+    const auto inside = [&](const fs::path& path) { return is_within(path, folder); };
+    return shares_repository || std::ranges::any_of(models, inside) ||
+           std::ranges::any_of(secrets, inside);
+  }
+};
+
+struct Held {
+  Descriptor file;
+  fs::path real;
+};
+
+Result<Held> hold(const fs::path& path) {
+  // O_PATH, since opening a pipe or a device may block or have effects.
+  Held held{Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC))};
+  struct stat status{};
+  if (!held.file || fstat(held.file.get(), &status) != 0) {
+    return fail(Code::kNotFound, "cannot open {}: {}", printable(path.string()),
+                std::strerror(errno));
+  }
+  std::error_code error;
+  held.real = fs::read_symlink("/proc/self/fd/" + std::to_string(held.file.get()), error);
+  if (error || !S_ISREG(status.st_mode)) {
+    return fail(Code::kInvalid, "{} is not a plain file", printable(path.string()));
+  }
+  return held;
+}
+
+std::unexpected<Error> refuse(const fs::path& path, std::string_view why) {
+  return fail(Code::kInvalid, "a sandbox is not given {}, since {}", printable(path.string()), why);
+}
+
+}  // namespace
+
+Result<std::vector<Descriptor>> grant_files(const config::Config& config, TenantId tenant,
+                                            const config::Source& source, const ModelFiles& files) {
+  if (files.weights.size() > kMostFiles) {
+    return fail(Code::kTooLarge, "its weights are in {} files, and a sandbox's limit is {}",
+                files.weights.size(), kMostFiles);
+  }
+  std::vector<Descriptor> granted;
+  Held model = RATEIO_TRY(hold(files.model));
+  granted.push_back(std::move(model.file));
+  // The very file that the operator named, and no other.
+  if (files.weights.empty() && model.real == files.model.lexically_normal()) return granted;
+
+  const Foreign foreign(config, tenant, source);
+  const fs::path folder = real(files.model.parent_path());
+  const bool shares_folder = foreign.has_any_in(folder);
+  const auto check = [&](const fs::path& named, const fs::path& file) -> Result<> {
+    if (!is_within(file, folder)) {
+      return refuse(named, "it leads out of the model's folder; copy the file there");
+    }
+    if (foreign.is_secret(file) || foreign.models.contains(file)) {
+      return refuse(named, "it is a config, a key, a cache or another tenant's model");
+    }
+    const std::string own_name = files.model.filename();
+    if (!shares_folder ||
+        (file.parent_path() == folder && file.filename().native().starts_with(own_name))) {
+      return {};
+    }
+    return refuse(named,
+                  "the model's folder also holds what is not this tenant's; give the model "
+                  "a folder of its own, or start the file's name with " +
+                      quote(own_name));
+  };
+  RATEIO_TRY(check(files.model, model.real));
+  for (const fs::path& path : files.weights) {
+    Held weights = RATEIO_TRY(hold(path));
+    RATEIO_TRY(check(path, weights.real));
+    granted.push_back(std::move(weights.file));
+  }
+  return granted;
+}
+
+}  // namespace rateio::engine::sandbox

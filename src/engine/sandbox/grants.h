@@ -1,0 +1,17 @@
+// Which files a sandbox may be given. A model names its own weights, and whoever wrote it may have
+// made links too, so neither is taken on trust.
+#pragma once
+
+#include <vector>
+
+#include "engine/inspection.h"
+#include "engine/sandbox/descriptor.h"
+
+namespace rateio::engine::sandbox {
+
+// Holds each of a model's files open, so that what was checked is what gets read. Fails, saying
+// what to change, unless all are the tenant's own.
+Result<std::vector<Descriptor>> grant_files(const config::Config& config, TenantId tenant,
+                                            const config::Source& source, const ModelFiles& files);
+
+}  // namespace rateio::engine::sandbox

@@ -1,0 +1,313 @@
+#include "engine/sandbox/process.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+#include <thread>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "engine/sandbox/broker.h"
+#include "engine/sandbox/vetting.h"
+
+namespace rateio::engine::sandbox {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr double kBurstOfLines = 1000;
+constexpr double kLinesASecond = 10;
+constexpr size_t kLongestLine = 4096;
+
+// All that a worker gets of the server's environment.
+constexpr std::array kAlwaysPassed{"TZ", "LD_LIBRARY_PATH"};
+constexpr std::array kPassedForCards{"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER",
+                                     "CUDA_MODULE_LOADING", "NVIDIA_TF32_OVERRIDE"};
+constexpr std::array kPassedForMps{"CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+                                   "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"};
+
+std::vector<std::string> environment_for(const Terms& terms) {
+  std::vector<std::string> variables;
+  const auto pass = [&](const auto& names) {
+    for (const char* name : names) {
+      if (const char* value = std::getenv(name))
+        variables.push_back(name + ("=" + std::string(value)));
+    }
+  };
+  pass(kAlwaysPassed);
+  if (!terms.cards) return variables;
+  pass(kPassedForCards);
+  if (terms.mps) {
+    pass(kPassedForMps);
+  } else {
+    // A client that finds no daemon there runs without MPS.
+    variables.emplace_back("CUDA_MPS_PIPE_DIRECTORY=/nonexistent");
+  }
+  // Its cache of compiled kernels would be shared with other tenants.
+  variables.emplace_back("CUDA_CACHE_DISABLE=1");
+  return variables;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& texts) {
+  std::vector<char*> pointers;
+  pointers.reserve(texts.size() + 1);
+  for (std::string& text : texts) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+std::unexpected<Error> cannot_start(int error) {
+  return fail(Code::kUnavailable, "could not be started: {}", std::strerror(error));
+}
+
+// The child's descriptor N is `descriptors[N]`. It closes any others itself.
+Result<pid_t> spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
+                    std::span<const int> descriptors) {
+  // Copied above their targets first, so that none is overwritten before its turn.
+  std::vector<Descriptor> copies;
+  for (const int descriptor : descriptors) {
+    if (!copies.emplace_back(fcntl(descriptor, F_DUPFD_CLOEXEC, descriptors.size()))) {
+      return cannot_start(errno);
+    }
+  }
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int target = 0; const Descriptor& copy : copies) {
+    posix_spawn_file_actions_adddup2(&actions, copy.get(), target++);
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  // A process group of its own keeps a terminal's signals away. A session of its own would also be
+  // a scheduling group of its own, in which its idle threads would no longer make way.
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
+  // If this was inherited as ignored, the worker's id could be reused before it is reaped.
+  std::signal(SIGCHLD, SIG_DFL);
+  pid_t id = 0;
+  const int error = posix_spawn(&id, "/proc/self/exe", &actions, &attributes,
+                                pointers_to(arguments).data(), pointers_to(environment).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return cannot_start(error);
+  return id;
+}
+
+// The text after "\nNAME:" in a process's status.
+const char* field(const char* status, const char* name) {
+  const char* found = std::strstr(status, name);
+  return found != nullptr ? found + std::strlen(name) : "";
+}
+
+// The fields of a thread's stat that follow its name, which may hold anything.
+std::string stat_of(const std::filesystem::path& thread) {
+  std::string text;
+  std::getline(std::ifstream(thread / "stat"), text, '\0');
+  const size_t end = text.rfind(") ");
+  return end == std::string::npos ? "" : text.substr(end + 2);
+}
+
+bool is_asleep(const std::filesystem::path& process) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator thread(process / "task", error), end; thread != end;
+       thread.increment(error)) {
+    if (!stat_of(thread->path()).starts_with('S')) return false;
+  }
+  return true;
+}
+
+std::string signal_name(int number) {
+  constexpr std::array<std::pair<int, const char*>, 7> kNames{{{SIGSEGV, "SIGSEGV"},
+                                                               {SIGABRT, "SIGABRT"},
+                                                               {SIGKILL, "SIGKILL"},
+                                                               {SIGBUS, "SIGBUS"},
+                                                               {SIGFPE, "SIGFPE"},
+                                                               {SIGILL, "SIGILL"},
+                                                               {SIGSYS, "SIGSYS"}}};
+  for (const auto& [known, name] : kNames) {
+    if (known == number) return name;
+  }
+  return "signal " + std::to_string(number);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Process>> Process::start(const std::string& tenant, const Terms& terms) {
+  if (std::error_code error; terms.cache.size != Bytes{}) {
+    // If this fails, so does caching, and the worker says so.
+    std::filesystem::create_directories(terms.cache.folder, error);
+  }
+  Bytes size;
+  for (const device::Device& device : terms.devices) {
+    size.count += device.lanes.size() * pool::kSeats * terms.region_size.count;
+  }
+  Descriptor inputs = RATEIO_TRY(make_shared_file("rateio-inputs", size));
+  Descriptor outputs = RATEIO_TRY(make_shared_file("rateio-outputs", size));
+  // The worker can only read its inputs, so it cannot hold a lock that the server needs to write.
+  fchmod(inputs.get(), S_IRUSR);
+  const std::string own = "/proc/self/fd/" + std::to_string(inputs.get());
+  const Descriptor their_inputs(open(own.c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!their_inputs || !nothing) return cannot_start(errno);
+
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return cannot_start(errno);
+  Descriptor socket(ends[0]);
+  const Descriptor their_socket(ends[1]);
+  fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  // What it logs too quickly is dropped.
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return cannot_start(errno);
+  Descriptor log(ends[0]);
+  const Descriptor their_log(ends[1]);
+
+  const std::array given{nothing.get(),      their_log.get(),    their_log.get(),
+                         their_socket.get(), their_inputs.get(), outputs.get()};
+  static_assert(kSocketDescriptor == 3 && kInputsDescriptor == 4 && kOutputsDescriptor == 5);
+  const pid_t id =
+      RATEIO_TRY(spawn({"rateio", "worker", "--", tenant}, environment_for(terms), given));
+  auto process = std::make_shared<Process>(tenant, id, std::move(socket), std::move(inputs),
+                                           std::move(outputs), std::move(log));
+  std::ignore = process->channel_.send(encode(ToWorker(terms)));
+  return process;
+}
+
+Process::Process(std::string tenant, pid_t id, Descriptor socket, Descriptor inputs,
+                 Descriptor outputs, Descriptor log)
+    : tenant_(std::move(tenant)),
+      id_(id),
+      channel_(std::move(socket), std::move(inputs)),
+      outputs_(std::move(outputs)),
+      log_(std::move(log)),
+      status_(open(("/proc/" + std::to_string(id) + "/status").c_str(), O_RDONLY | O_CLOEXEC)),
+      lines_left_(kBurstOfLines),
+      lines_counted_(now()) {
+  clock_getcpuclockid(id_, &clock_);
+}
+
+Result<Confinement> Process::greet(Duration patience) {
+  for (const Time deadline = now() + patience; now() < deadline;) {
+    channel_.flush();
+    std::array<pollfd, 2> watched{{{channel_.socket(), POLLIN}, {questions(), POLLIN}}};
+    poll(watched.data(), watched.size(), 20);
+    if ((watched[1].revents & POLLIN) != 0) answer_question(questions(), id_, {});
+    if (watched[0].revents == 0) continue;
+    if (!channel_.receive(&questions_)) return fail(Code::kUnavailable, "{}", fate());
+    while (const auto frame = RATEIO_TRY(channel_.next())) {
+      FromWorker message;
+      RATEIO_TRY(decode(frame->head, {}, message));
+      if (const auto* confinement = std::get_if<Confinement>(&message)) return *confinement;
+    }
+  }
+  return fail(Code::kUnavailable, "did not start within {}", to_string(patience));
+}
+
+void Process::relay_log() {
+  std::array<char, kLongestLine> bytes;
+  const ssize_t size = read(log_.get(), bytes.data(), bytes.size());
+  if (size == 0) log_ = {};
+  if (size <= 0) return;
+  for (const char c : std::string_view(bytes.data(), size)) {
+    if (c != '\n') partial_line_ += c;
+    if (c == '\n' || partial_line_.size() == kLongestLine)
+      write_line(std::exchange(partial_line_, {}));
+  }
+}
+
+void Process::write_line(std::string_view line) {
+  if (lines_left_ < 1) return;
+  --lines_left_;
+  // Its own logger starts a line with the time and a level.
+  constexpr size_t kLongestPrefix = 40;
+  const size_t end = line.substr(0, kLongestPrefix).find(": ");
+  const std::string_view prefix = line.substr(0, end == std::string_view::npos ? 0 : end);
+  const bool is_info = prefix.ends_with(" info");
+  if (is_info || prefix.ends_with(" warning") || prefix.ends_with(" error")) {
+    line.remove_prefix(end + 2);
+  }
+  const std::string text = "the sandbox of tenant " + quote(tenant_) + " says: " + tamed(line);
+  is_info ? log::info("{}", text) : log::warning("{}", text);
+}
+
+Duration Process::cpu_time() const {
+  timespec time{};
+  if (!ending_) clock_gettime(clock_, &time);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+}
+
+std::optional<Vitals> Process::vitals(bool thorough) {
+  const Time time = now();
+  lines_left_ = std::min(
+      kBurstOfLines,
+      lines_left_ + kLinesASecond * to_seconds(time - std::exchange(lines_counted_, time)));
+
+  std::array<char, 16'384> status;
+  const ssize_t size = pread(status_.get(), status.data(), status.size() - 1, 0);
+  status[std::max<ssize_t>(size, 0)] = '\0';
+  const char state = *field(status.data(), "\nState:\t");
+  if (state == 'Z' || state == 'X') return std::nullopt;
+  const auto number = [&](const char* name) {
+    return std::strtoull(field(status.data(), name), nullptr, 10);
+  };
+  const auto size_of = [](int file) {
+    struct stat found{};
+    fstat(file, &found);
+    return static_cast<uint64_t>(found.st_blocks) * 512;
+  };
+  // The inputs that it has mapped are the server's, which counts them as the tenant's queue.
+  const uint64_t inputs =
+      std::min<uint64_t>(number("\nRssShmem:") << 10, size_of(channel_.outgoing()));
+  const uint64_t held = (number("\nVmRSS:") + number("\nVmSwap:") + number("\nVmPTE:")) << 10;
+  // Outputs are for a moment in both places, so each place has the whole limit.
+  return Vitals{.cpu = cpu_time(),
+                .memory = {std::max(held - std::min(held, inputs), size_of(outputs_.get()))},
+                .threads = static_cast<uint32_t>(number("\nThreads:")),
+                .stopped = state == 'T',
+                .asleep = thorough && is_asleep("/proc/" + std::to_string(id_))};
+}
+
+void Process::release(uint64_t offset, Bytes size) {
+  for (const int file : {channel_.outgoing(), outputs_.get()}) {
+    fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(offset),
+              static_cast<off_t>(size.count));
+  }
+}
+
+void Process::kill() const {
+  if (!ending_) ::kill(id_, SIGKILL);
+}
+
+bool Process::reap(Duration patience) {
+  for (const Time deadline = now() + patience; !ending_; std::this_thread::sleep_for(500us)) {
+    if (int status = 0; waitpid(id_, &status, WNOHANG) != 0) ending_ = status;
+    if (ending_ || now() >= deadline) break;
+  }
+  return ending_.has_value();
+}
+
+std::string Process::fate() {
+  // Its last threads may be of idle priority, and need a long time to get a core on which to end.
+  // The last field of stat has the status before then.
+  reap(20ms);
+  const std::string stat = ending_ ? "" : stat_of("/proc/" + std::to_string(id_));
+  const int status = ending_.value_or(
+      static_cast<int>(std::strtol(stat.c_str() + (stat.rfind(' ') + 1), nullptr, 10)));
+  relay_log();
+  if (WIFSIGNALED(status)) return "was killed by " + signal_name(WTERMSIG(status));
+  return "exited with status " + std::to_string(WEXITSTATUS(status));
+}
+
+}  // namespace rateio::engine::sandbox

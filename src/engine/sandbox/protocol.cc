@@ -1,0 +1,150 @@
+#include "engine/sandbox/protocol.h"
+
+#include <boost/pfr/core.hpp>
+
+namespace rateio::engine::sandbox {
+namespace {
+
+// Copied as they are. Any bytes are some value of these; vetting checks an enumeration's range.
+template <typename T>
+concept Plain = (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_enum_v<T> ||
+                std::is_same_v<T, Duration> || std::is_same_v<T, std::chrono::seconds> ||
+                std::is_same_v<T, Time> || std::is_same_v<T, Sha256>;
+
+template <typename T>
+concept Record = std::is_aggregate_v<T> && !Plain<T>;
+
+struct Writer {
+  Encoded out;
+
+  void put(const Plain auto& value) {
+    out.head.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  }
+  void put(bool value) { put(static_cast<uint8_t>(value)); }
+  void put(const std::string& text) {
+    put(text.size());
+    out.head += text;
+  }
+  void put(const std::filesystem::path& path) { put(path.native()); }
+  void put(const Buffer& bytes) {
+    put(bytes.size());
+    out.tensors.push_back(bytes);
+    out.size += aligned(bytes.size());
+  }
+  template <typename T>
+  void put(const std::vector<T>& items) {
+    put(items.size());
+    for (const T& item : items) put(item);
+  }
+  template <typename T>
+  void put(const std::optional<T>& value) {
+    put(value.has_value());
+    if (value) put(*value);
+  }
+  template <typename T>
+  void put(const Result<T>& result) {
+    put(result.has_value());
+    result ? put(*result) : put(result.error());
+  }
+  template <typename T>
+  void put(const std::shared_ptr<const T>& value) {
+    put(*value);
+  }
+  template <typename... Kinds>
+  void put(const std::variant<Kinds...>& value) {
+    put(static_cast<uint8_t>(value.index()));
+    std::visit([this](const auto& kind) { this->put(kind); }, value);
+  }
+  void put(const Record auto& record) {
+    boost::pfr::for_each_field(record, [this](const auto& field) { this->put(field); });
+  }
+};
+
+// Once it has failed it reads only zeros. It allocates for an item only on reaching its bytes.
+struct Reader {
+  std::string_view rest;
+  const Buffer& tensors;
+  size_t offset = 0;
+  bool failed = false;
+
+  std::string_view take(size_t size) {
+    failed = failed || size > rest.size();
+    if (failed) return {};
+    return std::exchange(rest, rest.substr(size)).substr(0, size);
+  }
+  template <typename T>
+  T next() {
+    T value{};
+    get(value);
+    return value;
+  }
+
+  void get(Plain auto& value) {
+    take(sizeof(value)).copy(reinterpret_cast<char*>(&value), sizeof(value));
+  }
+  void get(bool& value) { value = next<uint8_t>() != 0; }
+  void get(std::string& text) { text = take(next<size_t>()); }
+  void get(std::filesystem::path& path) { path = next<std::string>(); }
+  void get(Buffer& bytes) {
+    const auto size = next<size_t>();
+    failed = failed || offset > tensors.size() || size > tensors.size() - offset;
+    if (failed) return;
+    bytes = tensors.slice(offset, size);
+    offset += aligned(size);
+  }
+  template <typename T>
+  void get(std::vector<T>& items) {
+    items.clear();
+    for (auto count = next<size_t>(); count > 0 && !failed; --count) get(items.emplace_back());
+  }
+  template <typename T>
+  void get(std::optional<T>& value) {
+    value = next<bool>() ? std::optional(next<T>()) : std::nullopt;
+  }
+  template <typename T>
+  void get(Result<T>& result) {
+    result = next<bool>() ? Result<T>(next<T>()) : std::unexpected(next<Error>());
+  }
+  template <typename T>
+  void get(std::shared_ptr<const T>& value) {
+    value = std::make_shared<const T>(next<T>());
+  }
+  template <typename... Kinds>
+  void get(std::variant<Kinds...>& value) {
+    const auto wanted = next<uint8_t>();
+    failed = failed || wanted >= sizeof...(Kinds);
+    uint8_t index = 0;
+    ((index++ == wanted ? get(value.template emplace<Kinds>()) : void()), ...);
+  }
+  void get(Record auto& record) {
+    boost::pfr::for_each_field(record, [this](auto& field) { this->get(field); });
+  }
+};
+
+Encoded write(const auto& message) {
+  Writer writer;
+  writer.put(message);
+  return std::move(writer.out);
+}
+
+Result<> read(std::string_view head, const Buffer& tensors, auto& message) {
+  Reader reader{head, tensors};
+  reader.get(message);
+  if (reader.failed || !reader.rest.empty()) return fail(Code::kInternal, "a malformed message");
+  return {};
+}
+
+}  // namespace
+
+Encoded encode(const ToWorker& message) { return write(message); }
+Encoded encode(const FromWorker& message) { return write(message); }
+
+Result<> decode(std::string_view head, const Buffer& tensors, ToWorker& message) {
+  return read(head, tensors, message);
+}
+
+Result<> decode(std::string_view head, const Buffer& tensors, FromWorker& message) {
+  return read(head, tensors, message);
+}
+
+}  // namespace rateio::engine::sandbox

@@ -1,0 +1,80 @@
+#include "engine/sandbox/sandbox.h"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/log.h"
+#include "engine/sandbox/supervisor.h"
+
+namespace rateio::engine {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+
+Result<sandbox::Confinement> try_a_worker(const std::string& tenant, sandbox::Terms terms) {
+  terms.cache.size = {};
+  const auto process = RATEIO_TRY(sandbox::Process::start(tenant, terms));
+  const Result<sandbox::Confinement> confinement = process->greet(30s);
+  process->kill();
+  process->reap(5s);
+  return confinement;
+}
+
+// Nobody else would ever trim the cache of a tenant that has left the config. One that was written
+// lately may be another server's.
+void remove_abandoned_caches(const config::Config& config, const fs::path& parent) {
+  std::set<fs::path> kept;
+  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
+    kept.insert(cache_of(config, TenantId{id}).folder);
+  }
+  const auto long_ago = fs::file_time_type::clock::now() - 24h;
+  std::error_code error;
+  for (fs::directory_iterator entry(parent, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    const bool is_ours =
+        name.size() == 32 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+    if (is_ours && !kept.contains(entry->path()) && entry->last_write_time(error) < long_ago) {
+      fs::remove_all(entry->path(), error);
+    }
+  }
+}
+
+}  // namespace
+
+Result<> prepare_sandboxes(const config::Config& config,
+                           const std::vector<device::Device>& devices) {
+  const auto first = std::ranges::find(config.tenants, true, &config::Tenant::sandboxed);
+  if (first == config.tenants.end()) return {};
+  const TenantId tenant{static_cast<uint32_t>(first - config.tenants.begin())};
+  const sandbox::Terms terms = sandbox::terms_for(config, tenant, devices);
+  const Result<sandbox::Confinement> given = try_a_worker(first->name, terms);
+  if (!given) return fail(Code::kUnavailable, "a trial sandbox {}", given.error().message);
+
+  const std::vector<std::string> gaps = gaps_in(*given);
+  if (gaps.empty()) {
+    log::info("sandboxes are fully confined, by seccomp and Landlock version {}", given->landlock);
+  } else if (config.sandboxes.strict) {
+    return fail(Code::kUnavailable, "sandbox.strict is set, but this system has {}", gaps.front());
+  }
+  for (const std::string& gap : gaps) {
+    log::warning("sandboxes are NOT fully confined: this system has {}", gap);
+  }
+  // Landlock keeps a worker out of the server's memory and environment. Without it, this does.
+  if (given->landlock == 0) prctl(PR_SET_DUMPABLE, 0);
+  if (config.sandboxes.mps) {
+    log::warning("with sandbox.mps, a fault on a card reaches every sandbox that uses that card");
+  }
+  remove_abandoned_caches(config, terms.cache.folder.parent_path());
+  return {};
+}
+
+std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tenant,
+                                     std::vector<device::Device> devices, Worker::Reporter report) {
+  return std::make_unique<sandbox::Supervisor>(config, tenant, std::move(devices),
+                                               std::move(report));
+}
+
+}  // namespace rateio::engine
