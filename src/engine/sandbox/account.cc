@@ -71,6 +71,11 @@ void Account::open(const Order& order, Time now) {
   std::visit([&](const auto& kind) { note(kind, now); }, order);
 }
 
+void Account::open_load(const LoadOrder& order, Bytes files, Time now) {
+  note(order, now);
+  chores_.back().files = files;
+}
+
 void Account::note(const RunOrder& order, Time now) {
   const DeviceId device = lanes_[index_of(order.lane)];
   Run& run = runs_.emplace_back(order.run, seat_of(order), now);
@@ -168,7 +173,7 @@ Result<WeightsId> Account::close(LoadReport& report, Time now, Duration cpu) {
     return open.load && open.load->model == report.model && open.device == report.device;
   });
   if (chore == chores_.end()) return unasked();
-  RATEIO_TRY(vet(report, chore->load->settings, terms_.model_memory));
+  RATEIO_TRY(vet(report, chore->load->settings, terms_.memory));
   report.took = std::max(Duration(), now - chore->sent);
   const WeightsId weights = chore->weights;
   if (report.served) {
@@ -203,9 +208,11 @@ std::optional<std::string> Account::examine(const Vitals& vitals, Time now) {
   meter_.excuse(scaled(gap, kIdlePart));
   if (!is_busy()) meter_.settle();
 
-  if (vitals.memory > terms_.memory) {
+  Bytes limit = terms_.memory;
+  for (const Chore& chore : chores_) limit.count += kLoadGrowth * chore.files.count;
+  if (vitals.memory > limit) {
     return "held " + to_string(vitals.memory) + " of memory, over its limit of " +
-           to_string(terms_.memory) + " (the tenant's memory and sandbox.overhead)";
+           to_string(limit) + " (the tenant's memory and sandbox.overhead)";
   }
   if (vitals.threads > terms_.threads) {
     return "started more than " + std::to_string(terms_.threads) + " threads";

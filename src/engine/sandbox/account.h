@@ -49,6 +49,8 @@ class Account {
 
   // Before it is sent. A run requires can_run().
   void open(const Order& order, Time now);
+  // `files` is the size of what it is given to read.
+  void open_load(const LoadOrder& order, Bytes files, Time now);
   // True if the worker should be sent a Ping now.
   bool wants_ping();
 
@@ -94,6 +96,7 @@ class Account {
     Time sent;
     std::optional<LoadOrder> load;
     bool park = false;
+    Bytes files;
     Age age;
   };
 

@@ -163,7 +163,7 @@ void lower_limits(const Terms& terms) {
   pthread_attr_init(&defaults);
   pthread_attr_getstacksize(&defaults, &stack);
   pthread_attr_destroy(&defaults);
-  lower_limit(RLIMIT_DATA, 2 * terms.memory.count + terms.threads * stack);
+  lower_limit(RLIMIT_DATA, kLoadGrowth * terms.memory.count + terms.threads * stack);
 }
 
 Result<> drop_privileges() {

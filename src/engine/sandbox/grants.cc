@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMostFiles = 2048;
+constexpr size_t kMostFiles = 4096;
 
 fs::path real(const fs::path& path) {
   std::error_code error;
@@ -76,25 +76,30 @@ struct Foreign {
   }
 };
 
-struct Held {
-  Descriptor file;
-  fs::path real;
-};
-
-Result<Held> hold(const fs::path& path) {
+// Returns where the file really is.
+Result<fs::path> hold(const fs::path& path, Grant& grant) {
   // O_PATH, since opening a pipe or a device may block or have effects.
-  Held held{Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC))};
+  const Descriptor& file = grant.files.emplace_back(open(path.c_str(), O_PATH | O_CLOEXEC));
   struct stat status{};
-  if (!held.file || fstat(held.file.get(), &status) != 0) {
+  if (!file || fstat(file.get(), &status) != 0) {
     return fail(Code::kNotFound, "cannot open {}: {}", printable(path.string()),
                 std::strerror(errno));
   }
   std::error_code error;
-  held.real = fs::read_symlink("/proc/self/fd/" + std::to_string(held.file.get()), error);
+  fs::path place = fs::read_symlink("/proc/self/fd/" + std::to_string(file.get()), error);
   if (error || !S_ISREG(status.st_mode)) {
     return fail(Code::kInvalid, "{} is not a plain file", printable(path.string()));
   }
-  return held;
+  grant.size.count += status.st_size;
+  return place;
+}
+
+// The hub's own tools keep a repository in "models--OWNER--NAME", as links from snapshots to blobs.
+fs::path folder_of(const fs::path& model) {
+  for (fs::path above = model.parent_path(); above.has_filename(); above = above.parent_path()) {
+    if (above.filename().native().starts_with("models--")) return above;
+  }
+  return model.parent_path();
 }
 
 std::unexpected<Error> refuse(const fs::path& path, std::string_view why) {
@@ -103,20 +108,19 @@ std::unexpected<Error> refuse(const fs::path& path, std::string_view why) {
 
 }  // namespace
 
-Result<std::vector<Descriptor>> grant_files(const config::Config& config, TenantId tenant,
-                                            const config::Source& source, const ModelFiles& files) {
+Result<Grant> grant_files(const config::Config& config, TenantId tenant,
+                          const config::Source& source, const ModelFiles& files) {
   if (files.weights.size() > kMostFiles) {
     return fail(Code::kTooLarge, "its weights are in {} files, and a sandbox's limit is {}",
                 files.weights.size(), kMostFiles);
   }
-  std::vector<Descriptor> granted;
-  Held model = RATEIO_TRY(hold(files.model));
-  granted.push_back(std::move(model.file));
+  Grant granted;
+  const fs::path model = RATEIO_TRY(hold(files.model, granted));
   // The very file that the operator named, and no other.
-  if (files.weights.empty() && model.real == files.model.lexically_normal()) return granted;
+  if (files.weights.empty() && model == files.model.lexically_normal()) return granted;
 
   const Foreign foreign(config, tenant, source);
-  const fs::path folder = real(files.model.parent_path());
+  const fs::path folder = real(folder_of(files.model));
   const bool shares_folder = foreign.has_any_in(folder);
   const auto check = [&](const fs::path& named, const fs::path& file) -> Result<> {
     if (!is_within(file, folder)) {
@@ -135,11 +139,9 @@ Result<std::vector<Descriptor>> grant_files(const config::Config& config, Tenant
                   "a folder of its own, or start the file's name with " +
                       quote(own_name));
   };
-  RATEIO_TRY(check(files.model, model.real));
+  RATEIO_TRY(check(files.model, model));
   for (const fs::path& path : files.weights) {
-    Held weights = RATEIO_TRY(hold(path));
-    RATEIO_TRY(check(path, weights.real));
-    granted.push_back(std::move(weights.file));
+    RATEIO_TRY(check(path, RATEIO_TRY(hold(path, granted))));
   }
   return granted;
 }

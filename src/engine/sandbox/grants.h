@@ -9,9 +9,14 @@
 
 namespace rateio::engine::sandbox {
 
-// Holds each of a model's files open, so that what was checked is what gets read. Fails, saying
-// what to change, unless all are the tenant's own.
-Result<std::vector<Descriptor>> grant_files(const config::Config& config, TenantId tenant,
-                                            const config::Source& source, const ModelFiles& files);
+// A model's files, held open so that what was checked is what gets read.
+struct Grant {
+  std::vector<Descriptor> files;
+  Bytes size;
+};
+
+// Fails, saying what to change, unless all are the tenant's own.
+Result<Grant> grant_files(const config::Config& config, TenantId tenant,
+                          const config::Source& source, const ModelFiles& files);
 
 }  // namespace rateio::engine::sandbox

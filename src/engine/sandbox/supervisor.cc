@@ -11,7 +11,6 @@
 #include "base/text.h"
 #include "engine/mailbox_thread.h"
 #include "engine/sandbox/broker.h"
-#include "engine/sandbox/grants.h"
 #include "engine/sandbox/vetting.h"
 
 namespace rateio::engine::sandbox {
@@ -214,13 +213,14 @@ void Supervisor::begin_load(LoadOrder order) {
     fail_load(order, granted.error());
     return;
   }
+  const Bytes size = granted->size;
   grants_[{order.weights, order.device}] = *std::move(granted);
   // Other tenants' names are none of its business.
   order.settings.tenants.clear();
   order.settings.source = order.files.model;
   {
     const std::scoped_lock lock(mutex_);
-    account_->open(order, now());
+    account_->open_load(order, size, now());
   }
   transmit(*process_, std::move(order));
 }
@@ -276,8 +276,8 @@ Supervisor::Verdict Supervisor::attend() {
   if (watched[3].revents != 0) process_->relay_log();
   if ((watched[2].revents & POLLIN) != 0) {
     std::vector<int> granted;
-    for (const auto& [load, files] : grants_) {
-      for (const Descriptor& file : files) granted.push_back(file.get());
+    for (const auto& [weights, grant] : grants_) {
+      for (const Descriptor& file : grant.files) granted.push_back(file.get());
     }
     answer_question(process_->questions(), process_->id(), granted);
   }
@@ -307,6 +307,9 @@ Result<> Supervisor::accept(const Channel::Frame& frame) {
   }
   FromWorker message;
   RATEIO_TRY(decode(frame.head, RATEIO_TRY(copy_tensors(process_->outputs(), frame)), message));
+  const auto revoke_unless_held = [&](WeightsId weights, DeviceId device) {
+    if (!account_->holds(weights, device)) grants_.erase({weights, device});
+  };
   std::unique_lock lock(mutex_);
   auto* report = std::get_if<Report>(&message);
   if (report == nullptr) return account_->close_ping();
@@ -317,9 +320,10 @@ Result<> Supervisor::accept(const Channel::Frame& frame) {
     lock.lock();
     account_->close(*run, time, cpu);
   } else if (auto* load = std::get_if<LoadReport>(report)) {
-    grants_.erase({RATEIO_TRY(account_->close(*load, time, cpu)), load->device});
+    revoke_unless_held(RATEIO_TRY(account_->close(*load, time, cpu)), load->device);
   } else if (const auto* unload = std::get_if<UnloadReport>(report)) {
     RATEIO_TRY(account_->close(*unload, time, cpu));
+    revoke_unless_held(unload->weights, unload->device);
   } else {
     return fail(Code::kUnavailable, "{}", tamed(std::get<LossReport>(*report).reason));
   }

@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 
+#include "engine/sandbox/grants.h"
 #include "engine/sandbox/process.h"
 #include "engine/worker.h"
 
@@ -73,8 +74,8 @@ class Supervisor final : public Worker {
   std::optional<Terms> terms_;
   // For a process that is yet to start.
   std::vector<LoadOrder> waiting_;
-  // By the load that is under way.
-  std::map<std::pair<WeightsId, DeviceId>, std::vector<Descriptor>> grants_;
+  // For as long as the weights are loading or held, since parking reads the files again.
+  std::map<std::pair<WeightsId, DeviceId>, Grant> grants_;
   // Killed, but not yet gone.
   std::shared_ptr<Process> dying_;
   Time started_;

@@ -49,18 +49,19 @@ Terms terms_for(const config::Config& config, TenantId tenant,
   Terms terms{.devices = std::move(devices), .cache = cache_of(config, tenant)};
   // The server would not have started if this failed.
   const Permits permits = permit_devices(config, terms.devices).value();
+  Bytes models;
   for (const DeviceId id : permits.tenants[index_of(tenant)]) {
     const device::Device& device = terms.devices[index_of(id)];
     terms.cards = terms.cards || device.cuda_index;
-    terms.model_memory = terms.model_memory + device.budget;
+    models = models + device.budget;
   }
   if (const auto quota = config.tenants[index_of(tenant)].quota.memory) {
-    terms.model_memory = std::min(terms.model_memory, *quota);
+    models = std::min(models, *quota);
   }
   terms.mps = terms.cards && config.sandboxes.mps;
   // Weights pass through the host on their way to a card, and may be parked there.
   terms.memory =
-      terms.model_memory + (terms.cards ? config.parked_memory : Bytes{}) +
+      models + (terms.cards ? config.parked_memory : Bytes{}) +
       config.sandboxes.overhead.value_or(terms.cards ? kOverheadOnCards : kOverheadOnCores);
 
   // A run's members were all in the tenant's queue at once.

@@ -9,6 +9,9 @@
 
 namespace rateio::engine::sandbox {
 
+// While a model loads, a worker may exceed its memory by this many times the model's files.
+inline constexpr uint64_t kLoadGrowth = 4;
+
 // The first thing that a worker is told.
 struct Terms {
   // All of the server's.
@@ -19,8 +22,6 @@ struct Terms {
   bool mps = false;
   // The most host memory that the process may hold.
   Bytes memory;
-  // The most that the tenant's models may take of any device.
-  Bytes model_memory;
   // The most that one run's inputs may take, and its outputs too.
   Bytes region_size;
   uint32_t threads = 0;

@@ -54,9 +54,9 @@ Result<> vet(ServedModel& served, const config::Model& settings) {
 }
 
 void clamp(pool::Footprint& footprint, Bytes most) {
-  for (Bytes* size : {&footprint.weights, &footprint.load_peak, &footprint.parked}) {
-    *size = std::min(*size, most);
-  }
+  footprint.weights = std::min(footprint.weights, most);
+  footprint.parked = std::min(footprint.parked, most);
+  footprint.load_peak = std::min(footprint.load_peak, Bytes{kLoadGrowth * most.count});
   footprint.reload_time = std::clamp<Duration>(footprint.reload_time, {}, std::chrono::hours(1));
   footprint.working.resize(std::min(footprint.working.size(), kMostMeasurements));
   for (pool::Footprint::Working& working : footprint.working) {

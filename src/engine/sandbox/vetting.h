@@ -9,7 +9,7 @@ namespace rateio::engine::sandbox {
 // One line of bounded length.
 std::string tamed(std::string_view text);
 
-// `most` is what the tenant's models may take.
+// `most` is the worker's limit on memory.
 Result<> vet(LoadReport& report, const config::Model& settings, Bytes most);
 
 // All but its times. `outputs` are the model's, and the run had that many `members`.
