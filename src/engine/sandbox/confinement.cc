@@ -176,6 +176,10 @@ Result<> drop_privileges() {
 
 }  // namespace
 
+uint32_t landlock_version() {
+  return std::max(0L, syscall(kCreateRuleset, nullptr, 0, kAskVersion));
+}
+
 Result<Confinement> confine(const Terms& terms, const HandOver& hand_over) {
   std::error_code error;
   if (std::distance(fs::directory_iterator("/proc/self/task", error), {}) != 1) {
@@ -184,7 +188,7 @@ Result<Confinement> confine(const Terms& terms, const HandOver& hand_over) {
   lower_limits(terms);
   RATEIO_TRY(drop_privileges());
   Confinement given;
-  given.landlock = std::max(0L, syscall(kCreateRuleset, nullptr, 0, kAskVersion));
+  given.landlock = landlock_version();
   // A kernel that has Landlock also has all that the broker needs of seccomp.
   Result<Descriptor> listener = install_filter(terms, given.landlock > 0);
   if (!listener) listener = install_filter(terms, false);

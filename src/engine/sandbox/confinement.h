@@ -12,6 +12,9 @@ namespace rateio::engine::sandbox {
 // Gives the descriptor on which the process's questions arrive to whoever runs its Broker.
 using HandOver = std::function<Result<>(int listener)>;
 
+// 0 where the kernel has none.
+uint32_t landlock_version();
+
 // Confines this process as far as the kernel allows. Fails if it has more than one thread, or if
 // the kernel offers something and then refuses it.
 Result<Confinement> confine(const Terms& terms, const HandOver& hand_over);

@@ -43,7 +43,7 @@ class Confined : public config::ScratchFolder {
     ScratchFolder::SetUp();
     terms = {.cache = {folder / "cache"}, .memory = mebibytes(1024), .threads = 4};
     fs::create_directory(terms.cache.folder);
-    if (error_of([] { return 0; }) == kNotConfined) GTEST_SKIP() << "this kernel cannot confine";
+    if (landlock_version() == 0) GTEST_SKIP() << "this kernel has no Landlock";
   }
 
   // 0 if the attempt succeeds.

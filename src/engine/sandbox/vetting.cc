@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "config/triton_config.h"
 #include "engine/padding_plan.h"
+#include "engine/sandbox/terms.h"
 
 namespace rateio::engine::sandbox {
 namespace {
