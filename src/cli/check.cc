@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/setup.h"
 #include "engine/model_loader.h"
+#include "engine/sandbox/sandbox.h"
 #include "wire/json_response.h"
 
 namespace rateio::cli {
@@ -38,20 +39,33 @@ Result<> check_fit(Bytes needed, const device::Device& device) {
               to_string(device.reserve));
 }
 
+// The first of the sandboxed tenants that may use the model. It is then not trusted here either.
+std::optional<TenantId> sandbox_for(const config::Model& model, const config::Config& config) {
+  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
+    const config::Tenant& tenant = config.tenants[id];
+    const bool may_use = model.tenants.empty() || std::ranges::contains(model.tenants, tenant.name);
+    if (tenant.sandboxed && may_use) return TenantId{id};
+  }
+  return std::nullopt;
+}
+
+using Load = std::function<engine::LoadReport(const engine::LoadOrder&)>;
+
 // Fills in what is known so far, even where it fails.
 Result<> try_on(const device::Device& device, engine::LoadOrder order, Bytes expected,
-                engine::ModelLoader& loader, Verdict& verdict) {
+                const Load& load, Verdict& verdict) {
   verdict.weights = expected;
   RATEIO_TRY(check_fit(expected, device));
   order.allowance = device.budget - expected;
-  const engine::LoadedModel loaded = RATEIO_TRY(loader.load(order, {}, {}));
-  const pool::Footprint footprint = loaded.weights->footprint();
+  const engine::LoadReport report = load(order);
+  const engine::ServedModel served = RATEIO_TRY(report.served);
+  const pool::Footprint& footprint = report.footprint;
   verdict.weights = footprint.weights;
   RATEIO_TRY(check_fit(footprint.load_peak, device));
   verdict.servable = true;
-  verdict.max_batch = loaded.served.max_batch;
-  verdict.padded = loaded.served.padding.has_value();
-  verdict.detail = describe_batching(loaded.served);
+  verdict.max_batch = served.max_batch;
+  verdict.padded = served.padding.has_value();
+  verdict.detail = describe_batching(served);
   return {};
 }
 
@@ -63,16 +77,26 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
   const auto refuse = [&](const Error& error) {
     verdict.detail = "cannot be served: " + printable(error.message);
   };
-  const auto found =
-      engine::inspect(model, setup.devices, config.hub_cache, config.graph_cache, {});
+  const std::optional<TenantId> sandbox = sandbox_for(model, config);
+  const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
+    if (sandbox) return engine::load_in_sandbox(config, *sandbox, setup.devices, order);
+    const Result<engine::LoadedModel> loaded = loader.load(order, {}, {});
+    if (!loaded) return {.served = std::unexpected(loaded.error())};
+    return {.served = loaded->served, .footprint = loaded->weights->footprint()};
+  };
+  const auto found = engine::inspect(
+      model, setup.devices, config.hub_cache,
+      sandbox ? engine::cache_of(config, *sandbox) : engine::shared_cache_of(config), {});
   if (!found) {
     refuse(found.error());
     return verdict;
   }
   for (const DeviceId device : setup.permits.models[id]) {
+    if (sandbox && !std::ranges::contains(setup.permits.tenants[index_of(*sandbox)], device))
+      continue;
     const Result<> tried = try_on(setup.devices[index_of(device)],
                                   {.device = device, .settings = model, .files = found->files},
-                                  found->footprints[index_of(device)].weights, loader, verdict);
+                                  found->footprints[index_of(device)].weights, load, verdict);
     if (tried) break;
     refuse(tried.error());
   }
@@ -110,7 +134,7 @@ void print_json(const std::vector<Verdict>& verdicts) {
 int check(const config::Arguments& arguments, Format format) {
   const auto setup = set_up(arguments);
   if (!setup) return setup.error();
-  engine::ModelLoader loader(setup->devices, setup->config.graph_cache);
+  engine::ModelLoader loader(setup->devices, engine::shared_cache_of(setup->config));
   std::vector<Verdict> verdicts;
   verdicts.reserve(setup->config.models.size());
   for (size_t id = 0; id < setup->config.models.size(); ++id) {

@@ -62,8 +62,13 @@ Result<> write_note(const fs::path& path, std::string_view text) {
 
 void mark_used(const fs::path& path) {
   // The kernel's own time would be the same for all that is used within a tick.
-  std::error_code error;
-  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
+  std::array<timespec, 2> times{{{.tv_nsec = UTIME_OMIT}}};
+  clock_gettime(CLOCK_REALTIME, &times[1]);
+  // By descriptor, as a sandbox must.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (descriptor < 0) return;
+  futimens(descriptor, times.data());
+  close(descriptor);
 }
 
 // Locks a folder until the descriptor is closed or its process dies. Negative if someone has it.

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
+#include <future>
 #include <set>
 
 #include "base/log.h"
@@ -75,6 +76,17 @@ std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tena
                                      std::vector<device::Device> devices, Worker::Reporter report) {
   return std::make_unique<sandbox::Supervisor>(config, tenant, std::move(devices),
                                                std::move(report));
+}
+
+LoadReport load_in_sandbox(const config::Config& config, TenantId tenant,
+                           std::vector<device::Device> devices, LoadOrder order) {
+  std::promise<LoadReport> answer;
+  std::future<LoadReport> answered = answer.get_future();
+  const auto sandbox = make_sandbox(config, tenant, std::move(devices), [&](Report report) {
+    if (auto* load = std::get_if<LoadReport>(&report)) answer.set_value(std::move(*load));
+  });
+  sandbox->send(std::move(order));
+  return answered.get();
 }
 
 }  // namespace rateio::engine

@@ -21,6 +21,10 @@ Result<> prepare_sandboxes(const config::Config& config,
 std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tenant,
                                      std::vector<device::Device> devices, Worker::Reporter report);
 
+// Loads one model in a sandbox that ends with the call. For trying it out.
+LoadReport load_in_sandbox(const config::Config& config, TenantId tenant,
+                           std::vector<device::Device> devices, LoadOrder order);
+
 // The graph cache of the worker that serves `tenant`: its own if it is sandboxed, and otherwise the
 // one that the rest share. Together they stay within the configured size.
 config::GraphCache cache_of(const config::Config& config, TenantId tenant);

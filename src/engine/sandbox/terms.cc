@@ -18,6 +18,7 @@ constexpr Bytes kOverheadOnCards = mebibytes(4096);
 constexpr Bytes kLargestRegion = mebibytes(uint64_t{16} * 1024);
 // A digit and a comma of JSON may become eight bytes.
 constexpr uint64_t kJsonGrowth = 4;
+constexpr uint64_t kPartKeptFree = 16;
 constexpr uint32_t kThreadsBesideSeats = 256;
 
 // Each sandbox gets one equal part, and all other tenants together get one.
@@ -58,10 +59,13 @@ Terms terms_for(const config::Config& config, TenantId tenant,
   if (const auto quota = config.tenants[index_of(tenant)].quota.memory) {
     models = std::min(models, *quota);
   }
+  // A worker's allocators keep a part of each budget in free blocks.
+  for (device::Device& device : terms.devices) device.budget = std::min(device.budget, models);
   terms.mps = terms.cards && config.sandboxes.mps;
   // Weights pass through the host on their way to a card, and may be parked there.
   terms.memory =
-      models + (terms.cards ? config.parked_memory : Bytes{}) +
+      models + Bytes{models.count / kPartKeptFree} +
+      (terms.cards ? config.parked_memory : Bytes{}) +
       config.sandboxes.overhead.value_or(terms.cards ? kOverheadOnCards : kOverheadOnCores);
 
   // A run's members were all in the tenant's queue at once.
