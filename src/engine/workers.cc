@@ -13,9 +13,11 @@ Workers::Workers(const config::Config& config, const std::vector<device::Device>
     };
     if (factory) {
       workers_[sandbox] = factory(sandbox, std::move(reporter));
+    } else if (sandbox) {
+      workers_[sandbox] = make_sandbox(config, *sandbox, devices, std::move(reporter));
     } else {
       workers_[sandbox] =
-          std::make_unique<LocalWorker>(devices, config.graph_cache, std::move(reporter));
+          std::make_unique<LocalWorker>(devices, shared_cache_of(config), std::move(reporter));
     }
   };
   add(std::nullopt);
@@ -28,8 +30,8 @@ void Workers::stop() {
   for (const auto& [sandbox, worker] : workers_) worker->stop();
 }
 
-config::GraphCache cache_for(const config::Config& config, const config::Model& /*model*/) {
-  return config.graph_cache;
+config::GraphCache cache_for(const config::Config& config, const config::Model& model) {
+  return model.sandbox ? cache_of(config, *model.sandbox) : shared_cache_of(config);
 }
 
 }  // namespace rateio::engine
