@@ -333,7 +333,7 @@ def test_check_loads_in_a_sandbox_that_gets_no_other_tenants_file(tmp_path):
     served = {name: {"path": f"{name}.onnx", "tenants": ["boxed"]} for name in names}
     config = write_config(
         tmp_path,
-        models=served | {"theirs": {"path": theirs, "tenants": ["other"]}},
+        models=served | {"theirs": {"path": theirs, "tenants": ["other"]}, "both": {"path": "own.onnx"}},
         tenants=tenants(boxed=BOXED, other={}),
         state="state",
         loading={"timeout": "1s"},
@@ -342,7 +342,8 @@ def test_check_loads_in_a_sandbox_that_gets_no_other_tenants_file(tmp_path):
     result = rateio("check", "--config", config, "--format", "json")
     assert result.returncode == 1
     found = {row["model"]: row for row in json.loads(result.stdout)}
-    assert {name for name, row in found.items() if row["servable"]} == {"own", "theirs"}
+    assert len(found) == len(json.loads(result.stdout))
+    assert {name for name, row in found.items() if row["servable"]} == {"both", "own", "theirs"}
     assert "a folder of its own" in found["copy"]["detail"]
     assert "another tenant's model" in found["link"]["detail"]
     assert "loading.timeout" in found["stuck"]["detail"]

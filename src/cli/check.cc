@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/text.h"
 #include "cli/commands.h"
@@ -39,16 +40,6 @@ Result<> check_fit(Bytes needed, const device::Device& device) {
               to_string(device.reserve));
 }
 
-// The first of the sandboxed tenants that may use the model. It is then not trusted here either.
-std::optional<TenantId> sandbox_for(const config::Model& model, const config::Config& config) {
-  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
-    const config::Tenant& tenant = config.tenants[id];
-    const bool may_use = model.tenants.empty() || std::ranges::contains(model.tenants, tenant.name);
-    if (tenant.sandboxed && may_use) return TenantId{id};
-  }
-  return std::nullopt;
-}
-
 using Load = std::function<engine::LoadReport(const engine::LoadOrder&)>;
 
 // Fills in what is known so far, even where it fails.
@@ -75,9 +66,11 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
   const config::Model& model = config.models[id];
   Verdict verdict{printable(model.name), model.version};
   const auto refuse = [&](const Error& error) {
-    verdict.detail = "cannot be served: " + printable(error.message);
+    const std::string where =
+        model.sandbox ? " in the sandbox of tenant " + quote(model.tenants.front()) : "";
+    verdict.detail = "cannot be served" + where + ": " + printable(error.message);
   };
-  const std::optional<TenantId> sandbox = sandbox_for(model, config);
+  const std::optional<TenantId> sandbox = model.sandbox;
   const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
     if (sandbox) return engine::load_in_sandbox(config, *sandbox, setup.devices, order);
     const Result<engine::LoadedModel> loaded = loader.load(order, {}, {});
@@ -92,8 +85,6 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
     return verdict;
   }
   for (const DeviceId device : setup.permits.models[id]) {
-    if (sandbox && !std::ranges::contains(setup.permits.tenants[index_of(*sandbox)], device))
-      continue;
     const Result<> tried = try_on(setup.devices[index_of(device)],
                                   {.device = device, .settings = model, .files = found->files},
                                   found->footprints[index_of(device)].weights, load, verdict);
@@ -101,6 +92,18 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
     refuse(tried.error());
   }
   return verdict;
+}
+
+// A version has an entry for the server's own worker, one for each sandbox, or both. Sandboxes load
+// alike, so one stands for all. It goes first, and what fails there is not loaded here.
+Verdict try_version(std::span<const config::Model> entries, const Setup& setup,
+                    engine::ModelLoader& loader) {
+  const auto first = static_cast<size_t>(entries.data() - setup.config.models.data());
+  if (entries.size() > 1 && !entries.front().sandbox) {
+    Verdict sandboxed = try_model(first + 1, setup, loader);
+    if (!sandboxed.servable) return sandboxed;
+  }
+  return try_model(first, setup, loader);
 }
 
 void print_table(const std::vector<Verdict>& verdicts) {
@@ -137,8 +140,11 @@ int check(const config::Arguments& arguments, Format format) {
   engine::ModelLoader loader(setup->devices, engine::shared_cache_of(setup->config));
   std::vector<Verdict> verdicts;
   verdicts.reserve(setup->config.models.size());
-  for (size_t id = 0; id < setup->config.models.size(); ++id) {
-    verdicts.push_back(try_model(id, *setup, loader));
+  const auto same_version = [](const config::Model& a, const config::Model& b) {
+    return a.name == b.name && a.version == b.version;
+  };
+  for (const auto entries : setup->config.models | std::views::chunk_by(same_version)) {
+    verdicts.push_back(try_version(entries, *setup, loader));
   }
   (format == Format::kJson ? print_json : print_table)(verdicts);
   return std::ranges::all_of(verdicts, &Verdict::servable) ? kDone : kFailed;
