@@ -11,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/setup.h"
 #include "device/cpu/cores.h"
+#include "engine/card_watch.h"
 #include "wire/proto_codec.h"
 
 namespace rateio::cli {
@@ -89,6 +90,7 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
     kill(getpid(), SIGTERM);
   };
   engine::Engine engine(std::move(setup.config), setup.devices, setup.permits, on_started);
+  std::optional<engine::CardWatch> card_watch(std::in_place, setup.devices, engine);
   net::HttpServer::Options options{
       .threads = std::min(device::usable_cores(), kMostThreadsPerListener),
       .max_body = limits.request_size,
@@ -112,6 +114,7 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
   engine.drain();
   http_server.wait();
   grpc_server.wait();
+  card_watch.reset();
   engine.stop();
   if (nothing_to_serve) return fail(Code::kUnavailable, "no model can be served");
   return {};

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "device/cuda/cards.h"
+#include "engine/engine.h"
 
 namespace rateio::engine {
 namespace {
@@ -20,7 +21,18 @@ std::string uuid_of(int cuda_index) {
   return cards && std::cmp_less(cuda_index, cards->size()) ? (*cards)[cuda_index].uuid : "";
 }
 
+CardWatch::Listener listener_for(Engine& engine) {
+  const auto tell = [&engine](DeviceId device, const device::CardReading& reading) {
+    if (reading.lost) engine.lose_device(device, *reading.lost);
+    if (reading.used) engine.note_memory_used(device, *reading.used);
+  };
+  return {tell, [&engine](DeviceId device) { return engine.inferences_on(device); }};
+}
+
 }  // namespace
+
+CardWatch::CardWatch(const std::vector<device::Device>& devices, Engine& engine, Duration period)
+    : CardWatch(devices, engine.metrics().registry(), listener_for(engine), period) {}
 
 CardWatch::CardWatch(const std::vector<device::Device>& devices, prometheus::Registry& registry,
                      Listener listener, Duration period)

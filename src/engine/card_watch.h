@@ -10,6 +10,8 @@
 
 namespace rateio::engine {
 
+class Engine;
+
 // Reads the cards among `devices` through NVML, on a thread of its own, and keeps their metrics.
 // With no card it does nothing. Where NVML is absent or does not know a card, it warns, and that
 // card has only its info series.
@@ -25,6 +27,9 @@ class CardWatch {
 
   CardWatch(const std::vector<device::Device>& devices, prometheus::Registry& registry,
             Listener listener, Duration period = std::chrono::seconds(1));
+  // Tells `engine` of used memory and lost cards. End this before stopping that.
+  CardWatch(const std::vector<device::Device>& devices, Engine& engine,
+            Duration period = std::chrono::seconds(1));
 
  private:
   struct Watched {

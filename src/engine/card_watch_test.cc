@@ -6,8 +6,11 @@
 #include <condition_variable>
 #include <map>
 
+#include "base/clock.h"
 #include "device/cuda/cards.h"
-#include "telemetry/metrics.h"
+#include "engine/devices.h"
+#include "engine/engine.h"
+#include "engine/mailbox_thread.h"
 
 namespace rateio::engine {
 namespace {
@@ -129,6 +132,172 @@ TEST_F(Watch, WithoutNvmlHasOnlyWhatTheDriverSays) {
   EXPECT_THAT(
       text, HasSubstr(std::string(R"(kind="unknown",product="Stand-in card 0",uuid=")") + kFirst));
   EXPECT_THAT(text, Not(HasSubstr("rateio_card_lost{")));
+}
+
+// Loads and unloads at once, and leaves its runs for the test to finish.
+class FakeWorker : public Worker {
+ public:
+  static constexpr Bytes kWeights = mebibytes(4096);
+
+  struct Seen {
+    std::vector<RunOrder> runs;
+    std::vector<UnloadOrder> unloads;
+  };
+
+  explicit FakeWorker(Reporter reporter) : report_(std::move(reporter)) {}
+
+  void send(Order order) override {
+    if (const auto* load = std::get_if<LoadOrder>(&order)) {
+      reports_.send(LoadReport{load->model,
+                               load->device,
+                               ServedModel{},
+                               1ms,
+                               {.weights = kWeights, .load_peak = kWeights, .is_measured = true}});
+    } else if (const auto* unload = std::get_if<UnloadOrder>(&order)) {
+      reports_.send(UnloadReport{unload->weights, unload->device});
+      seen.change([&](Seen& all) { all.unloads.push_back(*unload); });
+    } else if (const auto* run = std::get_if<RunOrder>(&order)) {
+      seen.change([&](Seen& all) { all.runs.push_back(*run); });
+    }
+  }
+  void stop() override { reports_.close(); }
+
+  RunOrder run(size_t index) {
+    return seen.once([&](Seen& all) { return all.runs.size() > index; }).runs.at(index);
+  }
+  void finish(const RunOrder& run) {
+    reports_.send(RunReport{run.run, std::vector<backend::Tensors>(1), now(), 1ms});
+  }
+
+  Awaited<Seen> seen;
+
+ private:
+  const Reporter report_;
+  MailboxThread<Report> reports_{[] {}, [this](Report report) { report_(std::move(report)); }};
+};
+
+struct Answer : ReplyStream {
+  using Outcome = std::optional<Result<>>;
+
+  void write(Result<Reply> reply) override {
+    outcome.change([&](Outcome& kept) { kept = reply.transform([](const Reply&) {}); });
+  }
+  Result<> get() {
+    return outcome.once([](const Outcome& kept) { return kept.has_value(); }).value();
+  }
+
+  Awaited<Outcome> outcome;
+};
+
+// A real engine with the models 0 and 1, on two cards of 16 GiB.
+class WatchedEngine : public StandInMachine {
+ protected:
+  void start(const std::vector<std::string>& allowed) {
+    show_cards("used=0", "used=0");
+    config::Config config{.tenants = {{.name = "default", .anonymous = true}}};
+    for (const char* name : {"a", "b"}) {
+      // Enough of a model to be inspected.
+      std::ofstream(folder / name) << "\x08\x07";
+      config.models.push_back({.name = name,
+                               .source = folder / name,
+                               .devices = allowed,
+                               .load = config::Model::Load::kOnDemand});
+    }
+    std::vector<device::Device> devices = open_cards();
+    set_budgets(devices, std::vector<config::Device>(2)).value();
+    const auto make_worker = [this](Workers::Sandbox, Worker::Reporter reporter) {
+      auto made = std::make_unique<FakeWorker>(std::move(reporter));
+      worker = made.get();
+      return made;
+    };
+    engine.emplace(
+        config, devices, permit_devices(config, devices).value(), [](auto) {}, make_worker);
+    watch_.emplace(devices, *engine, 1ms);
+  }
+
+  void show_cards(const std::string& first, const std::string& second) {
+    show({card(kFirst, "total=16384 " + first), card(kSecond, "total=16384 " + second)});
+  }
+
+  std::shared_ptr<Answer> ask(uint32_t model) {
+    auto answer = std::make_shared<Answer>();
+    engine->submit({.step = {.model = ModelId{model}, .rows = 1},
+                    .inputs = std::make_shared<backend::Tensors>(),
+                    .arrived = now(),
+                    .stream = answer,
+                    .served = std::make_shared<ServedModel>()});
+    engine->dispatch();
+    return answer;
+  }
+
+  // Asks, and finishes the worker's run number `run`.
+  Result<> infer(uint32_t model, size_t run) {
+    const auto answer = ask(model);
+    worker->finish(worker->run(run));
+    return answer->get();
+  }
+
+  FakeWorker* worker = nullptr;
+  std::optional<Engine> engine;
+
+ private:
+  std::optional<CardWatch> watch_;
+};
+
+TEST_F(WatchedEngine, ARequestInFlightOnALostCardIsAnsweredByAnother) {
+  start({});
+  const auto answer = ask(0);
+  const RunOrder doomed = worker->run(0);
+  const bool on_first = doomed.lane == LaneId{0};
+  show_cards(on_first ? "error=15" : "", on_first ? "" : "error=15");
+  const RunOrder again = worker->run(1);
+  EXPECT_NE(again.lane, doomed.lane);
+  // The lost card's report may yet come.
+  worker->finish(doomed);
+  worker->finish(again);
+  EXPECT_TRUE(answer->get());
+  EXPECT_EQ(engine->inferences_on(on_first ? kGpu0 : kGpu1), 0);
+  EXPECT_EQ(engine->inferences_on(on_first ? kGpu1 : kGpu0), 1);
+}
+
+TEST_F(WatchedEngine, RequestsWithNoOtherCardAreToldThatTheirsIsLost) {
+  start({"gpu0"});
+  const auto running = ask(0);
+  worker->run(0);
+  const auto waiting = ask(0);
+  show_cards("recovery=1", "");
+  const auto expect_told = [](const Result<>& outcome) {
+    ASSERT_FALSE(outcome);
+    EXPECT_EQ(outcome.error().code, Code::kUnavailable);
+    EXPECT_THAT(outcome.error().message, HasSubstr(R"(device "gpu0" is lost)"));
+  };
+  expect_told(running->get());
+  expect_told(waiting->get());
+  expect_told(ask(0)->get());
+  expect_told(ask(1)->get());
+}
+
+TEST_F(WatchedEngine, IsNotReadyOnceEveryCardIsLost) {
+  start({});
+  const auto answer = ask(0);
+  const bool on_first = worker->run(0).lane == LaneId{0};
+  show_cards(on_first ? "error=15" : "", on_first ? "" : "error=15");
+  worker->run(1);
+  EXPECT_TRUE(engine->is_ready());
+  show_cards("error=15", "error=15");
+  EXPECT_FALSE(answer->get());
+  EXPECT_FALSE(engine->is_ready());
+}
+
+TEST_F(WatchedEngine, AModelIsEvictedWhenAnotherProcessTakesItsMemory) {
+  start({"gpu0"});
+  ASSERT_TRUE(infer(0, 0));
+  ASSERT_TRUE(infer(1, 1));
+  // Another process takes 8 GiB beside our 8, and so eats into the reserve.
+  show_cards("used=16384", "used=0");
+  const auto seen = worker->seen.once([](FakeWorker::Seen& all) { return !all.unloads.empty(); });
+  EXPECT_EQ(seen.unloads.at(0).device, kGpu0);
+  EXPECT_THAT(engine->scrape(), HasSubstr("reason=\"evicted\""));
 }
 
 TEST(CardMetrics, InferencesPerJouleAreThoseOfTheLastMinute) {

@@ -3,7 +3,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
-
+#include "base/text.h"
 #include "engine/outcomes.h"
 #include "engine/settings.h"
 
@@ -264,6 +264,12 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
   const Job& job = pending.job;
   if (action.outcome != pool::Outcome::kDone && action.outcome != pool::Outcome::kFailed) {
     pending.reply = std::unexpected(explain(action, job, *catalog_, devices_));
+  }
+  if (action.outcome == pool::Outcome::kUnavailable && !catalog_->failure(job.step.model)) {
+    for (size_t id = 0; id < devices_.size(); ++id) {
+      if (!is_lost_[id]) continue;
+      pending.reply.error().message += "; device " + quote(devices_[id].name) + " is lost";
+    }
   }
   if (job.is_inquiry) return;
   if (const auto quota = quota_of(action.outcome)) metrics_.count_over_quota(job.tenant, *quota);

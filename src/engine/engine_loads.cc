@@ -188,6 +188,7 @@ void Engine::lose_device(DeviceId device, const std::string& reason) {
              quote(devices_[index_of(device)].name), reason);
   std::unique_lock lock(mutex_);
   is_lost_[index_of(device)] = true;
+  if (std::ranges::all_of(is_lost_, std::identity())) ready_ = false;
   std::erase_if(runs_, [&](const auto& run) { return run.second.device == device; });
   pool_.handle(pool::DeviceLost{device}, now());
   decide(std::move(lock));

@@ -23,6 +23,7 @@ class StandInMachine : public testing::Test {
 
   // The driver has two cards, and NVML cannot start until show().
   StandInMachine() {
+    std::filesystem::create_directories(folder);
     setenv("STAND_IN_CARDS", "2", 1);
     setenv("STAND_IN_MACHINE", file_.c_str(), 1);
     unsetenv("CUDA_VISIBLE_DEVICES");
@@ -30,7 +31,7 @@ class StandInMachine : public testing::Test {
   }
   ~StandInMachine() override {
     unsetenv("CUDA_VISIBLE_DEVICES");
-    std::filesystem::remove(file_);
+    std::filesystem::remove_all(folder);
   }
 
   // Replaces NVML's devices in one step. libnvidia_ml.cc says what a line holds.
@@ -47,9 +48,12 @@ class StandInMachine : public testing::Test {
     return std::string("uuid=MIG-") + uuid + " " + words;
   }
 
- private:
-  std::string file_ =
+  // The test may put its own files here.
+  const std::filesystem::path folder =
       std::filesystem::temp_directory_path() / ("stand-in-machine-" + std::to_string(getpid()));
+
+ private:
+  const std::string file_ = folder / "machine";
 };
 
 }  // namespace rateio
