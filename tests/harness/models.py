@@ -107,8 +107,8 @@ def positives():
     return model(nodes, [value("x", ["given"])], [value("y", ["kept"])], zero=np.float32(0))
 
 
-def slow():
-    """Multiplies matrices as many times as its one INT64 says, and answers that number."""
+def _turning(before, after, tensors, **constants):
+    """The nodes `before` give "turns", and those `after` get "one" when the turns are done."""
     square = [128, 128]
     body = helper.make_graph(
         [node("Identity", ["go"], ["again"]), node("MatMul", ["state", "unit"], ["next"])],
@@ -116,15 +116,64 @@ def slow():
         [value("turn", [], "INT64"), value("go", [], "BOOL"), value("state", square)],
         [value("again", [], "BOOL"), value("next", square)],
     )
-    nodes = [
-        node("Squeeze", ["x"], ["turns"]),
+    loop = [
         node("Loop", ["turns", "yes", "unit"], ["last"], body=body),
         node("ReduceMax", ["last"], ["one"], keepdims=0),
+    ]
+    constants |= {"yes": True, "unit": np.eye(128, dtype=np.float32)}
+    return model([*before, *loop, *after], tensors[:1], tensors[1:], **constants)
+
+
+def slow():
+    """Multiplies matrices as many times as its one INT64 says, and answers that number."""
+    before = [node("Squeeze", ["x"], ["turns"])]
+    after = [
         node("Cast", ["one"], ["whole"], to=TensorProto.INT64),
         node("Mul", ["x", "whole"], ["y"]),
     ]
-    tensors = [value(name, [1], "INT64") for name in "xy"]
-    return model(nodes, tensors[:1], tensors[1:], yes=True, unit=np.eye(128, dtype=np.float32))
+    return _turning(before, after, [value(name, [1], "INT64") for name in "xy"])
+
+
+def endless():
+    """No run of it ends, and so neither does the trial that is part of its load."""
+    before = [node("Size", ["x"], ["size"]), node("Add", ["size", "ages"], ["turns"])]
+    after = [node("Mul", ["x", "one"], ["y"])]
+    return _turning(before, after, [value(name) for name in "xy"], ages=10**15)
+
+
+def hungry():
+    """Answers its input, and needs 64 KiB of working memory for each element of it."""
+    nodes = [
+        node("Unsqueeze", ["x", "last"], ["column"]),
+        node("Mul", ["column", "ones"], ["spread"]),
+        node("ReduceMax", ["spread"], ["y"], axes=[2], keepdims=0),
+    ]
+    return model(nodes, [value("x")], [value("y")], last=[2], ones=np.ones(1 << 14, np.float32))
+
+
+def weighing(mebibytes, proto, mark=1):
+    """Gives a model that much in weights, and an output "mark" that is computed from them all.
+
+    For an input of one positive number, that is the number times `mark`.
+    """
+    ballast = {
+        f"ballast{number}": np.full([1024, 256], mark + 100 * number, np.float32)
+        for number in range(mebibytes)
+    }
+    nodes = [
+        node("Cast", ["x"], ["real"], to=TensorProto.FLOAT),
+        node("Flatten", ["real"], ["flat"]),
+        node("ReduceMax", ["flat"], ["largest"], axes=[1]),
+        node("Mul", ["largest", "parts"], ["row"]),
+        *(node("MatMul", ["row", name], [f"by_{name}"]) for name in ballast),
+        node("Min", [f"by_{name}" for name in ballast], ["marks"]),
+        node("ReduceMin", ["marks"], ["mark"], axes=[1]),
+    ]
+    parts = np.full([1, 1024], 1 / 1024, np.float32)
+    proto.graph.MergeFrom(
+        model(nodes, [], [value("mark", ["rows", 1])], parts=parts, **ballast).graph
+    )
+    return proto
 
 
 def reference(source):
