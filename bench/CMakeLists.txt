@@ -12,14 +12,18 @@ target_link_libraries(bench_load PRIVATE bench_timing CLI11::CLI11 nghttp2)
 add_executable(bench_bare bare/main.cc)
 target_link_libraries(bench_bare PRIVATE bench_timing onnxruntime)
 
-add_library(bench_simulation STATIC replay/curve.cc replay/fixed_delay.cc replay/through_pool.cc)
+add_library(bench_simulation STATIC
+  replay/curve.cc replay/fixed_delay.cc replay/loading.cc replay/through_pool.cc)
 target_include_directories(bench_simulation PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(bench_simulation PUBLIC rateio_pool)
 
 add_executable(bench_replay replay/main.cc)
 target_link_libraries(bench_replay PRIVATE bench_simulation)
 
-add_custom_target(bench DEPENDS bench_load bench_bare bench_replay)
+add_executable(bench_eviction replay/eviction_main.cc)
+target_link_libraries(bench_eviction PRIVATE bench_simulation)
+
+add_custom_target(bench DEPENDS bench_load bench_bare bench_replay bench_eviction)
 
 add_executable(bench_test replay/replay_test.cc timing/window_test.cc)
 target_link_libraries(bench_test PRIVATE bench_simulation bench_timing GTest::gtest_main)

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -61,8 +60,7 @@ def rateio_host(model: Model, slo: float, folder: Path, core: int) -> Iterator[H
     with rateio_server.started(command, folder, KEYS) as server:
 
         def device_seconds(tenant: str) -> float:
-            series = rf'^rateio_device_seconds_total\{{.*\btenant="{tenant}".*\}} (\S+)$'
-            return sum(map(float, re.findall(series, server.metrics(), re.MULTILINE)))
+            return server.total("rateio_device_seconds_total", {"tenant": tenant})
 
         yield Host(RATEIO, "", server, route, device_seconds)
 

@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import card_replay
+import memory_report
+import memory_rows
 import models
 import neighbour_report
 import neighbour_rows
@@ -31,7 +33,12 @@ from results import Result
 from rows import MANY_CONNECTIONS
 
 ROOT = BUILD.parent.parent
-SUITES = {"serving": list(rows.ROWS), "neighbours": list(neighbour_rows.ROWS), "replay": ["replay"]}
+SUITES = {
+    "serving": list(rows.ROWS),
+    "neighbours": list(neighbour_rows.ROWS),
+    "memory": list(memory_rows.ROWS),
+    "replay": ["replay"],
+}
 LIMITS = {"rounds": (1, 1000), "seconds": (0.05, 60), "effort": (0.1, 20), "max_batch": (1, 65536)}
 
 
@@ -71,6 +78,7 @@ def parse_arguments() -> argparse.Namespace:
     add_to = options_of("neighbours", "Tenants that share a core.")
     add_to("--effort", type=float, default=1, help="multiplies rounds and trials (%(default)s)")
     add_to("--rateio-only", action="store_true", help="leave Triton out")
+    options_of("memory", "More models than fit, and sandboxes. Also takes --effort and --data.")
     add_to = options_of("replay", "The scheduler on a simulated A100.")
     add_to(
         "--data",
@@ -153,6 +161,22 @@ def neighbours(arguments: argparse.Namespace, names: list[str], folder: Path) ->
         return neighbour_report.write(arena, findings)
 
 
+def memory(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    server_core, load_core = arguments.cores
+    terms = memory_report.Terms(server_core, load_core, arguments.effort, arguments.data)
+    findings = []
+    for name in names:
+        print(f"==> Measuring {name}", file=sys.stderr)
+        # A row may write gigabytes.
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            for finding in memory_rows.ROWS[name](terms, Path(own)):
+                print(f" {finding.work}: {finding.result}.", file=sys.stderr)
+                for warning in finding.warnings:
+                    print(f"warning: {warning}", file=sys.stderr)
+                findings.append(finding)
+    return memory_report.write(terms, findings)
+
+
 def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> Report:
     cases = card_replay.measure(arguments.data, arguments.max_batch)
     if not cases:
@@ -172,13 +196,13 @@ def measure(arguments: argparse.Namespace) -> str:
     }
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
         triton_server.install()
-    if chosen["serving"] or chosen["neighbours"]:
+    if chosen["serving"] or chosen["neighbours"] or chosen["memory"]:
         arguments.cores = two_cores()
         # This script's own work stays off the servers' core.
         os.sched_setaffinity(0, {arguments.cores[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    for suite in (serving, neighbours, replay):
+    for suite in (serving, neighbours, memory, replay):
         name = suite.__name__
         if not chosen[name]:
             continue

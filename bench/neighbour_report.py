@@ -56,7 +56,7 @@ def _remarks(finding: Finding) -> list[str]:
     return lines
 
 
-def _finite(figures: Mapping[str, float]) -> dict[str, float | None]:
+def finite(figures: Mapping[str, float]) -> dict[str, float | None]:
     """JSON has no infinity."""
     return {name: value if math.isfinite(value) else None for name, value in figures.items()}
 
@@ -64,10 +64,10 @@ def _finite(figures: Mapping[str, float]) -> dict[str, float | None]:
 def _data(finding: Finding) -> dict[str, object]:
     return {
         **vars(finding),
-        "figures": {name: _finite(figures) for name, figures in finding.figures.items()},
-        "trials": _finite({setup: abs(score) for setup, score in finding.trials.items()}),
+        "figures": {name: finite(figures) for name, figures in finding.figures.items()},
+        "trials": finite({setup: abs(score) for setup, score in finding.trials.items()}),
         "ladders": {
-            name: [{"load": load, **_finite(figures_of(rungs[load]))} for load in sorted(rungs)]
+            name: [{"load": load, **finite(figures_of(rungs[load]))} for load in sorted(rungs)]
             for name, rungs in finding.ladders.items()
         },
     }

@@ -75,6 +75,11 @@ class Process:
         pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self.family())
         return pages * os.sysconf("SC_PAGE_SIZE")
 
+    def peak_resident_bytes(self) -> int:
+        """The kernel's own high-water marks, which miss no moment."""
+        statuses = (Path(f"/proc/{pid}/status").read_text() for pid in self.family())
+        return 1024 * sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses)
+
     def cpu_clock(self) -> Callable[[], float]:
         """A cheap clock of the CPU seconds that today's members of the family have used."""
         members = self.family()

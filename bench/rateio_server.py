@@ -29,6 +29,16 @@ def serving(model: Model, folder: Path, core: int) -> contextlib.AbstractContext
     return started(command(model, folder, core), folder)
 
 
+def configured(
+    config: Mapping[str, object], folder: Path, core: int
+) -> contextlib.AbstractContextManager[Server]:
+    """Keeps its config, its log and its graph cache in `folder`."""
+    folder.mkdir(exist_ok=True)
+    file = folder / "rateio.yaml"
+    file.write_text(json.dumps({"state": "state", **config}, indent=1, default=str))
+    return started(pinned(core, [PROGRAM, "serve", "--config", file]), folder)
+
+
 @contextlib.contextmanager
 def started(
     serve: list[str], folder: Path, environment: Mapping[str, str] | None = None

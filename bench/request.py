@@ -43,11 +43,11 @@ def prepare(model: Model, form: Form, folder: Path) -> Request:
     return Request(model, form, file)
 
 
-def check_answer(server: Server, request: Request) -> None:
+def check_answer(server: Server, request: Request, seconds: float = ANSWER_SECONDS) -> None:
     """Sends the very bytes that the load will, and raises unless the answer is the model's."""
     ask = _ask_grpc if request.form is Form.GRPC else _ask_http
     try:
-        answer = ask(server, request)
+        answer = ask(server, request, seconds)
     except (OSError, http.client.HTTPException, grpc.RpcError) as error:
         raise server.process.failure(f"did not answer {request.file.name}: {error}") from error
     for name, expected in request.model.outputs.items():
@@ -84,8 +84,8 @@ def _grpc_message(model: Model) -> bytes:
     return bytes(message.SerializeToString())
 
 
-def _ask_http(server: Server, request: Request) -> Any:
-    with socket.create_connection((HOST, server.http_port), ANSWER_SECONDS) as connection:
+def _ask_http(server: Server, request: Request, seconds: float) -> Any:
+    with socket.create_connection((HOST, server.http_port), seconds) as connection:
         connection.sendall(request.file.read_bytes())
         with http.client.HTTPResponse(connection) as answer:
             answer.begin()
@@ -98,11 +98,11 @@ def _ask_http(server: Server, request: Request) -> Any:
     return tritonclient.http.InferResult.from_response_body(body, header_length=json_length)
 
 
-def _ask_grpc(server: Server, request: Request) -> Any:
+def _ask_grpc(server: Server, request: Request, seconds: float) -> Any:
     direct = [("grpc.enable_http_proxy", 0)]
     with grpc.insecure_channel(f"{HOST}:{server.grpc_port}", direct) as channel:
         infer = channel.unary_unary(
             "/inference.GRPCInferenceService/ModelInfer",
             response_deserializer=service_pb2.ModelInferResponse.FromString,
         )
-        return tritonclient.grpc.InferResult(infer(request.file.read_bytes(), ANSWER_SECONDS))
+        return tritonclient.grpc.InferResult(infer(request.file.read_bytes(), seconds))

@@ -49,15 +49,21 @@ class Result:
     @property
     def warnings(self) -> list[str]:
         """Reasons to doubt the figures."""
-        if self.rounds is None:
-            return []
-        found = [
-            f"the load used {used:.0%} of its core against {name}, which may be faster than shown"
-            for name in self.rounds.turns
-            if (used := self.rounds.typical(name).load_cpu) > NEARLY_FULL_CORE
-        ]
-        if self.rounds.idle_cpu > TOLERATED_IDLE_CPU:
-            found.append(f"idle contestants took {self.rounds.idle_cpu:.1%} of the server's core")
-        if self.rounds.outside_cpu > TOLERATED_OUTSIDE_CPU:
-            found.append(f"other programs took {self.rounds.outside_cpu:.0%} of the server's core")
-        return found
+        return doubts(self.rounds) if self.rounds else []
+
+
+def doubts(rounds: Rounds) -> list[str]:
+    found = [
+        f"the load used {used:.0%} of its core against {name}, which may be faster than shown"
+        for name in rounds.turns
+        if (used := rounds.typical(name).load_cpu) > NEARLY_FULL_CORE
+    ]
+    if rounds.idle_cpu > TOLERATED_IDLE_CPU:
+        found.append(f"idle contestants took {rounds.idle_cpu:.1%} of the server's core")
+    return found + disturbance(rounds.outside_cpu)
+
+
+def disturbance(outside_cpu: float) -> list[str]:
+    if outside_cpu <= TOLERATED_OUTSIDE_CPU:
+        return []
+    return [f"other programs took {outside_cpu:.0%} of the server's core"]

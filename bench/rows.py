@@ -211,7 +211,7 @@ def large(bench: Bench) -> Iterator[Result]:
         yield _result(work, rounds, "Triton's rate", _rate_ratio, target, [note])
 
 
-def memory(bench: Bench) -> Iterator[Result]:
+def resident(bench: Bench) -> Iterator[Result]:
     model = models.trivial(bench.folder)
     with bench.servers(model, BATCHING_OR_NOT) as servers:
         for form in (Form.JSON, Form.GRPC):
@@ -238,4 +238,4 @@ def memory(bench: Bench) -> Iterator[Result]:
     )
 
 
-ROWS = {row.__name__: row for row in (saturation, single, http, grpc, latency, large, memory)}
+ROWS = {row.__name__: row for row in (saturation, single, http, grpc, latency, large, resident)}

@@ -1,10 +1,13 @@
 """A running KServe server, whoever made it."""
 
+import contextlib
 import http.client
 import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from process import Process
+from process import START_SECONDS, Process
 
 HOST = "127.0.0.1"
 
@@ -28,6 +31,17 @@ class Server:
         finally:
             connection.close()
 
+    def post(self, path: str) -> bytes:
+        """Makes a call that needs no body, and raises unless it succeeds."""
+        connection = http.client.HTTPConnection(HOST, self.http_port, timeout=START_SECONDS)
+        with contextlib.closing(connection):
+            connection.request("POST", path)
+            answer = connection.getresponse()
+            body = answer.read()
+        if answer.status != 200:
+            raise self.process.failure(f"answered POST {path} with {body[:300]!r}")
+        return body
+
     def wait_until_ready(self) -> None:
         self.process.wait_for("was ready", lambda: self.get("/v2/health/ready") is not None)
 
@@ -41,6 +55,12 @@ class Server:
 
     def metrics(self) -> str:
         return self._require("/metrics", self.metrics_port).decode()
+
+    def total(self, metric: str, labels: Mapping[str, str] | None = None) -> float:
+        """The sum of a metric's series that have those labels."""
+        wanted = [f'{name}="{value}"' for name, value in (labels or {}).items()]
+        series = re.findall(rf"^{metric}(?:\{{(.*)\}})? (\S+)$", self.metrics(), re.MULTILINE)
+        return sum(float(value) for has, value in series if {*wanted} <= {*has.split(",")})
 
     def _require(self, path: str, port: int | None = None) -> bytes:
         body = self.get(path, port)

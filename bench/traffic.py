@@ -13,7 +13,7 @@ from pathlib import Path
 from hosts import JOB, KEYS, Host
 from process import BenchError, busy_seconds, pinned, running
 from rateio_server import PROGRAM
-from results import TOLERATED_OUTSIDE_CPU
+from results import disturbance
 from server import HOST
 from tally import Tally, Turn
 
@@ -87,9 +87,7 @@ class Traffic:
             for name, count in self._held_up.items()
             if count
         ]
-        if self._outside > TOLERATED_OUTSIDE_CPU * self._elapsed:
-            part = self._outside / self._elapsed
-            found.append(f"other programs took {part:.0%} of the server's core")
+        found += disturbance(self._outside / (self._elapsed or 1))
         self._turns, self._held_up, self._elapsed, self._outside = Counter(), Counter(), 0, 0
         return found
 

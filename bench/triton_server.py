@@ -86,10 +86,10 @@ def install() -> Path:
     return target
 
 
-def _config(model: Model, tuning: Tuning) -> str:
+def config_text(model: Model, tuning: Tuning, backend: str = "python") -> str:
     max_batch = tuning.max_batch or model.max_batch or DEFAULT_MAX_BATCH
     config = model_config_pb2.ModelConfig(
-        name=model.name, backend="python", max_batch_size=max_batch
+        name=model.name, backend=backend, max_batch_size=max_batch
     )
     for listed, tensors in ((config.input, model.inputs), (config.output, model.outputs)):
         for name, tensor in tensors.items():
@@ -109,7 +109,8 @@ def _config(model: Model, tuning: Tuning) -> str:
     if tuning.priority_levels:
         config.dynamic_batching.priority_levels = 2
         config.dynamic_batching.default_priority_level = 2
-    config.parameters["onnx"].string_value = str(model.path)
+    if backend == "python":
+        config.parameters["onnx"].string_value = str(model.path)
     return str(text_format.MessageToString(config))
 
 
@@ -121,15 +122,20 @@ def _free_ports(count: int) -> list[int]:
 
 
 @contextlib.contextmanager
-def serving(served: Sequence[tuple[Model, Tuning]], folder: Path, core: int) -> Iterator[Server]:
-    """One Triton. The first model's tuning also sets its HTTP threads and its malloc."""
+def serving(
+    served: Sequence[tuple[Model, Tuning]], folder: Path, core: int, explicit: bool = False
+) -> Iterator[Server]:
+    """One Triton. The first model's tuning also sets its HTTP threads and its malloc.
+
+    With `explicit` it loads a model only when told to.
+    """
     packages = install()
     repository = Path(tempfile.mkdtemp(prefix="triton-", dir=folder))
     for model, tuning in served:
         version = repository / model.name / "1"
         version.mkdir(parents=True)
         shutil.copy(HERE / "triton_model.py", version / "model.py")
-        (version.parent / "config.pbtxt").write_text(_config(model, tuning))
+        (version.parent / "config.pbtxt").write_text(config_text(model, tuning))
     tuning = served[0][1]
     limited = any(each.limiter_priority for _, each in served)
 
@@ -139,6 +145,7 @@ def serving(served: Sequence[tuple[Model, Tuning]], folder: Path, core: int) -> 
         f"--model-repository={repository}",
         f"--backend-directory={packages / SERVER_FOLDER / 'backends'}",
         "--disable-auto-complete-config",
+        f"--model-control-mode={'explicit' if explicit else 'none'}",
         f"--rate-limit={'execution_count' if limited else 'off'}",
         f"--http-thread-count={tuning.http_threads}",
         *(f"--{name}-address={HOST}" for name in ports),

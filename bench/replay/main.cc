@@ -7,10 +7,9 @@
 
 #include <algorithm>
 #include <functional>
-#include <iostream>
-#include <sstream>
 
 #include "replay/fixed_delay.h"
+#include "replay/read_line.h"
 #include "replay/through_pool.h"
 
 namespace rateio::bench {
@@ -37,19 +36,6 @@ struct Case {
   double capacity() const { return curve.capacity(slo); }
   Workload at(double load) const { return sped_up(curve, slo, trace, load * capacity()); }
 };
-
-Result<std::vector<double>> read_line(std::string_view what, double least, double most) {
-  std::string line;
-  std::getline(std::cin, line);
-  std::istringstream words(line);
-  std::vector<double> numbers;
-  for (double number = 0; words >> number;) numbers.push_back(number);
-  if (numbers.empty() || !words.eof() || std::ranges::min(numbers) < least ||
-      std::ranges::max(numbers) > most) {
-    return fail(Code::kInvalid, "{} must be numbers from {} to {}", what, least, most);
-  }
-  return numbers;
-}
 
 Result<Case> read_case() {
   const auto duration = [](double seconds) { return scaled(std::chrono::seconds(1), seconds); };

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "replay/fixed_delay.h"
+#include "replay/loading.h"
 #include "replay/through_pool.h"
 
 namespace rateio::bench {
@@ -58,6 +59,26 @@ TEST(ThroughPool, AnswersALightLoadAndNoMoreThanCapacity) {
   const double capacity = card().capacity(100ms);
   EXPECT_EQ(on_time_through_pool(steady(capacity / 2), 32), 1);
   EXPECT_NEAR(on_time_through_pool(steady(2 * capacity), 32), 0.47, 0.05);
+}
+
+// Models 0 and 1 have one MiB and model 2 has two. Each takes a second more than the last to load.
+ModelTrace asking(uint64_t budget, const std::vector<uint32_t>& models) {
+  ModelTrace trace{mebibytes(budget), {{mebibytes(1), 1s}, {mebibytes(1), 2s}, {mebibytes(2), 3s}}};
+  for (const uint32_t model : models) {
+    trace.requests.push_back({Time(1min * trace.requests.size()), model});
+  }
+  return trace;
+}
+
+TEST(Loading, LruEvictsTheLeastRecentUntilTheBytesFit) {
+  EXPECT_EQ(loading_with_lru(asking(3, {0, 1, 0, 2, 0})), 6s);
+  EXPECT_EQ(loading_with_lru(asking(3, {0, 1, 0, 2, 1})), 8s);
+  EXPECT_EQ(loading_with_lru(asking(2, {0, 1, 2, 0, 1})), 9s);
+}
+
+TEST(Loading, ThePoolLoadsWhatLruDoesWhereThereIsNoChoice) {
+  EXPECT_EQ(loading_through_pool(asking(5, {0, 1, 2, 0, 1, 2})), 6s);
+  EXPECT_EQ(loading_through_pool(asking(2, {0, 2, 2, 1, 2})), 9s);
 }
 
 }  // namespace
