@@ -324,6 +324,22 @@ models: {m: {path: m.onnx, class: online}})");
                  kModel);
 }
 
+TEST_F(Load, ReadsTheSandboxSectionAndNotesWhereKeysAre) {
+  const auto key = write("a.key", "a key");
+  const Sandboxes read =
+      loaded(R"(sandbox: {MPS: yes, strict: true, hang_limit: 2s, run_limit: 1 hour, overhead: 1GiB}
+tenants: {a: {keys: file:a.key, isolation: sandboxed}}
+models: {m: {path: m.onnx}})")
+          .sandboxes;
+  EXPECT_TRUE(read.mps && read.strict);
+  EXPECT_EQ(read.hang_limit, std::chrono::seconds(2));
+  EXPECT_EQ(read.run_limit, std::chrono::hours(1));
+  EXPECT_EQ(read.overhead, mebibytes(1024));
+  EXPECT_THAT(read.secrets, testing::ElementsAre(key, folder / "rateio.yaml"));
+  expect_refused({{"sandbox: {hang_limit: 1ms}", "1: sandbox.hang_limit: must be at least 100ms"}},
+                 kModel);
+}
+
 TEST_F(Load, LetsAModelThatCannotBeServedFailAlone) {
   const Config config = loaded(R"(models:
   a: {path: missing.onnx}

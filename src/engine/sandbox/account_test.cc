@@ -253,6 +253,7 @@ TEST(Protocol, CarriesAReportAndSurvivesAnyDamageToIt) {
   EXPECT_EQ(report.run, RunId{7});
   EXPECT_EQ(report.outputs->at(0).at(1).data.view(), "def");
   EXPECT_FALSE(decode(encoded.head, tensors.slice(0, kAlignment), message));
+  EXPECT_FALSE(decode(encode(FromWorker(Ping())).head, tensors, message));
   size_t refused = 0;
   for (size_t i = 0; i < encoded.head.size(); ++i) {
     EXPECT_FALSE(decode(encoded.head.substr(0, i), tensors, message));

@@ -109,8 +109,8 @@ void allow_cards(const Ruleset& rules, bool mps) {
   for (const fs::path& folder : library_folders()) rules.allow_each(folder, ".so", kReadFile);
   rules.allow_each("/dev", "nvidia", kRead | kWriteFile);
   for (const char* path :
-       {"/etc/ld.so.cache", "/proc/driver/nvidia", "/proc/devices", "/proc/modules", "/proc/sys/vm",
-        "/sys/bus/pci", "/sys/devices", "/sys/module"}) {
+       {"/etc/ld.so.cache", "/proc/self", "/proc/driver/nvidia", "/proc/devices", "/proc/modules",
+        "/proc/sys/vm", "/sys/bus/pci", "/sys/devices", "/sys/module"}) {
     rules.allow(path, kRead);
   }
   // The driver names its threads.
@@ -132,9 +132,11 @@ Result<> restrict_files(const Terms& terms, const Confinement& given) {
   const Ruleset rules{Descriptor(syscall(kCreateRuleset, &handled, sizeof(handled), 0)),
                       handled.files};
   if (!rules.descriptor) return refused("make a Landlock ruleset");
+  // Not all of /proc/self, which also lists the machine's connections.
   for (const char* path :
-       {"/proc/self", "/proc/cpuinfo", "/proc/meminfo", "/etc/localtime",
-        "/proc/sys/vm/overcommit_memory", "/sys/devices/system/cpu", "/dev/urandom"}) {
+       {"/proc/self/maps", "/proc/self/status", "/proc/self/statm", "/proc/cpuinfo",
+        "/proc/meminfo", "/etc/localtime", "/proc/sys/vm/overcommit_memory",
+        "/sys/devices/system/cpu", "/dev/urandom"}) {
     rules.allow(path, kRead);
   }
   if (terms.cache.size != Bytes{}) rules.allow(terms.cache.folder, kOwn);

@@ -136,6 +136,8 @@ TEST_F(Confined, CannotReachTheServer) {
 }
 
 TEST_F(Confined, HasNoNetwork) {
+  EXPECT_EQ(error_of(opening("/proc/self/maps")), 0);
+  EXPECT_EQ(error_of(opening("/proc/self/net/tcp")), EACCES);
   const Descriptor listening(socket(AF_UNIX, SOCK_STREAM, 0));
   sockaddr_un address{.sun_family = AF_UNIX};
   (folder / "s").native().copy(address.sun_path, sizeof(address.sun_path) - 1);

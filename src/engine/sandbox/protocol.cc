@@ -130,7 +130,8 @@ Encoded write(const auto& message) {
 Result<> read(std::string_view head, const Buffer& tensors, auto& message) {
   Reader reader{head, tensors};
   reader.get(message);
-  if (reader.failed || !reader.rest.empty()) return fail(Code::kInternal, "a malformed message");
+  if (reader.failed || !reader.rest.empty() || reader.offset != aligned(tensors.size()))
+    return fail(Code::kInternal, "a malformed message");
   return {};
 }
 
