@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -165,20 +166,24 @@ def test_a_model_in_use_finishes_before_it_gives_way(rivals):
 
 def test_a_stream_of_requests_cannot_keep_the_model_that_must_give_way(rivals):
     """Known failure S9: a request revived the victim, and the newcomer waited for ever."""
-    with rivals(max_wait="50ms") as server, ThreadPoolExecutor(5) as threads:
+    with rivals(max_wait="50ms") as server, ThreadPoolExecutor(4) as threads:
         client = Client(server, "binary", "team")
         client.infer("busy", models.work(0))
-        newcomers = []
+        enough = threading.Event()
 
         def keep_busy():
-            while not (newcomers and newcomers[0].done()):
+            while not enough.is_set():
                 assert server.infer("busy", slow_body(0.01), key="team").status == 200
 
         streams = [threads.submit(keep_busy) for _ in range(4)]
-        server.wait_until(lambda: server.outcomes("ok", model="busy") > 4, "the streams to flow")
-        newcomers.append(threads.submit(ask, client, "m1"))
-        for future in newcomers + streams:
-            future.result()
+        try:
+            server.wait_until(lambda: server.outcomes("ok", model="busy") > 4, "the streams")
+            ask(client, "m1")
+            server.wait_until(lambda: loads(server, model="busy") > 1, "the streams to resume")
+        finally:
+            enough.set()
+        for stream in streams:
+            stream.result()
         assert loads(server, model="busy") == 2
 
 
