@@ -41,13 +41,12 @@ void* Memory::allocate(size_t size) {
   if (meter != nullptr && !meter->admits(*account, size)) return nullptr;
 
   Block* block = nullptr;
-  if (!lasting) {
-    if (size >= smallest_kept_) block = Meter::take_spare(*account, size);
-    if (block == nullptr) {
-      const uint64_t most = std::min(meter->allowance_, 2 * account->peak);
-      Meter::shed_spare(*account, most - account->in_use - size);
-      block = take_kept(size);
-    }
+  if (meter != nullptr && size >= smallest_kept_) block = Meter::take_spare(*account, size);
+  if (meter != nullptr && block == nullptr) {
+    const uint64_t most = std::min(meter->allowance_, 2 * account->peak);
+    Meter::shed_spare(*account,
+                      lasting ? Meter::kMostSpareInLoad.count : most - account->in_use - size);
+    if (!lasting) block = take_kept(size);
   }
   if (block == nullptr) block = obtain(size, lasting);
   if (block == nullptr) {
@@ -71,9 +70,9 @@ void* Memory::allocate(size_t size) {
 void Memory::free(void* data) {
   if (data == nullptr) return;
   Block* const block = block_at(data);
-  const bool worth_keeping = !block->lasting && block->size >= smallest_kept_;
+  const bool worth_keeping = block->size >= smallest_kept_;
   if (current == nullptr || block->meter != current->id_) {
-    worth_keeping ? keep(block) : discard(block);
+    worth_keeping && !block->lasting ? keep(block) : discard(block);
     return;
   }
   Meter::Account& account = current->account_of(*this);
@@ -147,7 +146,7 @@ Meter::~Meter() {
   current = outer_;
   for (Account* account : {&host_, &card_}) {
     if (account->memory == nullptr) continue;
-    if (work_ == Of::kLoad) account->memory->end_load();
+    if (work_ == Of::kLoad) shed_spare(*account, 0);
     if (failed_) account->memory->settle();
     for (Memory::Block* block : account->spare) account->memory->keep(block);
   }

@@ -49,8 +49,6 @@ class Memory {
   virtual Block* block_at(void* data) = 0;
   // Returns once the device has done the work that is queued on it.
   virtual void settle() {}
-  // The calling thread will ask for no more lasting blocks for now.
-  virtual void end_load() {}
 
  private:
   friend class Meter;
@@ -86,6 +84,9 @@ Memory& card_memory(int cuda_index);
 class Meter {
  public:
   enum class Of { kRun, kLoad };
+
+  // Free blocks that a load holds on to, so that packing weight after weight reuses them.
+  static constexpr Bytes kMostSpareInLoad = mebibytes(4);
 
   explicit Meter(Of work, Bytes allowance = {UINT64_MAX});
   Meter(Meter&&) = delete;

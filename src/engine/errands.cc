@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -20,10 +21,36 @@ namespace rateio::engine {
 namespace {
 
 constexpr Duration kSecond = std::chrono::seconds(1);
+constexpr Duration kPace = std::chrono::milliseconds(1);
 
+// With idle priority a load would never end on busy cores, so it gets about a tenth of one. Where
+// the kernel allows, it takes that in short turns, and never by interrupting a run when it wakes.
 void make_way() {
   pthread_setname_np(pthread_self(), "loader");
   device::lower_priority(static_cast<pid_t>(syscall(SYS_gettid)), 1);
+  // The C library has no sched_setattr.
+  const struct {
+    uint32_t size = 48;
+    uint32_t policy = SCHED_BATCH;
+    uint64_t flags = 0;
+    int32_t niceness = getpriority(PRIO_PROCESS, 0);
+    uint32_t priority = 0;
+    uint64_t turn_in_nanoseconds = 100'000;
+    uint64_t deadline = 0;
+    uint64_t period = 0;
+  } attributes;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+  sched_yield();
+}
+
+// The kernel notices that a turn is over only at its tick, up to 10 ms later, or when it is asked
+// for the thread's CPU time.
+void end_turn_if_over(std::thread& thread) {
+  clockid_t clock{};
+  timespec ignored{};
+  if (thread.joinable() && pthread_getcpuclockid(thread.native_handle(), &clock) == 0) {
+    clock_gettime(clock, &ignored);
+  }
 }
 
 // The libraries' destructors must not run beneath a thread that is still inside them.
@@ -81,7 +108,8 @@ void Errands::keep(const std::function<void()>& each_second) {
       due = now() + kSecond;
       lock.lock();
     } else if (next == errands.end()) {
-      desk_->changed.wait_until(lock, due);
+      for (Errand& errand : errands) end_turn_if_over(errand.thread);
+      desk_->changed.wait_until(lock, errands.empty() ? due : now() + kPace);
     } else if (next->state == Errand::State::kNew) {
       next->state = Errand::State::kUnderWay;
       lock.unlock();

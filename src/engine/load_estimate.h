@@ -17,6 +17,9 @@ struct ModelSize {
 // What a session holds on the host besides its large tensors: nodes, kernels and small constants.
 Bytes session_overhead(const ModelSize& model);
 
+// The largest tensor that a load on the CPU may hold twice.
+Bytes largest_copied(const ModelSize& model);
+
 // For a load from the model's file. `drafts` says whether it goes by way of the graph cache.
 pool::Footprint estimate_footprint(const ModelSize& model, bool on_card, bool drafts);
 

@@ -58,11 +58,13 @@ class Weights::Loading {
   const onnx::Target& target;
   const GraphCache& cache;
   const std::stop_token& stop;
+  Bytes source_size;
   std::optional<Error> fatal;
 
   Result<> run(const Parked* parked) {
     const ModelIdentity identity = RATEIO_TRY(identify(weights.files_));
     weights.identity_ = identity.key;
+    source_size = identity.size;
     if (parked != nullptr && parked->identity == identity.key && from_host(*parked)) return {};
     if (fatal) return std::unexpected(*fatal);
 
@@ -193,14 +195,20 @@ class Weights::Loading {
       footprint.parked = size.total;
     } else {
       Bytes tensors = opened.held;
-      for (const fs::path& file : files.weights) tensors = tensors + mapped_size(file);
-      // The runtime keeps some on the heap, where they cannot be seen.
-      tensors = std::max(tensors, size.total - size.graph + size.outline.movable);
+      // What the runtime parses from a model's own file it keeps on the heap, out of sight.
+      bool all_seen = files.model != weights.files_.model;
+      for (const fs::path& file : files.weights) {
+        const std::optional<Bytes> mapped = mapped_size(file);
+        tensors = tensors + mapped.value_or(Bytes{});
+        all_seen = all_seen && mapped;
+      }
+      if (!all_seen) tensors = std::max(tensors, source_size);
       const Bytes overhead = session_overhead(size);
       footprint.weights = tensors + overhead;
       // While a tensor is packed it is there twice.
-      const Bytes twice = std::min(size.outline.largest_tensor, opened.peak);
-      footprint.load_peak = footprint.weights + overhead + twice;
+      const Bytes packing = std::min(largest_copied(size), opened.peak);
+      footprint.load_peak =
+          footprint.weights + overhead + packing + std::min(packing, Meter::kMostSpareInLoad);
     }
     footprint.reload_time = opened.took;
     footprint.is_measured = true;

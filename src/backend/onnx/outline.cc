@@ -11,7 +11,9 @@
 #include <charconv>
 #include <cstring>
 #include <fstream>
+#include <tuple>
 #include <utility>
+#include <vector>
 
 namespace rateio::backend::onnx {
 namespace {
@@ -29,6 +31,8 @@ enum class Part {
   kTensor,
   kExternalData,
   kOperator,
+  kInput,
+  kName,
   kKey,
   kValue
 };
@@ -39,29 +43,24 @@ struct Edge {
   Part to;
 };
 
-// The field numbers of the ONNX format that lead to an operator's name or a tensor's location.
+// The field numbers of the ONNX format that lead to an operator, or to a tensor's name or location.
 constexpr auto kEdges = std::to_array<Edge>({
-    {Part::kModel, 7, Part::kGraph},
-    {Part::kModel, 25, Part::kFunction},
-    {Part::kFunction, 7, Part::kNode},
-    {Part::kGraph, 1, Part::kNode},
-    {Part::kGraph, 5, Part::kTensor},
-    {Part::kGraph, 15, Part::kSparseTensor},
-    {Part::kNode, 4, Part::kOperator},
-    {Part::kNode, 5, Part::kAttribute},
-    {Part::kAttribute, 5, Part::kTensor},
-    {Part::kAttribute, 6, Part::kGraph},
-    {Part::kAttribute, 10, Part::kTensor},
-    {Part::kAttribute, 11, Part::kGraph},
-    {Part::kSparseTensor, 1, Part::kTensor},
-    {Part::kSparseTensor, 2, Part::kTensor},
-    {Part::kTensor, 13, Part::kExternalData},
-    {Part::kExternalData, 1, Part::kKey},
+    {Part::kModel, 7, Part::kGraph},          {Part::kModel, 25, Part::kFunction},
+    {Part::kFunction, 7, Part::kNode},        {Part::kGraph, 1, Part::kNode},
+    {Part::kGraph, 5, Part::kTensor},         {Part::kGraph, 15, Part::kSparseTensor},
+    {Part::kNode, 1, Part::kInput},           {Part::kNode, 4, Part::kOperator},
+    {Part::kNode, 5, Part::kAttribute},       {Part::kAttribute, 5, Part::kTensor},
+    {Part::kAttribute, 6, Part::kGraph},      {Part::kAttribute, 10, Part::kTensor},
+    {Part::kAttribute, 11, Part::kGraph},     {Part::kSparseTensor, 1, Part::kTensor},
+    {Part::kSparseTensor, 2, Part::kTensor},  {Part::kTensor, 8, Part::kName},
+    {Part::kTensor, 13, Part::kExternalData}, {Part::kExternalData, 1, Part::kKey},
     {Part::kExternalData, 2, Part::kValue},
 });
 
 constexpr int kDeepestNesting = 100;
 constexpr int kLongestText = 4096;
+constexpr size_t kMostNodesFollowed = 50'000;
+constexpr size_t kMostInputsFollowed = 16;
 
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
 
@@ -79,58 +78,83 @@ const Edge* edge_of(Part part, uint32_t tag) {
   return edge == kEdges.end() ? nullptr : edge;
 }
 
+// What the fields of one message have said so far.
+struct Fields {
+  // Of an operator, a tensor, or an entry about external data.
+  std::string name;
+  std::string value;
+  std::vector<std::string> inputs;
+  Outline::Constant constant;
+};
+
 struct Walker {
   CodedInputStream& in;
   Outline outline;
-  std::string key;
-  std::string value;
+  // Nodes may come before the constants that they read.
+  std::vector<Fields> nodes;
 
   // Reads to the stream's current limit. False if the bytes are not protobuf.
-  bool walk(Part part, int depth) {
+  bool walk(Part part, int depth, Fields& outer) {
     if (depth > kDeepestNesting) return false;
+    Fields fields;
     while (const uint32_t tag = in.ReadTag()) {
-      if (!read_field(part, tag, depth)) return false;
+      if (!read_field(part, tag, depth, fields)) return false;
     }
-    if (part == Part::kNode) ++outline.nodes;
-    if (part == Part::kExternalData) {
-      if (key == "location") outline.weight_files.insert(value);
-      uint64_t length = 0;
-      if (key == "length") std::from_chars(value.data(), value.data() + value.size(), length);
-      outline.largest_tensor = std::max(outline.largest_tensor, Bytes{length});
-      key.clear();
+    if (part == Part::kNode) {
+      outline.operators.insert(fields.name);
+      if (++outline.nodes <= kMostNodesFollowed) nodes.push_back(std::move(fields));
+    } else if (part == Part::kTensor && fields.constant.size.count >= kSmallestMoved) {
+      outline.constants[fields.name] = fields.constant;
+    } else if (part == Part::kExternalData && fields.name == "location") {
+      outline.weight_files.insert(fields.value);
+    } else if (part == Part::kExternalData && fields.name == "length") {
+      std::ignore = std::from_chars(fields.value.data(), fields.value.data() + fields.value.size(),
+                                    outer.constant.size.count);
     }
     return in.ConsumedEntireMessage() && in.BytesUntilLimit() <= 0;
   }
 
-  bool read_field(Part part, uint32_t tag, int depth) {
+  bool read_field(Part part, uint32_t tag, int depth, Fields& fields) {
     const uint32_t type = tag & 7;
+    const uint32_t of_tensor = part == Part::kTensor ? tag >> 3 : 0;
     if (uint64_t number = 0; type == kVarint) {
       if (!in.ReadVarint64(&number)) return false;
-      if (part == Part::kTensor && tag >> 3 == kDataType && number == kFloat16) {
-        outline.has_half_precision = true;
-      }
+      if (of_tensor == kDataType) fields.constant.is_half_precision = number == kFloat16;
       return true;
     }
     if (type == kFixed64 || type == kFixed32) return in.Skip(type == kFixed64 ? 8 : 4);
     int size = 0;
     if (type != kDelimited || !in.ReadVarintSizeAsInt(&size)) return false;
-    if (part == Part::kTensor && tag >> 3 == kRawData) {
-      const Bytes bytes{static_cast<uint64_t>(size)};
-      outline.largest_tensor = std::max(outline.largest_tensor, bytes);
-      if (depth == kDepthOfWeights && size >= kSmallestMoved) outline.movable.count += bytes.count;
+    if (of_tensor == kRawData) {
+      fields.constant.size.count = size;
+      if (depth == kDepthOfWeights && size >= kSmallestMoved) outline.movable.count += size;
     }
     const Edge* edge = edge_of(part, tag);
     if (edge == nullptr) return in.Skip(size);
-    if (edge->to >= Part::kOperator) {
-      std::string& text = edge->to == Part::kKey ? key : value;
-      if (size > kLongestText || !in.ReadString(&text, size)) return false;
-      if (edge->to == Part::kOperator) outline.operators.insert(text);
-      return true;
-    }
+    if (edge->to >= Part::kOperator) return read_text(edge->to, size, fields);
     const CodedInputStream::Limit outer = in.PushLimit(size);
-    const bool valid = walk(edge->to, depth + 1);
+    const bool valid = walk(edge->to, depth + 1, fields);
     in.PopLimit(outer);
     return valid;
+  }
+
+  bool read_text(Part part, int size, Fields& fields) {
+    // Tensors' names serve only estimates, which can do without some.
+    if (size > kLongestText) return (part == Part::kInput || part == Part::kName) && in.Skip(size);
+    if (part != Part::kInput)
+      return in.ReadString(part == Part::kValue ? &fields.value : &fields.name, size);
+    if (fields.inputs.size() == kMostInputsFollowed) return in.Skip(size);
+    return in.ReadString(&fields.inputs.emplace_back(), size);
+  }
+
+  Outline finish() {
+    for (const Fields& node : nodes) {
+      for (const std::string& input : node.inputs) {
+        const auto constant = outline.constants.find(input);
+        if (constant != outline.constants.end()) constant->second.readers.insert(node.name);
+      }
+    }
+    return std::move(outline);
   }
 };
 
@@ -249,7 +273,9 @@ Result<Outline> read_outline(const std::filesystem::path& file) {
   stream.SetCloseOnDelete(true);
   CodedInputStream in(&stream);
   Walker walker{in};
-  if (walker.walk(Part::kModel, 0) && in.CurrentPosition() > 0) return std::move(walker.outline);
+  if (Fields none; walker.walk(Part::kModel, 0, none) && in.CurrentPosition() > 0) {
+    return walker.finish();
+  }
   if (stream.GetErrno() != 0) {
     return fail(Code::kInvalid, "cannot read {}: {}", file.string(),
                 std::strerror(stream.GetErrno()));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <stop_token>
@@ -13,15 +14,21 @@ namespace rateio::backend::onnx {
 
 // What an ONNX file says that the runtime does not tell, subgraphs and functions included.
 struct Outline {
+  struct Constant {
+    Bytes size;
+    bool is_half_precision = false;
+    // The operators that read it.
+    std::set<std::string> readers;
+  };
+
   std::set<std::string> operators;
   // Relative to the file's folder.
   std::set<std::string> weight_files;
   size_t nodes = 0;
   // The weights in the file itself that move_weights_out() would move.
   Bytes movable;
-  // Of one tensor, wherever it is kept.
-  Bytes largest_tensor;
-  bool has_half_precision = false;
+  // Each of the large constants by name, wherever it is kept.
+  std::map<std::string, Constant> constants;
 };
 
 // Skips over the weights.

@@ -70,15 +70,19 @@ Ort::Env& environment() {
   return *instance;
 }
 
-void save_optimised(Ort::SessionOptions& options, const std::filesystem::path& folder) {
+void save_optimised(Ort::SessionOptions& options, const std::filesystem::path& folder,
+                    bool on_card) {
   options.SetOptimizedModelFilePath((folder / kGraphFile).c_str());
   options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersFileName,
                          std::string(kWeightsFile).c_str());
   // Smaller ones include shapes, which the runtime reads only from the graph itself.
   options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersMinSizeInBytes,
                          "4096");
-  // This session never runs.
-  options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+  // With the CPU's packed weights saved too, a reload maps them all and needs no fresh memory. A
+  // card's cannot be saved, and this session never runs.
+  options.AddConfigEntry(on_card ? kOrtSessionOptionsConfigDisablePrepacking
+                                 : kOrtSessionOptionsSavePrePackedConstantInitializers,
+                         "1");
 }
 
 void add_weights(Ort::SessionOptions& options, const Image& image) {
@@ -213,7 +217,7 @@ Result<std::unique_ptr<Session>> Session::open(const Source& source, const Targe
   // The environment comes first: adding a provider needs its logger.
   const Ort::Env& runtime = environment();
   Ort::SessionOptions options = session_options(source, target);
-  if (!save_to.empty()) save_optimised(options, save_to);
+  if (!save_to.empty()) save_optimised(options, save_to, target.cuda_index.has_value());
   const std::stop_callback on_stop(stop, [&] { options.SetLoadCancellationFlag(true); });
   const Image* image = source.image;
   Ort::Session opened =

@@ -134,16 +134,21 @@ Result<Buffer> read_file(const fs::path& file, Bytes most) {
 
 void read_ahead(const fs::path& file) {
   const OpenFile opened(file);
-  if (opened.size()) posix_fadvise(opened.descriptor(), 0, 0, POSIX_FADV_WILLNEED);
+  // The kernel reads no more than its read-ahead window for one call.
+  constexpr off_t kWindow = 128 << 10;
+  const auto size = static_cast<off_t>(opened.size().value_or(0));
+  for (off_t offset = 0; offset < size; offset += kWindow) {
+    posix_fadvise(opened.descriptor(), offset, kWindow, POSIX_FADV_WILLNEED);
+  }
 }
 
-Bytes mapped_size(const fs::path& file) {
+std::optional<Bytes> mapped_size(const fs::path& file) {
   std::error_code error;
   const std::string ending = " " + fs::canonical(file, error).string();
-  if (error) return {};
+  std::ifstream maps("/proc/self/maps");
+  if (error || !maps) return std::nullopt;
   // By offset, since another session may have mapped the same parts.
   std::map<uint64_t, uint64_t> parts;
-  std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
     if (!line.ends_with(ending)) continue;
     uint64_t start = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -32,7 +33,7 @@ Result<Buffer> read_file(const std::filesystem::path& file, Bytes most);
 // Asks the kernel to start reading it, so that a run does not wait for the disk.
 void read_ahead(const std::filesystem::path& file);
 
-// How much of it this process has mapped. Zero where the kernel does not say.
-Bytes mapped_size(const std::filesystem::path& file);
+// How much of it this process has mapped. Nothing where /proc is out of reach.
+std::optional<Bytes> mapped_size(const std::filesystem::path& file);
 
 }  // namespace rateio::engine

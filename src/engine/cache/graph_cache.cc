@@ -31,6 +31,8 @@ constexpr std::string_view kManifest = "manifest";
 constexpr auto kGraphFiles =
     std::to_array({backend::onnx::kGraphFile, backend::onnx::kWeightsFile});
 
+constexpr std::string_view kTooLarge = "a model's graph is larger than loading.cache_size";
+
 constexpr size_t kDigestLength = 64;
 constexpr Bytes kLargestNote{64 << 10};
 // Notes outlast graphs, being small and as dear to make, but take at most this part of the limit.
@@ -171,19 +173,16 @@ bool GraphCache::has_graph(const std::string& key) const {
 
 std::optional<std::string> GraphCache::why_no_room(Bytes size) const {
   if (!is_on()) return "it is turned off";
-  if (size > settings_.size) {
-    return fmt::format("a model of {} is larger than loading.cache_size allows it, {}",
-                       to_string(size), to_string(settings_.size));
-  }
+  if (size > settings_.size) return std::string(kTooLarge);
   std::error_code error;
   fs::path nearest = settings_.folder;
   while (!fs::exists(nearest, error) && nearest.has_relative_path())
     nearest = nearest.parent_path();
   if (!fs::is_directory(nearest, error)) return std::strerror(ENOTDIR);
   if (access(nearest.c_str(), W_OK | X_OK) != 0) return std::strerror(errno);
-  // A draft holds the weights both as they were and as they will be.
+  // A draft holds the weights as they were, as they will be, and packed.
   const fs::space_info space = fs::space(nearest, error);
-  if (!error && space.available / 2 < size.count + kLargestNote.count) return "its disk is full";
+  if (!error && space.available / 3 < size.count + kLargestNote.count) return "its disk is full";
   return std::nullopt;
 }
 
@@ -248,7 +247,7 @@ void GraphCache::publish(Draft draft, const std::string& key, const std::stop_to
     }
   }
   if (size_of_graph(draft.folder()) + kBlock > settings_.size.count) {
-    warn_once("an optimised graph is larger than loading.cache_size allows it");
+    warn_once(kTooLarge);
     return;
   }
   if (const Result<> written = write_manifest(draft.folder(), stop); !written) {

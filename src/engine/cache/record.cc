@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 using Note = GraphCache::Note;
 
 // Raise it with any change to a note's text, or to the options with which graphs are optimised.
-constexpr int kFormat = 1;
+constexpr int kFormat = 2;
 
 // As bytes, nanoseconds or elements, this is beyond any model, and far from overflowing.
 constexpr uint64_t kLargestNumber = uint64_t{1} << 44;
