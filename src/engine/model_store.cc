@@ -14,7 +14,7 @@ namespace {
 // Free blocks are outside the pool's ledger, so they are held to a small part of the budget.
 constexpr uint64_t kPartKeptFree = 32;
 constexpr Bytes kLeastKeptFree = mebibytes(4);
-constexpr Bytes kMostKeptFree = mebibytes(512);
+constexpr Bytes kMostKeptFree = mebibytes(256);
 
 // Sets each allocator's limit, and returns what gives their idle blocks back.
 std::function<void()> tend_memory(const std::vector<device::Device>& devices) {
@@ -40,14 +40,11 @@ void return_heap_pages() { malloc_trim(0); }
 
 ModelStore::ModelStore(const std::vector<device::Device>& devices, config::GraphCache cache,
                        Worker::Reporter report)
-    : hub_(cache.folder.parent_path() / "hub"),
-      report_(std::move(report)),
+    : report_(std::move(report)),
       loader_(std::make_shared<ModelLoader>(devices, std::move(cache))),
       errands_(tend_memory(devices)) {}
 
 void ModelStore::carry_out(LoadOrder order) {
-  // An order that names no files is for the model's own source.
-  if (order.files.model.empty()) order.weights = static_cast<WeightsId>(order.model);
   std::unique_lock lock(mutex_);
   Held& held = held_[{order.weights, order.device}];
   held.loading = {};
@@ -55,16 +52,9 @@ void ModelStore::carry_out(LoadOrder order) {
   std::stop_token stop = held.loading.get_token();
   lock.unlock();
   errands_.start([this, loader = loader_, order = std::move(order), at_hand = std::move(at_hand),
-                  stop = std::move(stop), hub = hub_,
-                  started = now()]() mutable -> Errands::Ending {
+                  stop = std::move(stop), started = now()]() mutable -> Errands::Ending {
     const bool is_shared = at_hand.resident != nullptr;
-    Result<LoadedModel> loaded = [&]() -> Result<LoadedModel> {
-      if (order.files.model.empty()) {
-        order.files = RATEIO_TRY(inspect(order.settings, {}, hub, {}, stop)).files;
-        order.allowance = {UINT64_MAX};
-      }
-      return loader->load(order, std::move(at_hand), stop);
-    }();
+    Result<LoadedModel> loaded = loader->load(order, std::move(at_hand), stop);
     LoadReport report{.model = order.model, .device = order.device, .took = now() - started};
     if (loaded) {
       report.served = loaded->served;

@@ -38,7 +38,6 @@ class ModelStore {
 
   void finish(LoadReport report, WeightsId weights, Result<LoadedModel> loaded);
 
-  const std::filesystem::path hub_;
   const Worker::Reporter report_;
   const std::shared_ptr<ModelLoader> loader_;
 

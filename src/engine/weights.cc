@@ -123,8 +123,8 @@ class Weights::Loading {
       }
       if (fatal) return std::unexpected(*fatal);
       weights.session_.reset();
-      // A disk that filled meanwhile is no fault of the model's.
-      if (!cache.why_no_room(size.total)) unsaved = made.error();
+      // A disk or a quota that filled meanwhile is no fault of the model's.
+      if (cache.takes_more(*draft)) unsaved = made.error();
     }
     RATEIO_TRY(measure(weights.files_, RATEIO_TRY(open({weights.files_.model}))));
     RATEIO_TRY(check_unchanged());

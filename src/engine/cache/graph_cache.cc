@@ -64,10 +64,11 @@ Result<> write_note(const fs::path& path, std::string_view text) {
 
 void mark_used(const fs::path& path) {
   // The kernel's own time would be the same for all that is used within a tick.
-  std::array<timespec, 2> times{{{.tv_nsec = UTIME_OMIT}}};
-  clock_gettime(CLOCK_REALTIME, &times[1]);
-  // By descriptor, as a sandbox must.
-  const int descriptor = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  std::array<timespec, 2> times{};
+  clock_gettime(CLOCK_REALTIME, times.data());
+  times[1] = times[0];
+  // By descriptor, which is all that a sandbox may do.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
   if (descriptor < 0) return;
   futimens(descriptor, times.data());
   close(descriptor);
@@ -236,6 +237,19 @@ std::optional<GraphCache::Draft> GraphCache::draft(Bytes size) const {
   }
   warn_once(std::strerror(errno));
   return std::nullopt;
+}
+
+bool GraphCache::takes_more(const Draft& draft) const {
+  const std::string block(kBlock, '\0');
+  std::ofstream made(draft.folder() / kManifest);
+  bool grows = made.is_open();
+  std::error_code error;
+  for (fs::directory_iterator file(draft.folder(), error), end; grows && file != end;
+       file.increment(error)) {
+    grows = (std::ofstream(file->path(), std::ios::app) << block << std::flush).good();
+  }
+  if (!grows) warn_once(std::strerror(errno));
+  return grows;
 }
 
 void GraphCache::publish(Draft draft, const std::string& key, const std::stop_token& stop) const {

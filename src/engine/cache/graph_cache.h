@@ -57,6 +57,8 @@ class GraphCache {
   void remove_graph(const std::string& key) const;
 
   std::optional<Draft> draft(Bytes size) const;
+  // Whether each of its files can still grow, which tells a failed write from other failures.
+  bool takes_more(const Draft& draft) const;
   // Keeps the runtime's files of the draft, and nothing else. Mappings of them stay valid.
   void publish(Draft draft, const std::string& key, const std::stop_token& stop) const;
 
