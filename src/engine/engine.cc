@@ -272,7 +272,7 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
     }
   }
   if (job.is_inquiry) return;
-  if (const auto quota = quota_of(action.outcome)) metrics_.count_over_quota(job.tenant, *quota);
+  if (const auto quota = quota_of(action)) metrics_.count_over_quota(job.tenant, *quota);
   telemetry::FinishedRequest finished{
       .latency = decided_at_ - job.arrived,
       .has_slo = action.served_as == catalog_->model(job.step.model).highest_class,

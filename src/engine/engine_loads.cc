@@ -99,10 +99,12 @@ void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& o
     catalog_->publish(report.model, std::move(served));
   catalog_->set_failure(report.model, std::nullopt);
   if (!is_first) return;
-  for (auto& [id, pending] : pending_) {
-    if (pending.job.step.model != report.model || !pending.job.complete) continue;
-    pool_.handle(pool::Described{id, complete(pending)}, now());
+  std::set<RequestId> in_order;
+  for (const auto& [id, pending] : pending_) {
+    if (pending.job.step.model == report.model && pending.job.complete) in_order.insert(id);
   }
+  for (const RequestId id : in_order)
+    pool_.handle(pool::Described{id, complete(pending_.at(id))}, now());
 }
 
 void Engine::note_failure(ModelId id, std::optional<DeviceId> device, const std::string& reason,

@@ -55,7 +55,7 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
                  std::chrono::ceil<std::chrono::milliseconds>(answer.retry_after));
     return overloaded(fail(Code::kOverQuota,
                            "tenant {} is over its quota of {} (quota.{}); retry in {}",
-                           quote(tenant.name), limit, *quota_of(answer.outcome), to_string(wait)));
+                           quote(tenant.name), limit, *quota_of(answer), to_string(wait)));
   };
   switch (answer.outcome) {
     case pool::Outcome::kShed:
@@ -90,9 +90,13 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
           .error();
     case pool::Outcome::kCancelled:
       return {Code::kCancelled, "the request was cancelled"};
-    case pool::Outcome::kModelTooLarge:
-      return {Code::kUnavailable,
-              name + " cannot be served: " + why_too_large(answer.shortage, devices, tenant.name)};
+    case pool::Outcome::kModelTooLarge: {
+      const std::string text =
+          name + " cannot be served: " + why_too_large(answer.shortage, devices, tenant.name);
+      // Only a new config can change the answer.
+      return quota_of(answer) ? Error{Code::kOverQuota, text, std::chrono::minutes(1)}
+                              : Error{Code::kUnavailable, text};
+    }
     case pool::Outcome::kRunTooLarge:
       return fail(Code::kTooLarge,
                   "{} needs at least {} of working memory for this request, but beside its weights "
@@ -151,8 +155,12 @@ telemetry::Cause cause_of(const pool::Answer& answer) {
   check_failed("every cause has a name");
 }
 
-std::optional<std::string_view> quota_of(pool::Outcome outcome) {
-  switch (outcome) {
+std::optional<std::string_view> quota_of(const pool::Answer& answer) {
+  switch (answer.outcome) {
+    case pool::Outcome::kModelTooLarge:
+    case pool::Outcome::kRunTooLarge:
+      if (answer.shortage.limit == pool::Shortage::Limit::kQuota) return "memory";
+      return std::nullopt;
     case pool::Outcome::kOverRateQuota:
       return "requests_per_second";
     case pool::Outcome::kOverDeviceTimeQuota:

@@ -20,7 +20,7 @@ std::string why_too_large(const pool::Shortage& shortage, std::span<const device
 telemetry::Outcome outcome_of(const Error& error);
 telemetry::Cause cause_of(const pool::Answer& answer);
 
-// The config key of the quota that an outcome names, if it names one.
-std::optional<std::string_view> quota_of(pool::Outcome outcome);
+// The config key of the quota that an answer names, if it names one.
+std::optional<std::string_view> quota_of(const pool::Answer& answer);
 
 }  // namespace rateio::engine

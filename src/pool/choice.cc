@@ -140,7 +140,8 @@ bool Pool::is_better_elsewhere(const Waiting& waiting, const Copy& here) {
     if (&other == &here || other.predictor.runs() < kRunsToJudgeACopy) continue;
     const Duration busy = devices_.busy_for(other.device, waiting.work_class, now_);
     const Time there = now_ + busy + other.typical(waiting.step);
-    if (there >= now_ + takes || memory_needed(waiting, other) > room_for(waiting, other.device)) {
+    if (there >= now_ + takes ||
+        memory_needed(waiting, other) > residency_.room_for(waiting, other.device)) {
       continue;
     }
     // Others may keep taking that device. So a step waits for it no longer than it would take here,

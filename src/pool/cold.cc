@@ -13,7 +13,10 @@ constexpr Duration kHeatCheck = std::chrono::milliseconds(50);
 }  // namespace
 
 void Pool::on(const Loaded& event) {
-  if (!residency_.on(event)) return;
+  if (!residency_.on(event)) {
+    follow_residency();
+    return;
+  }
   const ModelSettings& model = settings(event.model);
   devices_.place(event);
   devices_.set_slack(event.model, event.device, model.highest_class, model.slo);
@@ -105,6 +108,7 @@ void Pool::follow_residency() {
 bool Pool::plan_residency() {
   follow_residency();
   if (residency_.next_plan() > now_) return false;
+  time_out_waits();
   std::vector<Residency::Want> wants = gather_wants();
   Residency::Queued queued;
   for (const auto& [key, group] : waits_.groups()) {
@@ -123,7 +127,7 @@ bool Pool::plan_residency() {
   return true;
 }
 
-std::vector<Residency::Want> Pool::gather_wants() {
+void Pool::time_out_waits() {
   const Time too_long_ago = now_ - settings_.load_timeout;
   std::vector<RequestId> timed_out;
   for (const auto& [key, group] : cold_.groups()) {
@@ -134,12 +138,23 @@ std::vector<Residency::Want> Pool::gather_wants() {
   }
   std::erase_if(cramped_, [&](const auto& entry) { return !is_still_cramped(entry.second); });
   for (const auto& [key, want] : cramped_) {
-    if (want.room && want.since <= too_long_ago) timed_out.push_back(want.room->request);
+    if (!want.room || want.since > too_long_ago) continue;
+    timed_out.push_back(want.room->request);
+    // So too those that have waited behind it all along, and would fare no better.
+    const Copy& copy = *devices_.copy(want.model, want.room->device);
+    for (const auto& [rank, other] : queue(want.work_class).backlog(want.tenant).line()) {
+      if (other.step.model == want.model && other.arrived <= want.since + settings_.max_wait &&
+          memory_needed(other, copy) > residency_.room_for(other, copy.device)) {
+        timed_out.push_back(other.request);
+      }
+    }
   }
   for (const RequestId id : timed_out) {
     if (requests_.contains(id)) answer(id, Outcome::kWaitedForMemory);
   }
+}
 
+std::vector<Residency::Want> Pool::gather_wants() const {
   std::vector<Residency::Want> wants;
   for (const auto& [key, group] : cold_.groups()) {
     const auto [tenant, model, work_class] = key;
@@ -156,20 +171,21 @@ void Pool::copy_hot_models() {
   wanted_.clear();
   wanted_at_ = now_;
   for (const DeviceId device : devices_.ids()) {
-    const std::optional<ModelId> model = model_wanted_on(device);
-    if (!model || std::ranges::contains(wanted_, *model)) continue;
-    if (Demand& heat = models_[index_of(*model)].heat; heat.lanes(now_) >= kHot) {
+    const Waiting* waiting = step_wanted_on(device);
+    if (waiting == nullptr || std::ranges::contains(wanted_, waiting->step.model)) continue;
+    const ModelId model = waiting->step.model;
+    if (Demand& heat = models_[index_of(model)].heat; heat.lanes(now_) >= kHot) {
       heat = {};
-      residency_.copy(*model, device);
+      residency_.copy(model, device, waiting->tenant);
     } else {
-      wanted_.push_back(*model);
+      wanted_.push_back(model);
       wake_by(now_ + kHeatCheck);
     }
   }
 }
 
-// A model that waits for other devices while this one could be running it.
-std::optional<ModelId> Pool::model_wanted_on(DeviceId device) {
+// One that waits for other devices while this one could be running it, had it the model; or null.
+const Waiting* Pool::step_wanted_on(DeviceId device) {
   const auto lacks = [&](const Waiting& waiting) {
     return devices_.copy(waiting.step.model, device) == nullptr &&
            residency_.could_copy(waiting.step.model, device);
@@ -180,12 +196,12 @@ std::optional<ModelId> Pool::model_wanted_on(DeviceId device) {
       if (quotas_[index_of(tenant)].spent_until() > now_) continue;
       for (const bool background : {false, true}) {
         if (const Waiting* waiting = queue(each).backlog(tenant).first(background, lacks)) {
-          return waiting->step.model;
+          return waiting;
         }
       }
     }
   }
-  return std::nullopt;
+  return nullptr;
 }
 
 }  // namespace rateio::pool

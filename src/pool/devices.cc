@@ -49,6 +49,7 @@ void Devices::place(const Loaded& loaded) {
 void Devices::withdraw(ModelId model, DeviceId device) {
   std::vector<Copy>& copies = copies_[index_of(model)];
   const auto found = std::ranges::find(copies, device, &Copy::device);
+  if (found == copies.end()) return;
   withdrawn_[{model, device}] = std::move(*found);
   copies.erase(found);
   set_slack(model, device, Class::kOnline, std::nullopt);

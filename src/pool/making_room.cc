@@ -19,6 +19,9 @@ constexpr double kWorthWaitingFactor = 3;
 
 constexpr double kLeastReloadSeconds = 1e-3;
 
+// Evicting for more loads than can begin would only empty the device.
+constexpr uint32_t kMostEvictingAtOnce = 2;
+
 }  // namespace
 
 struct Residency::Candidate {
@@ -53,19 +56,33 @@ std::optional<Class> Residency::busy_with(const Holding& holding) const {
   return std::nullopt;
 }
 
+// The highest class that has asked for them of late.
+Class Residency::asked_by(const Weights& weights) const {
+  const Time since = now_ - std::max(settings_.max_wait, weights.reload_time);
+  const auto* found = std::ranges::find_if(
+      kClasses, [&](Class each) { return weights.asked_at[index_of(each)] > since; });
+  return found == kClasses.end() ? kClasses.back() : *found;
+}
+
 std::optional<Residency::Candidate> Residency::as_candidate(const Goal& goal, DeviceId device,
                                                             WeightsId weights) const {
   const Holding& holding = at(device).holdings.at(weights);
-  if (holding.entry.is_fixed || holding.state > Holding::State::kResident) return std::nullopt;
+  if (holding.entry.is_pinned || holding.entry.is_hung || holding.entry.is_leaving ||
+      holding.state > Holding::State::kResident || at(device).round.awaited.contains(weights)) {
+    return std::nullopt;
+  }
+  const bool is_running = holding.runs != ByClass<uint32_t>{};
   Candidate candidate{
-      device, weights, Candidate::Tier::kNotYet, {holding.entry.weights, loss_without(weights)}};
-  const bool is_at_work = holding.loading || holding.runs != ByClass<uint32_t>{};
-  candidate.is_worth_awaiting = !is_at_work || !is_overdue(holding.last_used);
+      .device = device,
+      .weights = weights,
+      .tier = Candidate::Tier::kNotYet,
+      .victim = {holding.entry.weights, loss_without(weights)},
+      .is_worth_awaiting = !(holding.loading || is_running) || !is_overdue(holding.last_used)};
   if (holding.loading) return candidate;
 
   const Weights& own = weights_[index_of(weights)];
   candidate.is_in_demand =
-      own.last_class <= goal.work_class && own.popularity.is_hot(now_, settings_.max_wait);
+      asked_by(own) <= goal.work_class && own.popularity.is_hot(now_, settings_.max_wait);
   const std::optional<Class> busy = busy_with(holding);
   const bool is_hot = own.popularity.is_hot(now_, own.reload_time);
   if (!busy && !is_hot) {
@@ -73,33 +90,37 @@ std::optional<Residency::Candidate> Residency::as_candidate(const Goal& goal, De
     return candidate;
   }
   const Class served =
-      std::min(busy.value_or(own.last_class), is_hot ? own.last_class : kClasses.back());
+      std::min(busy.value_or(kClasses.back()), is_hot ? asked_by(own) : kClasses.back());
   if (served < goal.work_class || goal.kind > Goal::Kind::kDemanded) return std::nullopt;
-  const bool has_stayed = now_ - holding.resident_since >= kStayPerLoad * own.reload_time;
-  const bool gives_way = served > goal.work_class || (is_overdue(goal.since) && has_stayed);
-  // It runs at least once for each load, or models could push each other out for ever.
-  if (gives_way && (holding.has_run || !busy)) {
-    candidate.tier =
-        holding.runs == ByClass<uint32_t>{} ? Candidate::Tier::kWanted : Candidate::Tier::kRunning;
+  const Duration stay = std::min(kStayPerLoad * own.reload_time, settings_.load_timeout / 2);
+  // It gets the chance of a run for each load, or models could push each other out for ever.
+  const bool has_had_its_turn = now_ - holding.resident_since >= stay &&
+                                (holding.has_run || !busy || is_overdue(holding.resident_since));
+  if (served > goal.work_class || (is_overdue(goal.since) && has_had_its_turn)) {
+    candidate.tier = is_running ? Candidate::Tier::kRunning : Candidate::Tier::kWanted;
   }
   return candidate;
 }
 
-// Frees `needed` of the device, or with none of the holder's quota.
-Residency::Room Residency::evict(const Goal& goal, std::optional<DeviceId> device, Bytes needed) {
-  if (goal.kind == Goal::Kind::kPreloaded) return Room::kNone;
-  std::vector<Candidate> candidates;
-  for (uint32_t index = 0; index < devices_.size(); ++index) {
-    if (device && device != DeviceId{index}) continue;
-    for (const auto& [weights, holding] : devices_[index].holdings) {
-      if (weights == weights_of(goal.model) && device) continue;
-      if (!device && holding.entry.holder != goal.holder) continue;
-      if (const auto candidate = as_candidate(goal, DeviceId{index}, weights)) {
-        candidates.push_back(*candidate);
-      }
+// On the device, or with `for_quota` wherever the goal's holder has them.
+std::vector<Residency::Candidate> Residency::candidates(const Goal& goal, DeviceId device,
+                                                        bool for_quota) const {
+  std::vector<Candidate> found;
+  for (const DeviceId where : device_ids()) {
+    if (!for_quota && where != device) continue;
+    for (const auto& [weights, holding] : at(where).holdings) {
+      if (where == device && weights == weights_of(goal.model)) continue;
+      if (for_quota && holding.entry.holder != goal.holder) continue;
+      if (const auto candidate = as_candidate(goal, where, weights)) found.push_back(*candidate);
     }
   }
-  const auto choose = [&](auto is_eligible) {
+  return found;
+}
+
+// Those that free `needed`. If some are kNotYet, they are to be waited for. Empty if none will do.
+std::vector<Residency::Candidate> Residency::choose(std::span<const Candidate> candidates,
+                                                    Bytes needed) {
+  const auto among = [&](auto is_eligible) {
     std::vector<const Candidate*> eligible;
     std::vector<Victim> victims;
     for (const Candidate& candidate : candidates | std::views::filter(is_eligible)) {
@@ -114,48 +135,108 @@ Residency::Room Residency::evict(const Goal& goal, std::optional<DeviceId> devic
     return std::ranges::fold_left(
         chosen, 0.0, [](double sum, const Candidate& each) { return sum + each.victim.loss; });
   };
-  const std::vector<Candidate> best = choose(&Candidate::is_worth_awaiting);
+  std::vector<Candidate> best = among(&Candidate::is_worth_awaiting);
   using enum Candidate::Tier;
   for (const Candidate::Tier tier : {kIdle, kWanted, kRunning}) {
-    const auto chosen = choose([&](const Candidate& each) { return each.tier <= tier; });
+    auto chosen = among([&](const Candidate& each) { return each.tier <= tier; });
+    if (chosen.empty()) continue;
     // A model in steady use is not taken merely because those that matter less are not ready.
-    if (chosen.empty() || (std::ranges::any_of(chosen, &Candidate::is_in_demand) && !best.empty() &&
-                           loss_of(chosen) > kWorthWaitingFactor * loss_of(best))) {
-      continue;
+    if (best.empty() || std::ranges::none_of(chosen, &Candidate::is_in_demand) ||
+        loss_of(chosen) <= kWorthWaitingFactor * loss_of(best)) {
+      return chosen;
     }
-    for (const Candidate& victim : chosen) {
-      withdraw(victim.device, victim.weights,
-               device ? Withdrawn::Reason::kEvicted : Withdrawn::Reason::kQuota);
-    }
-    return Room::kComing;
   }
-  // Until it is overdue, it holds nobody up.
-  const bool will_have_room = !choose([](const Candidate&) { return true; }).empty();
-  return will_have_room && is_overdue(goal.since) ? Room::kComing : Room::kNone;
+  return best.empty() ? among([](const Candidate&) { return true; }) : best;
 }
 
-// Whether the device and the holder's quota have that much free, or will once evictions end.
-Residency::Room Residency::make_room(const Goal& goal, DeviceId device, Bytes on_device,
-                                     Bytes of_quota) {
-  if (goal.holder && of_quota > ledger_.room(*goal.holder)) {
-    is_short_of_room_ = true;
-    // Its runs will end by themselves.
-    const MemoryLedger::Totals& held = ledger_.of(*goal.holder);
-    const Bytes needed =
-        less_or_zero(held.weights + of_quota, ledger_.limit(*goal.holder) + held.leaving);
-    return needed == Bytes{} ? Room::kComing : evict(goal, std::nullopt, needed);
-  }
-  if (at(device).is_spoken_for) return Room::kComing;
-  const MemoryLedger::Totals& held = ledger_.of(device);
-  const Bytes missing = less_or_zero(held.held() + on_device, ledger_.limit(device));
-  if (missing == Bytes{}) return Room::kThere;
+bool Residency::are_ready(std::span<const Candidate> victims) {
+  return !victims.empty() &&
+         !std::ranges::contains(victims, Candidate::Tier::kNotYet, &Candidate::tier);
+}
+
+// Whether the goal's holder has `bytes` of its quota free, or will.
+Residency::Room Residency::make_room_in_quota(const Goal& goal, DeviceId device, Bytes bytes) {
+  if (!goal.holder || bytes <= ledger_.room(*goal.holder)) return Room::kThere;
   is_short_of_room_ = true;
+
+  const MemoryLedger::Totals& held = ledger_.of(*goal.holder);
+  const Bytes needed =
+      less_or_zero(held.weights + bytes, ledger_.limit(*goal.holder) + held.leaving);
+  if (needed > Bytes{} && goal.kind == Goal::Kind::kPreloaded) return Room::kNone;
+  // One of a tenant's wants at a time.
+  const auto [claim, is_first] = quota_claims_.try_emplace(*goal.holder);
+  if (!is_first) return Room::kComing;
+  if (needed == Bytes{}) {
+    if (is_overdue(goal.since)) claim->second = {goal.key(), bytes};
+    return Room::kComing;
+  }
+  const std::vector<Candidate> victims = choose(candidates(goal, device, true), needed);
+  if (!are_ready(victims)) return Room::kNone;
+  for (const Candidate& victim : victims) {
+    Holding& holding = at(victim.device).holdings.at(victim.weights);
+    // What it only took over goes back to whoever had it, and stays.
+    if (holding.is_taken_over &&
+        (!holding.last_holder || holding.entry.weights <= ledger_.room(*holding.last_holder))) {
+      holding.is_taken_over = false;
+      ledger_.change(victim.device, holding.entry,
+                     [&](MemoryLedger::Entry& entry) { entry.holder = holding.last_holder; });
+    } else {
+      withdraw(victim.device, victim.weights, Withdrawn::Reason::kQuota);
+    }
+  }
+  return Room::kComing;
+}
+
+// Whether the device has `bytes` free, or will. What earlier wants are waiting for is left to them.
+Residency::Room Residency::make_room_on(DeviceId device, const Goal& goal, Bytes bytes) {
+  Device::Round& round = at(device).round;
+  const MemoryLedger::Totals& held = ledger_.of(device);
+  const Bytes limit = ledger_.limit(device);
+  const Bytes spoken_for = less_or_zero(round.spoken_for, held.leaving + held.passing);
+  if (held.held() + spoken_for + bytes <= limit) return Room::kThere;
+  is_short_of_room_ = true;
+  if (round.evicting == kMostEvictingAtOnce) return Room::kComing;
+
   // Waiting for another load to end is cheaper than evicting for its peak, unless that drags on.
-  const bool is_patient = !is_overdue(goal.since) || goal.kind > Goal::Kind::kDemanded;
-  const Bytes needed = less_or_zero(missing, held.leaving + (is_patient ? held.loading : Bytes{}));
-  const Room room = needed == Bytes{} ? Room::kComing : evict(goal, device, needed);
-  if (room == Room::kComing && goal.kind <= Goal::Kind::kDemanded) at(device).is_spoken_for = true;
-  return room;
+  const bool is_late = is_overdue(goal.since) && goal.kind <= Goal::Kind::kDemanded;
+  const Bytes wanted = held.held() + round.spoken_for + bytes;
+  const Bytes coming = limit + held.leaving + (is_late ? Bytes{} : held.passing);
+  const Bytes needed = less_or_zero(wanted, coming);
+  if (needed > Bytes{}) {
+    // Wants come from the highest class down, so later ones have no more to choose from.
+    Bytes& hopeless = round.hopeless[is_late ? 1 : 0];
+    if (goal.kind == Goal::Kind::kPreloaded || needed >= hopeless) return Room::kNone;
+    const std::vector<Candidate> victims = choose(candidates(goal, device, false), needed);
+    plan_work_ += at(device).holdings.size() / 4;
+    // Until it is overdue, it holds nobody up.
+    if (victims.empty() || (!are_ready(victims) && !is_late)) {
+      hopeless = needed;
+      return Room::kNone;
+    }
+    for (const Candidate& victim : victims) {
+      if (are_ready(victims)) {
+        withdraw(device, victim.weights, Withdrawn::Reason::kEvicted);
+      } else {
+        round.awaited.insert(victim.weights);
+        bytes = less_or_zero(bytes, victim.victim.bytes);
+      }
+    }
+  }
+  if (goal.kind > Goal::Kind::kDemanded) return Room::kComing;
+  ++round.evicting;
+  round.spoken_for = round.spoken_for + bytes;
+  return Room::kComing;
+}
+
+// Keeps new runs from the memory that those under way will give back.
+void Residency::claim(DeviceId device, const Goal& goal, Bytes bytes) {
+  Device& place = at(device);
+  if (place.round.claim || !is_overdue(goal.since) || goal.kind > Goal::Kind::kDemanded) return;
+  Bytes soon_free = ledger_.room(device);
+  for (const auto& [started, memory] : place.runs) {
+    if (now_ - started < settings_.max_wait / 2) soon_free = soon_free + memory;
+  }
+  place.round.claim = {goal.key(), bytes, soon_free < bytes};
 }
 
 void Residency::make_room_to_run(const Want& want) {
@@ -167,40 +248,55 @@ void Residency::make_room_to_run(const Want& want) {
   is_short_of_room_ = true;
   // Only weights are evicted for it: what other runs hold will come back by itself.
   const Bytes beyond_runs = less_or_zero(bytes, ledger_.of(device).working);
-  if (make_room(goal, device, beyond_runs, bytes) != Room::kThere) return;
-  at(device).is_spoken_for = true;
-  if (is_overdue(want.since)) at(device).claim = want;
+  if (make_room_in_quota(goal, device, bytes) != Room::kThere ||
+      make_room_on(device, goal, beyond_runs) != Room::kThere) {
+    return;
+  }
+  at(device).round.spoken_for = at(device).round.spoken_for + beyond_runs;
+  claim(device, goal, bytes);
 }
 
-void Residency::unload_idle_and_excess() {
-  for (uint32_t index = 0; index < devices_.size(); ++index) {
-    const DeviceId device{index};
-    std::vector<std::pair<double, WeightsId>> idle;
-    const Bytes limit = ledger_.limit(device);
-    const auto is_over = [&] {
-      return ledger_.of(device).weights > limit + ledger_.of(device).leaving;
-    };
-    for (const auto& [weights, holding] : at(device).holdings) {
-      if (holding.state != Holding::State::kResident || holding.entry.is_fixed) continue;
-      const bool is_idle = !holding.loading && !busy_with(holding);
-      Duration stay{};
-      for (const ModelId model : holding.models) {
-        stay = std::max(stay, settings(model).unload_after.value_or(kLongestDuration));
-      }
-      if (is_idle && stay < kLongestDuration && now_ - holding.last_used >= stay) {
-        withdraw(device, weights, Withdrawn::Reason::kIdle);
-        continue;
-      }
-      if (stay < kLongestDuration) plan_by((is_idle ? holding.last_used : now_) + stay);
-      if (!is_idle || !is_over()) continue;
-      const auto bytes = static_cast<double>(holding.entry.weights.count);
-      idle.emplace_back(loss_without(weights) / std::max(1.0, bytes), weights);
+void Residency::unload_idle(DeviceId device) {
+  for (const auto& [weights, holding] : at(device).holdings) {
+    if (holding.state != Holding::State::kResident || holding.entry.is_pinned) continue;
+    Duration stay{};
+    for (const ModelId model : holding.models) {
+      stay = std::max(stay, settings(model).unload_after.value_or(kLongestDuration));
     }
-    // Another process has taken memory, or a model has proved larger than its estimate.
-    std::ranges::sort(idle);
-    for (const auto& [worth, weights] : idle) {
-      if (is_over()) withdraw(device, weights, Withdrawn::Reason::kEvicted);
+    if (stay == kLongestDuration) continue;
+    const Time until = (holding.loading || busy_with(holding) ? now_ : holding.last_used) + stay;
+    if (until > now_) {
+      plan_by(until);
+    } else {
+      withdraw(device, weights, Withdrawn::Reason::kIdle);
     }
+  }
+}
+
+// Another process has taken memory, or a model has proved larger than its estimate.
+void Residency::unload_excess(DeviceId device) {
+  const auto is_over = [&](auto id) {
+    return ledger_.of(id).weights > ledger_.limit(id) + ledger_.of(id).leaving;
+  };
+  const auto is_in_excess = [&](const MemoryLedger::Entry& entry) {
+    return is_over(device) || (entry.holder && is_over(*entry.holder));
+  };
+  std::vector<std::tuple<bool, bool, double, WeightsId>> order;
+  for (const auto& [weights, holding] : at(device).holdings) {
+    if (holding.state != Holding::State::kResident || holding.entry.is_pinned || holding.loading ||
+        !is_in_excess(holding.entry)) {
+      continue;
+    }
+    const Bytes bytes = holding.entry.weights;
+    order.emplace_back(could_stay(device, holding.entry), busy_with(holding).has_value(),
+                       loss_without(weights) / std::max(1.0, static_cast<double>(bytes.count)),
+                       weights);
+  }
+  std::ranges::sort(order);
+  for (const WeightsId weights : order | std::views::elements<3>) {
+    if (!is_in_excess(at(device).holdings.at(weights).entry)) continue;
+    withdraw(device, weights,
+             is_over(device) ? Withdrawn::Reason::kEvicted : Withdrawn::Reason::kQuota);
   }
 }
 

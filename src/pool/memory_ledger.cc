@@ -26,18 +26,13 @@ void MemoryLedger::configure(const Configured& settings) {
   }
 }
 
-void MemoryLedger::set(DeviceId device, Entry& entry, const Entry& to) {
-  count(device, entry, -1);
-  entry = to;
-  count(device, entry, +1);
-}
-
 void MemoryLedger::count(DeviceId device, const Entry& entry, int sign) {
   const auto add_to = [&](Totals& totals, Bytes loading) {
     add(totals.weights, entry.weights, sign);
     add(totals.loading, loading, sign);
-    if (entry.is_fixed) add(totals.fixed, entry.weights + loading, sign);
-    if (entry.is_leaving) add(totals.leaving, entry.weights + loading, sign);
+    add(entry.is_hung ? totals.fixed : totals.passing, loading, sign);
+    if (entry.is_pinned || entry.is_hung) add(totals.fixed, entry.weights, sign);
+    if (entry.is_leaving) add(totals.leaving, entry.weights, sign);
   };
   add_to(at(device).totals, entry.loading);
   if (entry.holder) add_to(tenants_[index_of(*entry.holder)].totals, {});
@@ -100,8 +95,12 @@ Bytes MemoryLedger::limit(DeviceId device) const {
 Bytes MemoryLedger::headroom(DeviceId device, Time now) const {
   const Device& place = at(device);
   const Bytes wanted = now - place.busiest_at < kHeadroomMemory ? place.busiest : Bytes{};
-  const uint64_t all = limit(device).count;
-  return std::clamp(wanted, Bytes{all / kLeastHeadroomOneIn}, Bytes{all / kMostHeadroomOneIn});
+  return std::clamp(wanted, least_headroom(device),
+                    Bytes{limit(device).count / kMostHeadroomOneIn});
+}
+
+Bytes MemoryLedger::least_headroom(DeviceId device) const {
+  return {limit(device).count / kLeastHeadroomOneIn};
 }
 
 }  // namespace rateio::pool

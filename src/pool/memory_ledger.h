@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <concepts>
 #include <optional>
 #include <vector>
 
@@ -13,15 +13,16 @@ inline Bytes less_or_zero(Bytes from, Bytes taken) { return from > taken ? from 
 // Who holds each device's memory, in bytes. It counts, and leaves the choices to Residency.
 class MemoryLedger {
  public:
-  // What a set of weights counts for. Only through set() does it change.
+  // What a set of weights counts for. Only through change() does it change.
   struct Entry {
     Bytes weights;
     // What a load holds beyond them.
     Bytes loading;
     // Whose quota the weights count against.
     std::optional<TenantId> holder;
-    // No eviction can take it: it is pinned, or its load has hung.
-    bool is_fixed = false;
+    // No eviction can take either.
+    bool is_pinned = false;
+    bool is_hung = false;
     // It will be free soon.
     bool is_leaving = false;
   };
@@ -31,9 +32,11 @@ class MemoryLedger {
     Bytes weights;
     Bytes loading;
     Bytes working;
-    // Parts of the first two.
+    // Parts of the first two: what no eviction can take, what evictions are about to free, and what
+    // loads will give back as they end.
     Bytes fixed;
     Bytes leaving;
+    Bytes passing;
 
     Bytes held() const { return weights + loading + working; }
   };
@@ -48,7 +51,11 @@ class MemoryLedger {
   };
 
   void configure(const Configured& settings);
-  void set(DeviceId device, Entry& entry, const Entry& to);
+  void change(DeviceId device, Entry& entry, const std::invocable<Entry&> auto& how) {
+    count(device, entry, -1);
+    how(entry);
+    count(device, entry, +1);
+  }
 
   // Requires `bytes` to be within room().
   Grant grant(DeviceId device, TenantId tenant, Bytes bytes, Time now);
@@ -74,6 +81,7 @@ class MemoryLedger {
   Bytes ceiling(Id id) const {
     return less_or_zero(limit(id), of(id).fixed);
   }
+  Bytes least_headroom(DeviceId device) const;
   // What a load should leave free for the runs of the resident models.
   Bytes headroom(DeviceId device, Time now) const;
 

@@ -8,7 +8,10 @@ namespace {
 
 // On a device at once. Two, so that a slow load holds nobody up; a sandbox, where one bad load
 // takes the others with it, has one of its own.
-constexpr size_t kMostSharedLoads = 2;
+constexpr int64_t kMostSharedLoads = 2;
+
+// Of those that no request waits for. The rest wait their turn.
+constexpr size_t kMostGoalsPursued = 64;
 
 // Plans are spaced so that they take a small part of the time, however much is wanted.
 constexpr Duration kPauseForEachWant = std::chrono::microseconds(20);
@@ -66,11 +69,11 @@ bool Residency::could_copy(ModelId model, DeviceId device) const {
          !std::ranges::contains(goals_, model, &Goal::model);
 }
 
-void Residency::copy(ModelId model, DeviceId device) {
+void Residency::copy(ModelId model, DeviceId device, TenantId holder) {
   goals_.push_back({.kind = Goal::Kind::kHot,
                     .model = model,
                     .devices = {device},
-                    .holder = settings(model).sandbox,
+                    .holder = holder,
                     .since = now_});
   plan_by(now_);
 }
@@ -79,14 +82,17 @@ void Residency::plan(std::span<Want> wants, const Queued& queued) {
   next_plan_ = kNever;
   queued_ = queued;
   is_short_of_room_ = false;
-  size_t work = wants.size() + queued.size() + goals_.size();
+  quota_claims_.clear();
+  plan_work_ = wants.size() + queued.size();
   for (Device& device : devices_) {
-    device.is_spoken_for = false;
-    device.claim.reset();
-    work += device.holdings.size() / 8;
+    device.round = {};
+    plan_work_ += device.holdings.size() / 64;
   }
   time_out_loads();
-  unload_idle_and_excess();
+  for (const DeviceId device : device_ids()) {
+    unload_idle(device);
+    unload_excess(device);
+  }
 
   pursue_goals(Goal::Kind::kPinned);
   // Tenants take turns, so that one who asks for every model does not hold the others up.
@@ -112,14 +118,16 @@ void Residency::plan(std::span<Want> wants, const Queued& queued) {
     if (want.refusal && sizes == Model::Sizes::kCurrent) sizes = Model::Sizes::kStale;
     if (!want.refusal) plan_by(want.since + settings_.load_timeout);
   }
-  earliest_plan_ = now_ + static_cast<int64_t>(work) * kPauseForEachWant;
+  earliest_plan_ = now_ + static_cast<int64_t>(plan_work_) * kPauseForEachWant;
   if (is_short_of_room_) plan_by(earliest_plan_ + kRoomCheck);
 }
 
 void Residency::pursue_goals(Goal::Kind kind) {
+  size_t waiting = 0;
   std::erase_if(goals_, [&](const Goal& goal) {
-    if (goal.kind != kind) return false;
+    if (goal.kind != kind || waiting == kMostGoalsPursued) return false;
     const Verdict verdict = pursue(goal);
+    if (verdict.kind == Verdict::Kind::kWaiting) ++waiting;
     if (verdict.kind == Verdict::Kind::kUnavailable && kind == Goal::Kind::kPinned) {
       // It is tried again when its back-off ends.
       for (const auto& [device, failure] : models_[index_of(goal.model)].failures) {
@@ -158,12 +166,10 @@ std::vector<DeviceId> Residency::options(ModelId model, std::span<const DeviceId
   const Model& state = models_[index_of(model)];
   std::vector<DeviceId> options;
   const auto inspection = inspections_.find(model);
-  if (inspection != inspections_.end() && inspection->second == kNever &&
-      !settings(model).is_remote) {
+  if (inspection != inspections_.end() && inspection->second.state == Inspection::State::kHung) {
     return options;
   }
-  for (uint32_t index = 0; index < devices_.size(); ++index) {
-    const DeviceId device{index};
+  for (const DeviceId device : device_ids()) {
     if (at(device).is_lost || !includes(among, device) ||
         !includes(settings(model).devices, device)) {
       continue;
@@ -171,7 +177,7 @@ std::vector<DeviceId> Residency::options(ModelId model, std::span<const DeviceId
     const auto failure = state.failures.find(device);
     if (failure != state.failures.end() && failure->second.until > now_) continue;
     const Holding* holding = holding_of(model, device);
-    if (holding != nullptr && holding->loading && holding->load_deadline == kNever) continue;
+    if (holding != nullptr && holding->entry.is_hung) continue;
     options.push_back(device);
   }
   return options;
@@ -198,10 +204,8 @@ Residency::Verdict Residency::pursue(const Goal& goal) {
     if (holding->loading == goal.model) return {};
     if (!std::ranges::contains(holding->models, goal.model)) continue;
     if (goal.kind == Goal::Kind::kPinned) {
-      holding->is_pinned = true;
-      MemoryLedger::Entry entry = holding->entry;
-      entry.is_fixed = true;
-      ledger_.set(device, holding->entry, entry);
+      ledger_.change(device, holding->entry,
+                     [](MemoryLedger::Entry& entry) { entry.is_pinned = true; });
     }
     return {Verdict::Kind::kSettled};
   }
@@ -225,7 +229,7 @@ Residency::Verdict Residency::pursue(const Goal& goal) {
     const Holding* holding = holding_of(goal.model, device);
     const DeviceSettings& own = settings_.devices[index_of(device)];
     const MemoryLedger::Totals& held = ledger_.of(device);
-    const Bytes soon_free = ledger_.room(device) + held.leaving + held.loading;
+    const Bytes soon_free = ledger_.room(device) + held.leaving + held.passing;
     const Bytes needed =
         model.footprints[index_of(device)].weights + ledger_.headroom(device, now_);
     return std::tuple(holding == nullptr || holding->entry.is_leaving, !own.is_card,
@@ -239,17 +243,15 @@ std::optional<Shortage> Residency::why_never_fits(const Goal& goal, DeviceId dev
   const Holding* holding = holding_of(goal.model, device);
   if (holding != nullptr && holding->state <= Holding::State::kResident) return std::nullopt;
   const Footprint& size = models_[index_of(goal.model)].footprints[index_of(device)];
-  const MemoryLedger::Totals& held = ledger_.of(device);
-  // A pinned model's load takes more than it will keep.
-  const Bytes passing = std::min(held.loading, held.fixed);
-  if (const Bytes most = ledger_.ceiling(device); size.weights > most + passing) {
+
+  if (const Bytes most = ledger_.ceiling(device); size.weights > most) {
     return Shortage{Shortage::Limit::kBudget, device, size.weights, most};
   }
   if (goal.holder && size.weights > ledger_.ceiling(*goal.holder)) {
     return Shortage{Shortage::Limit::kQuota, device, size.weights, ledger_.ceiling(*goal.holder)};
   }
   const Bytes physical = less_or_zero(settings_.devices[index_of(device)].total,
-                                      held.fixed - passing + ledger_.others(device));
+                                      ledger_.of(device).fixed + ledger_.others(device));
   if (size.load_peak > physical) {
     return Shortage{Shortage::Limit::kWhileLoading, device, size.load_peak, physical};
   }
@@ -276,7 +278,16 @@ Residency::Verdict::Kind Residency::load_if_room(const Goal& goal, DeviceId devi
       std::min(ledger_.headroom(device, now_), less_or_zero(ceiling, size.weights));
   peak = std::max(size.weights, std::min(peak, ceiling - headroom));
   const Bytes spare = less_or_zero(headroom, ledger_.of(device).working);
-  const Room room = make_room(goal, device, peak + spare, size.weights);
+  Room room = make_room_in_quota(goal, device, size.weights);
+  if (room == Room::kThere) {
+    room = make_room_on(device, goal, peak + spare);
+    // Only runs are in the way, and they may never all end at once by themselves.
+    const MemoryLedger::Totals& held = ledger_.of(device);
+    if (room != Room::kThere &&
+        held.weights + held.loading + peak + headroom <= ledger_.limit(device)) {
+      claim(device, goal, peak);
+    }
+  }
   if (room == Room::kThere) load(goal, device, size.weights, peak);
   const bool gives_up = room == Room::kNone && goal.kind > Goal::Kind::kDemanded;
   return gives_up ? Verdict::Kind::kSettled : Verdict::Kind::kWaiting;
@@ -284,12 +295,7 @@ Residency::Verdict::Kind Residency::load_if_room(const Goal& goal, DeviceId devi
 
 bool Residency::has_load_slot(ModelId model, DeviceId device) const {
   const std::optional<TenantId> sandbox = settings(model).sandbox;
-  size_t loads = 0;
-  for (const auto& [weights, holding] : at(device).holdings) {
-    if (!holding.loading || holding.load_deadline == kNever) continue;
-    if (settings(*holding.loading).sandbox == sandbox) ++loads;
-  }
-  return loads < (sandbox ? 1 : kMostSharedLoads);
+  return std::ranges::count(at(device).round.loads, sandbox) < (sandbox ? 1 : kMostSharedLoads);
 }
 
 }  // namespace rateio::pool

@@ -161,14 +161,15 @@ class Pool {
   std::vector<Waiting> take_cold_steps(RequestId id, Request& request);
   void follow_residency();
   bool plan_residency();
-  std::vector<Residency::Want> gather_wants();
+  void time_out_waits();
+  std::vector<Residency::Want> gather_wants() const;
   void copy_hot_models();
-  std::optional<ModelId> model_wanted_on(DeviceId device);
+  const Waiting* step_wanted_on(DeviceId device);
 
   // run_memory.cc: working memory.
   struct Mates;
   Bytes memory_needed(const Waiting& waiting, const Copy& copy) const;
-  Bytes room_for(const Waiting& waiting, DeviceId device) const;
+
   bool has_memory_for(const Waiting& waiting, const Copy& copy);
   bool is_still_cramped(const Residency::Want& want) const;
   uint32_t rows_that_fit(const Mates& mates, const Copy& copy, uint32_t rows);

@@ -13,8 +13,11 @@ constexpr Duration kFirstBackOff = std::chrono::seconds(2);
 constexpr uint32_t kMostDoublings = 7;
 constexpr uint32_t kMostMishaps = 3;
 
+// After this, a model that proved too large is taken at its estimate again: its file may be new.
+constexpr Duration kProofHoldsFor = std::chrono::minutes(1);
+
 // Of local files, and again of downloads.
-constexpr size_t kMostInspections = 8;
+constexpr int64_t kMostInspections = 8;
 
 }  // namespace
 
@@ -45,74 +48,75 @@ const Residency::Holding* Residency::holding_of(ModelId model, DeviceId device) 
 
 void Residency::note_request(ModelId model, Class work_class) {
   Weights& weights = weights_[index_of(weights_of(model))];
-  const bool was_hot = weights.popularity.is_hot(now_, weights.reload_time);
-  weights.last_class = was_hot ? std::min(weights.last_class, work_class) : work_class;
+  weights.asked_at[index_of(work_class)] = now_;
   weights.popularity.note_request(now_, weights.reload_time);
 }
 
 void Residency::inspect(ModelId model) {
-  const bool downloads = settings(model).is_remote;
-  const auto is_alike = [&](const auto& other) {
-    return downloads ? settings(other.first).is_remote : other.second != kNever;
-  };
   Model& state = models_[index_of(model)];
+  const bool downloads = settings(model).is_remote && state.footprints.empty();
+  const Inspection inspection = downloads ? Inspection{Inspection::State::kDownloading}
+                                          : Inspection{.deadline = now_ + settings_.load_timeout};
   if (state.sizes != Model::Sizes::kStale ||
-      static_cast<size_t>(std::ranges::count_if(inspections_, is_alike)) >= kMostInspections) {
+      std::ranges::count(inspections_ | std::views::values, inspection.state, &Inspection::state) >=
+          kMostInspections) {
     return;
   }
   state.sizes = Model::Sizes::kAsked;
-  inspections_[model] = downloads ? kNever : now_ + settings_.load_timeout;
-  plan_by(inspections_[model]);
+  inspections_[model] = inspection;
+  plan_by(inspection.deadline);
   actions_.emplace_back(InspectModel{model});
 }
 
 void Residency::on(Inspected event) {
   Model& model = models_[index_of(event.model)];
   inspections_.erase(event.model);
-  plan_by(now_);
+  wake();
   if (event.footprints.empty()) {
     model.sizes = Model::Sizes::kStale;
-    for (uint32_t device = 0; device < devices_.size(); ++device)
-      fail(event.model, DeviceId{device});
+    for (const DeviceId device : device_ids()) fail(event.model, device);
     return;
   }
   RATEIO_CHECK(event.footprints.size() == devices_.size());
   model.sizes = Model::Sizes::kCurrent;
   model.footprints = std::move(event.footprints);
+  for (const auto& [device, failure] : model.failures) {
+    Bytes& weights = model.footprints[index_of(device)].weights;
+    if (now_ - failure.proven_at < kProofHoldsFor) weights = std::max(weights, failure.proven);
+  }
   model.lightest = std::ranges::min(model.footprints, {}, &Footprint::weights).weights;
 }
 
 void Residency::load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak) {
   const auto [place, is_new] = at(device).holdings.try_emplace(weights_of(goal.model));
   Holding& holding = place->second;
-  if (is_new) {
-    holding.serial = ++next_serial_;
-    ledger_.set(device, holding.entry, {weights, peak - weights, goal.holder});
-  }
-  holding.is_pinned = holding.is_pinned || goal.kind == Goal::Kind::kPinned;
-  MemoryLedger::Entry entry = holding.entry;
-  entry.is_fixed = holding.is_pinned;
-  ledger_.set(device, holding.entry, entry);
+  if (is_new) holding.serial = ++next_serial_;
+  ledger_.change(device, holding.entry, [&](MemoryLedger::Entry& entry) {
+    if (is_new) entry = {weights, peak - weights, goal.holder};
+    entry.is_pinned |=
+        settings(goal.model).load == ModelSettings::Load::kPinned && goal.kind != Goal::Kind::kHot;
+  });
+  at(device).round.loads.push_back(settings(goal.model).sandbox);
   holding.loading = goal.model;
   holding.last_used = now_;
   holding.load_deadline = now_ + settings_.load_timeout;
   plan_by(holding.load_deadline);
   if (goal.holder) last_turn_[index_of(*goal.holder)] = ++next_serial_;
-  const Bytes allowance = entry.loading + Bytes{ledger_.room(device).count / 2};
+  const Bytes allowance = holding.entry.loading + Bytes{ledger_.room(device).count / 2};
   actions_.emplace_back(LoadModel{goal.model, device, weights_of(goal.model), allowance});
 }
 
 void Residency::end_load(ModelId model, DeviceId device) {
-  plan_by(now_);
+  wake();
   // By its next load the file may have changed, or its cached graph have gone.
   Model::Sizes& sizes = models_[index_of(model)].sizes;
   if (sizes == Model::Sizes::kCurrent) sizes = Model::Sizes::kStale;
   Holding* holding = holding_of(model, device);
   if (holding == nullptr) return;
   holding->loading.reset();
-  holding->load_deadline = kNever;
-  ledger_.set(device, holding->entry,
-              {holding->entry.weights, {}, holding->entry.holder, holding->is_pinned});
+  ledger_.change(device, holding->entry, [](MemoryLedger::Entry& entry) {
+    entry = {entry.weights, {}, entry.holder, entry.is_pinned};
+  });
 }
 
 bool Residency::on(const Loaded& event) {
@@ -122,31 +126,44 @@ bool Residency::on(const Loaded& event) {
   Model& model = models_[index_of(event.model)];
   model.failures.erase(event.device);
   holding->models.push_back(event.model);
-  holding->last_used = now_;
+  const Duration took = now_ - std::exchange(holding->last_used, now_);
   holding->has_run = false;
   if (std::exchange(holding->state, Holding::State::kResident) != Holding::State::kLoading) {
     return true;
   }
   const Footprint& measured = event.footprint;
-  MemoryLedger::Entry entry = holding->entry;
-  entry.weights = measured.weights;
-  ledger_.set(event.device, holding->entry, entry);
+  ledger_.change(event.device, holding->entry,
+                 [&](MemoryLedger::Entry& entry) { entry.weights = measured.weights; });
   holding->to_park = settings_.devices[index_of(event.device)].is_card ? measured.parked : Bytes{};
   holding->resident_since = now_;
   Duration& reload_time = weights_[index_of(weights_of(event.model))].reload_time;
-  // Loads on a busy machine are slow by chance, and never quick by chance.
-  reload_time = reload_time == Duration::zero() || measured.reload_time < reload_time
-                    ? measured.reload_time
-                    : (3 * reload_time + measured.reload_time) / 4;
+  // A sandbox's word is not taken for more than was seen. Loads on a busy machine are slow by
+  // chance, and never quick by chance.
+  const Duration latest =
+      settings(event.model).sandbox ? std::min(measured.reload_time, took) : measured.reload_time;
+  reload_time = reload_time == Duration::zero() || latest < reload_time
+                    ? latest
+                    : (3 * reload_time + latest) / 4;
   if (const auto parked = at(event.device).parked.extract(weights_of(event.model))) {
     parked_total_ = parked_total_ - parked.mapped();
   }
-  return true;
+  if (could_stay(event.device, holding->entry)) return true;
+  model.failures[event.device] = {.proven = measured.weights, .proven_at = now_};
+  withdraw(event.device, weights_of(event.model), Withdrawn::Reason::kEvicted);
+  return false;
+}
+
+// Whether evicting all else would leave room for it.
+bool Residency::could_stay(DeviceId device, const MemoryLedger::Entry& entry) const {
+  const auto fits = [&](auto id) {
+    return ledger_.of(id).fixed + (entry.is_pinned ? Bytes{} : entry.weights) <= ledger_.limit(id);
+  };
+  return fits(device) && (!entry.holder || fits(*entry.holder));
 }
 
 void Residency::on(LoadFailed event) {
   const Holding* holding = holding_of(event.model, event.device);
-  const bool had_timed_out = holding != nullptr && holding->load_deadline == kNever;
+  const bool had_timed_out = holding != nullptr && holding->entry.is_hung;
   end_load(event.model, event.device);
   if (holding == nullptr) return;
   if (holding->state == Holding::State::kLoading) forget(event.device, weights_of(event.model));
@@ -162,25 +179,26 @@ void Residency::fail(ModelId model, DeviceId device) {
 }
 
 void Residency::time_out_loads() {
-  for (auto& [model, deadline] : inspections_) {
-    if (deadline <= now_) {
-      deadline = kNever;
+  for (auto& [model, inspection] : inspections_) {
+    if (inspection.deadline <= now_) {
+      inspection = {Inspection::State::kHung};
       actions_.emplace_back(LoadTimedOut{model, std::nullopt});
     }
-    plan_by(deadline);
+    plan_by(inspection.deadline);
   }
-  for (uint32_t index = 0; index < devices_.size(); ++index) {
-    for (auto& [weights, holding] : devices_[index].holdings) {
-      if (holding.loading && holding.load_deadline <= now_) {
-        holding.load_deadline = kNever;
-        // Its memory stays set aside for as long as the load may be using it.
-        MemoryLedger::Entry entry = holding.entry;
-        entry.is_fixed = true;
-        ledger_.set(DeviceId{index}, holding.entry, entry);
-        fail(*holding.loading, DeviceId{index});
-        actions_.emplace_back(LoadTimedOut{*holding.loading, DeviceId{index}, weights});
+  for (const DeviceId device : device_ids()) {
+    for (auto& [weights, holding] : at(device).holdings) {
+      if (!holding.loading || holding.entry.is_hung) continue;
+      if (holding.load_deadline > now_) {
+        at(device).round.loads.push_back(settings(*holding.loading).sandbox);
+        plan_by(holding.load_deadline);
+        continue;
       }
-      plan_by(holding.load_deadline);
+      // Its memory stays set aside for as long as the load may be using it.
+      ledger_.change(device, holding.entry,
+                     [](MemoryLedger::Entry& entry) { entry.is_hung = true; });
+      fail(*holding.loading, device);
+      actions_.emplace_back(LoadTimedOut{*holding.loading, device, weights});
     }
   }
 }
@@ -190,9 +208,9 @@ void Residency::withdraw(DeviceId device, WeightsId weights, Withdrawn::Reason r
   Holding& holding = at(device).holdings.at(weights);
   holding.state = Holding::State::kDraining;
   if (reason == Withdrawn::Reason::kIdle) holding.to_park = {};
-  ledger_.set(
-      device, holding.entry,
-      {.weights = holding.entry.weights, .holder = holding.entry.holder, .is_leaving = true});
+  ledger_.change(device, holding.entry, [](MemoryLedger::Entry& entry) {
+    entry = {.weights = entry.weights, .holder = entry.holder, .is_leaving = true};
+  });
   for (const ModelId model : std::exchange(holding.models, {})) {
     actions_.emplace_back(Withdrawn{model, device, reason});
   }
@@ -212,10 +230,10 @@ bool Residency::park(DeviceId device, WeightsId weights, Bytes bytes) {
   if (parked_total_ + bytes > settings_.parked_memory) {
     std::vector<std::pair<DeviceId, WeightsId>> places;
     std::vector<Victim> candidates;
-    for (uint32_t index = 0; index < devices_.size(); ++index) {
-      for (const auto& [other, size] : devices_[index].parked) {
-        if (devices_[index].holdings.contains(other)) continue;
-        places.emplace_back(DeviceId{index}, other);
+    for (const DeviceId where : device_ids()) {
+      for (const auto& [other, size] : at(where).parked) {
+        if (at(where).holdings.contains(other)) continue;
+        places.emplace_back(where, other);
         candidates.push_back({size, loss_without(other)});
       }
     }
@@ -240,37 +258,42 @@ void Residency::forget(DeviceId device, WeightsId weights) {
   if (auto holding = at(device).holdings.extract(weights)) {
     MemoryLedger::Entry& entry = holding.mapped().entry;
     ledger_.note_freed(device, entry.weights + entry.loading, now_);
-    ledger_.set(device, entry, {});
+    ledger_.change(device, entry, [](MemoryLedger::Entry& own) { own = {}; });
   }
-  plan_by(now_);
+  wake();
 }
 
 void Residency::on(Unloaded event) { forget(event.device, event.weights); }
 
 void Residency::on(WorkerLost event) {
-  for (uint32_t index = 0; index < devices_.size() * models_.size(); ++index) {
-    const ModelId model{static_cast<uint32_t>(index / devices_.size())};
-    const DeviceId device{static_cast<uint32_t>(index % devices_.size())};
-    if (settings(model).sandbox != event.sandbox) continue;
-    if (const auto parked = at(device).parked.extract(weights_of(model))) {
-      parked_total_ = parked_total_ - parked.mapped();
+  const auto is_its = [&](const auto& held) {
+    // Weights have the id of the first model that uses them.
+    return settings_.models[index_of(held.first)].sandbox == event.sandbox;
+  };
+  for (const DeviceId device : device_ids()) {
+    for (const auto& held : at(device).parked | std::views::filter(is_its)) {
+      parked_total_ = parked_total_ - held.second;
     }
-    // Loads and unloads that are under way will still be reported.
-    Holding* holding = holding_of(model, device);
-    if (holding == nullptr || holding->state == Holding::State::kLoading ||
-        holding->state == Holding::State::kUnloading) {
-      continue;
+    std::erase_if(at(device).parked, is_its);
+    std::vector<WeightsId> gone;
+    for (auto& [weights, holding] : at(device).holdings | std::views::filter(is_its)) {
+      // Loads and unloads that are under way will still be reported.
+      if (holding.state == Holding::State::kLoading ||
+          holding.state == Holding::State::kUnloading) {
+        continue;
+      }
+      const MemoryLedger::Entry before = holding.entry;
+      withdraw(device, weights, Withdrawn::Reason::kLost);
+      if (!holding.loading) {
+        gone.push_back(weights);
+        continue;
+      }
+      ledger_.change(device, holding.entry, [&](MemoryLedger::Entry& entry) { entry = before; });
+      holding.state = Holding::State::kLoading;
+      holding.serial = ++next_serial_;
+      holding.runs = {};
     }
-    withdraw(device, weights_of(model), Withdrawn::Reason::kLost);
-    if (holding->loading) {
-      *holding = {.serial = ++next_serial_,
-                  .entry = holding->entry,
-                  .is_pinned = holding->is_pinned,
-                  .loading = holding->loading,
-                  .load_deadline = holding->load_deadline};
-    } else {
-      forget(device, weights_of(model));
-    }
+    for (const WeightsId weights : gone) forget(device, weights);
   }
   set_goals(event.sandbox);
 }
@@ -306,17 +329,24 @@ Residency::Lease Residency::begin_run(ModelId model, DeviceId device, TenantId t
   holding.last_used = now_;
   // Weights that several tenants use count against the latest who can afford them, so that nobody
   // pays on for a model that only others still want.
-  if (holding.entry.holder != tenant && !holding.entry.is_fixed &&
+  if (holding.entry.holder != tenant && !holding.entry.is_pinned &&
       holding.entry.weights + memory <= ledger_.room(tenant)) {
-    ledger_.set(device, holding.entry, {.weights = holding.entry.weights, .holder = tenant});
+    holding.is_taken_over = true;
+    ledger_.change(device, holding.entry, [&](MemoryLedger::Entry& entry) {
+      holding.last_holder = std::exchange(entry.holder, tenant);
+    });
   }
-  return {weights_of(model), holding.serial, work_class,
+  at(device).runs.emplace_back(now_, memory);
+  return {weights_of(model), holding.serial, work_class, now_,
           ledger_.grant(device, tenant, memory, now_)};
 }
 
 void Residency::end_run(const Lease& lease) {
   ledger_.release(lease.memory);
   const DeviceId device = lease.memory.device;
+  auto& runs = at(device).runs;
+  const auto own = std::ranges::find(runs, std::pair(lease.started, lease.memory.reserved));
+  if (own != runs.end()) runs.erase(own);
   const auto found = at(device).holdings.find(lease.weights);
   if (found == at(device).holdings.end() || found->second.serial != lease.holding) return;
   --found->second.runs[index_of(lease.work_class)];
@@ -325,20 +355,26 @@ void Residency::end_run(const Lease& lease) {
   unload_if_drained(device, lease.weights);
 }
 
-Bytes Residency::room_for(RequestId request, TenantId tenant, Class work_class,
-                          DeviceId device) const {
-  Bytes room = ledger_.room(device);
-  if (const std::optional<Want>& claim = at(device).claim;
-      claim && claim->room && claim->room->request != request && claim->work_class <= work_class) {
-    room = less_or_zero(room, claim->room->bytes);
-  }
-  return std::min(room, ledger_.room(tenant));
+Bytes Residency::room_for(const Waiting& waiting, DeviceId device) const {
+  const auto beside = [&](const Claim& claim, Bytes room) {
+    if (claim.of == key_of(waiting) || std::get<Class>(claim.of) > waiting.work_class) return room;
+    const Bytes spared = claim.spares_small_runs ? ledger_.least_headroom(device) : Bytes{};
+    return std::max(less_or_zero(room, claim.bytes), std::min(room, spared));
+  };
+  const std::optional<Claim>& on_device = at(device).round.claim;
+  const auto of_quota = quota_claims_.find(waiting.tenant);
+  const Bytes free = ledger_.room(device);
+  const Bytes allowed = ledger_.room(waiting.tenant);
+  return std::min(on_device ? beside(*on_device, free) : free,
+                  of_quota != quota_claims_.end() ? beside(of_quota->second, allowed) : allowed);
 }
 
 Shortage Residency::most_for_a_run(ModelId model, TenantId tenant, DeviceId device) const {
   const Holding* holding = holding_of(model, device);
   const MemoryLedger::Entry entry =
-      holding != nullptr && !holding->entry.is_fixed ? holding->entry : MemoryLedger::Entry{};
+      holding != nullptr && !holding->entry.is_pinned && !holding->entry.is_hung
+          ? holding->entry
+          : MemoryLedger::Entry{};
   const Bytes on_device = less_or_zero(ledger_.ceiling(device), entry.weights);
   const Bytes of_quota =
       less_or_zero(ledger_.ceiling(tenant), entry.holder == tenant ? entry.weights : Bytes{});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ranges>
 #include <set>
 #include <span>
 #include <utility>
@@ -7,6 +8,7 @@
 #include "pool/events.h"
 #include "pool/eviction.h"
 #include "pool/memory_ledger.h"
+#include "pool/waits.h"
 
 namespace rateio::pool {
 
@@ -38,6 +40,7 @@ class Residency {
     WeightsId weights{};
     uint64_t holding = 0;
     Class work_class = Class::kOnline;
+    Time started;
     MemoryLedger::Grant memory;
 
     Bytes allowance() const { return memory.reserved + memory.overdraft; }
@@ -61,7 +64,7 @@ class Residency {
   void on(Draining event);
 
   void note_request(ModelId model, Class work_class);
-  // There is a new want.
+  // There is something new to plan for.
   void wake() { next_plan_ = std::min(next_plan_, std::max(now_, earliest_plan_)); }
   // Loads and evicts for all that is wanted. Call it once time reaches next_plan().
   void plan(std::span<Want> wants, const Queued& queued);
@@ -75,10 +78,10 @@ class Residency {
   std::optional<Shortage> over_quota(ModelId model, TenantId tenant) const;
   // Whether it is worth asking for one more copy there.
   bool could_copy(ModelId model, DeviceId device) const;
-  void copy(ModelId model, DeviceId device);
+  void copy(ModelId model, DeviceId device, TenantId holder);
 
   // What a run could have now.
-  Bytes room_for(RequestId request, TenantId tenant, Class work_class, DeviceId device) const;
+  Bytes room_for(const Waiting& waiting, DeviceId device) const;
   // And at best, as `available`.
   Shortage most_for_a_run(ModelId model, TenantId tenant, DeviceId device) const;
   Lease begin_run(ModelId model, DeviceId device, TenantId tenant, Class work_class, Bytes memory);
@@ -97,10 +100,12 @@ class Residency {
     uint64_t serial = 0;
     State state = State::kLoading;
     MemoryLedger::Entry entry;
-    bool is_pinned = false;
+    // Its holder took it over by using it, from this one.
+    bool is_taken_over = false;
+    std::optional<TenantId> last_holder;
     // Those that may run on it.
     std::vector<ModelId> models;
-    // One that is being added to them, and when that times out: kNever once it has.
+    // One that is being added to them, and when that times out.
     std::optional<ModelId> loading;
     Time load_deadline = kNever;
     // What parking it would take. Zero where it is not to be parked.
@@ -114,18 +119,39 @@ class Residency {
   struct Weights {
     Popularity popularity;
     Duration reload_time{};
-    Class last_class = Class::kOnline;
+    ByClass<Time> asked_at{Time::min(), Time::min(), Time::min()};
     bool has_slo = false;
   };
 
+  // Memory that new runs must leave to a want that has waited too long for it.
+  struct Claim {
+    Waits::Key of;
+    Bytes bytes;
+    // It is waiting for a long run, and small ones need not wait with it.
+    bool spares_small_runs = false;
+  };
+
   struct Device {
+    // What the latest plan has settled so far.
+    struct Round {
+      // The worker of each load that is under way.
+      std::vector<std::optional<TenantId>> loads;
+      // The wants that room is being made for: how many, the victims that they wait for, and what
+      // they need beyond those.
+      uint32_t evicting = 0;
+      std::set<WeightsId> awaited;
+      Bytes spoken_for;
+      // The least that could not be freed for a want in time, and for an overdue one.
+      std::array<Bytes, 2> hopeless{kUnlimited, kUnlimited};
+      std::optional<Claim> claim;
+    };
+
     bool is_lost = false;
     std::map<WeightsId, Holding> holdings;
     std::map<WeightsId, Bytes> parked;
-    // During a plan: an earlier want has first call on what is freed.
-    bool is_spoken_for = false;
-    // A step that has waited too long for other runs to leave it room.
-    std::optional<Want> claim;
+    // When each began, and what it holds.
+    std::vector<std::pair<Time, Bytes>> runs;
+    Round round;
   };
 
   struct Model {
@@ -135,6 +161,9 @@ class Residency {
       // Those that were not the model's fault, and are tried again at once.
       uint32_t mishaps = 0;
       Time until;
+      // What its weights proved to take, where that was more than there can be, and when.
+      Bytes proven;
+      Time proven_at;
     };
 
     Sizes sizes = Sizes::kStale;
@@ -143,6 +172,13 @@ class Residency {
     // The least of their weights.
     Bytes lightest;
     std::map<DeviceId, Failure> failures;
+  };
+
+  struct Inspection {
+    enum class State { kReading, kDownloading, kHung };
+
+    State state = State::kReading;
+    Time deadline = kNever;
   };
 
   // A copy that is to be made, and why.
@@ -157,6 +193,8 @@ class Residency {
     std::optional<TenantId> holder;
     Class work_class = Class::kOnline;
     Time since;
+
+    Waits::Key key() const { return {holder.value_or(TenantId{}), model, work_class}; }
   };
 
   struct Verdict {
@@ -173,6 +211,7 @@ class Residency {
   void inspect(ModelId model);
   void load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak);
   void end_load(ModelId model, DeviceId device);
+  bool could_stay(DeviceId device, const MemoryLedger::Entry& entry) const;
   void fail(ModelId model, DeviceId device);
   void time_out_loads();
   void withdraw(DeviceId device, WeightsId weights, Withdrawn::Reason reason);
@@ -192,18 +231,28 @@ class Residency {
   bool has_load_slot(ModelId model, DeviceId device) const;
 
   // making_room.cc: who is evicted.
-  Room make_room(const Goal& goal, DeviceId device, Bytes on_device, Bytes of_quota);
-  Room evict(const Goal& goal, std::optional<DeviceId> device, Bytes needed);
-  std::optional<Candidate> as_candidate(const Goal& goal, DeviceId device, WeightsId weights) const;
-  std::optional<Class> busy_with(const Holding& holding) const;
-  double loss_without(WeightsId weights) const;
+  Room make_room_in_quota(const Goal& goal, DeviceId device, Bytes bytes);
+  Room make_room_on(DeviceId device, const Goal& goal, Bytes bytes);
   void make_room_to_run(const Want& want);
-  void unload_idle_and_excess();
+  void claim(DeviceId device, const Goal& goal, Bytes bytes);
+  std::vector<Candidate> candidates(const Goal& goal, DeviceId device, bool for_quota) const;
+  std::optional<Candidate> as_candidate(const Goal& goal, DeviceId device, WeightsId weights) const;
+  static std::vector<Candidate> choose(std::span<const Candidate> candidates, Bytes needed);
+  static bool are_ready(std::span<const Candidate> victims);
+  std::optional<Class> busy_with(const Holding& holding) const;
+  Class asked_by(const Weights& weights) const;
+  double loss_without(WeightsId weights) const;
+  void unload_idle(DeviceId device);
+  void unload_excess(DeviceId device);
   bool is_overdue(Time since) const { return now_ - since >= settings_.max_wait; }
 
   const ModelSettings& settings(ModelId model) const { return settings_.models[index_of(model)]; }
   WeightsId weights_of(ModelId model) const {
     return settings(model).weights.value_or(WeightsId{static_cast<uint32_t>(model)});
+  }
+  auto device_ids() const {
+    return std::views::iota(uint32_t{0}, static_cast<uint32_t>(devices_.size())) |
+           std::views::transform([](uint32_t index) { return DeviceId{index}; });
   }
   Device& at(DeviceId device) { return devices_[index_of(device)]; }
   const Device& at(DeviceId device) const { return devices_[index_of(device)]; }
@@ -223,15 +272,16 @@ class Residency {
   // Those that no request is waiting for.
   std::vector<Goal> goals_;
   bool has_preloaded_ = false;
-  // The inspections under way, and when each times out: kNever for a download, or once it has.
-  std::map<ModelId, Time> inspections_;
+  std::map<ModelId, Inspection> inspections_;
   // By tenant: when a load last began for it.
   std::vector<uint64_t> last_turn_;
 
   Time next_plan_;
   Time earliest_plan_;
-  // During a plan.
+  // As of the latest plan.
   Queued queued_;
+  std::map<TenantId, Claim> quota_claims_;
+  size_t plan_work_ = 0;
   bool is_short_of_room_ = false;
   std::vector<Action> actions_;
 };

@@ -50,7 +50,7 @@ TEST_F(Memory, AModelLoadsAtItsFirstRequestWhichIsAnsweredLateRatherThanShed) {
   for (int i = 0; i < 20; ++i) sim.submit(to(kA));
   sim.drain();
   EXPECT_EQ(count(sim.requests, Outcome::kDone), 20);
-  EXPECT_EQ(sim.requests[0].answer->load, 100ms);
+  EXPECT_NEAR(to_seconds(sim.requests[0].answer->load), 0.1, 0.001);
   EXPECT_EQ(sim.requests[0].answer->cause, Cause::kColdLoad);
   EXPECT_EQ(sim.loaded.size(), 1);
 }
@@ -290,6 +290,79 @@ TEST_F(Memory, SmallRunsCannotKeepALargeOneWaitingForEver) {
       30s);
   EXPECT_GE(answers[1].size(), 5);
   EXPECT_EQ(attainment(answers[1], 3 * settings.max_wait), 1);
+}
+
+TEST_F(Memory, TwoModelsThatEachNeedTheOthersRoomToRunTakeTurns) {
+  usual.working = {{1, 1, mebibytes(350)}, {1, 1, mebibytes(350)}};
+  sim.working_memory = [](const auto&) { return mebibytes(350); };
+  start(500, {kOnDemand, kOnDemand});
+  sim.submit(to(kA));
+  sim.submit(to(kB));
+  sim.drain();
+  EXPECT_EQ(attainment(sim.requests, 2 * settings.max_wait), 1);
+}
+
+TEST_F(Memory, AHungLoadDoesNotKeepStartUpFromEnding) {
+  settings.load_timeout = 5s;
+  sizes[kA] = {mebibytes(100), mebibytes(200), kLongestDuration};
+  start(250, {{}, {}});
+  EXPECT_TRUE(sim.has_preloaded);
+}
+
+TEST_F(Memory, ASmallModelLoadsWhileALargeOneWaitsForRoom) {
+  sizes[kA] = {.weights = mebibytes(600), .reload_time = 200s};
+  sizes[kB] = {.weights = mebibytes(600), .reload_time = 1s};
+  start(1000, {kOnDemand, kOnDemand, kOnDemand});
+  sim.submit(to(kA));
+  sim.submit(to(kB));
+  sim.wait(5s);
+  EXPECT_LT(ask(to(kC)).latency(), 110ms);
+}
+
+TEST_F(Memory, OneOnlineRequestDoesNotMakeABatchModelOnlineForGood) {
+  start(150, {kOnDemand, kOnDemand});
+  ask(to(kA));
+  const auto answers =
+      sim.play({{to(kA, {}, Class::kBatch), 0, 2}, {to(kB, {}, Class::kBatch), 0, 1}}, 20s);
+  EXPECT_GE(count(answers[1], Outcome::kDone), 2);
+}
+
+TEST_F(Memory, ATenantsOwnRunsDoNotStarveItsNextLoad) {
+  settings.tenants = {{.quota = {.memory = mebibytes(250)}}};
+  settings.devices.front().lanes = 2;
+  sim.working_memory = [](const auto& run) { return mebibytes(run.start.model == kA ? 60 : 1); };
+  sim.work = [](const auto& run) { return 5ms + 100us * (index_of(run.start.run) % 17); };
+  start(1000, {{}, kOnDemand});
+  const auto answers = sim.play({{{}, 0, 8}, {to(kB), 0.2}}, 30s);
+  ASSERT_FALSE(answers[1].empty());
+  EXPECT_EQ(attainment(answers[1], 2 * settings.max_wait), 1);
+}
+
+TEST_F(Memory, AQuotaGivesBackAModelThatItsTenantOnlyTookOver) {
+  settings.tenants = {{.quota = {.memory = mebibytes(150)}}, {}};
+  start(1000, {{}, kOnDemand});
+  for (const ModelId model : {kA, kB}) EXPECT_EQ(outcome(to(model)), Outcome::kDone);
+  EXPECT_TRUE(holds(kA) && holds(kB));
+}
+
+TEST_F(Memory, ARequestThatFitsInWhatIsFreeNeedsNoEviction) {
+  sim.working_memory = [](const auto& run) { return mebibytes(run.row_size); };
+  start(560, {{}, {}});
+  EXPECT_EQ(outcome({.step = {.row_size = 300}}), Outcome::kDone);
+  EXPECT_TRUE(sim.withdrawn.empty());
+}
+
+TEST_F(Memory, AModelThatProvesTooLargeOnlyOnceLoadedIsUnloadedAndNotTriedAgainAtOnce) {
+  start(320, {{}, kOnDemand});
+  const RequestId id = sim.submit(to(kB));
+  sim.wait(50ms);
+  sizes[kB] = {.weights = mebibytes(400)};
+  sim.wait(1s);
+  sizes.clear();
+  EXPECT_EQ(sim[id].answer->shortage.needed, mebibytes(400));
+  EXPECT_EQ(outcome(to(kB)), Outcome::kModelTooLarge);
+  EXPECT_TRUE(holds(kA) && sim.runs.empty());
+  EXPECT_EQ(sim.loaded.size(), 2);
 }
 
 TEST_F(Memory, ALostSandboxTakesOnlyItsOwnCopiesAndGetsThemBack) {

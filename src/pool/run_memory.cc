@@ -11,13 +11,9 @@ Bytes Pool::memory_needed(const Waiting& waiting, const Copy& copy) const {
       needed, residency_.most_for_a_run(waiting.step.model, waiting.tenant, copy.device).available);
 }
 
-Bytes Pool::room_for(const Waiting& waiting, DeviceId device) const {
-  return residency_.room_for(waiting.request, waiting.tenant, waiting.work_class, device);
-}
-
 // If not, room is made for it.
 bool Pool::has_memory_for(const Waiting& waiting, const Copy& copy) {
-  const Bytes room = room_for(waiting, copy.device);
+  const Bytes room = residency_.room_for(waiting, copy.device);
   if (std::max(waiting.memory, copy.working.expected(RunSize{}.with(waiting.step))) <= room) {
     return true;
   }
@@ -44,7 +40,7 @@ bool Pool::is_still_cramped(const Residency::Want& want) const {
 // The most rows, up to `rows`, that there is memory to run together.
 uint32_t Pool::rows_that_fit(const Mates& mates, const Copy& copy, uint32_t rows) {
   const Waiting& head = mates.head();
-  Bytes room = room_for(head, copy.device);
+  Bytes room = residency_.room_for(head, copy.device);
   // A lower class may be paused for long with all that it holds.
   if (head.work_class != Class::kOnline) room.count /= 2;
   const auto needs = [&](uint32_t count) {
@@ -57,8 +53,9 @@ uint32_t Pool::rows_that_fit(const Mates& mates, const Copy& copy, uint32_t rows
 }
 
 Residency::Lease Pool::lease_for(const Waiting& head, RunSize size, const Copy& copy) {
-  const Bytes expected = std::max(head.memory, copy.working.expected(size));
-  const Bytes memory = std::min(expected, room_for(head, copy.device));
+  // It stopped at its first refusal, so it may need more than it had asked for by then.
+  const Bytes expected = std::max(head.memory + head.memory, copy.working.expected(size));
+  const Bytes memory = std::min(expected, residency_.room_for(head, copy.device));
   const auto want = cramped_.find(key_of(head));
   if (want != cramped_.end() && want->second.room && want->second.room->request == head.request) {
     cramped_.erase(want);
@@ -84,9 +81,8 @@ void Pool::learn_memory(const Run& run, const RunFinished& event) {
     answer(head.request, Outcome::kRunTooLarge, most);
     return;
   }
-  // It stopped at its first refusal, so it may need more than it had asked for by then.
   const uint64_t asked = std::max(event.memory, had).count;
-  request->second.terms.memory = std::min(most.available, Bytes{asked + asked / 2 + 1});
+  request->second.terms.memory = std::min(most.available, Bytes{asked + asked / 16 + 1});
 }
 
 }  // namespace rateio::pool
