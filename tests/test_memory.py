@@ -289,7 +289,6 @@ def test_a_tenant_at_its_memory_quota_evicts_only_its_own_models(tmp_path):
         assert unloads(server, reason="quota") == 2
 
 
-@pytest.mark.xfail(reason="it is refused as unavailable", strict=True)
 def test_a_model_larger_than_the_quota_is_refused_to_that_tenant_alone(tmp_path):
     teams = tenants(small={"quota": {"memory": "3MiB"}}, other={})
     with on_demand(tmp_path, marked(tmp_path, 4), tenants=teams) as server:
