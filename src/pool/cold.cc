@@ -187,8 +187,9 @@ void Pool::copy_hot_models() {
 // One that waits for other devices while this one could be running it, had it the model; or null.
 const Waiting* Pool::step_wanted_on(DeviceId device) {
   const auto lacks = [&](const Waiting& waiting) {
+    // Another copy would only take more of a quota that its steps are short of.
     return devices_.copy(waiting.step.model, device) == nullptr &&
-           residency_.could_copy(waiting.step.model, device);
+           !cramped_.contains(key_of(waiting)) && residency_.could_copy(waiting.step.model, device);
   };
   for (const Class each : kClasses) {
     if (queue(each).size() == 0 || devices_.count_open_lanes(device, each) == 0) continue;

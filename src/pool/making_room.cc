@@ -162,7 +162,7 @@ Residency::Room Residency::make_room_in_quota(const Goal& goal, DeviceId device,
   const MemoryLedger::Totals& held = ledger_.of(*goal.holder);
   const Bytes needed =
       less_or_zero(held.weights + bytes, ledger_.limit(*goal.holder) + held.leaving);
-  if (needed > Bytes{} && goal.kind == Goal::Kind::kPreloaded) return Room::kNone;
+  if (needed > Bytes{} && goal.kind > Goal::Kind::kDemanded) return Room::kNone;
   // One of a tenant's wants at a time.
   const auto [claim, is_first] = quota_claims_.try_emplace(*goal.holder);
   if (!is_first) return Room::kComing;

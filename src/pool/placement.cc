@@ -95,9 +95,11 @@ void Residency::plan(std::span<Want> wants, const Queued& queued) {
   }
 
   pursue_goals(Goal::Kind::kPinned);
-  // Tenants take turns, so that one who asks for every model does not hold the others up.
+  // Tenants take turns, so that one who asks for every model does not hold the others up. What is
+  // loaded gets room to run before more is loaded, or it could be evicted with its load wasted.
   std::ranges::sort(wants, {}, [&](const Want& want) {
-    return std::tuple(want.work_class, last_turn_[index_of(want.tenant)], want.since, want.model);
+    return std::tuple(want.work_class, !want.room, last_turn_[index_of(want.tenant)], want.since,
+                      want.model);
   });
   for (Want& want : wants) pursue(want);
   pursue_goals(Goal::Kind::kHot);

@@ -365,6 +365,18 @@ TEST_F(Memory, AModelThatProvesTooLargeOnlyOnceLoadedIsUnloadedAndNotTriedAgainA
   EXPECT_EQ(sim.loaded.size(), 2);
 }
 
+TEST_F(Memory, ALoadedModelGetsRoomToRunBeforeTheNextIsLoaded) {
+  settings.tenants = {{.quota = {.memory = mebibytes(265)}}};
+  sizes[kB] = sizes[kC] = {.weights = mebibytes(155), .reload_time = 100ms};
+  sim.working_memory = [](const auto&) { return mebibytes(30); };
+  start(1000, {{}, kOnDemand, kOnDemand});
+  sim.play({{to(kA), 2}}, 20s);
+  const RequestId first = sim.submit(to(kB));
+  EXPECT_EQ(outcome(to(kC)), Outcome::kDone);
+  EXPECT_TRUE(sim[first].answer);
+  EXPECT_EQ(sim.loaded.size(), 3);
+}
+
 TEST_F(Memory, ALostSandboxTakesOnlyItsOwnCopiesAndGetsThemBack) {
   settings.tenants.resize(2);
   start(350, {{}, {.tenants = {kOther}, .load = Load::kPinned, .sandbox = kOther}});
