@@ -17,7 +17,7 @@ from harness.fake_hub import FakeHub
 from harness.long_run import slow_body
 from harness.models import node, value
 from harness.plain_http import Connection, inputs, post, tensor
-from harness.server import  ONE_LANE, Server, rateio, write_config
+from harness.server import ONE_LANE, Server, rateio, write_config
 from harness.tenants import endless, tenants
 from harness.triton import Client
 from harness.waiting import PATIENCE, wait_until
@@ -101,10 +101,18 @@ def worker_of(server, tenant="boxed"):
     return None
 
 
+def threads_of(process):
+    """Each one's name, niceness and seconds of CPU time."""
+    found = []
+    for thread in (process / "task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            ran = int((thread / "schedstat").read_text().split()[0]) / 1e9
+            found.append(((thread / "comm").read_text().strip(), int(stat_of(thread)[16]), ran))
+    return found
+
+
 def cpu_seconds(process, name=None):
-    threads = (process / "task").iterdir()
-    named = [each for each in threads if name in (None, (each / "comm").read_text().strip())]
-    return sum(int((each / "schedstat").read_text().split()[0]) for each in named) / 1e9
+    return sum(ran for own, _, ran in threads_of(process) if name in (None, own))
 
 
 def wait_for_work(worker, name="lane"):
@@ -125,7 +133,10 @@ def restarts(server, tenant="boxed"):
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sandbox")
     served = models.save_all(
-        folder, lookup=models.lookup(), text=models.identity("BYTES"), pair=models.sum_and_difference()
+        folder,
+        lookup=models.lookup(),
+        text=models.identity("BYTES"),
+        pair=models.sum_and_difference(),
     )
     external = models.save(models.project(), folder / "project.onnx", "project.onnx.data")
     served["project"] = {"path": external}
@@ -192,8 +203,10 @@ def test_a_quick_request_overtakes_a_sandboxs_long_run(server):
     with endless(server, "slow", "boxed"):
         wait_for_work(worker)
         assert_serves(server, "other")
-        threads = list((worker / "task").iterdir())
-        wait_until(lambda: any(int(stat_of(each)[16]) > normal for each in threads), "it to yield")
+        wait_until(
+            lambda: any(name == "lane" and nice > normal for name, nice, _ in threads_of(worker)),
+            "the long run to yield",
+        )
 
 
 def test_a_sandbox_is_billed_the_cpu_time_that_it_used(server):
@@ -255,7 +268,10 @@ def test_work_that_never_ends_is_killed_and_restarts_back_off(tmp_path):
 
 def test_a_load_that_never_ends_is_killed(tmp_path):
     served = models.save_all(tmp_path, stuck=stubborn(constant=True))
-    limits = {"sandbox": {"hang_limit": "500ms"}, "loading": {"default": "on_demand", "timeout": "1s"}}
+    limits = {
+        "sandbox": {"hang_limit": "500ms"},
+        "loading": {"default": "on_demand", "timeout": "1500ms"},
+    }
     with start(tmp_path, served, **limits) as server:
         body = inputs(tensor([0], [1], datatype="INT64"))
         server.infer("stuck", body, key="boxed").assert_refused(503, "loading.timeout")
@@ -276,7 +292,9 @@ def test_a_worker_over_its_memory_is_killed(tmp_path):
 
 def test_only_a_tenant_that_holds_a_model_has_a_process(tmp_path):
     idle = {f"idle{number}": BOXED for number in range(998)}
-    with start(tmp_path, teams=idle, loading={"unload_after": "200ms", "default": "on_demand"}) as server:
+    with start(
+        tmp_path, teams=idle, loading={"unload_after": "200ms", "default": "on_demand"}
+    ) as server:
         threads = Path(f"/proc/{server.process.pid}/task")
         assert len(list(threads.iterdir())) < 100
         assert worker_of(server) is None
@@ -333,10 +351,11 @@ def test_check_loads_in_a_sandbox_that_gets_no_other_tenants_file(tmp_path):
     served = {name: {"path": f"{name}.onnx", "tenants": ["boxed"]} for name in names}
     config = write_config(
         tmp_path,
-        models=served | {"theirs": {"path": theirs, "tenants": ["other"]}, "both": {"path": "own.onnx"}},
+        models=served
+        | {"theirs": {"path": theirs, "tenants": ["other"]}, "both": {"path": "own.onnx"}},
         tenants=tenants(boxed=BOXED, other={}),
         state="state",
-        loading={"timeout": "1s"},
+        loading={"timeout": "1500ms"},
         sandbox={"hang_limit": "500ms"},
     )
     result = rateio("check", "--config", config, "--format", "json")

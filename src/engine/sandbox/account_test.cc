@@ -16,14 +16,14 @@ using testing::Optional;
 constexpr uint32_t kBatchSeat = pool::kOnlineSeats;
 constexpr LaneId kCard{2};
 
-const std::vector<TensorSpec> kOutputs{{"y", DataType::kUint8, {kDynamic}}};
+std::vector<TensorSpec> specs() { return {{"y", DataType::kUint8, {kDynamic}}}; }
 
 Tensor output(Shape shape = {3}) {
   return {"y", DataType::kUint8, std::move(shape), Buffer::copy_of("abc")};
 }
 
 LoadReport loaded(DeviceId device = {}) {
-  return {.device = device, .served = ServedModel{.signature = {.outputs = kOutputs}}};
+  return {.device = device, .served = ServedModel{.signature = {.outputs = specs()}}};
 }
 
 class Watched : public testing::Test {
@@ -209,7 +209,7 @@ TEST_F(Watched, ReportsEveryOpenOrderOfALostWorker) {
 TEST(Vetting, RefusesAnswersThatAreNotTheModels) {
   const auto vetted = [](std::vector<backend::Tensors> members) {
     RunReport report{.outputs = std::move(members)};
-    return vet(report, kOutputs, 1).transform([&] { return report.outputs.has_value(); });
+    return vet(report, specs(), 1).transform([&] { return report.outputs.has_value(); });
   };
   EXPECT_EQ(vetted({{output()}}), true);
   EXPECT_EQ(vetted({{output({4})}}), false);
@@ -222,7 +222,7 @@ TEST(Vetting, RefusesAnswersThatAreNotTheModels) {
 TEST(Vetting, KeepsAnErrorAsBoundedTextWithAPlainCode) {
   RunReport report{.outputs = std::unexpected(Error{Code::kOverQuota, std::string(9000, '\n'), 1h}),
                    .mishap = RunReport::Mishap::kNotLoaded};
-  ASSERT_TRUE(vet(report, kOutputs, 1));
+  ASSERT_TRUE(vet(report, specs(), 1));
   EXPECT_EQ(report.mishap, RunReport::Mishap::kNone);
   EXPECT_EQ(report.outputs.error().code, Code::kInternal);
   EXPECT_EQ(report.outputs.error().retry_after, 0s);
@@ -239,7 +239,7 @@ TEST(Vetting, RefusesAModelThatCannotBe) {
   EXPECT_TRUE(vetted([](ServedModel&) {}));
   EXPECT_FALSE(vetted([](ServedModel& model) { model.max_batch = 0; }));
   EXPECT_FALSE(vetted([](ServedModel& model) { model.padding.emplace(); }));
-  EXPECT_FALSE(vetted([](ServedModel& model) { model.signature.outputs[0].type = {}; }));
+  EXPECT_FALSE(vetted([](ServedModel& model) { model.signature.outputs[0].type = DataType{99}; }));
   EXPECT_FALSE(vetted([](ServedModel& model) { model.signature.outputs[0].shape = {-2}; }));
 }
 

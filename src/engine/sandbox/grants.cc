@@ -66,7 +66,8 @@ struct Foreign {
   }
 
   bool is_secret(const fs::path& file) const {
-    return std::ranges::any_of(secrets, [&](const auto& path) { return is_within(file, path); });
+    return std::ranges::any_of(secrets,
+                               [&](const auto& secret) { return is_within(file, secret); });
   }
 
   bool has_any_in(const fs::path& folder) const {

@@ -24,7 +24,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr double kBurstOfLines = 1000;
 constexpr double kLinesASecond = 10;
 constexpr size_t kLongestLine = 4096;
 
@@ -193,7 +192,6 @@ Process::Process(std::string tenant, pid_t id, Descriptor socket, Descriptor inp
       outputs_(std::move(outputs)),
       log_(std::move(log)),
       status_(open(("/proc/" + std::to_string(id) + "/status").c_str(), O_RDONLY | O_CLOEXEC)),
-      lines_left_(kBurstOfLines),
       lines_counted_(now()) {
   clock_getcpuclockid(id_, &clock_);
 }

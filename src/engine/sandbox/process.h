@@ -46,6 +46,8 @@ class Process {
   std::string fate();
 
  private:
+  static constexpr double kBurstOfLines = 1000;
+
   void write_line(std::string_view line);
 
   const std::string tenant_;
@@ -57,7 +59,7 @@ class Process {
   const Descriptor status_;
   clockid_t clock_{};
   std::string partial_line_;
-  double lines_left_;
+  double lines_left_ = kBurstOfLines;
   Time lines_counted_;
   // As from waitpid(), once it has been reaped.
   std::optional<int> ending_;

@@ -56,7 +56,8 @@ struct Writer {
     std::visit([this](const auto& kind) { this->put(kind); }, value);
   }
   void put(const Record auto& record) {
-    boost::pfr::for_each_field(record, [this](const auto& field) { this->put(field); });
+    std::apply([&](const auto&... fields) { (this->put(fields), ...); },
+               boost::pfr::structure_tie(record));
   }
 };
 
@@ -117,7 +118,8 @@ struct Reader {
     ((index++ == wanted ? get(value.template emplace<Kinds>()) : void()), ...);
   }
   void get(Record auto& record) {
-    boost::pfr::for_each_field(record, [this](auto& field) { this->get(field); });
+    std::apply([&](auto&... fields) { (this->get(fields), ...); },
+               boost::pfr::structure_tie(record));
   }
 };
 

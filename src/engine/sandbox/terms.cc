@@ -25,7 +25,8 @@ constexpr uint32_t kThreadsBesideSeats = 256;
 Bytes part_of_cache(const config::Config& config) {
   const auto sandboxes =
       static_cast<uint64_t>(std::ranges::count(config.tenants, true, &config::Tenant::sandboxed));
-  return {config.graph_cache.size.count / (sandboxes + (sandboxes < config.tenants.size()))};
+  const bool all_are_sandboxed = sandboxes > 0 && sandboxes == config.tenants.size();
+  return {config.graph_cache.size.count / (all_are_sandboxed ? sandboxes : sandboxes + 1)};
 }
 
 }  // namespace
@@ -75,7 +76,7 @@ Terms terms_for(const config::Config& config, TenantId tenant,
   terms.threads = kThreadsBesideSeats;
   for (const device::Device& device : terms.devices) {
     // A seat's last thread may still be ending.
-    terms.threads += 2 * pool::kSeats * device.lanes.size();
+    terms.threads += 2 * device.lanes.size() * pool::kSeats;
   }
   return terms;
 }
