@@ -3,6 +3,18 @@
 #include <boost/pfr/core.hpp>
 
 namespace rateio::engine::sandbox {
+
+// Clang's analyser takes the fields that Boost ties for uninitialised, so it is not shown the body.
+template <typename T>
+auto fields_of(T& record) -> decltype(boost::pfr::structure_tie(record))
+#ifdef __clang_analyzer__
+    ;
+#else
+{
+  return boost::pfr::structure_tie(record);
+}
+#endif
+
 namespace {
 
 // Copied as they are. Any bytes are some value of these; vetting checks an enumeration's range.
@@ -56,8 +68,7 @@ struct Writer {
     std::visit([this](const auto& kind) { this->put(kind); }, value);
   }
   void put(const Record auto& record) {
-    std::apply([&](const auto&... fields) { (this->put(fields), ...); },
-               boost::pfr::structure_tie(record));
+    std::apply([&](const auto&... fields) { (this->put(fields), ...); }, fields_of(record));
   }
 };
 
@@ -118,8 +129,7 @@ struct Reader {
     ((index++ == wanted ? get(value.template emplace<Kinds>()) : void()), ...);
   }
   void get(Record auto& record) {
-    std::apply([&](auto&... fields) { (this->get(fields), ...); },
-               boost::pfr::structure_tie(record));
+    std::apply([&](auto&... fields) { (this->get(fields), ...); }, fields_of(record));
   }
 };
 
