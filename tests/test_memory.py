@@ -60,10 +60,7 @@ def test_clients_never_race_with_loads_and_evictions(tmp_path):
         assert process_memory(server, "VmHWM") - start < 48 + OVERHEAD
 
 
-UNCACHED = pytest.param("0MiB", marks=pytest.mark.xfail(reason="malloc's arenas keep freed pages"))
-
-
-@pytest.mark.parametrize("cache_size", ["1GiB", UNCACHED])
+@pytest.mark.parametrize("cache_size", ["1GiB", "0MiB"])
 def test_memory_returns_to_its_baseline_over_many_cycles(tmp_path, cache_size):
     """Known failure S2."""
     loading = {"unload_after": "1ms", "cache_size": cache_size}

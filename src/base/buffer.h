@@ -19,7 +19,7 @@ class Buffer {
   Buffer(std::shared_ptr<const void> owner, char* data, size_t size)
       : owner_(std::move(owner)), data_(data), size_(size) {}
 
-  // Uninitialised, and aligned for every element type.
+  // Full of zeros, and aligned for every element type.
   static Buffer allocate(size_t size);
   static Buffer copy_of(std::string_view bytes);
   static Buffer adopt(std::string bytes);

@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -49,13 +48,6 @@ void raise_descriptor_limit() {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
   }
-}
-
-// By default glibc gives a large buffer back to the kernel at once, and the next request then pays
-// a page fault for every 4 KiB of its own.
-void keep_freed_buffers() {
-  mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
 }
 
 Result<net::Listener> listen_for(std::string_view name, const net::Address& address) {
@@ -128,7 +120,6 @@ int serve(const config::Arguments& arguments) {
   auto setup = set_up(arguments);
   if (!setup) return setup.error();
   raise_descriptor_limit();
-  keep_freed_buffers();
   wire::silence_protobuf();
   const Result<> served = run_server(std::move(*setup), signals);
   if (served) return kDone;

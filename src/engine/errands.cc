@@ -82,9 +82,11 @@ struct Errands::Desk {
   bool closed = false;
 };
 
-Errands::Errands(std::function<void()> each_second)
-    : desk_(std::make_shared<Desk>()),
-      keeper_([this, each_second = std::move(each_second)] { keep(each_second); }) {}
+Errands::Errands(std::function<void()> each_second, std::function<void(bool)> on_busy)
+    : each_second_(std::move(each_second)),
+      on_busy_(std::move(on_busy)),
+      desk_(std::make_shared<Desk>()),
+      keeper_([this] { keep(); }) {}
 
 void Errands::start(Work work) {
   {
@@ -95,16 +97,17 @@ void Errands::start(Work work) {
   desk_->changed.notify_all();
 }
 
-void Errands::keep(const std::function<void()>& each_second) {
+void Errands::keep() {
   pthread_setname_np(pthread_self(), "keeper");
   std::list<Errand>& errands = desk_->errands;
   std::unique_lock lock(desk_->mutex);
+  size_t launched = 0;
   for (Time due = now() + kSecond; !desk_->closed;) {
     const auto next = std::ranges::find_if(
         errands, [](const Errand& errand) { return errand.state != Errand::State::kUnderWay; });
     if (now() >= due) {
       lock.unlock();
-      each_second();
+      each_second_();
       due = now() + kSecond;
       lock.lock();
     } else if (next == errands.end()) {
@@ -113,6 +116,7 @@ void Errands::keep(const std::function<void()>& each_second) {
     } else if (next->state == Errand::State::kNew) {
       next->state = Errand::State::kUnderWay;
       lock.unlock();
+      if (++launched == 1) on_busy_(true);
       launch(*next);
       lock.lock();
     } else {
@@ -121,6 +125,7 @@ void Errands::keep(const std::function<void()>& each_second) {
       lock.unlock();
       std::exchange(done.ending, nullptr)();
       if (done.thread.joinable()) done.thread.join();
+      if (--launched == 0) on_busy_(false);
       lock.lock();
     }
   }

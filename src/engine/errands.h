@@ -15,9 +15,9 @@ class Errands {
   // It may be abandoned, so it must own all that it uses.
   using Work = std::move_only_function<Ending()>;
 
-  // Threads inherit their priority and their cores, so this needs a normal one. `each_second` runs
-  // as an Ending does.
-  explicit Errands(std::function<void()> each_second);
+  // Threads inherit their priority and their cores, so this needs a normal one. The functions run
+  // as an Ending does. `on_busy` is told when the first errand begins and when the last has ended.
+  Errands(std::function<void()> each_second, std::function<void(bool)> on_busy);
   Errands(Errands&&) = delete;
   ~Errands() { close(); }
 
@@ -31,9 +31,11 @@ class Errands {
   struct Errand;
   struct Desk;
 
-  void keep(const std::function<void()>& each_second);
+  void keep();
   void launch(Errand& errand);
 
+  const std::function<void()> each_second_;
+  const std::function<void(bool)> on_busy_;
   const std::shared_ptr<Desk> desk_;
   std::thread keeper_;
 };

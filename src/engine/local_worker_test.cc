@@ -257,7 +257,7 @@ TEST_F(LocalWorkerTest, DistrustsARecordWithNumbersOutOfReason) {
 TEST(Errands, OneThatHangsHoldsUpNeitherAnotherNorClosing) {
   const auto hang = std::make_shared<std::latch>(1);
   std::promise<void> ended;
-  Errands errands([] {});
+  Errands errands([] {}, [](bool) {});
   errands.start([hang]() -> Errands::Ending {
     hang->wait();
     return [] { ADD_FAILURE() << "an abandoned errand was ended"; };

@@ -32,6 +32,14 @@ std::function<void()> tend_memory(const std::vector<device::Device>& devices) {
   };
 }
 
+// By default glibc gives a large buffer back to the kernel at once, and the next request then pays
+// a page fault for every 4 KiB of its own. But what a load frees must not be kept: it would stay at
+// the top of each of the heap's arenas, where malloc_trim does not reach.
+void tune_heap(bool loading) {
+  mallopt(M_MMAP_THRESHOLD, loading ? 1 << 20 : 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, loading ? 1 << 20 : 32 << 20);
+}
+
 // A session's nodes are on the heap, which keeps freed pages until it is told otherwise. This takes
 // each of the heap's locks, so it is not for a thread that may be paused.
 void return_heap_pages() { malloc_trim(0); }
@@ -42,7 +50,9 @@ ModelStore::ModelStore(const std::vector<device::Device>& devices, config::Graph
                        Worker::Reporter report)
     : report_(std::move(report)),
       loader_(std::make_shared<ModelLoader>(devices, std::move(cache))),
-      errands_(tend_memory(devices)) {}
+      errands_(tend_memory(devices), tune_heap) {
+  tune_heap(false);
+}
 
 void ModelStore::carry_out(LoadOrder order) {
   std::unique_lock lock(mutex_);
