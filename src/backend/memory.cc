@@ -102,7 +102,7 @@ Memory::Block* Memory::take_kept(size_t size) {
 
 void Memory::keep(Block* block) {
   const size_t size = block->size;
-  if ((kept_ += size) <= most_kept_ && shelf_of(size) < kSizes) {
+  if (kept_.fetch_add(size) + size <= most_kept_ && shelf_of(size) < kSizes) {
     Shelf& shelf = shelves_[shelf_of(size)];
     for (size_t i = 0; i < kMostOfOneSize; ++i) {
       Block* none = nullptr;

@@ -1,6 +1,5 @@
 // The worker's side: confines itself, and passes orders to a LocalWorker and its reports back.
 #include <fcntl.h>
-#include <malloc.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -142,9 +141,6 @@ class Relay {
 
 Error run_worker_process() {
   if (const Result<> bound = sandbox::bind_to_server(); !bound) return bound.error();
-  // As in the server: a large buffer that goes back to the kernel costs the next run its faults.
-  mallopt(M_MMAP_THRESHOLD, 16 << 20);
-  mallopt(M_TRIM_THRESHOLD, 32 << 20);
   sandbox::Relay relay;
   const Error error = relay.serve().error();
   if (error.code != Code::kCancelled) log::error("{}", error.message);
