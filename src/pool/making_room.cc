@@ -156,22 +156,24 @@ bool Residency::are_ready(std::span<const Candidate> victims) {
 
 // Whether the goal's holder has `bytes` of its quota free, or will.
 Residency::Room Residency::make_room_in_quota(const Goal& goal, DeviceId device, Bytes bytes) {
-  if (!goal.holder || bytes <= ledger_.room(*goal.holder)) return Room::kThere;
+  if (!goal.holder) return Room::kThere;
+  // What is being freed for an earlier want of the tenant's is left to that.
+  if (quota_claims_.contains(*goal.holder)) return Room::kComing;
+  if (bytes <= ledger_.room(*goal.holder)) return Room::kThere;
   is_short_of_room_ = true;
-
   const MemoryLedger::Totals& held = ledger_.of(*goal.holder);
   const Bytes needed =
       less_or_zero(held.weights + bytes, ledger_.limit(*goal.holder) + held.leaving);
-  if (needed > Bytes{} && goal.kind > Goal::Kind::kDemanded) return Room::kNone;
-  // One of a tenant's wants at a time.
-  const auto [claim, is_first] = quota_claims_.try_emplace(*goal.holder);
-  if (!is_first) return Room::kComing;
   if (needed == Bytes{}) {
-    if (is_overdue(goal.since)) claim->second = {goal.key(), bytes};
+    quota_claims_[*goal.holder] = {goal.key(), is_overdue(goal.since) ? bytes : Bytes{}};
     return Room::kComing;
   }
+  if (goal.kind > Goal::Kind::kDemanded) return Room::kNone;
   const std::vector<Candidate> victims = choose(candidates(goal, device, true), needed);
-  if (!are_ready(victims)) return Room::kNone;
+  plan_work_ += at(device).holdings.size() / 64;
+  if (victims.empty() || (!are_ready(victims) && !is_overdue(goal.since))) return Room::kNone;
+  quota_claims_[*goal.holder] = {goal.key()};
+  if (!are_ready(victims)) return Room::kComing;
   for (const Candidate& victim : victims) {
     Holding& holding = at(victim.device).holdings.at(victim.weights);
     // What it only took over goes back to whoever had it, and stays.
@@ -246,6 +248,8 @@ void Residency::make_room_to_run(const Want& want) {
                   .work_class = want.work_class,
                   .since = want.since};
   is_short_of_room_ = true;
+  const Holding* own = holding_of(want.model, device);
+  if (own == nullptr || own->entry.is_leaving) return;
   // Only weights are evicted for it: what other runs hold will come back by itself.
   const Bytes beyond_runs = less_or_zero(bytes, ledger_.of(device).working);
   if (make_room_in_quota(goal, device, bytes) != Room::kThere ||
