@@ -210,6 +210,16 @@ def test_a_failed_load_is_tried_again_once_the_file_is_mended(tmp_path, double):
         assert server.get("/v2/models/double/ready").status == 200
 
 
+def test_a_request_for_the_inputs_of_a_replaced_file_fails_alone(tmp_path, double):
+    served = {"changing": {"path": double, "unload_after": "20ms"}}
+    with on_demand(tmp_path, served) as server:
+        assert server.infer("changing", BODY).data() == [2]
+        server.wait_until(lambda: unloads(server), "the unload")
+        models.save(models.sum_and_difference(), double)
+        server.infer("changing", BODY).assert_refused(503, "changing", "other inputs")
+        assert len(server.get("/v2/models/changing").json()["inputs"]) == 2
+
+
 def test_a_file_replaced_by_one_with_other_outputs_is_served_as_it_is_now(tmp_path, double):
     served = {"changing": {"path": double, "unload_after": "20ms"}}
     with on_demand(tmp_path, served) as server:

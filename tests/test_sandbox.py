@@ -115,9 +115,9 @@ def cpu_seconds(process, name=None):
     return sum(ran for own, _, ran in threads_of(process) if name in (None, own))
 
 
-def wait_for_work(worker, name="lane"):
+def wait_for_work(worker, name="lane", seconds=0.02):
     before = cpu_seconds(worker, name)
-    wait_until(lambda: cpu_seconds(worker, name) > before + 0.02, "the worker to be running")
+    wait_until(lambda: cpu_seconds(worker, name) > before + seconds, "the worker to be running")
 
 
 def assert_serves(server, *names):
@@ -259,7 +259,8 @@ def test_work_that_never_ends_is_killed_and_restarts_back_off(tmp_path):
     with start(tmp_path, served, sandbox=limits) as server:
         with Connection(server.http) as connection:
             connection.send(post("stubborn", body, "Authorization: Bearer boxed"))
-            wait_for_work(worker_of(server))
+            # Past the operators before the long one, between which it could still be stopped.
+            wait_for_work(worker_of(server), seconds=0.3)
         server.log_line("cancelled run", "sandbox.hang_limit", "restart in 100")
         server.infer("stubborn", body, key="boxed").assert_refused(503, "sandbox.run_limit")
         server.log_line("sandbox.run_limit", "restart in 200")

@@ -118,7 +118,7 @@ class Engine {
   void deliver(Pending pending);
 
   // engine_loads.cc
-  void carry_out(const pool::InspectModel& action, Outbox& outbox);
+  static void carry_out(const pool::InspectModel& action, Outbox& outbox);
   void carry_out(const pool::LoadModel& action, Outbox& outbox);
   void carry_out(const pool::LoadTimedOut& action, Outbox& outbox);
   void carry_out(const pool::NeverFits& action, Outbox& outbox);

@@ -71,6 +71,18 @@ void LoadedModel::run(const RunOrder& order, const std::stop_token& stop, RunRep
     report.outputs = fail(Code::kInternal, "this copy of the model runs unbatched");
     return;
   }
+  const auto fits = [&](const auto& inputs) {
+    return std::ranges::equal(*inputs, served.signature.inputs,
+                              [](const Tensor& input, const TensorSpec& spec) {
+                                return input.name == spec.name && input.type == spec.type &&
+                                       (spec.any_shape || input.shape.size() == spec.shape.size());
+                              });
+  };
+  // They were checked against the model as it was at an earlier load.
+  if (!std::ranges::all_of(order.inputs, fits)) {
+    report.outputs = fail(Code::kUnavailable, "its file now has other inputs");
+    return;
+  }
   const Meter meter(Meter::Of::kRun, order.allowance);
   try {
     std::vector<const backend::Tensors*> members;

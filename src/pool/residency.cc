@@ -90,11 +90,12 @@ void Residency::on(Inspected event) {
 void Residency::load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak) {
   const auto [place, is_new] = at(device).holdings.try_emplace(weights_of(goal.model));
   Holding& holding = place->second;
+  const bool pins =
+      settings(goal.model).load == ModelSettings::Load::kPinned && goal.kind != Goal::Kind::kHot;
   if (is_new) holding.serial = ++next_serial_;
   ledger_.change(device, holding.entry, [&](MemoryLedger::Entry& entry) {
     if (is_new) entry = {weights, peak - weights, goal.holder};
-    entry.is_pinned |=
-        settings(goal.model).load == ModelSettings::Load::kPinned && goal.kind != Goal::Kind::kHot;
+    entry.is_pinned = entry.is_pinned || pins;
   });
   at(device).round.loads.push_back(settings(goal.model).sandbox);
   holding.loading = goal.model;
