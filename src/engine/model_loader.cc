@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "backend/batch_probe.h"
 #include "backend/memory.h"
 #include "backend/onnx/outline.h"
