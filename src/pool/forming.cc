@@ -108,6 +108,13 @@ BatchLimits Pool::limits_for(const Mates& mates, const Opening& opening, const C
   if (opening.lane->kept_for() && devices_.is_card(opening.device)) {
     limits.finish_by = std::min(limits.finish_by, opening.lane->slice_ends());
   }
+  // What piled up during a load goes in short runs, or the load would hold pinned models up after
+  // all.
+  if (head.work_class == Class::kOnline && residency_.ledger().of(opening.device).fixed > Bytes{} &&
+      requests_.at(head.request).delays.loading > Duration::zero() &&
+      devices_.count_open_lanes(opening.device, head.work_class) == 1) {
+    limits.finish_by = std::min(limits.finish_by, now_ + 2 * alone);
+  }
   // A core pauses a lower class only for the online one, and a card for none.
   for (const Class higher : std::span(kClasses).first(index_of(head.work_class))) {
     if (higher == Class::kOnline && !devices_.is_card(opening.device)) continue;

@@ -377,6 +377,13 @@ TEST_F(Memory, ALoadedModelGetsRoomToRunBeforeTheNextIsLoaded) {
   EXPECT_EQ(sim.loaded.size(), 3);
 }
 
+TEST_F(Memory, WhatPiledUpDuringALoadDoesNotHoldAPinnedModelUp) {
+  start(250, {{.load = Load::kPinned}, kOnDemand});
+  for (int i = 0; i < 30; ++i) sim.submit(to(kB));
+  const auto answers = sim.play({{to(kA), 0, 1}}, 1s)[0];
+  EXPECT_EQ(attainment(answers, 16ms), 1);
+}
+
 TEST_F(Memory, ALostSandboxTakesOnlyItsOwnCopiesAndGetsThemBack) {
   settings.tenants.resize(2);
   start(350, {{}, {.tenants = {kOther}, .load = Load::kPinned, .sandbox = kOther}});
