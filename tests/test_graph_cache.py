@@ -201,8 +201,36 @@ def test_several_processes_may_fill_one_cache_at_once(site):
 def test_check_says_when_a_model_can_never_fit(site):
     site.configure(devices={"small": {"kind": "cpu", "memory": "1MiB", "reserve": 0}})
     detail = site.check(status=1)["detail"]
-    assert "can never fit: it needs 1.1" in detail
-    assert 'device "small" has 1 MiB' in detail
+    assert "cannot be served: it needs 1.1" in detail
+    assert 'device "small" has 1 MiB;' in detail
+
+
+def test_check_counts_what_is_pinned_and_each_tenants_quota(site):
+    other = models.save(matrix(3), site.folder / "other.onnx")
+    served = {"m": {"path": site.file}, "pinned": {"path": other, "load": "pinned"}}
+    site.configure(devices={"small": {"kind": "cpu", "memory": "2MiB"}}, models=served)
+    assert "left of its 2 MiB" in site.check(status=1)["detail"]
+    site.configure(tenants={"team": {"anonymous": True, "quota": {"memory": "1MiB"}}})
+    assert "quota.memory" in site.check(status=1)["detail"]
+
+
+def test_weights_that_are_not_cached_may_be_overwritten_while_they_serve(site):
+    x, y = (models.value(name, ["rows", WIDTH]) for name in "xy")
+    twos = np.full(WIDTH, 2, np.float32)
+    models.save(
+        models.model([models.node("Mul", ["x", "w"], ["y"])], [x], [y], w=twos), site.file, "w"
+    )
+    site.configure(loading={"cache_size": 0})
+    with Server(site.folder, "--config", site.config) as server:
+        (site.folder / "w").write_bytes(b"")
+        assert Client(server, "binary").infer("m", ROW)[0, -1] == 2
+
+
+def test_a_load_removes_the_drafts_of_the_dead_before_it_makes_its_own(site):
+    (site.cache / ".draft-abcdef").mkdir(parents=True)
+    models.save(models.model([models.node("Conjure", ["x"], ["y"])], [], []), site.file)
+    site.check(status=1)
+    assert not list(site.cache.glob(".draft-*"))
 
 
 @pytest.mark.parametrize(

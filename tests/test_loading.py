@@ -115,6 +115,16 @@ def test_only_pinned_and_preloaded_models_are_loaded_before_the_server_is_ready(
         assert resident(server) == {"m1", "m2"}
 
 
+def test_a_model_may_opt_out_of_the_default_idle_time(tmp_path):
+    served = models.save_all(tmp_path, kept=models.scale(2), dropped=models.scale(3))
+    served["kept"]["unload_after"] = "Never"
+    with on_demand(tmp_path, served, loading={"unload_after": "20ms"}) as server:
+        for name in served:
+            assert server.infer(name, BODY).status == 200
+        server.wait_until(lambda: unloads(server, model="dropped"), "the unload")
+        assert unloads(server, model="kept") == 0
+
+
 def test_an_idle_model_is_unloaded_unless_it_is_pinned_and_comes_back(tmp_path):
     served = marked(tmp_path, 1, 1, 1)
     served["m1"]["load"] = "pinned"

@@ -269,6 +269,21 @@ def test_two_entries_with_the_same_file_share_their_weights(tmp_path):
         assert process_memory(server) - size < SIZE / 2
 
 
+def test_links_to_one_file_share_weights_only_while_it_is_one_file(tmp_path):
+    first, second = (entry["path"] for entry in marked(tmp_path, SIZE, SIZE).values())
+    os.link(first, tmp_path / "hard.onnx")
+    (tmp_path / "soft.onnx").symlink_to(first)
+    served = {"m1": {"path": first}} | {name: {"path": f"{name}.onnx"} for name in ["hard", "soft"]}
+    with on_demand(tmp_path, served) as server:
+        client = Client(server, "grpc")
+        ask(client, "m1")
+        client.infer("hard", floats([7]))
+        assert loads(server, **{"model": "hard", "from": "shared_weights"}) == 1
+        os.replace(second, tmp_path / "soft.onnx")
+        with refused(UNAVAILABLE, "soft", "same file", "restart"):
+            client.infer("soft", floats([7]))
+
+
 def test_a_tenant_at_its_memory_quota_evicts_only_its_own_models(tmp_path):
     served = marked(tmp_path, SIZE, SIZE, SIZE)
     teams = tenants(small={"quota": {"memory": f"{ROOM_FOR_ONE}MiB"}}, other={})

@@ -6,7 +6,9 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
+#include "engine/fit.h"
 #include "engine/model_loader.h"
+#include "engine/outcomes.h"
 #include "engine/sandbox/sandbox.h"
 #include "wire/json_response.h"
 
@@ -31,28 +33,34 @@ std::string describe_batching(const engine::ServedModel& model) {
   return text;
 }
 
-Result<> check_fit(Bytes needed, const device::Device& device) {
-  if (needed <= device.budget) return {};
-  return fail(Code::kTooLarge,
-              "it can never fit: it needs {} but device {} has {} after its {} reserve; raise its "
-              "memory, lower the reserve or quantize the model",
-              to_string(needed), quote(device.name), to_string(device.budget),
-              to_string(device.reserve));
+Result<> check_fit(Bytes needed, DeviceId device, const Setup& setup) {
+  const Bytes budget = setup.devices[index_of(device)].budget;
+  if (needed <= budget) return {};
+  return fail(Code::kTooLarge, "{}",
+              engine::why_too_large({.device = device, .needed = needed, .available = budget},
+                                    setup.devices, {}));
+}
+
+void refuse(const config::Model& model, std::string_view reason, Verdict& verdict) {
+  const std::string where =
+      model.sandbox ? " in the sandbox of tenant " + quote(model.tenants.front()) : "";
+  verdict.servable = false;
+  verdict.detail = "cannot be served" + where + ": " + printable(reason);
 }
 
 using Load = std::function<engine::LoadReport(const engine::LoadOrder&)>;
 
 // Fills in what is known so far, even where it fails.
-Result<> try_on(const device::Device& device, engine::LoadOrder order, Bytes expected,
-                const Load& load, Verdict& verdict) {
+Result<> try_on(const Setup& setup, engine::LoadOrder order, Bytes expected, const Load& load,
+                Verdict& verdict) {
   verdict.weights = expected;
-  RATEIO_TRY(check_fit(expected, device));
-  order.allowance = device.budget - expected;
+  RATEIO_TRY(check_fit(expected, order.device, setup));
+  order.allowance = setup.devices[index_of(order.device)].budget - expected;
   const engine::LoadReport report = load(order);
   const engine::ServedModel served = RATEIO_TRY(report.served);
   const pool::Footprint& footprint = report.footprint;
   verdict.weights = footprint.weights;
-  RATEIO_TRY(check_fit(footprint.load_peak, device));
+  RATEIO_TRY(check_fit(footprint.weights, order.device, setup));
   verdict.servable = true;
   verdict.max_batch = served.max_batch;
   verdict.padded = served.padding.has_value();
@@ -65,11 +73,6 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
   const config::Config& config = setup.config;
   const config::Model& model = config.models[id];
   Verdict verdict{printable(model.name), model.version};
-  const auto refuse = [&](const Error& error) {
-    const std::string where =
-        model.sandbox ? " in the sandbox of tenant " + quote(model.tenants.front()) : "";
-    verdict.detail = "cannot be served" + where + ": " + printable(error.message);
-  };
   const std::optional<TenantId> sandbox = model.sandbox;
   const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
     if (sandbox) return engine::load_in_sandbox(config, *sandbox, setup.devices, order);
@@ -81,15 +84,15 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
       model, setup.devices, config.hub_cache,
       sandbox ? engine::cache_of(config, *sandbox) : engine::shared_cache_of(config), {});
   if (!found) {
-    refuse(found.error());
+    refuse(model, found.error().message, verdict);
     return verdict;
   }
   for (const DeviceId device : setup.permits.models[id]) {
-    const Result<> tried = try_on(setup.devices[index_of(device)],
-                                  {.device = device, .settings = model, .files = found->files},
-                                  found->footprints[index_of(device)].weights, load, verdict);
+    const Result<> tried =
+        try_on(setup, {.device = device, .settings = model, .files = found->files},
+               found->footprints[index_of(device)].weights, load, verdict);
     if (tried) break;
-    refuse(tried.error());
+    refuse(model, tried.error().message, verdict);
   }
   return verdict;
 }
@@ -143,8 +146,17 @@ int check(const config::Arguments& arguments, Format format) {
   const auto same_version = [](const config::Model& a, const config::Model& b) {
     return a.name == b.name && a.version == b.version;
   };
+  // By entry.
+  std::vector<Bytes> weights;
+  std::vector<size_t> rows;
   for (const auto entries : setup->config.models | std::views::chunk_by(same_version)) {
-    verdicts.push_back(try_version(entries, *setup, loader));
+    rows.insert(rows.end(), entries.size(), verdicts.size());
+    const Verdict& verdict = verdicts.emplace_back(try_version(entries, *setup, loader));
+    weights.insert(weights.end(), entries.size(), verdict.servable ? verdict.weights : Bytes{});
+  }
+  const auto misfits = engine::find_misfits(setup->config, setup->devices, setup->permits, weights);
+  for (size_t id = 0; id < misfits.size(); ++id) {
+    if (misfits[id]) refuse(setup->config.models[id], *misfits[id], verdicts[rows[id]]);
   }
   (format == Format::kJson ? print_json : print_table)(verdicts);
   return std::ranges::all_of(verdicts, &Verdict::servable) ? kDone : kFailed;

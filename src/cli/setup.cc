@@ -1,5 +1,7 @@
 #include "cli/setup.h"
 
+#include <algorithm>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -47,6 +49,10 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
   if (!devices) {
     log::error("{}", devices.error().message);
     return std::unexpected(devices.error().code == Code::kInvalid ? kBadUsage : kFailed);
+  }
+  const auto is_card = [](const device::Device& device) { return device.cuda_index.has_value(); };
+  if (config->parked_memory > Bytes{} && std::ranges::none_of(*devices, is_card)) {
+    log::warning("parked_memory has no effect, since only cards park their models");
   }
   auto permits = engine::permit_devices(*config, *devices);
   if (!permits) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
+
 namespace rateio::config {
 namespace {
 
@@ -14,6 +16,10 @@ Result<Model::Load> read_load(const Setting& setting) {
   return word == "preload" ? Model::Load::kPreload : Model::Load::kPinned;
 }
 
+Result<Duration> read_idle_time(const Setting& setting) {
+  return equal_ignoring_case(setting.node().text, "never") ? kLongestDuration : setting.duration();
+}
+
 }  // namespace
 
 Result<> read_residency(const Section& keys, Model& model) {
@@ -22,7 +28,7 @@ Result<> read_residency(const Section& keys, Model& model) {
     if (model.load == Model::Load::kPinned) {
       return idle->refuse(R"(a pinned model is never unloaded; write "load: preload" instead)");
     }
-    model.unload_after = RATEIO_TRY(idle->duration());
+    model.unload_after = RATEIO_TRY(read_idle_time(*idle));
   }
   return {};
 }
@@ -35,7 +41,8 @@ Result<> read_loading(const Setting* section, Config& config) {
     const Section keys = RATEIO_TRY(
         section->section({"default", "unload_after", "timeout", "max_wait", "cache_size"}));
     if (const Setting* word = keys["default"]) load = RATEIO_TRY(read_load(*word));
-    if (const Setting* idle = keys["unload_after"]) unload_after = RATEIO_TRY(idle->duration());
+    if (const Setting* idle = keys["unload_after"])
+      unload_after = RATEIO_TRY(read_idle_time(*idle));
     if (const Setting* time = keys["timeout"]) config.load_timeout = RATEIO_TRY(time->duration());
     if (const Setting* time = keys["max_wait"]) config.max_wait = RATEIO_TRY(time->duration());
     if (const Setting* size = keys["cache_size"]) {

@@ -117,7 +117,8 @@ Result<> Setting::check_number() const {
 Result<Duration> Setting::duration() const {
   const std::string written = RATEIO_TRY(text());
   const Duration value = RATEIO_TRY(locate(parse_duration(written)));
-  if (value == Duration::zero()) return refuse("must be above zero; leave the key out for its default");
+  if (value == Duration::zero())
+    return refuse("must be above zero; leave the key out for its default");
   return value;
 }
 

@@ -38,8 +38,7 @@ Engine::Engine(config::Config config, const std::vector<device::Device>& devices
       inferences_(devices.size()),
       models_(catalog_->config().models.size()),
       is_lost_(devices.size()),
-      inspector_(
-          [this](ModelId id, Result<Inspection> found) { on_inspected(id, std::move(found)); }),
+
       workers_(catalog_->config(), devices, make_worker,
                [this](Workers::Sandbox from, Report report) {
                  std::visit([&](auto& message) { on_report(from, std::move(message)); }, report);
@@ -53,7 +52,8 @@ Engine::Engine(config::Config config, const std::vector<device::Device>& devices
 Engine::~Engine() { stop(); }
 
 void Engine::stop() {
-  inspector_.stop();
+  stopping_.request_stop();
+  inspections_.close();
   workers_.stop();
   {
     const std::scoped_lock lock(mutex_);

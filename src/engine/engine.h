@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <mutex>
+#include <stop_token>
 #include <unordered_map>
 
 #include "base/log.h"
 #include "engine/catalog.h"
-#include "engine/inspector.h"
+#include "engine/errands.h"
 #include "engine/job.h"
 #include "engine/permits.h"
 #include "engine/workers.h"
@@ -164,7 +166,9 @@ class Engine {
   std::condition_variable alarm_changed_;
 
   std::thread timer_;
-  Inspector inspector_;
+  std::stop_source stopping_;
+  // The pool limits how many there are at once.
+  Errands inspections_{[] {}, [](bool /*is_busy*/) {}};
   Workers workers_;
 };
 

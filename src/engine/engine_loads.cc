@@ -26,10 +26,17 @@ void Engine::carry_out(const pool::InspectModel& action, Outbox& outbox) {
 }
 
 void Engine::inspect(ModelId id) {
-  inspector_.start(id, [catalog = catalog_, devices = devices_, id](const std::stop_token& stop) {
+  inspections_.start([this, catalog = catalog_, devices = devices_, id,
+                      stop = stopping_.get_token()]() -> Errands::Ending {
     const config::Config& config = catalog->config();
     const config::Model& model = catalog->model(id);
-    return engine::inspect(model, devices, config.hub_cache, cache_for(config, model), stop);
+    Result<Inspection> found;
+    try {
+      found = engine::inspect(model, devices, config.hub_cache, cache_for(config, model), stop);
+    } catch (const std::bad_alloc&) {
+      found = fail(Code::kInternal, "the server ran out of memory");
+    }
+    return [this, id, found = std::move(found)]() mutable { on_inspected(id, std::move(found)); };
   });
 }
 

@@ -1,17 +1,20 @@
 #include "engine/entries.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <map>
 #include <utility>
+
+#include "backend/onnx/outline.h"
 
 namespace rateio::engine {
 namespace {
 
 constexpr size_t kMostEntries = 100'000;
 
-// The same text for the same file. A link at the end of a path is not followed: it may be turned
-// to another file before the next load, and external weights are looked for beside it.
-std::string identity_of(const config::Source& source) {
+// The same text for the same path.
+std::string path_of(const config::Source& source) {
   if (const auto* hub = std::get_if<config::HubFile>(&source)) {
     return "hf://" + hub->repository + '@' + hub->revision + '/' + hub->file;
   }
@@ -20,6 +23,31 @@ std::string identity_of(const config::Source& source) {
   const std::filesystem::path folder = std::filesystem::canonical(path.parent_path(), error);
   return (error ? path : folder / path.filename()).string();
 }
+
+// Gives the links to one file the name of the first. Not if it has external weights, which are
+// looked for beside each link, and may differ.
+class Links {
+ public:
+  std::string name_of(std::string path) {
+    struct stat status{};
+    if (!path.starts_with('/') || stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode))
+      return path;
+    File& file = files_.try_emplace({status.st_dev, status.st_ino}, path).first->second;
+    if (file.name != path && !file.is_whole) {
+      const auto outline = backend::onnx::read_outline(path);
+      file.is_whole = outline && outline->weight_files.empty();
+    }
+    return file.is_whole == true ? file.name : path;
+  }
+
+ private:
+  struct File {
+    std::string name;
+    std::optional<bool> is_whole;
+  };
+
+  std::map<std::pair<dev_t, ino_t>, File> files_;
+};
 
 }  // namespace
 
@@ -53,14 +81,19 @@ Result<> split_by_sandbox(config::Config& config) {
   return {};
 }
 
-std::vector<WeightsId> identify_weights(const config::Config& config, bool has_card) {
+std::vector<WeightsId> identify_weights(const config::Config& config,
+                                        std::span<const device::Device> devices) {
+  const bool has_card = std::ranges::any_of(
+      devices, [](const device::Device& device) { return device.cuda_index.has_value(); });
+  Links links;
   std::map<std::tuple<std::string, std::optional<TenantId>, bool>, WeightsId> known;
   std::vector<WeightsId> ids;
   for (const config::Model& model : config.models) {
     const WeightsId own{static_cast<uint32_t>(ids.size())};
     const bool has_priority = has_card && model.highest_class == Class::kOnline;
-    ids.push_back(known.try_emplace({identity_of(model.source), model.sandbox, has_priority}, own)
-                      .first->second);
+    ids.push_back(
+        known.try_emplace({links.name_of(path_of(model.source)), model.sandbox, has_priority}, own)
+            .first->second);
   }
   return ids;
 }

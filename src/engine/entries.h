@@ -1,10 +1,12 @@
 // The config's models as the pool sees them: who has a copy of their own, and who shares weights.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "base/ids.h"
 #include "config/config.h"
+#include "device/device.h"
 
 namespace rateio::engine {
 
@@ -14,8 +16,8 @@ namespace rateio::engine {
 Result<> split_by_sandbox(config::Config& config);
 
 // By model. Entries of one worker that name the same file, by whatever path, have the same.
-// `has_card` keeps online entries apart from the others, since a stream's priority is its
-// session's.
-std::vector<WeightsId> identify_weights(const config::Config& config, bool has_card);
+// With a card, online entries are apart from the rest: a stream's priority is its session's.
+std::vector<WeightsId> identify_weights(const config::Config& config,
+                                        std::span<const device::Device> devices);
 
 }  // namespace rateio::engine

@@ -88,7 +88,7 @@ pool::Footprint estimate_footprint(const ModelSize& model, bool on_card, bool dr
   uint64_t extra = constants.largest + constants.rewritten + constants.widened + overhead;
   // Fusing attention joins three of a layer's matrices into a new one.
   if (model.outline.operators.contains("Softmax")) extra += constants.packed / 4;
-  if (!drafts) extra += movable;
+  if (!drafts) extra += tensors - constants.widened;
   const uint64_t copied = drafts ? constants.packed + constants.rewritten : tensors + extra;
   footprint.load_peak = footprint.weights + Bytes{extra + copied / kPartOfSlack};
   return footprint;

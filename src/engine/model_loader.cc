@@ -127,6 +127,13 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
   LoadedModel loaded{std::move(at_hand.resident)};
   const bool is_shared = loaded.weights != nullptr;
+  std::error_code ignored;
+  if (is_shared && loaded.weights->files().model != order.files.model &&
+      !std::filesystem::equivalent(loaded.weights->files().model, order.files.model, ignored)) {
+    return fail(Code::kInvalid,
+                "at start-up it was the same file as another model that is now loaded, and it no "
+                "longer is; restart the server");
+  }
   if (!is_shared) {
     loaded.weights = RATEIO_TRY(Weights::load(order.files, device,
                                               {device.cuda_index, stream_for(model, device)},

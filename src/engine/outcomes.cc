@@ -18,24 +18,27 @@ std::string describe_limit(const pool::Shortage& shortage, std::span<const devic
   if (shortage.limit == pool::Shortage::Limit::kWhileLoading) {
     return fmt::format("device {} has {} in all", quote(device.name), available);
   }
-  return fmt::format(
-      "device {} has {}{} after its {} reserve", quote(device.name),
-      shortage.available < device.budget ? available + " left of the " : "",
-      to_string(device.budget) + (shortage.available < device.budget ? " that it offers" : ""),
-      to_string(device.reserve));
+  std::string text = fmt::format("device {} has {}", quote(device.name), available);
+  if (shortage.available < device.budget) text += " left of its " + to_string(device.budget);
+  if (device.reserve > Bytes{}) text += " after its " + to_string(device.reserve) + " reserve";
+  return text;
 }
 
 }  // namespace
 
 std::string why_too_large(const pool::Shortage& shortage, std::span<const device::Device> devices,
                           std::string_view tenant) {
-  const bool is_quota = shortage.limit == pool::Shortage::Limit::kQuota;
+  const device::Device& device = devices[index_of(shortage.device)];
+  std::string remedy = "raise the quota";
+  if (shortage.limit != pool::Shortage::Limit::kQuota) {
+    remedy = "give the device more memory";
+    if (device.reserve > Bytes{}) remedy += " or less reserve";
+    if (shortage.available < device.budget) remedy += ", free what is pinned or held by others";
+  }
   return fmt::format(
-      "it needs {}{}, but {}; {}, unpin another model, or quantize this one",
-      to_string(shortage.needed),
+      "it needs {}{}, but {}; {}, or quantize the model", to_string(shortage.needed),
       shortage.limit == pool::Shortage::Limit::kWhileLoading ? " while it loads" : "",
-      describe_limit(shortage, devices, tenant),
-      is_quota ? "raise the quota" : "give the device more memory or less reserve");
+      describe_limit(shortage, devices, tenant), remedy);
 }
 
 Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog,

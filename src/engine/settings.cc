@@ -34,8 +34,7 @@ pool::Configured settings_of(const config::Config& config,
                                 device.cuda_index.has_value(), device.budget, device.total_memory,
                                 device.reserve});
   }
-  const std::vector<WeightsId> weights = identify_weights(
-      config, std::ranges::any_of(settings.devices, &pool::DeviceSettings::is_card));
+  const std::vector<WeightsId> weights = identify_weights(config, devices);
   std::map<std::string_view, TenantId> tenant_ids;
   for (uint32_t id = 0; id < config.tenants.size(); ++id) {
     const config::Tenant& tenant = config.tenants[id];

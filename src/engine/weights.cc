@@ -126,7 +126,7 @@ class Weights::Loading {
       // A disk or a quota that filled meanwhile is no fault of the model's.
       if (cache.takes_more(*draft)) unsaved = made.error();
     }
-    RATEIO_TRY(measure(weights.files_, RATEIO_TRY(open({weights.files_.model}))));
+    RATEIO_TRY(measure(weights.files_, RATEIO_TRY(open_uncached(size))));
     RATEIO_TRY(check_unchanged());
     expect_load_from_file(size, false);
     if (unsaved) {
@@ -156,6 +156,18 @@ class Weights::Loading {
       return fail(Code::kInternal, "its inputs or outputs are not the model's");
     }
     return measure(files, opened);
+  }
+
+  // The runtime would keep external weights mapped, and a copy over the user's file would then end
+  // the process.
+  Result<Opened> open_uncached(const ModelSize& size) {
+    const fs::path& model = weights.files_.model;
+    onnx::Image image;
+    for (const std::string& name : size.outline.weight_files) {
+      if (device.cuda_index) break;
+      image.weights[name] = RATEIO_TRY(read_file(model.parent_path() / name, size.total));
+    }
+    return open({.file = model, .image = &image});
   }
 
   Result<Opened> open(const onnx::Source& source) {

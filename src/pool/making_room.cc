@@ -11,6 +11,11 @@ namespace {
 // of the time for work.
 constexpr int kStayPerLoad = 2;
 
+// How long a model that has just run is still busy, if another is waiting: in loads if it is in
+// steady use, and otherwise a quarter of a load, at most this.
+constexpr int kGraceOfSteadyUse = 3;
+constexpr Duration kLongestFirstGrace = std::chrono::milliseconds(100);
+
 // Loading a model that has an SLO costs a miss as well as the time.
 constexpr double kWeightOfAnSlo = 4;
 
@@ -32,7 +37,7 @@ struct Residency::Candidate {
   WeightsId weights{};
   Tier tier = Tier::kIdle;
   Victim victim;
-  // It is asked for every few seconds, by a class that is no lower than the newcomer's.
+  // It is asked for every few seconds, by the newcomer's class.
   bool is_in_demand = false;
   // It is not in the middle of a long load or a long run.
   bool is_worth_awaiting = true;
@@ -81,10 +86,17 @@ std::optional<Residency::Candidate> Residency::as_candidate(const Goal& goal, De
   if (holding.loading) return candidate;
 
   const Weights& own = weights_[index_of(weights)];
-  candidate.is_in_demand =
-      asked_by(own) <= goal.work_class && own.popularity.is_hot(now_, settings_.max_wait);
+  const bool is_steady = own.popularity.is_hot(now_, std::max(settings_.max_wait, own.reload_time));
+  if (is_steady && asked_by(own) < goal.work_class) return std::nullopt;
+  candidate.is_in_demand = is_steady && asked_by(own) == goal.work_class;
   const std::optional<Class> busy = busy_with(holding);
-  const bool is_hot = own.popularity.is_hot(now_, own.reload_time);
+  // Having run while the newcomer waited, it has clients of its own, whose requests its last load
+  // spaced out. They get time to come back. One client that alternates is never kept waiting.
+  const Duration grace = is_steady ? kGraceOfSteadyUse * own.reload_time
+                                   : std::min(own.reload_time / 4, kLongestFirstGrace);
+  const bool is_hot =
+      own.popularity.is_hot(now_, own.reload_time) ||
+      (holding.has_run && holding.last_used > goal.since && now_ - holding.last_used < grace);
   if (!busy && !is_hot) {
     candidate.tier = Candidate::Tier::kIdle;
     return candidate;

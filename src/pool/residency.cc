@@ -88,8 +88,8 @@ void Residency::on(Inspected event) {
 }
 
 void Residency::load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak) {
-  const auto [place, is_new] = at(device).holdings.try_emplace(weights_of(goal.model));
-  Holding& holding = place->second;
+  const bool is_new = holding_of(goal.model, device) == nullptr;
+  Holding& holding = at(device).holdings[weights_of(goal.model)];
   const bool pins =
       settings(goal.model).load == ModelSettings::Load::kPinned && goal.kind != Goal::Kind::kHot;
   if (is_new) holding.serial = ++next_serial_;

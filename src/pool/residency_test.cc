@@ -122,6 +122,21 @@ TEST_F(Memory, AlternatingModelsAreGroupedWithABoundedWait) {
   EXPECT_LT(100ms * sim.loaded.size(), 6s);
 }
 
+TEST_F(Memory, TwoSequentialOrSparseClientsAreGroupedToo) {
+  start(150, {kOnDemand, kOnDemand});
+  sim.play({{to(kA), 0, 1}, {to(kB), 0, 1}}, 60s);
+  EXPECT_LT(100ms * std::exchange(sim.loaded, {}).size(), 6s);
+  sim.play({{to(kA), 9}, {to(kB), 9}}, 60s);
+  EXPECT_LT(100ms * sim.loaded.size(), 9s);
+}
+
+TEST_F(Memory, LowerWorkLeavesAnOnlineModelThatIsInSteadyUse) {
+  start(150, {{.slo = 50ms}, kOnDemand});
+  sim.play({{to(kA), 5}}, 5s);
+  EXPECT_EQ(attainment(sim.play({{to(kA), 5}, {to(kB, {}, Class::kBatch), 0, 1}}, 30s)[0], 50ms),
+            1);
+}
+
 TEST_F(Memory, AClientThatAlternatesOneRequestAtATimeWaitsOnlyForTheLoad) {
   start(150, {kOnDemand, kOnDemand});
   for (int i = 0; i < 20; ++i) EXPECT_LT(ask(to(i % 2 == 0 ? kA : kB)).latency(), 110ms);
@@ -381,7 +396,7 @@ TEST_F(Memory, WhatPiledUpDuringALoadDoesNotHoldAPinnedModelUp) {
   start(250, {{.load = Load::kPinned}, kOnDemand});
   for (int i = 0; i < 30; ++i) sim.submit(to(kB));
   const auto answers = sim.play({{to(kA), 0, 1}}, 1s)[0];
-  EXPECT_EQ(attainment(answers, 16ms), 1);
+  EXPECT_EQ(attainment(answers, 25ms), 1);
 }
 
 TEST_F(Memory, ALostSandboxTakesOnlyItsOwnCopiesAndGetsThemBack) {

@@ -221,8 +221,9 @@ Result<std::unique_ptr<Session>> Session::open(const Source& source, const Targe
   const std::stop_callback on_stop(stop, [&] { options.SetLoadCancellationFlag(true); });
   const Image* image = source.image;
   Ort::Session opened =
-      image != nullptr ? Ort::Session(runtime, image->graph.data(), image->graph.size(), options)
-                       : Ort::Session(runtime, source.file.c_str(), options);
+      image != nullptr && !image->graph.empty()
+          ? Ort::Session(runtime, image->graph.data(), image->graph.size(), options)
+          : Ort::Session(runtime, source.file.c_str(), options);
   std::unique_ptr<Session> loaded(
       new Session(std::make_unique<Runtime>(target.cuda_stream, std::move(opened))));
   if (guard.tripped()) return fail(Code::kInvalid, "it divides a constant by zero");

@@ -33,6 +33,7 @@ struct Target {
 
 // A model's files, read into memory.
 struct Image {
+  // If empty, the graph is read from its file.
   Buffer graph;
   // By the names that the graph gives them.
   std::map<std::string, Buffer> weights;

@@ -220,8 +220,8 @@ void GraphCache::remove_graph(const std::string& key) const {
 
 std::optional<GraphCache::Draft> GraphCache::draft(Bytes size) const {
   if (!is_on()) return std::nullopt;
-  // The drafts of the dead may be what fills the disk.
-  if (why_no_room(size)) trim();
+  // Or a server that keeps being killed would fill the disk with drafts.
+  trim();
   if (const auto reason = why_no_room(size)) {
     warn_once(*reason);
     return std::nullopt;

@@ -68,7 +68,7 @@ bool Account::is_lowly(const Run& run) const {
 }
 
 void Account::open(const Order& order, Time now) {
-  std::visit([&](const auto& kind) { note(kind, now); }, order);
+  std::visit([&](const auto& kind) { this->note(kind, now); }, order);
 }
 
 void Account::open_load(const LoadOrder& order, Bytes files, Time now) {

@@ -1,0 +1,56 @@
+#include "engine/fit.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "engine/entries.h"
+#include "engine/outcomes.h"
+
+namespace rateio::engine {
+
+std::vector<std::optional<std::string>> find_misfits(const config::Config& config,
+                                                     std::span<const device::Device> devices,
+                                                     const Permits& permits,
+                                                     std::span<const Bytes> weights) {
+  // What pinned models leave.
+  std::vector<Bytes> budgets;
+  for (const device::Device& device : devices) budgets.push_back(device.budget);
+  std::map<std::string_view, Bytes> quotas;
+  std::vector<std::string> everyone;
+  for (const config::Tenant& tenant : config.tenants) {
+    quotas[tenant.name] = tenant.quota.memory.value_or(pool::kUnlimited);
+    everyone.push_back(tenant.name);
+  }
+  const std::vector<WeightsId> ids = identify_weights(config, devices);
+  std::set<WeightsId> pinned;
+  std::vector<std::optional<std::string>> misfits(weights.size());
+  for (const bool pins : {true, false}) {
+    for (size_t id = 0; id < weights.size(); ++id) {
+      const config::Model& model = config.models[id];
+      if (pins != (model.load == config::Model::Load::kPinned) || pinned.contains(ids[id]))
+        continue;
+      const std::vector<std::string>& users = model.tenants.empty() ? everyone : model.tenants;
+      const DeviceId device = std::ranges::max(
+          permits.models[id], {}, [&](DeviceId each) { return budgets[index_of(each)]; });
+      // One tenant that can afford it is enough.
+      const std::string& tenant = *std::ranges::max_element(
+          users, {}, [&](const std::string& name) { return quotas[name]; });
+      Bytes& budget = budgets[index_of(device)];
+      const bool is_charged = !pins || users.size() == 1;
+      using enum pool::Shortage::Limit;
+      if (weights[id] > budget) {
+        misfits[id] = why_too_large({kBudget, device, weights[id], budget}, devices, tenant);
+      } else if (is_charged && weights[id] > quotas[tenant]) {
+        misfits[id] = why_too_large({kQuota, device, weights[id], quotas[tenant]}, devices, tenant);
+      } else if (pins) {
+        pinned.insert(ids[id]);
+        budget = budget - weights[id];
+        if (is_charged) quotas[tenant] = quotas[tenant] - weights[id];
+      }
+    }
+  }
+  return misfits;
+}
+
+}  // namespace rateio::engine

@@ -1,0 +1,18 @@
+// Whether models of known size can ever be in memory, as `rateio check` asks it.
+#pragma once
+
+#include <span>
+
+#include "config/config.h"
+#include "engine/permits.h"
+
+namespace rateio::engine {
+
+// By entry: why no eviction could make room for it, beside what is pinned and within its tenants'
+// quotas. `weights` is by entry too, and zero for one that cannot be loaded.
+std::vector<std::optional<std::string>> find_misfits(const config::Config& config,
+                                                     std::span<const device::Device> devices,
+                                                     const Permits& permits,
+                                                     std::span<const Bytes> weights);
+
+}  // namespace rateio::engine
