@@ -15,6 +15,8 @@ from sources import includes
 
 _INCLUDE_FLAG = re.compile(r"(-I|-isystem|-iquote)(.*)")
 _TARGET = "x86_64-conda-linux-gnu"
+# The analyser's steps for one function. At the default, 225,000, it takes most of a cold run.
+_ANALYSER_BUDGET = "-Xclang -analyzer-config -Xclang max-nodes=50000"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Tidy:
             f"--extra-arg=-isystem{prefix}/include",
             f"--extra-arg=--target={_TARGET}",
             f"--extra-arg=--sysroot={prefix}/{_TARGET}/sysroot",
+            *(f"--extra-arg={word}" for word in _ANALYSER_BUDGET.split()),
         ]
         version = subprocess.check_output(["clang-tidy", "--version"], text=True)
         # The other lines name the machine's processor.
