@@ -89,6 +89,11 @@ bool Pool::background_has_its_turn(const Waiting& background, const Waiting& urg
       turn.urgent_took > (kStarvedShareOneIn - 1) * turn.took) {
     return true;
   }
+  // What piled up during a load does not use a pinned model's time to spare.
+  if (settings(urgent.step.model).load == ModelSettings::Load::kPinned &&
+      requests_.at(background.request).delays.loading > Duration::zero()) {
+    return false;
+  }
   // A model that has never run could take any time, so it waits for an idle lane or to starve.
   const Duration delay = devices_.copy(background.step.model, device)->promise(background.step);
   return delay > Duration::zero() && background.rank.priority <= urgent.rank.priority &&

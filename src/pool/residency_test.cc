@@ -399,6 +399,16 @@ TEST_F(Memory, WhatPiledUpDuringALoadDoesNotHoldAPinnedModelUp) {
   EXPECT_EQ(attainment(answers, 25ms), 1);
 }
 
+TEST_F(Memory, WhatPiledUpDuringALoadGoesAfterAPinnedModelThatHasTimeToSpare) {
+  start(250, {{.slo = 1s, .load = Load::kPinned}, kOnDemand});
+  for (int i = 0; i < 30; ++i) sim.submit(to(kB));
+  sim.wait(120ms);
+  const size_t first = sim.runs.size();
+  for (int i = 0; i < 4; ++i) sim.send({});
+  sim.drain();
+  for (size_t i = 0; i < 4; ++i) EXPECT_EQ(sim.runs[first + i].start.model, kA);
+}
+
 TEST_F(Memory, ALostSandboxTakesOnlyItsOwnCopiesAndGetsThemBack) {
   settings.tenants.resize(2);
   start(350, {{}, {.tenants = {kOther}, .load = Load::kPinned, .sandbox = kOther}});
