@@ -17,6 +17,9 @@ dependencies:
   # cuda: - cuda-cudart=12.9
   # cuda: - cudnn=9
   # cuda: - libcufft=11
+  # llama.cpp is opened at run time. The tests and benchmarks also use its programs.
+  - llama.cpp=9222=cpu_*  # cpu only
+  # cuda: - llama.cpp=7880=cuda129*
   # The headers of the driver and of NVML, which themselves are opened at run time.
   - cuda-version=12.9
   - cuda-cudart-dev_linux-64=12.9
