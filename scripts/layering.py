@@ -23,6 +23,7 @@ LAYERS = [
     "config",
     "pool",
     "cluster",
+    "language",
     "wire",
     "net",
     "base",

@@ -2,6 +2,7 @@
 // their meaning for the life of the process; those of requests and runs are never reused.
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,6 +15,16 @@ enum class DeviceId : uint32_t {};
 enum class LaneId : uint32_t {};
 enum class RequestId : uint64_t {};
 enum class RunId : uint64_t {};
+// A worker process. A sandboxed tenant's has that tenant's index; those of single models follow.
+enum class SandboxId : uint32_t {};
+
+// One stream of tokens. A request to a language model has one for each prompt and choice.
+struct SequenceId {
+  RequestId request{};
+  uint32_t index = 0;
+
+  friend auto operator<=>(SequenceId, SequenceId) = default;
+};
 
 template <typename Id>
 constexpr size_t index_of(Id id) {

@@ -10,6 +10,7 @@
 #include "engine/model_loader.h"
 #include "engine/outcomes.h"
 #include "engine/sandbox/sandbox.h"
+#include "engine/workers.h"
 #include "wire/json_response.h"
 
 namespace rateio::cli {
@@ -73,16 +74,16 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
   const config::Config& config = setup.config;
   const config::Model& model = config.models[id];
   Verdict verdict{printable(model.name), model.version};
-  const std::optional<TenantId> sandbox = model.sandbox;
+  const std::optional<SandboxId> sandbox = model.sandbox;
   const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
     if (sandbox) return engine::load_in_sandbox(config, *sandbox, setup.devices, order);
     const Result<engine::LoadedModel> loaded = loader.load(order, {}, {});
     if (!loaded) return {.served = std::unexpected(loaded.error())};
-    return {.served = loaded->served, .footprint = loaded->weights->footprint()};
+    return {.served = loaded->served, .footprint = loaded->footprint()};
   };
   const auto found = engine::inspect(
       model, setup.devices, config.hub_cache,
-      sandbox ? engine::cache_of(config, *sandbox) : engine::shared_cache_of(config), {});
+      engine::cache_for(config, model), {});
   if (!found) {
     refuse(model, found.error().message, verdict);
     return verdict;

@@ -61,6 +61,8 @@ struct Quota {
   std::optional<Bytes> queued_size;
   // Of the models that it holds and of its runs, on all devices together.
   std::optional<Bytes> memory;
+  // Read and written by language models.
+  std::optional<uint64_t> tokens_per_minute;
 };
 
 struct Tenant {
@@ -119,6 +121,27 @@ struct Padding {
   bool left = false;
 };
 
+// What only a GGUF model has. Its SLO on the first token is the model's `slo`, and the most
+// sequences that it runs at once are its `max_batch`.
+struct Language {
+  enum class CacheType { kF16, kQ8, kQ4 };
+
+  std::optional<Duration> next_token;
+  // The most tokens in one sequence.
+  std::optional<uint32_t> context;
+  // Of the KV cache. At most one of the two is set.
+  std::optional<Bytes> cache_size;
+  std::optional<uint32_t> cache_tokens;
+  CacheType cache_type = CacheType::kF16;
+  // The most cores in one run.
+  std::optional<uint32_t> threads;
+  // In place of the model's own, at most one of: Jinja, and the name of a template in libllama.
+  std::string template_source;
+  std::string template_name;
+  // Whether it has a process of its own. Absent means where it may run on a card.
+  std::optional<bool> worker;
+};
+
 // One version of a model. Versions of one model differ only in `version` and `source`.
 struct Model {
   enum class Overload { kShed, kQueue };
@@ -148,8 +171,10 @@ struct Model {
   Load load = Load::kDefault;
   // Without a request for this long, it leaves memory.
   std::optional<Duration> unload_after;
-  // The sandboxed tenant whose own copy of the entry this is. See engine/entries.h.
-  std::optional<TenantId> sandbox;
+  // The process that it runs in, unless that is the server's. See engine/entries.h.
+  std::optional<SandboxId> sandbox;
+  // Set for a GGUF file, and only then.
+  std::optional<Language> language;
   std::optional<Padding> padding;
   std::optional<TritonConfig> triton;
   // Why it cannot be served, where that is known without loading it. It then fails alone.

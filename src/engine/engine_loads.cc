@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "engine/engine.h"
+#include "engine/entries.h"
 #include "engine/outcomes.h"
 
 namespace rateio::engine {
@@ -131,8 +132,7 @@ void Engine::note_failure(ModelId id, std::optional<DeviceId> device, const std:
 
 std::string Engine::name_in_log(ModelId id) const {
   const config::Model& model = catalog_->model(id);
-  if (!model.sandbox) return describe(model);
-  return describe(model) + " in the sandbox of tenant " + quote(model.tenants.front());
+  return describe(model) + describe_sandbox(catalog_->config(), model);
 }
 
 void Engine::carry_out(const pool::NeverFits& action, Outbox& outbox) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backend/onnx/outline.h"
+#include "base/text.h"
 
 namespace rateio::engine {
 namespace {
@@ -63,7 +64,7 @@ Result<> split_by_sandbox(config::Config& config) {
       if (!users.empty() && !std::ranges::contains(users, tenant.name)) continue;
       if (tenant.sandboxed) {
         own.emplace_back(model).tenants = {tenant.name};
-        own.back().sandbox = TenantId{id};
+        own.back().sandbox = SandboxId{id};
       } else {
         others.push_back(tenant.name);
       }
@@ -81,15 +82,25 @@ Result<> split_by_sandbox(config::Config& config) {
   return {};
 }
 
+std::string describe_sandbox(const config::Config& config, const config::Model& model) {
+  if (!model.sandbox || index_of(*model.sandbox) >= config.tenants.size()) return "";
+  return " in the sandbox of tenant " + quote(config.tenants[index_of(*model.sandbox)].name);
+}
+
 std::vector<WeightsId> identify_weights(const config::Config& config,
                                         std::span<const device::Device> devices) {
   const bool has_card = std::ranges::any_of(
       devices, [](const device::Device& device) { return device.cuda_index.has_value(); });
   Links links;
-  std::map<std::tuple<std::string, std::optional<TenantId>, bool>, WeightsId> known;
+  std::map<std::tuple<std::string, std::optional<SandboxId>, bool>, WeightsId> known;
   std::vector<WeightsId> ids;
   for (const config::Model& model : config.models) {
     const WeightsId own{static_cast<uint32_t>(ids.size())};
+    // A KV cache is its entry's own. The kernel shares the pages of the file.
+    if (model.language) {
+      ids.push_back(own);
+      continue;
+    }
     const bool has_priority = has_card && model.highest_class == Class::kOnline;
     ids.push_back(
         known.try_emplace({links.name_of(path_of(model.source)), model.sandbox, has_priority}, own)

@@ -15,6 +15,9 @@ namespace rateio::engine {
 // an entry, so none is then shared with a sandbox.
 Result<> split_by_sandbox(config::Config& config);
 
+// To follow the model's name: ` in the sandbox of tenant "ads"`, or nothing.
+std::string describe_sandbox(const config::Config& config, const config::Model& model);
+
 // By model. Entries of one worker that name the same file, by whatever path, have the same.
 // With a card, online entries are apart from the rest: a stream's priority is its session's.
 std::vector<WeightsId> identify_weights(const config::Config& config,

@@ -59,7 +59,7 @@ pool::Footprint footprint_on(const device::Device& device, const ModelSize& size
 
 Result<Inspection> inspect(const config::Model& model, std::span<const device::Device> devices,
                            const fs::path& hub_cache, const config::GraphCache& cache,
-                           const std::stop_token& stop) {
+                           const std::stop_token& stop, const Space& /*space*/) {
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
   const auto* hub_file = std::get_if<config::HubFile>(&model.source);
   Inspection found{{hub_file != nullptr ? RATEIO_TRY(config::fetch(*hub_file, hub_cache, stop))

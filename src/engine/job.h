@@ -16,14 +16,19 @@ struct Reply {
   // Hold this until the client has the element. What a tenant leaves unread counts against it, and
   // past the limit its new requests are refused: that is the stream's back-pressure.
   std::shared_ptr<const void> receipt;
+  // A language model's reply has many elements. Only the last has the times above and `usage`.
+  std::vector<language::Piece> pieces;
+  language::Usage usage;
+  bool is_last = true;
 };
 
-// Where a request's answer goes. An error ends the stream, and so does a plain model's one element.
+// Where a request's answer goes. An error ends the stream, and so does an element that is the last.
 class ReplyStream {
  public:
   virtual ~ReplyStream() = default;
 
-  // Called on any thread, perhaps from within a call to the engine, with no lock held.
+  // Called on any thread, perhaps from within a call to the engine, without the engine's lock. Calls
+  // for one request come in order, and never at once. It must not call the engine.
   virtual void write(Result<Reply> element) = 0;
 };
 
@@ -45,6 +50,9 @@ struct Job {
   std::move_only_function<Result<>(Job&)> complete;
   // It only waits for the model to be described. Its reply is empty, and it is not counted.
   bool is_inquiry = false;
+  // For a language model, in place of `inputs`, `served` and `complete`. Of `step`, only the model
+  // and the bytes need be set. A prompt beyond the context fails with kTooLarge.
+  std::shared_ptr<const language::Ask> ask;
 };
 
 }  // namespace rateio::engine

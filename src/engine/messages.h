@@ -23,6 +23,8 @@ struct LoadOrder {
   ModelFiles files;
   // The most working memory that the runs which try the model out may take.
   Bytes allowance;
+  // For a language model.
+  std::optional<backend::llama::Layout> layout;
 };
 
 // Asks a load to give up. It is still reported, if it ever ends. Harmless after that.
@@ -70,6 +72,12 @@ struct RunOrder {
   std::vector<std::shared_ptr<const backend::Tensors>> inputs;
   // The most working memory that it may hold at once.
   Bytes allowance{UINT64_MAX};
+  // A language model has no inputs, and one of these: a request to check and tokenise, which may go
+  // on beside any other run, or a script, of which a copy gets one at a time.
+  std::optional<std::shared_ptr<const language::Ask>> opening;
+  std::optional<language::Script> script;
+  // Further lanes of a CPU device that the script may use, each with a thread of its own.
+  std::vector<LaneId> more_lanes;
 };
 
 // Either may come before its RunOrder. A cancelled run is still reported.
@@ -95,11 +103,15 @@ struct RunReport {
   Duration took{};
   // The part of `took` for which it made way for others.
   Duration paused{};
-  // On cores, the CPU time of the lane's thread. On a card, all of `took`.
+  // On cores, the CPU time of its threads. On a card, all of `took`.
   Duration device_time{};
   // The most that it held at once. After kOutOfMemory, with what it was refused.
   Bytes working_memory;
   Mishap mishap = Mishap::kNone;
+  // A language model's `outputs` are empty, or an error. With no error, one of these answers the
+  // order: the second has an entry for each feed.
+  language::Opened opened;
+  std::vector<language::Progress> progress;
 };
 
 // The worker has lost all that it held, parked weights too. This comes before the reports of the

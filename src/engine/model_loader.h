@@ -17,6 +17,7 @@ struct LoadedModel {
   // working memory and mishap. Blocks; any thread. A batch that this copy cannot pad or join fails
   // before the model runs.
   void run(const RunOrder& order, const std::stop_token& stop, RunReport& report) const;
+  pool::Footprint footprint() const { return weights->footprint(); }
 
   std::shared_ptr<Weights> weights;
   ServedModel served;

@@ -68,7 +68,7 @@ void ModelStore::carry_out(LoadOrder order) {
     LoadReport report{.model = order.model, .device = order.device, .took = now() - started};
     if (loaded) {
       report.served = loaded->served;
-      report.footprint = loaded->weights->footprint();
+      report.footprint = loaded->footprint();
       report.from = is_shared ? LoadedFrom::kSharedWeights : loaded->weights->origin();
     } else {
       report.served = std::unexpected(loaded.error());

@@ -34,6 +34,7 @@ class Allotment {
     for (size_t model = 0; model < models_.size(); ++model) {
       permits.models.push_back(ids_of(RATEIO_TRY(devices_in_use(model))));
     }
+    permits.wings.resize(models_.size());
     return permits;
   }
 

@@ -13,6 +13,8 @@ namespace rateio::engine {
 struct Permits {
   std::vector<std::vector<DeviceId>> tenants;
   std::vector<std::vector<DeviceId>> models;
+  // By model: the further cards that it is sharded over, if any. It then has one entry in `models`.
+  std::vector<std::vector<DeviceId>> wings;
 };
 
 // Resolves the config's device names, and takes each dedicated tenant's devices from all others.

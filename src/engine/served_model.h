@@ -6,6 +6,7 @@
 #include "backend/batch.h"
 #include "base/signature.h"
 #include "config/config.h"
+#include "language/script.h"
 #include "pool/events.h"
 
 namespace rateio::engine {
@@ -25,6 +26,8 @@ struct ServedModel {
   std::optional<std::string> unpadded_because;
   // config.pbtxt's max_batch_size, which also limits the rows of one request.
   std::optional<uint32_t> max_request_rows;
+  // Set for a language model, which has no signature.
+  std::optional<language::Traits> language;
 };
 
 // The model's own signature, narrowed by what its config.pbtxt declares. Fails where they disagree.

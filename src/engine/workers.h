@@ -10,8 +10,8 @@ namespace rateio::engine {
 // The server's own worker, and one for each sandboxed tenant.
 class Workers {
  public:
-  // With no tenant, the server's own.
-  using Sandbox = std::optional<TenantId>;
+  // With none, the server's own.
+  using Sandbox = std::optional<SandboxId>;
   using Factory = std::function<std::unique_ptr<Worker>(Sandbox, Worker::Reporter)>;
 
   // `config` must outlive this. With no `factory`, the workers are real ones.

@@ -109,7 +109,7 @@ struct Unloaded {
 
 // A sandbox has lost all that it held. What it was asked to do is still reported, after this.
 struct WorkerLost {
-  TenantId sandbox{};
+  SandboxId sandbox{};
 };
 
 // What a card says is in use, by every process.

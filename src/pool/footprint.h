@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/ids.h"
 #include "base/units.h"
 
 namespace rateio::pool {
@@ -16,6 +17,11 @@ struct Footprint {
     Bytes bytes;
   };
 
+  struct Wing {
+    DeviceId device{};
+    Bytes bytes;
+  };
+
   // While it is resident.
   Bytes weights;
   // The most that its next load will hold at once, the weights included.
@@ -27,6 +33,10 @@ struct Footprint {
   std::vector<Working> working;
   // Otherwise it is an estimate from the size of its files.
   bool is_measured = false;
+  // The part of `weights` that is a KV cache. Its cells count against whoever uses them.
+  Bytes cache;
+  // What it takes of further cards, which work with this one.
+  std::vector<Wing> wings;
 };
 
 }  // namespace rateio::pool

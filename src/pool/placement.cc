@@ -25,7 +25,7 @@ bool includes(std::span<const DeviceId> permitted, DeviceId device) {
 }  // namespace
 
 // Each model that is loaded ahead of demand gets as few copies as let all its tenants reach one.
-void Residency::set_goals(std::optional<TenantId> only_sandbox) {
+void Residency::set_goals(std::optional<SandboxId> only_sandbox) {
   const auto fewer = [](const std::vector<DeviceId>& a, const std::vector<DeviceId>& b) {
     // No list means every device.
     if (a.size() != b.size()) return !a.empty() && (b.empty() || a.size() < b.size());
@@ -296,7 +296,7 @@ Residency::Verdict::Kind Residency::load_if_room(const Goal& goal, DeviceId devi
 }
 
 bool Residency::has_load_slot(ModelId model, DeviceId device) const {
-  const std::optional<TenantId> sandbox = settings(model).sandbox;
+  const std::optional<SandboxId> sandbox = settings(model).sandbox;
   return std::ranges::count(at(device).round.loads, sandbox) < (sandbox ? 1 : kMostSharedLoads);
 }
 

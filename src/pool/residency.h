@@ -135,7 +135,7 @@ class Residency {
     // What the latest plan has settled so far.
     struct Round {
       // The worker of each load that is under way.
-      std::vector<std::optional<TenantId>> loads;
+      std::vector<std::optional<SandboxId>> loads;
       // The wants that room is being made for: how many, the victims that they wait for, and what
       // they need beyond those.
       uint32_t evicting = 0;
@@ -221,7 +221,7 @@ class Residency {
   void plan_by(Time time) { next_plan_ = std::min(next_plan_, time); }
 
   // placement.cc: which copies are made, and where.
-  void set_goals(std::optional<TenantId> only_sandbox);
+  void set_goals(std::optional<SandboxId> only_sandbox);
   void pursue_goals(Goal::Kind kind);
   void pursue(Want& want);
   Verdict pursue(const Goal& goal);

@@ -411,8 +411,8 @@ TEST_F(Memory, WhatPiledUpDuringALoadGoesAfterAPinnedModelThatHasTimeToSpare) {
 
 TEST_F(Memory, ALostSandboxTakesOnlyItsOwnCopiesAndGetsThemBack) {
   settings.tenants.resize(2);
-  start(350, {{}, {.tenants = {kOther}, .load = Load::kPinned, .sandbox = kOther}});
-  sim.tell(WorkerLost{kOther});
+  start(350, {{}, {.tenants = {kOther}, .load = Load::kPinned, .sandbox = SandboxId{1}}});
+  sim.tell(WorkerLost{SandboxId{1}});
   EXPECT_TRUE(holds(kA) && !holds(kB));
   sim.drain();
   EXPECT_TRUE(holds(kB));
@@ -432,7 +432,7 @@ TEST_F(Memory, OnACardProcessesTakeTurnsByRunUnlessMpsIsOn) {
       return before.ended > run.started && before.start.model != run.start.model;
     });
   };
-  start(350, {{}, {.tenants = {kOther}, .sandbox = kOther}});
+  start(350, {{}, {.tenants = {kOther}, .sandbox = SandboxId{1}}});
   EXPECT_EQ(overlaps(), 0);
   settings.mps = true;
   sim.tell(settings);

@@ -38,8 +38,8 @@ struct ModelSettings {
   std::optional<Duration> unload_after;
   // The lowest id among the models that share its weights. Absent means its own.
   std::optional<WeightsId> weights;
-  // The tenant in whose process it runs.
-  std::optional<TenantId> sandbox;
+  // The process that it runs in, unless that is the server's.
+  std::optional<SandboxId> sandbox;
   // Inspecting it may take a download, which has its own time limits.
   bool is_remote = false;
 };

@@ -68,7 +68,7 @@ void MemoryMetrics::count_out_of_memory(ModelId model) {
   state_->out_of_memory.Add(state_->labels(model)).Increment();
 }
 
-void MemoryMetrics::count_restart(TenantId sandbox) {
+void MemoryMetrics::count_restart(SandboxId sandbox) {
   state_->restarts.Add({{"tenant", state_->names.tenants[index_of(sandbox)]}}).Increment();
 }
 

@@ -32,7 +32,7 @@ class MemoryMetrics {
   void count_unload(ModelId model, DeviceId device, const char* reason);
   void count_failure(ModelId model);
   void count_out_of_memory(ModelId model);
-  void count_restart(TenantId sandbox);
+  void count_restart(SandboxId sandbox);
   // Call it before a scrape.
   void update(const MemoryUse& use);
 

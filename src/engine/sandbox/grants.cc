@@ -46,7 +46,7 @@ struct Foreign {
       const bool usable =
           model.tenants.empty() ||
           std::ranges::contains(model.tenants, config.tenants[index_of(tenant)].name);
-      const bool is_own = model.sandbox ? model.sandbox == tenant : usable;
+      const bool is_own = model.sandbox ? model.sandbox == static_cast<SandboxId>(tenant) : usable;
       if (const auto* path = std::get_if<fs::path>(&model.source)) {
         (is_own ? own : others).insert(*path);
       } else if (const auto& other = std::get<config::HubFile>(model.source);

@@ -78,11 +78,11 @@ std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tena
                                                std::move(report));
 }
 
-LoadReport load_in_sandbox(const config::Config& config, TenantId tenant,
+LoadReport load_in_sandbox(const config::Config& config, SandboxId id,
                            std::vector<device::Device> devices, LoadOrder order) {
   std::promise<LoadReport> answer;
   std::future<LoadReport> answered = answer.get_future();
-  const auto sandbox = make_sandbox(config, tenant, std::move(devices), [&](Report report) {
+  const auto sandbox = make_sandbox(config, static_cast<TenantId>(id), std::move(devices), [&](Report report) {
     if (auto* load = std::get_if<LoadReport>(&report)) answer.set_value(std::move(*load));
   });
   sandbox->send(std::move(order));

@@ -22,7 +22,7 @@ std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tena
                                      std::vector<device::Device> devices, Worker::Reporter report);
 
 // Loads one model in a sandbox that ends with the call. For trying it out.
-LoadReport load_in_sandbox(const config::Config& config, TenantId tenant,
+LoadReport load_in_sandbox(const config::Config& config, SandboxId id,
                            std::vector<device::Device> devices, LoadOrder order);
 
 // The graph cache of the worker that serves `tenant`: its own if it is sandboxed, and otherwise the

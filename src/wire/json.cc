@@ -1,0 +1,135 @@
+#include "wire/json.h"
+
+#include <fmt/format.h>
+#include <simdjson.h>
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+
+#include "wire/json_response.h"
+
+namespace rateio::wire {
+namespace {
+
+namespace dom = simdjson::dom;
+
+class Builder {
+ public:
+  Result<Json> build(dom::element element) {
+    if (++values_ > kMostJsonValues) {
+      return fail(Code::kTooLarge, "the JSON has more than the limit of {} values", kMostJsonValues);
+    }
+    switch (element.type()) {
+      case dom::element_type::ARRAY:
+        return build_array(element.get_array().value_unsafe());
+      case dom::element_type::OBJECT:
+        return build_object(element.get_object().value_unsafe());
+      case dom::element_type::STRING:
+        return Json{std::string(element.get_string().value_unsafe())};
+      case dom::element_type::INT64:
+        return Json{element.get_int64().value_unsafe()};
+      case dom::element_type::BOOL:
+        return Json{element.get_bool().value_unsafe()};
+      case dom::element_type::NULL_VALUE:
+        return Json{};
+      default:
+        return Json{element.get_double().value_unsafe()};
+    }
+  }
+
+ private:
+  Result<Json> build_array(dom::array items) {
+    Json::Array array;
+    for (const dom::element item : items) array.push_back(RATEIO_TRY(build(item)));
+    return Json{std::move(array)};
+  }
+
+  Result<Json> build_object(dom::object members) {
+    Json::Object object;
+    std::unordered_map<std::string_view, size_t> places;
+    for (const dom::key_value_pair member : members) {
+      const auto [place, is_new] = places.try_emplace(member.key, object.size());
+      if (is_new) object.emplace_back(member.key, Json{});
+      object[place->second].second = RATEIO_TRY(build(member.value));
+    }
+    return Json{std::move(object)};
+  }
+
+  size_t values_ = 0;
+};
+
+struct Printer {
+  std::string& out;
+
+  void operator()(std::nullptr_t) const { out += "null"; }
+  void operator()(bool value) const { out += value ? "true" : "false"; }
+  void operator()(int64_t value) const { out += std::to_string(value); }
+  void operator()(double value) const {
+    const std::string text = fmt::format("{}", value);
+    out += text;
+    if (text.find_first_of(".e") == std::string::npos) out += ".0";
+  }
+  void operator()(const std::string& text) const { append_json_string(out, text); }
+  void operator()(const Json::Array& items) const {
+    out += '[';
+    for (const Json& item : items) {
+      if (&item != items.data()) out += ',';
+      append_json(out, item);
+    }
+    out += ']';
+  }
+  void operator()(const Json::Object& members) const {
+    out += '{';
+    for (const auto& member : members) {
+      if (&member != members.data()) out += ',';
+      append_json_string(out, member.first);
+      append_json(out += ':', member.second);
+    }
+    out += '}';
+  }
+};
+
+}  // namespace
+
+const Json* Json::find(std::string_view name) const {
+  const auto* members = as<Object>();
+  if (members == nullptr) return nullptr;
+  const auto found = std::ranges::find(*members, name, &Object::value_type::first);
+  return found == members->end() ? nullptr : &found->second;
+}
+
+Result<Json> parse_json(std::string_view text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  dom::parser parser;
+  dom::element root;
+  simdjson::error_code error = parser.allocate(text.size(), kDeepestJson + 1);
+  if (error == simdjson::SUCCESS) error = parser.parse(text.data(), text.size()).get(root);
+  if (error == simdjson::DEPTH_ERROR) {
+    return fail(Code::kInvalid, "the JSON is nested deeper than the limit of {}", kDeepestJson);
+  }
+  if (error != simdjson::SUCCESS) {
+    const std::string_view reason = simdjson::error_message(error);
+    // Each starts with the name of its code.
+    const size_t colon = reason.find(": ");
+    return fail(Code::kInvalid, "it is not valid JSON: {}",
+                reason.substr(colon == std::string_view::npos ? 0 : colon + 2));
+  }
+  return Builder().build(root);
+}
+
+void append_json(std::string& out, const Json& json) { std::visit(Printer{out}, json.value); }
+
+std::string to_string(const Json& json) {
+  std::string text;
+  append_json(text, json);
+  return text;
+}
+
+std::string_view type_name(const Json& json) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"null", "a boolean", "a number", "a number", "a string", "an array", "an object"});
+  return kNames[json.value.index()];
+}
+
+}  // namespace rateio::wire
