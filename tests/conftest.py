@@ -1,14 +1,14 @@
-"""Servers that many tests share."""
+"""Servers and models that many tests share."""
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import models  # noqa: E402
+import smollm2  # noqa: E402
+from harness import gguf_models, models  # noqa: E402
 from harness.long_run import blocker  # noqa: E402
 from harness.server import ONE_LANE, Server, write_config  # noqa: E402
 from harness.triton import PROTOCOLS, Client  # noqa: E402
@@ -48,15 +48,33 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def cache(tmp_path_factory):
     """Every server's cache. Only its real models are the user's, and are kept between runs."""
-    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    hub = Path(os.environ.get("RATEIO_CACHE") or base / "rateio").absolute() / "hub"
-    hub.mkdir(parents=True, exist_ok=True)
     folder = tmp_path_factory.mktemp("cache")
-    (folder / "hub").symlink_to(hub)
+    for name in ["hub", "converted"]:
+        kept = smollm2.cache_folder() / name
+        kept.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(kept)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RATEIO_CACHE", str(folder))
         yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def chat_model(cache):
+    """The file of a real chat model: SmolLM2-135M-Instruct, as Q8_0."""
+    return smollm2.cached().resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The file of a chat model that babbles. `gguf_models.llama` makes others."""
+    return gguf_models.llama(tmp_path_factory.mktemp("gguf") / "tiny.gguf")
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """The file of a BERT that gives 64 numbers a text, by mean pooling."""
+    return gguf_models.bert(tmp_path_factory.mktemp("gguf") / "encoder.gguf")
 
 
 @pytest.fixture(params=PROTOCOLS)
