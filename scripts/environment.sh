@@ -94,16 +94,16 @@ enter_environment() {
 
 install_python_packages() {
   [[ -e $1/.complete ]] && return
-  say "Installing the Python clients into $1 (once)"
+  say "Installing $2 into $1 (once)"
   "$RATEIO_PREFIX/bin/python" -m venv --clear "$1"
-  "$1/bin/pip" install --disable-pip-version-check --requirement tests/requirements.txt >&2
+  "$1/bin/pip" install --disable-pip-version-check --requirement "$2" >&2
   touch "$1/.complete"
 }
 
-# Makes `python` the one that has tests/requirements.txt.
+# Makes `python` the one that has the packages of FOLDER/requirements.txt.
 enter_python_packages() {
-  local venv
-  venv=$RATEIO_PREFIX-python-$(digest <tests/requirements.txt)
-  [[ -e $venv/.complete ]] || exclusively install_python_packages "$venv"
+  local requirements=$1/requirements.txt venv
+  venv=$RATEIO_PREFIX-python-$(digest <"$requirements")
+  [[ -e $venv/.complete ]] || exclusively install_python_packages "$venv" "$requirements"
   export PATH=$venv/bin:$PATH
 }

@@ -123,6 +123,17 @@ def test_bad_usage_exits_2_before_anything_is_installed(machine):
     assert machine.called() == []
 
 
+@pytest.mark.parametrize("command", ["build", "bench"])
+@pytest.mark.parametrize("prefix", [[], ["docs"]])
+def test_a_folder_with_no_llama_cpp_is_refused_before_anything_is_installed(
+    machine, command, prefix
+):
+    result = machine.run("./run", command, "--llama", *prefix)
+    assert result.returncode == 1
+    assert "include/llama.h" in result.stderr
+    assert machine.called() == []
+
+
 def test_the_only_channel_is_conda_forge():
     # conda looks for a channel even behind "nodefaults", and fails where there is none.
     text = (ROOT / "environment.yml").read_text()

@@ -1,6 +1,7 @@
 """SmolLM2-135M-Instruct as a Q8_0 GGUF, for the demo, the tests and the benchmarks.
 
 Its makers publish this model as safetensors, so it is converted once and kept in the cache.
+Run as a program, this prints the path of that file.
 """
 
 import fcntl
@@ -159,3 +160,12 @@ def write(writer: gguf.GGUFWriter) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+if __name__ == "__main__":
+    try:
+        print(cached())
+    except (ConversionError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(1)
