@@ -1,4 +1,4 @@
-"""Measures Rateio beside Triton and the bare runtime, with servers on one core and load on another.
+"""Measures Rateio beside Triton, llama-server and the bare runtime.
 
 It exits 0 once it has measured, whether or not the targets are met.
 """
@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import card_replay
+import language_arena
+import language_rows
 import memory_report
 import memory_rows
 import models
@@ -26,6 +28,7 @@ import rows
 import triton_server
 from arena import open_arena
 from contestants import load_command
+from memory_report import Finding
 from process import BUILD, BenchError
 from report import Report
 from request import Form, prepare
@@ -37,13 +40,14 @@ SUITES = {
     "serving": list(rows.ROWS),
     "neighbours": list(neighbour_rows.ROWS),
     "memory": list(memory_rows.ROWS),
+    "language": list(language_rows.ROWS),
     "replay": ["replay"],
 }
 LIMITS = {"rounds": (1, 1000), "seconds": (0.05, 60), "effort": (0.1, 20), "max_batch": (1, 65536)}
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add(
         "--only",
@@ -79,6 +83,12 @@ def parse_arguments() -> argparse.Namespace:
     add_to("--effort", type=float, default=1, help="multiplies rounds and trials (%(default)s)")
     add_to("--rateio-only", action="store_true", help="leave Triton out")
     options_of("memory", "More models than fit, and sandboxes. Also takes --effort and --data.")
+    add_to = options_of("language", "A chat model, beside llama-server. Also takes --effort.")
+    add_to("--cores", type=int, default=2, help="how many each server has (%(default)s)")
+    add_to(
+        "--quick", action="store_true", help="two rounds, and no search for llama-server's flags"
+    )
+    add_to("--llama", type=Path, metavar="PREFIX", help="another llama.cpp, for llama_build")
     add_to = options_of("replay", "The scheduler on a simulated A100.")
     add_to(
         "--data",
@@ -92,7 +102,25 @@ def parse_arguments() -> argparse.Namespace:
     for name, (least, most) in LIMITS.items():
         if not least <= getattr(arguments, name) <= most:
             parser.error(f"--{name.replace('_', '-')} must be from {least} to {most}")
+    arguments.allowed = sorted(os.sched_getaffinity(0))
+    if wanted(arguments)["language"] and not 1 <= arguments.cores <= len(arguments.allowed):
+        parser.error(f"--cores must be from 1 to {len(arguments.allowed)}")
+    if "llama_build" in arguments.only and not arguments.llama:
+        parser.error("llama_build needs --llama PREFIX; see docs/llama-build.md")
     return arguments
+
+
+def wanted(arguments: argparse.Namespace) -> dict[str, list[str]]:
+    """The rows of each suite."""
+    return {
+        suite: [name for name in names if {suite, name} & set(arguments.only)]
+        for suite, names in SUITES.items()
+    }
+
+
+def siblings(core: int) -> str:
+    path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+    return path.read_text() if path.exists() else str(core)
 
 
 def two_cores() -> tuple[int, int]:
@@ -100,10 +128,6 @@ def two_cores() -> tuple[int, int]:
     first, *others = sorted(os.sched_getaffinity(0))
     if not others:
         raise BenchError("the benchmark needs two cores, and this process may use only one")
-
-    def siblings(core: int) -> str:
-        path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-        return path.read_text() if path.exists() else str(core)
 
     return first, next((core for core in others if siblings(core) != siblings(first)), others[0])
 
@@ -122,7 +146,7 @@ def print_commands(folder: Path) -> None:
 
 
 def serving(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
-    server_core, load_core = arguments.cores
+    server_core, load_core = arguments.pair
     bench = rows.Bench(folder, server_core, load_core, arguments.rounds, arguments.seconds)
     results: list[Result] = []
     for name in names:
@@ -144,7 +168,7 @@ def serving(arguments: argparse.Namespace, names: list[str], folder: Path) -> Re
 
 def neighbours(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
     findings = []
-    server_core, load_core = arguments.cores
+    server_core, load_core = arguments.pair
     with open_arena(
         folder, server_core, load_core, arguments.effort, not arguments.rateio_only
     ) as arena:
@@ -161,20 +185,43 @@ def neighbours(arguments: argparse.Namespace, names: list[str], folder: Path) ->
         return neighbour_report.write(arena, findings)
 
 
+def announced(finding: Finding) -> Finding:
+    print(f" {finding.work}: {finding.result}.", file=sys.stderr)
+    for warning in finding.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    return finding
+
+
 def memory(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
-    server_core, load_core = arguments.cores
+    server_core, load_core = arguments.pair
     terms = memory_report.Terms(server_core, load_core, arguments.effort, arguments.data)
-    findings = []
+    findings: list[Finding] = []
     for name in names:
         print(f"==> Measuring {name}", file=sys.stderr)
         # A row may write gigabytes.
         with tempfile.TemporaryDirectory(dir=folder) as own:
-            for finding in memory_rows.ROWS[name](terms, Path(own)):
-                print(f" {finding.work}: {finding.result}.", file=sys.stderr)
-                for warning in finding.warnings:
-                    print(f"warning: {warning}", file=sys.stderr)
-                findings.append(finding)
+            findings += map(announced, memory_rows.ROWS[name](terms, Path(own)))
     return memory_report.write(terms, findings)
+
+
+def language(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    # The first thread of each core comes before any second one.
+    firsts = {siblings(core): core for core in reversed(arguments.allowed)}.values()
+    ranked = sorted(arguments.allowed, key=lambda core: core not in firsts)
+    cores = ranked[: arguments.cores]
+    # This load is light, so it shares the servers' cores where none is left.
+    os.sched_setaffinity(0, ranked[arguments.cores :] or cores)
+    arena = language_arena.Arena(folder, cores, arguments.effort, arguments.quick, arguments.llama)
+    findings: list[Finding] = []
+    for name in names:
+        if name != "llama_build" or arguments.llama:
+            print(f"==> Measuring {name}", file=sys.stderr)
+            findings += map(announced, language_rows.ROWS[name](arena))
+    options = "--quick" if arguments.quick else f"--effort {arguments.effort:g}"
+    conditions = report.Conditions(
+        report.hardware(), arena.versions, arena.core_list, arena.load_cores, options
+    )
+    return memory_report.tabulate(conditions, findings)
 
 
 def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> Report:
@@ -190,19 +237,16 @@ def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> R
 
 
 def measure(arguments: argparse.Namespace) -> str:
-    chosen = {
-        suite: [name for name in names if {suite, name} & set(arguments.only)]
-        for suite, names in SUITES.items()
-    }
+    chosen = wanted(arguments)
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
         triton_server.install()
     if chosen["serving"] or chosen["neighbours"] or chosen["memory"]:
-        arguments.cores = two_cores()
+        arguments.pair = two_cores()
         # This script's own work stays off the servers' core.
-        os.sched_setaffinity(0, {arguments.cores[1]})
+        os.sched_setaffinity(0, {arguments.pair[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    for suite in (serving, neighbours, memory, replay):
+    for suite in (serving, neighbours, memory, language, replay):
         name = suite.__name__
         if not chosen[name]:
             continue

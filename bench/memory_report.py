@@ -1,4 +1,4 @@
-"""The memory suite's terms, and its results as Markdown and JSON."""
+"""The memory suite's terms, and its results and the language suite's as Markdown and JSON."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -55,6 +55,10 @@ def _remarks(finding: Finding) -> list[str]:
 def write(terms: Terms, findings: Sequence[Finding]) -> Report:
     cores = terms.server_core, terms.load_core
     conditions = Conditions(report.hardware(), terms.versions, *cores, f"--effort {terms.effort:g}")
+    return tabulate(conditions, findings)
+
+
+def tabulate(conditions: Conditions, findings: Sequence[Finding]) -> Report:
     verdicts = {True: "met", False: "**missed**", None: ""}
     rows = [[row.work, row.result, row.target, verdicts[row.met]] for row in findings]
     lines = [

@@ -21,8 +21,9 @@ class BenchError(Exception):
     """The benchmark cannot go on. The message is for the user."""
 
 
-def pinned(core: int, command: Sequence[object]) -> list[str]:
-    return ["taskset", "--cpu-list", str(core), *map(str, command)]
+def pinned(cores: int | str, command: Sequence[object]) -> list[str]:
+    """Several cores are written as "0,1"."""
+    return ["taskset", "--cpu-list", str(cores), *map(str, command)]
 
 
 def busy_seconds(core: int) -> float:

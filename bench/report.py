@@ -15,15 +15,20 @@ from results import Result, Unit
 class Conditions:
     hardware: str
     versions: dict[str, str]
-    server_core: int
-    load_core: int
+    # Several are written as "0,1".
+    server_core: int | str
+    load_core: int | str
     options: str
 
     def __str__(self) -> str:
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
+        servers, load = (
+            f"cores {cores}" if "," in str(cores) else f"core {cores}"
+            for cores in (self.server_core, self.load_core)
+        )
         return (
-            f"{self.hardware}. {versions}.\nServers on core {self.server_core} and the load on"
-            f" core {self.load_core}, with `{self.options}`."
+            f"{self.hardware}. {versions}.\nServers on {servers} and the load on {load},"
+            f" with `{self.options}`."
         )
 
 

@@ -1,15 +1,23 @@
-"""A running KServe server, whoever made it."""
+"""A running server, whoever made it."""
 
 import contextlib
 import http.client
 import json
 import re
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from process import START_SECONDS, Process
 
 HOST = "127.0.0.1"
+
+
+def free_ports(count: int) -> list[int]:
+    """For a server that does not say which port it got for port 0."""
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in held]
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ JOB_STREAM = {"concurrency": 2, "rows": 16, "length": 128}
 class Traffic:
     folder: Path
     server_core: int
-    load_core: int
+    load_core: int | str
     _turns: Counter[str] = field(default_factory=Counter)
     _held_up: Counter[str] = field(default_factory=Counter)
     _elapsed: float = 0
@@ -49,7 +49,7 @@ class Traffic:
         cpu_before = clock()
         with self._job(host) if job else contextlib.nullcontext():
             start, cpu, busy = time.monotonic(), clock(), busy_seconds(self.server_core)
-            tallies = self._send(host, streams, seconds, seed)
+            tallies = self.send(host, streams, seconds, seed)
             elapsed, cpu = time.monotonic() - start, clock() - cpu
             self._outside += busy_seconds(self.server_core) - busy - cpu
             self._elapsed += elapsed
@@ -80,6 +80,23 @@ class Traffic:
         used = {name: used[name] - before[name] for name in streams}
         return Turn(sending.result().tallies, end - start, cpu - cpu_before, used)
 
+    def send(self, host: Host, streams: Streams, seconds: float, seed: int) -> dict[str, Tally]:
+        times = {"duration": f"{seconds:.3f}s", "warmup": f"{WARMUP_SECONDS}s"}
+        command = self._command("turn", host, streams, seed=seed, **times)
+        with running(command, self.folder / "load.log", KEYS) as load:
+            try:
+                # Its status is 1 on a missed SLO, which is a result like any other.
+                output, _ = load.child.communicate(timeout=seconds + SPARE_SECONDS)
+                run = json.loads(output)["runs"][0]
+            except (subprocess.TimeoutExpired, ValueError, LookupError) as error:
+                raise load.failure(f"gave no report on {host.name}") from error
+        for stream in run["streams"]:
+            if stream["outcomes"]["error"]:
+                raise BenchError(f"{host.name} answered {stream['first_errors']['error']}")
+        self._turns[host.name] += 1
+        self._held_up[host.name] += run["generator"]["bottleneck"]
+        return {stream["name"]: Tally.of(stream, run["duration_s"]) for stream in run["streams"]}
+
     def take_warnings(self) -> list[str]:
         """Reasons to doubt the turns since the last call."""
         found = [
@@ -103,23 +120,6 @@ class Traffic:
         file = self.folder / f"{name}.yaml"
         file.write_text(json.dumps(scenario, indent=1))
         return pinned(self.load_core, [PROGRAM, "load", file, "--format", "json"])
-
-    def _send(self, host: Host, streams: Streams, seconds: float, seed: int) -> dict[str, Tally]:
-        times = {"duration": f"{seconds:.3f}s", "warmup": f"{WARMUP_SECONDS}s"}
-        command = self._command("turn", host, streams, seed=seed, **times)
-        with running(command, self.folder / "load.log", KEYS) as load:
-            try:
-                # Its status is 1 on a missed SLO, which is a result like any other.
-                output, _ = load.child.communicate(timeout=seconds + SPARE_SECONDS)
-                run = json.loads(output)["runs"][0]
-            except (subprocess.TimeoutExpired, ValueError, LookupError) as error:
-                raise load.failure(f"gave no report on {host.name}") from error
-        for stream in run["streams"]:
-            if stream["outcomes"]["error"]:
-                raise BenchError(f"{host.name} answered {stream['first_errors']['error']}")
-        self._turns[host.name] += 1
-        self._held_up[host.name] += run["generator"]["bottleneck"]
-        return {stream["name"]: Tally.of(stream, run["duration_s"]) for stream in run["streams"]}
 
     @contextlib.contextmanager
     def _job(self, host: Host) -> Iterator[None]:

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import shutil
-import socket
 import sys
 import sysconfig
 import tempfile
@@ -18,7 +17,7 @@ from tritonclient.utils import np_to_triton_dtype
 
 from models import Model, cache_folder
 from process import output_of, pinned, running
-from server import HOST, Server
+from server import HOST, Server, free_ports
 
 HERE = Path(__file__).resolve().parent
 PYTHON = sysconfig.get_python_version()
@@ -114,13 +113,6 @@ def config_text(model: Model, tuning: Tuning, backend: str = "python") -> str:
     return str(text_format.MessageToString(config))
 
 
-def _free_ports(count: int) -> list[int]:
-    """Triton does not say which port it got for port 0."""
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in held]
-
-
 @contextlib.contextmanager
 def serving(
     served: Sequence[tuple[Model, Tuning]], folder: Path, core: int, explicit: bool = False
@@ -139,7 +131,7 @@ def serving(
     tuning = served[0][1]
     limited = any(each.limiter_priority for _, each in served)
 
-    ports = dict(zip(("http", "grpc", "metrics"), _free_ports(3), strict=True))
+    ports = dict(zip(("http", "grpc", "metrics"), free_ports(3), strict=True))
     command = [
         packages / SERVER_FOLDER / "bin" / "tritonserver",
         f"--model-repository={repository}",
