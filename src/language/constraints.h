@@ -1,5 +1,6 @@
-// Grammars that hold a model's output to what the client asked for. Each fails with kInvalid, naming
-// the place in the schema, on what it cannot hold the output to, and stays within kLongestGrammar.
+// Grammars that hold a model's output to what the client asked for. Each fails with kInvalid,
+// naming the place in the schema, on what it cannot hold the output to, and stays within
+// kLongestGrammar.
 #pragma once
 
 #include <span>
@@ -8,6 +9,10 @@
 #include "wire/json.h"
 
 namespace rateio::language {
+
+inline constexpr size_t kMostTools = 512;
+// In one answer.
+inline constexpr size_t kMostCalls = 16;
 
 // Any JSON object.
 Constraint constrain_to_object();
@@ -29,7 +34,7 @@ struct ToolChoice {
   const wire::Json* answer = nullptr;
 };
 
-// Calls in the form that tool_calls.h reads. Requires at least one tool.
+// Calls in the form that tool_calls.h reads. A place in a tool's parameters is named TOOL#/....
 Result<Constraint> constrain_to_tools(std::span<const Tool> tools, const ToolChoice& choice);
 
 }  // namespace rateio::language

@@ -30,13 +30,41 @@ class ToolCallReader {
     std::string text;
   };
 
+  ToolCallReader() = default;
+  // Pass whether the constraint has a trigger. Without one, calls come first or not at all, and
+  // kCallOpens in an answer's strings is only text.
+  explicit ToolCallReader(bool has_trigger) : has_trigger_(has_trigger) {}
+
   // `text` is whole UTF-8 characters. What may be the start of a call is held back.
   std::vector<Delta> read(std::string_view text);
-  // At the end of the output: what was held back.
+  // At the end of the output: what was held back. A call that was cut short before the end of its
+  // name is dropped, and one that was cut later keeps the arguments that it had.
   std::vector<Delta> finish();
 
   // How many have had their name.
-  uint32_t calls() const;
+  uint32_t calls() const { return calls_; }
+
+ private:
+  // kFrame is all of a call but its name and arguments, and what lies between calls.
+  enum class Part { kText, kAnswer, kFrame, kName, kArguments };
+
+  void read_text(char c, std::vector<Delta>& deltas);
+  void read_frame(char c, std::vector<Delta>& deltas);
+  void read_arguments(char c, std::vector<Delta>& deltas);
+  void emit(Delta::Kind kind, std::string_view text, std::vector<Delta>& deltas) const;
+
+  bool has_trigger_ = true;
+  Part part_ = Part::kText;
+  uint32_t calls_ = 0;
+  // In kText, whitespace and then the first `matched_` bytes of kCallOpens. In kName, the name.
+  std::string held_;
+  size_t matched_ = 0;
+  // In this call's frame.
+  uint32_t quotes_ = 0;
+  // In its arguments.
+  size_t open_braces_ = 0;
+  bool is_in_string_ = false;
+  bool is_escaped_ = false;
 };
 
 }  // namespace rateio::language

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <unordered_map>
 
 #include "wire/json_response.h"
@@ -14,21 +15,39 @@ namespace {
 
 namespace dom = simdjson::dom;
 
+std::unexpected<Error> too_deep() {
+  return fail(Code::kInvalid, "the JSON is nested deeper than the limit of {}", kDeepestJson);
+}
+
+Result<Json> build_big(std::string_view digits) {
+  double value = 0;
+  if (std::from_chars(digits.begin(), digits.end(), value).ec != std::errc{}) {
+    return fail(Code::kInvalid, "it is not valid JSON: a number is too large");
+  }
+  return Json{value};
+}
+
 class Builder {
  public:
-  Result<Json> build(dom::element element) {
+  // `depth` counts the arrays and objects around it.
+  Result<Json> build(dom::element element, size_t depth) {
     if (++values_ > kMostJsonValues) {
-      return fail(Code::kTooLarge, "the JSON has more than the limit of {} values", kMostJsonValues);
+      return fail(Code::kTooLarge, "the JSON has more than the limit of {} values",
+                  kMostJsonValues);
     }
+    // simdjson does not count an empty one.
+    if (depth == kDeepestJson && (element.is_array() || element.is_object())) return too_deep();
     switch (element.type()) {
       case dom::element_type::ARRAY:
-        return build_array(element.get_array().value_unsafe());
+        return build_array(element.get_array().value_unsafe(), depth + 1);
       case dom::element_type::OBJECT:
-        return build_object(element.get_object().value_unsafe());
+        return build_object(element.get_object().value_unsafe(), depth + 1);
       case dom::element_type::STRING:
         return Json{std::string(element.get_string().value_unsafe())};
       case dom::element_type::INT64:
         return Json{element.get_int64().value_unsafe()};
+      case dom::element_type::BIGINT:
+        return build_big(element.get_bigint().value_unsafe());
       case dom::element_type::BOOL:
         return Json{element.get_bool().value_unsafe()};
       case dom::element_type::NULL_VALUE:
@@ -39,19 +58,19 @@ class Builder {
   }
 
  private:
-  Result<Json> build_array(dom::array items) {
+  Result<Json> build_array(dom::array items, size_t depth) {
     Json::Array array;
-    for (const dom::element item : items) array.push_back(RATEIO_TRY(build(item)));
+    for (const dom::element item : items) array.push_back(RATEIO_TRY(build(item, depth)));
     return Json{std::move(array)};
   }
 
-  Result<Json> build_object(dom::object members) {
+  Result<Json> build_object(dom::object members, size_t depth) {
     Json::Object object;
     std::unordered_map<std::string_view, size_t> places;
     for (const dom::key_value_pair member : members) {
       const auto [place, is_new] = places.try_emplace(member.key, object.size());
       if (is_new) object.emplace_back(member.key, Json{});
-      object[place->second].second = RATEIO_TRY(build(member.value));
+      object[place->second].second = RATEIO_TRY(build(member.value, depth));
     }
     return Json{std::move(object)};
   }
@@ -102,12 +121,11 @@ const Json* Json::find(std::string_view name) const {
 Result<Json> parse_json(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   dom::parser parser;
+  parser.number_as_string(true);
   dom::element root;
   simdjson::error_code error = parser.allocate(text.size(), kDeepestJson + 1);
   if (error == simdjson::SUCCESS) error = parser.parse(text.data(), text.size()).get(root);
-  if (error == simdjson::DEPTH_ERROR) {
-    return fail(Code::kInvalid, "the JSON is nested deeper than the limit of {}", kDeepestJson);
-  }
+  if (error == simdjson::DEPTH_ERROR) return too_deep();
   if (error != simdjson::SUCCESS) {
     const std::string_view reason = simdjson::error_message(error);
     // Each starts with the name of its code.
@@ -115,7 +133,7 @@ Result<Json> parse_json(std::string_view text) {
     return fail(Code::kInvalid, "it is not valid JSON: {}",
                 reason.substr(colon == std::string_view::npos ? 0 : colon + 2));
   }
-  return Builder().build(root);
+  return Builder().build(root, 0);
 }
 
 void append_json(std::string& out, const Json& json) { std::visit(Printer{out}, json.value); }
