@@ -19,12 +19,25 @@ std::unexpected<Error> too_deep() {
   return fail(Code::kInvalid, "the JSON is nested deeper than the limit of {}", kDeepestJson);
 }
 
-Result<Json> build_big(std::string_view digits) {
-  double value = 0;
-  if (std::from_chars(digits.begin(), digits.end(), value).ec != std::errc{}) {
-    return fail(Code::kInvalid, "it is not valid JSON: a number is too large");
+// simdjson refuses a whole number beyond 64 bits, but reads it once it has a fraction.
+std::string with_fractions(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    size_t length = 1;
+    if (text[0] == '"') {
+      while (length < text.size() && text[length] != '"') length += text[length] == '\\' ? 2 : 1;
+      ++length;
+    } else {
+      length = std::max<size_t>(text.find_first_not_of("+-.0123456789Ee"), 1);
+    }
+    const std::string_view token = text.substr(0, length);
+    text.remove_prefix(token.size());
+    out += token;
+    int64_t whole = 0;
+    const auto [end, error] = std::from_chars(token.begin(), token.end(), whole);
+    if (error == std::errc::result_out_of_range && end == token.end()) out += ".0";
   }
-  return Json{value};
+  return out;
 }
 
 class Builder {
@@ -46,8 +59,6 @@ class Builder {
         return Json{std::string(element.get_string().value_unsafe())};
       case dom::element_type::INT64:
         return Json{element.get_int64().value_unsafe()};
-      case dom::element_type::BIGINT:
-        return build_big(element.get_bigint().value_unsafe());
       case dom::element_type::BOOL:
         return Json{element.get_bool().value_unsafe()};
       case dom::element_type::NULL_VALUE:
@@ -121,10 +132,12 @@ const Json* Json::find(std::string_view name) const {
 Result<Json> parse_json(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   dom::parser parser;
-  parser.number_as_string(true);
   dom::element root;
   simdjson::error_code error = parser.allocate(text.size(), kDeepestJson + 1);
   if (error == simdjson::SUCCESS) error = parser.parse(text.data(), text.size()).get(root);
+  if (error == simdjson::NUMBER_ERROR || error == simdjson::BIGINT_ERROR) {
+    error = parser.parse(with_fractions(text)).get(root);
+  }
   if (error == simdjson::DEPTH_ERROR) return too_deep();
   if (error != simdjson::SUCCESS) {
     const std::string_view reason = simdjson::error_message(error);

@@ -42,6 +42,8 @@ TEST(JsonTree, ReadsWholeNumbersBeyond64BitsAsDoubles) {
     EXPECT_EQ(parse_json("[" + text + ",1]"),
               (Json{Json::Array{Json{std::stod(text)}, Json{int64_t{1}}}}));
   }
+  EXPECT_EQ(reprinted(R"(["\"20000000000000000000", 20000000000000000000])"),
+            R"(["\"20000000000000000000",2e+19])");
 }
 
 TEST(JsonTree, RefusesWhatIsNotJson) {
