@@ -30,6 +30,17 @@ set_target_properties(onnxruntime PROPERTIES
   IMPORTED_LOCATION ${ONNXRUNTIME_LIBRARY}
   INTERFACE_INCLUDE_DIRECTORIES ${ONNXRUNTIME_INCLUDE})
 
+# Only the headers: libllama is opened with dlopen, from this prefix.
+set(RATEIO_LLAMA_PREFIX "" CACHE PATH "Where another llama.cpp than the environment's is installed")
+set(llama_prefix ${RATEIO_LLAMA_PREFIX})
+if(NOT llama_prefix)
+  set(llama_prefix ${CMAKE_PREFIX_PATH})
+endif()
+find_path(llama_include llama.h PATHS ${llama_prefix}/include NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH
+  NO_CACHE REQUIRED)
+find_library(llama_library llama PATHS ${llama_prefix}/lib ${llama_prefix}/lib64 NO_DEFAULT_PATH
+  NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+
 # The CUDA provider is opened only on a machine with a card, so check here that it could be.
 find_file(ONNXRUNTIME_CUDA_PROVIDER libonnxruntime_providers_cuda.so PATH_SUFFIXES lib)
 if(ONNXRUNTIME_CUDA_PROVIDER)

@@ -29,6 +29,12 @@ rateio_layer(cli rateio_api rateio_load CLI11::CLI11)
 set_source_files_properties(base/version.cc PROPERTIES
   COMPILE_DEFINITIONS RATEIO_VERSION="${PROJECT_VERSION}")
 
+set_source_files_properties(backend/llama/library.cc PROPERTIES
+  COMPILE_DEFINITIONS RATEIO_LLAMA_LIBRARY="${llama_library}")
+if(RATEIO_LLAMA_PREFIX)
+  target_include_directories(rateio_backend BEFORE PRIVATE ${llama_include})
+endif()
+
 add_executable(rateio cli/main.cc)
 target_link_libraries(rateio PRIVATE rateio_cli)
 

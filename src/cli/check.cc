@@ -81,9 +81,8 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
     if (!loaded) return {.served = std::unexpected(loaded.error())};
     return {.served = loaded->served, .footprint = loaded->footprint()};
   };
-  const auto found = engine::inspect(
-      model, setup.devices, config.hub_cache,
-      engine::cache_for(config, model), {});
+  const auto found =
+      engine::inspect(model, setup.devices, config.hub_cache, engine::cache_for(config, model), {});
   if (!found) {
     refuse(model, found.error().message, verdict);
     return verdict;

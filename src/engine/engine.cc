@@ -10,6 +10,9 @@
 namespace rateio::engine {
 namespace {
 
+// What a streamed token takes beside its text.
+constexpr uint64_t kSizeOfAnEvent = 256;
+
 // Counts bytes as unread for as long as it lives.
 struct Receipt {
   Receipt(std::shared_ptr<std::atomic<uint64_t>> tenant_total, uint64_t size)
@@ -30,8 +33,10 @@ Engine::Engine(config::Config config, const std::vector<device::Device>& devices
                const Workers::Factory& make_worker)
     : catalog_(std::make_shared<Catalog>(std::move(config))),
       devices_(devices),
+      wings_(permits.wings),
       metrics_(names_of(catalog_->config(), devices)),
       memory_metrics_(metrics_.registry(), names_of(catalog_->config(), devices)),
+      token_metrics_(metrics_.registry(), names_of(catalog_->config(), devices)),
       unread_bytes_(
           std::make_shared<std::vector<std::atomic<uint64_t>>>(catalog_->config().tenants.size())),
       on_started_(std::move(on_started)),
@@ -43,6 +48,9 @@ Engine::Engine(config::Config config, const std::vector<device::Device>& devices
                [this](Workers::Sandbox from, Report report) {
                  std::visit([&](auto& message) { on_report(from, std::move(message)); }, report);
                }) {
+  for (uint32_t id = 0; id < devices.size(); ++id) {
+    lane_devices_.insert(lane_devices_.end(), devices[id].lanes.size(), DeviceId{id});
+  }
   timer_ = std::thread([this] { keep_time(); });
   std::unique_lock lock(mutex_);
   pool_.handle(settings_of(catalog_->config(), devices, permits), now());
@@ -76,9 +84,16 @@ Result<> Engine::check_back_pressure(TenantId tenant) const {
 
 RequestId Engine::submit(Job job) {
   if (!job.is_inquiry) metrics_.begin(job.step.model, job.tenant);
+  std::unique_ptr<Speech> speech;
+  if (job.ask) {
+    job.step = Dialogue::opening_step(job);
+    speech = std::make_unique<Speech>(Dialogue(), std::make_shared<Outlet>(job.tenant, job.stream));
+  }
   const std::scoped_lock lock(mutex_);
   const RequestId id{next_request_++};
-  Pending& pending = pending_.emplace(id, Pending{std::move(job)}).first->second;
+  Pending& pending =
+      pending_.emplace(id, Pending{.job = std::move(job), .speech = std::move(speech)})
+          .first->second;
   const Job& own = pending.job;
   // Its model may have been loaded since the caller looked.
   const bool is_over = own.complete && catalog_->description(own.step.model) && !complete(pending);
@@ -137,19 +152,26 @@ void Engine::on_report(Workers::Sandbox /*from*/, RunReport report) {
   const auto& members = run.steps;
   // Runs on one lane overlap, and each moment counts once.
   const Time ended = now();
-  Busy& busy = busy_[run.lanes.front()];
-  --busy.runs;
-  metrics_.add_busy_time(run.device, ended - std::exchange(busy.since, ended));
+  for (const LaneId lane : run.lanes) {
+    Busy& busy = busy_[lane];
+    --busy.runs;
+    metrics_.add_busy_time(lane_devices_[index_of(lane)], ended - std::exchange(busy.since, ended));
+  }
+  Outbox outbox;
   finished.results.resize(members.size());
   for (size_t i = 0; i < members.size(); ++i) {
     // A request that timed out or was cancelled meanwhile has had its answer.
-    if (const auto pending = pending_.find(members[i].request); pending != pending_.end()) {
+    const auto pending = pending_.find(members[i].request);
+    if (pending == pending_.end()) continue;
+    if (pending->second.speech) {
+      finished.results[i] = follow(pending->second, run, report, i, outbox);
+    } else {
       finished.results[i] = record(pending->second, report, i, members.size());
       if (finished.complete) inferences_[index_of(run.device)] += pending->second.job.step.rows;
     }
   }
   pool_.handle(std::move(finished), ended);
-  decide(std::move(lock));
+  decide(std::move(lock), std::move(outbox));
 }
 
 pool::StepResult Engine::record(Pending& pending, RunReport& report, size_t member,
@@ -215,11 +237,14 @@ void Engine::decide(std::unique_lock<std::mutex> lock, Outbox outbox) {
 
   if (sooner) alarm_changed_.notify_one();
   for (auto& [sandbox, order] : outbox.orders) workers_.send(sandbox, std::move(order));
-  for (const ModelId model : outbox.inspections) inspect(model);
+  for (pool::InspectModel& action : outbox.inspections) inspect(std::move(action));
   for (const auto& [level, line] : outbox.lines)
     log::write(level, "{}", fmt::make_format_args(line));
   if (outbox.has_started) announce_start();
-  for (Pending& pending : outbox.answered) deliver(std::move(pending));
+  for (const auto& outlet : outbox.outlets) outlet->flush(std::bind_front(&Engine::deliver, this));
+  for (Pending& pending : outbox.answered) {
+    if (!pending.speech) deliver(pending.job.tenant, *pending.job.stream, std::move(pending.reply));
+  }
 }
 
 void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
@@ -231,10 +256,13 @@ void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
     Pending& pending = pending_.at(member.request);
     pending.run = action.run;
     pending.run_rows = rows;
-    order.inputs.push_back(pending.job.inputs);
+    if (!pending.speech) order.inputs.push_back(pending.job.inputs);
   }
-  Busy& busy = busy_[action.lanes.front()];
-  if (busy.runs++ == 0) busy.since = decided_at_;
+  if (order.inputs.empty()) write_script(action, order);
+  for (const LaneId lane : action.lanes) {
+    Busy& busy = busy_[lane];
+    if (busy.runs++ == 0) busy.since = decided_at_;
+  }
   outbox.orders.emplace_back(catalog_->model(action.model).sandbox, std::move(order));
   runs_.emplace(action.run, std::move(action));
 }
@@ -280,6 +308,16 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
       .rows = job.step.rows,
       .run = pending.run,
       .run_rows = pending.run_rows};
+  const Speech* speech = pending.speech.get();
+  if (speech != nullptr) {
+    finished.first_token =
+        speech->dialogue.first_output().transform([&](Time at) { return at - job.arrived; });
+  }
+  if (speech != nullptr && pending.reply) {
+    pending.reply = Reply{.queue = std::max(Duration::zero(), finished.latency - speech->compute),
+                          .compute = speech->compute,
+                          .usage = speech->dialogue.usage()};
+  }
   if (pending.reply) {
     pending.reply->load = std::min(action.load, pending.reply->queue);
     pending.reply->queue -= pending.reply->load;
@@ -290,17 +328,23 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
                                                               : outcome_of(pending.reply.error());
   }
   metrics_.finish(job.step.model, job.tenant, finished);
+  if (speech == nullptr) return;
+  speech->outlet->put(std::move(pending.reply));
+  outbox.outlets.push_back(speech->outlet);
 }
 
-void Engine::deliver(Pending pending) {
-  if (pending.reply) {
+void Engine::deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element) {
+  if (element) {
     uint64_t size = 0;
-    for (const Tensor& output : pending.reply->outputs) size += output.data.size();
-    std::atomic<uint64_t>* total = &(*unread_bytes_)[index_of(pending.job.tenant)];
-    pending.reply->receipt = std::make_shared<Receipt>(
+    for (const Tensor& output : element->outputs) size += output.data.size();
+    for (const language::Piece& piece : element->pieces) {
+      size += kSizeOfAnEvent + piece.text.size() + piece.embedding.size() * sizeof(float);
+    }
+    std::atomic<uint64_t>* total = &(*unread_bytes_)[index_of(tenant)];
+    element->receipt = std::make_shared<Receipt>(
         std::shared_ptr<std::atomic<uint64_t>>(unread_bytes_, total), size);
   }
-  pending.job.stream->write(std::move(pending.reply));
+  stream.write(std::move(element));
 }
 
 }  // namespace rateio::engine

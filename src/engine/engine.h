@@ -8,12 +8,15 @@
 
 #include "base/log.h"
 #include "engine/catalog.h"
+#include "engine/dialogue.h"
 #include "engine/errands.h"
 #include "engine/job.h"
+#include "engine/outlet.h"
 #include "engine/permits.h"
 #include "engine/workers.h"
 #include "pool/pool.h"
 #include "telemetry/memory_metrics.h"
+#include "telemetry/token_metrics.h"
 
 namespace rateio::engine {
 
@@ -72,12 +75,23 @@ class Engine {
   void stop();
 
  private:
+  // What a request to a language model has beside its job.
+  struct Speech {
+    Dialogue dialogue;
+    std::shared_ptr<Outlet> outlet;
+    Duration compute{};
+    std::optional<RunId> last_run;
+    // What the metrics have been told.
+    language::Usage counted;
+  };
+
   struct Pending {
     Job job;
     // Set by its run.
     Result<Reply> reply;
     RunId run{};
     uint32_t run_rows = 0;
+    std::unique_ptr<Speech> speech;
   };
 
   struct Busy {
@@ -89,6 +103,7 @@ class Engine {
   struct Model {
     // As last inspected.
     ModelFiles files;
+    std::vector<backend::llama::Layout> layouts;
     uint32_t copies = 0;
     std::string last_failure;
   };
@@ -97,7 +112,8 @@ class Engine {
   struct Outbox {
     std::vector<std::pair<Workers::Sandbox, Order>> orders;
     std::vector<Pending> answered;
-    std::vector<ModelId> inspections;
+    std::vector<std::shared_ptr<Outlet>> outlets;
+    std::vector<pool::InspectModel> inspections;
     std::vector<std::pair<log::Level, std::string>> lines;
     bool has_started = false;
   };
@@ -117,7 +133,13 @@ class Engine {
   void carry_out(const pool::Waited& action, Outbox& outbox);
   void carry_out(const pool::Charge& action, Outbox& outbox);
   void carry_out(const pool::Answer& action, Outbox& outbox);
-  void deliver(Pending pending);
+  void deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element);
+
+  // engine_language.cc
+  void write_script(pool::StartRun& action, RunOrder& order);
+  pool::StepResult follow(Pending& pending, const pool::StartRun& run, RunReport& report,
+                          size_t member, Outbox& outbox);
+  std::vector<telemetry::CacheUse> cache_use() const;
 
   // engine_loads.cc
   static void carry_out(const pool::InspectModel& action, Outbox& outbox);
@@ -127,7 +149,7 @@ class Engine {
   void carry_out(const pool::Withdrawn& action, Outbox& outbox);
   void carry_out(const pool::UnloadModel& action, Outbox& outbox);
   void carry_out(pool::Preloaded action, Outbox& outbox);
-  void inspect(ModelId id);
+  void inspect(pool::InspectModel action);
   void on_inspected(ModelId id, Result<Inspection> inspection);
   void on_report(Workers::Sandbox from, LoadReport report);
   void on_report(Workers::Sandbox from, UnloadReport report);
@@ -140,8 +162,11 @@ class Engine {
 
   const std::shared_ptr<Catalog> catalog_;
   const std::vector<device::Device> devices_;
+  std::vector<DeviceId> lane_devices_;
+  const std::vector<std::vector<DeviceId>> wings_;  // By model.
   telemetry::Metrics metrics_;
   telemetry::MemoryMetrics memory_metrics_;
+  telemetry::TokenMetrics token_metrics_;
   // By tenant. Shared with receipts, which may outlive the engine.
   const std::shared_ptr<std::vector<std::atomic<uint64_t>>> unread_bytes_;
 

@@ -16,6 +16,10 @@ constexpr auto kSources = std::to_array<const char*>({"file", "cache", "host", "
 constexpr auto kReasons = std::to_array<const char*>({"evicted", "quota", "idle", "lost"});
 
 std::string describe_batching(const ServedModel& served) {
+  if (const auto& traits = served.language) {
+    return fmt::format("up to {} sequences of up to {} tokens, and {} tokens in all",
+                       traits->sequences, traits->context, traits->cells);
+  }
   return served.unbatched_because ? "unbatched: " + *served.unbatched_because
                                   : "in batches of up to " + std::to_string(served.max_batch);
 }
@@ -23,17 +27,21 @@ std::string describe_batching(const ServedModel& served) {
 }  // namespace
 
 void Engine::carry_out(const pool::InspectModel& action, Outbox& outbox) {
-  outbox.inspections.push_back(action.model);
+  outbox.inspections.push_back(action);
 }
 
-void Engine::inspect(ModelId id) {
-  inspections_.start([this, catalog = catalog_, devices = devices_, id,
+void Engine::inspect(pool::InspectModel action) {
+  const ModelId id = action.model;
+  Space space{std::move(action.room)};
+  if (index_of(id) < wings_.size()) space.wings = wings_[index_of(id)];
+  inspections_.start([this, catalog = catalog_, devices = devices_, id, space = std::move(space),
                       stop = stopping_.get_token()]() -> Errands::Ending {
     const config::Config& config = catalog->config();
     const config::Model& model = catalog->model(id);
     Result<Inspection> found;
     try {
-      found = engine::inspect(model, devices, config.hub_cache, cache_for(config, model), stop);
+      found =
+          engine::inspect(model, devices, config.hub_cache, cache_for(config, model), stop, space);
     } catch (const std::bad_alloc&) {
       found = fail(Code::kInternal, "the server ran out of memory");
     }
@@ -47,6 +55,7 @@ void Engine::on_inspected(ModelId id, Result<Inspection> inspection) {
   pool::Inspected event{id};
   if (inspection) {
     models_[index_of(id)].files = std::move(inspection->files);
+    models_[index_of(id)].layouts = std::move(inspection->layouts);
     event.footprints = std::move(inspection->footprints);
   } else {
     note_failure(id, std::nullopt, inspection.error().message, outbox);
@@ -57,9 +66,11 @@ void Engine::on_inspected(ModelId id, Result<Inspection> inspection) {
 
 void Engine::carry_out(const pool::LoadModel& action, Outbox& outbox) {
   const config::Model& model = catalog_->model(action.model);
-  outbox.orders.emplace_back(model.sandbox,
-                             LoadOrder{action.model, action.device, action.weights, model,
-                                       models_[index_of(action.model)].files, action.allowance});
+  const Model& known = models_[index_of(action.model)];
+  LoadOrder order{action.model, action.device, action.weights,
+                  model,        known.files,   action.allowance};
+  if (!known.layouts.empty()) order.layout = known.layouts[index_of(action.device)];
+  outbox.orders.emplace_back(model.sandbox, std::move(order));
 }
 
 void Engine::carry_out(const pool::LoadTimedOut& action, Outbox& outbox) {
@@ -83,8 +94,12 @@ void Engine::on_report(Workers::Sandbox /*from*/, LoadReport report) {
     const bool is_mishap = report.out_of_memory || error.code == Code::kUnavailable;
     pool_.handle(pool::LoadFailed{report.model, report.device, is_mishap}, now());
   } else if (!is_lost_[index_of(report.device)]) {
-    pool::Loaded loaded{report.model, report.device, std::max(1U, report.served->max_batch),
-                        report.served->runs_take_turns, report.footprint};
+    pool::Loaded loaded{report.model,
+                        report.device,
+                        std::max(1U, report.served->max_batch),
+                        report.served->runs_take_turns,
+                        report.footprint,
+                        report.served->language.transform(capacity_of)};
     note_loaded(report, *std::move(report.served), outbox);
     pool_.handle(std::move(loaded), now());
   }
@@ -96,9 +111,10 @@ void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& o
   if (is_first || report.from == LoadedFrom::kFile) {
     outbox.lines.emplace_back(
         log::Level::kInfo,
-        fmt::format("{} loaded on {} in {}, with {} of weights; it runs {}",
+        fmt::format("{} loaded on {} in {}, with {} of weights{}; it runs {}",
                     name_in_log(report.model), devices_[index_of(report.device)].name,
                     to_string(report.took), to_string(report.footprint.weights),
+                    served.language ? ", KV cache and working memory" : "",
                     describe_batching(served)));
   }
   memory_metrics_.count_load(report.model, report.device, kSources[index_of(report.from)],
@@ -217,6 +233,7 @@ std::string Engine::scrape() {
     for (uint32_t id = 0; id < catalog_->config().tenants.size(); ++id) {
       use.tenants.push_back(ledger.of(TenantId{id}).held());
     }
+    token_metrics_.update(cache_use());
     use.parked = pool_.residency().parked();
   }
   for (uint32_t id = 0; id < models_.size(); ++id) {

@@ -96,7 +96,7 @@ std::vector<WeightsId> identify_weights(const config::Config& config,
   std::vector<WeightsId> ids;
   for (const config::Model& model : config.models) {
     const WeightsId own{static_cast<uint32_t>(ids.size())};
-    // A KV cache is its entry's own. The kernel shares the pages of the file.
+    // Its weights go with a KV cache of its own.
     if (model.language) {
       ids.push_back(own);
       continue;

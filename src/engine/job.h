@@ -27,8 +27,8 @@ class ReplyStream {
  public:
   virtual ~ReplyStream() = default;
 
-  // Called on any thread, perhaps from within a call to the engine, without the engine's lock. Calls
-  // for one request come in order, and never at once. It must not call the engine.
+  // Called on any thread, perhaps from within a call to the engine, without the engine's lock.
+  // Calls for one request come in order, and never at once. It must not call the engine.
   virtual void write(Result<Reply> element) = 0;
 };
 

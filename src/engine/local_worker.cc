@@ -5,13 +5,14 @@
 #include <utility>
 
 #include "base/clock.h"
+#include "engine/language_runs.h"
 #include "pool/actions.h"
 
 namespace rateio::engine {
 namespace {
 
 RunReport run(const RunOrder& order, const LoadedModel* model, bool on_card,
-              const std::stop_token& stop) {
+              std::span<const std::optional<int>> cores, const std::stop_token& stop) {
   RunReport report{.run = order.run, .started = now()};
   if (model == nullptr) {
     report.outputs = fail(Code::kUnavailable, "the model is not loaded");
@@ -19,10 +20,16 @@ RunReport run(const RunOrder& order, const LoadedModel* model, bool on_card,
     return report;
   }
   const Duration cpu_before = thread_cpu_time();
-  model->run(order, stop, report);
+  if (model->llama) {
+    run_language(*model->llama, order, cores, stop, report);
+  } else {
+    model->run(order, stop, report);
+  }
   const Duration cpu_time = thread_cpu_time() - cpu_before;
   report.took = now() - report.started;
-  report.device_time = on_card ? report.took : cpu_time;
+  report.device_time = on_card ? report.took : report.device_time + cpu_time;
+  // Kept only if the seat turns out to have made way.
+  report.paused = on_card ? Duration::zero() : std::max(Duration::zero(), report.took - cpu_time);
   return report;
 }
 
@@ -31,10 +38,10 @@ RunReport run(const RunOrder& order, const LoadedModel* model, bool on_card,
 LocalWorker::Place::Place(LocalWorker& worker, DeviceId device_id, Seat::Options options)
     : device(device_id), seat(options, [this, &worker](RunReport report, bool lowly) {
         if (!lowly) {
+          report.paused = {};
           worker.report_(std::move(report));
           return;
         }
-        report.paused = std::max(Duration::zero(), report.took - report.device_time);
         finished = std::move(report);
         next_finished = worker.finished_;
         while (!worker.finished_.compare_exchange_weak(next_finished, this)) {
@@ -50,6 +57,7 @@ LocalWorker::LocalWorker(std::vector<device::Device> devices, config::GraphCache
   sem_init(&some_finished_, 0, 0);
   for (uint32_t id = 0; id < devices_.size(); ++id) {
     for (const device::Device::Lane lane : devices_[id].lanes) {
+      cores_.push_back(lane.core);
       for (uint32_t seat = 0; seat < pool::kSeats; ++seat) {
         // A card's threads only feed it, and the card is what is shared.
         const bool idle = seat >= pool::kOnlineSeats && !devices_[id].cuda_index;
@@ -75,9 +83,13 @@ void LocalWorker::carry_out(RunOrder order) {
   if (stopping_.stop_requested()) return;
   std::shared_ptr<const LoadedModel> model = store_.find(order.model, place.device);
   const bool on_card = devices_[index_of(place.device)].cuda_index.has_value();
-  place.seat.prepare(
-      [order = std::move(order), model = std::move(model), on_card,
-       stop = place.current.stop.get_token()] { return run(order, model.get(), on_card, stop); });
+  std::vector<std::optional<int>> cores;
+  if (order.script) cores.push_back(cores_[index_of(order.lane)]);
+  for (const LaneId lane : order.more_lanes) cores.push_back(cores_[index_of(lane)]);
+  place.seat.prepare([order = std::move(order), model = std::move(model), on_card,
+                      cores = std::move(cores), stop = place.current.stop.get_token()] {
+    return run(order, model.get(), on_card, cores, stop);
+  });
   if (place.current.overtakers > 0) place.seat.yield_to(place.current.overtakers);
   lock.unlock();
   place.seat.start();

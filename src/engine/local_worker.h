@@ -53,6 +53,7 @@ class LocalWorker final : public Worker {
   const std::vector<device::Device> devices_;
   const std::function<void(Report)> report_;
   ModelStore store_;
+  std::vector<std::optional<int>> cores_;  // By lane.
 
   // Guards each place's `current`.
   std::mutex mutex_;

@@ -9,11 +9,13 @@
 #include "backend/memory.h"
 #include "backend/onnx/outline.h"
 #include "backend/padding_probe.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "device/cuda/stream.h"
 #include "engine/cache/files.h"
+#include "engine/language_runs.h"
 #include "engine/padding_plan.h"
 
 namespace rateio::engine {
@@ -113,6 +115,10 @@ void LoadedModel::run(const RunOrder& order, const std::stop_token& stop, RunRep
           : fail(Code::kInternal, "the device ran out of memory");
 }
 
+pool::Footprint LoadedModel::footprint() const {
+  return llama ? footprint_of(*llama, load_time) : weights->footprint();
+}
+
 ModelLoader::ModelLoader(std::vector<device::Device> devices, config::GraphCache cache)
     : devices_(std::move(devices)), cache_(std::move(cache)) {
   for (const device::Device& device : devices_) {
@@ -125,6 +131,7 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   const config::Model& model = order.settings;
   const device::Device& device = devices_[index_of(order.device)];
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
+  if (order.layout) return load_language(order, stop);
   LoadedModel loaded{std::move(at_hand.resident)};
   const bool is_shared = loaded.weights != nullptr;
   std::error_code ignored;
@@ -179,6 +186,17 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   return loaded;
 } catch (const std::bad_alloc&) {
   return fail(Code::kUnavailable, "the server ran out of memory while loading it");
+}
+
+Result<LoadedModel> ModelLoader::load_language(const LoadOrder& order,
+                                               const std::stop_token& stop) const {
+  const Time began = now();
+  const language::Traits& traits = order.layout->traits;
+  LoadedModel loaded{.served = {.max_batch = traits.sequences, .language = traits}};
+  loaded.llama = RATEIO_TRY(backend::llama::Model::load(order.files.model, *order.layout,
+                                                        *order.settings.language, devices_, stop));
+  loaded.load_time = now() - began;
+  return loaded;
 }
 
 Result<ModelLoader::Verdict> ModelLoader::judge(const LoadOrder& order, const LoadedModel& model,

@@ -6,6 +6,7 @@
 #include <set>
 #include <stop_token>
 
+#include "backend/llama/model.h"
 #include "engine/weights.h"
 
 namespace rateio::engine {
@@ -17,10 +18,13 @@ struct LoadedModel {
   // working memory and mishap. Blocks; any thread. A batch that this copy cannot pad or join fails
   // before the model runs.
   void run(const RunOrder& order, const std::stop_token& stop, RunReport& report) const;
-  pool::Footprint footprint() const { return weights->footprint(); }
+  pool::Footprint footprint() const;
 
+  // Null for a language model, which is run through language_runs.h.
   std::shared_ptr<Weights> weights;
   ServedModel served;
+  std::shared_ptr<backend::llama::Model> llama;
+  Duration load_time{};
 };
 
 // Loads models, and finds out whether they may be batched and padded. Any number of threads.
@@ -46,6 +50,7 @@ class ModelLoader {
     std::optional<std::string> unpadded_because;
   };
 
+  Result<LoadedModel> load_language(const LoadOrder& order, const std::stop_token& stop) const;
   Result<Verdict> judge(const LoadOrder& order, const LoadedModel& model,
                         const std::optional<backend::Padding>& padding,
                         const std::stop_token& stop);

@@ -69,7 +69,9 @@ void ModelStore::carry_out(LoadOrder order) {
     if (loaded) {
       report.served = loaded->served;
       report.footprint = loaded->footprint();
-      report.from = is_shared ? LoadedFrom::kSharedWeights : loaded->weights->origin();
+      if (loaded->weights) {
+        report.from = is_shared ? LoadedFrom::kSharedWeights : loaded->weights->origin();
+      }
     } else {
       report.served = std::unexpected(loaded.error());
       report.out_of_memory = loaded.error().code == Code::kUnavailable;

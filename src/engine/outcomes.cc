@@ -87,6 +87,27 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
       return over_quota(fmt::format("{} of waiting requests, with this one of {}",
                                     to_string(*tenant.quota.queued_size),
                                     to_string(job.step.bytes)));
+    case pool::Outcome::kOverTokenQuota:
+      if (answer.retry_after > Duration::zero()) {
+        return over_quota(fmt::format("{} tokens a minute", *tenant.quota.tokens_per_minute));
+      }
+      return fail(Code::kInvalid,
+                  "this request's prompts alone are more than the {} tokens a minute of tenant {} "
+                  "(quota.tokens_per_minute); send less at a time",
+                  *tenant.quota.tokens_per_minute, quote(tenant.name))
+          .error();
+    case pool::Outcome::kPromptTooLarge:
+      return fail(Code::kTooLarge,
+                  "this prompt needs {} of the KV cache of {}, but beside its weights {}; shorten "
+                  "it",
+                  to_string(answer.shortage.needed), name,
+                  describe_limit(answer.shortage, devices, tenant.name))
+          .error();
+    case pool::Outcome::kInterrupted:
+      return overloaded(fail(Code::kUnavailable,
+                             "{} lost this request's KV cache, with the {} that held it; send the "
+                             "request again",
+                             name, model.sandbox ? "worker" : "copy"));
     case pool::Outcome::kTimedOut:
       return fail(Code::kTimeout, "Request timeout expired: {} could not answer within {}", name,
                   to_string(*job.timeout))
@@ -143,7 +164,8 @@ telemetry::Outcome outcome_of(const Error& error) {
 }
 
 telemetry::Cause cause_of(const pool::Answer& answer) {
-  if (answer.outcome == pool::Outcome::kFailed || answer.outcome == pool::Outcome::kRunTooLarge)
+  if (answer.outcome == pool::Outcome::kFailed || answer.outcome == pool::Outcome::kRunTooLarge ||
+      answer.outcome == pool::Outcome::kInterrupted)
     return telemetry::Cause::kError;
   switch (answer.cause) {
     case pool::Cause::kOwnLoad:
@@ -162,12 +184,15 @@ std::optional<std::string_view> quota_of(const pool::Answer& answer) {
   switch (answer.outcome) {
     case pool::Outcome::kModelTooLarge:
     case pool::Outcome::kRunTooLarge:
+    case pool::Outcome::kPromptTooLarge:
       if (answer.shortage.limit == pool::Shortage::Limit::kQuota) return "memory";
       return std::nullopt;
     case pool::Outcome::kOverRateQuota:
       return "requests_per_second";
     case pool::Outcome::kOverDeviceTimeQuota:
       return "device_time";
+    case pool::Outcome::kOverTokenQuota:
+      return "tokens_per_minute";
     case pool::Outcome::kOverQueuedQuota:
       return "queued_size";
     default:

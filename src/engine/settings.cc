@@ -18,6 +18,13 @@ pool::ModelSettings::Load load_of(const config::Model& model) {
   return model.load == config::Model::Load::kOnDemand && !model.problem ? kOnDemand : kPreload;
 }
 
+void add_language(pool::ModelSettings& model, const config::Language& language,
+                  const std::vector<DeviceId>& wings) {
+  model.language = {.next_token = language.next_token, .wings = wings};
+  model.language->threads = language.threads.value_or(model.language->threads);
+  if (!wings.empty()) model.load = pool::ModelSettings::Load::kPinned;
+}
+
 }  // namespace
 
 pool::Configured settings_of(const config::Config& config,
@@ -40,11 +47,12 @@ pool::Configured settings_of(const config::Config& config,
     const config::Tenant& tenant = config.tenants[id];
     const config::Quota& quota = tenant.quota;
     tenant_ids.emplace(tenant.name, TenantId{id});
-    settings.tenants.push_back({.share = tenant.share,
-                                .highest_class = tenant.highest_class,
-                                .devices = permits.tenants[id],
-                                .quota = {quota.requests_per_second, std::max(1U, quota.burst),
-                                          quota.device_time, quota.queued_size, quota.memory}});
+    settings.tenants.push_back(
+        {.share = tenant.share,
+         .highest_class = tenant.highest_class,
+         .devices = permits.tenants[id],
+         .quota = {quota.requests_per_second, std::max(1U, quota.burst), quota.device_time,
+                   quota.queued_size, quota.memory, quota.tokens_per_minute}});
   }
   for (size_t id = 0; id < config.models.size(); ++id) {
     const config::Model& model = config.models[id];
@@ -59,6 +67,7 @@ pool::Configured settings_of(const config::Config& config,
                                .weights = weights[id],
                                .sandbox = model.sandbox,
                                .is_remote = std::holds_alternative<config::HubFile>(model.source)});
+    if (model.language) add_language(settings.models.back(), *model.language, permits.wings[id]);
     for (const std::string& name : model.tenants) {
       settings.models.back().tenants.push_back(tenant_ids.at(name));
     }

@@ -14,7 +14,8 @@ Workers::Workers(const config::Config& config, const std::vector<device::Device>
     if (factory) {
       workers_[sandbox] = factory(sandbox, std::move(reporter));
     } else if (sandbox) {
-      workers_[sandbox] = make_sandbox(config, static_cast<TenantId>(*sandbox), devices, std::move(reporter));
+      workers_[sandbox] =
+          make_sandbox(config, static_cast<TenantId>(*sandbox), devices, std::move(reporter));
     } else {
       workers_[sandbox] =
           std::make_unique<LocalWorker>(devices, shared_cache_of(config), std::move(reporter));
@@ -31,7 +32,8 @@ void Workers::stop() {
 }
 
 config::GraphCache cache_for(const config::Config& config, const config::Model& model) {
-  return model.sandbox ? cache_of(config, static_cast<TenantId>(*model.sandbox)) : shared_cache_of(config);
+  return model.sandbox ? cache_of(config, static_cast<TenantId>(*model.sandbox))
+                       : shared_cache_of(config);
 }
 
 }  // namespace rateio::engine

@@ -1,12 +1,13 @@
 // Turns a conversation into a model's prompt.
 //
 // A *chat* is a JSON object that has been checked, with these members:
-//   messages   Never empty. Each has a "role" (system, user, assistant or tool) and a "content" that
+//   messages   Never empty. Each has a "role" (system, user, assistant or tool) and a "content"
+//   that
 //              is a string, and may have a "name". An assistant's may have "tool_calls", each
 //              {"id", "type": "function", "function": {"name", "arguments"}} with the arguments as
 //              an object, and a tool's has a "tool_call_id".
-//   tools      If any, each {"type": "function", "function": {"name", "description", "parameters"}}.
-//   variables  If any, an object of further values for the template.
+//   tools      If any, each {"type": "function", "function": {"name", "description",
+//   "parameters"}}. variables  If any, an object of further values for the template.
 //
 // The model is always asked to call a tool in the form that tool_calls.h reads.
 #pragma once

@@ -46,7 +46,8 @@ struct Script {
   };
 
   // These come first, and are done even in a run that is cancelled. An unknown id is passed over.
-  // A parked sequence gives up its cells but keeps a copy of them; a dropped one computes them anew.
+  // A parked sequence gives up its cells but keeps a copy of them; a dropped one computes them
+  // anew.
   std::vector<SequenceId> ended;
   std::vector<SequenceId> parked;
   std::vector<SequenceId> dropped;

@@ -6,8 +6,8 @@
 
 namespace rateio::language {
 
-// Lets a sequence's bytes through as whole UTF-8 characters, up to its first stop string. Bytes that
-// are no character become U+FFFD. However the bytes are cut into pieces, the text is the same.
+// Lets a sequence's bytes through as whole UTF-8 characters, up to its first stop string. Bytes
+// that are no character become U+FFFD. However the bytes are cut into pieces, the text is the same.
 class StopScanner {
  public:
   // No stop is empty.

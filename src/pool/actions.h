@@ -16,6 +16,8 @@ inline constexpr uint32_t kSeats = kOnlineSeats + kClassCount - 1;
 // Find its files and their footprints. Reply with Inspected.
 struct InspectModel {
   ModelId model{};
+  // By device: what evicting everything would leave it.
+  std::vector<Bytes> room;
 };
 
 // Reply with Loaded or LoadFailed, even after LoadTimedOut.
@@ -68,21 +70,35 @@ struct NeverFits {
 // Once: every model that was to be loaded at the start has been, or has failed, or does not fit.
 struct Preloaded {};
 
+// What has become of a copy's sequences since its last run of feeds. A parked one keeps a copy of
+// its cells in host memory, and a dropped one computes them again.
+struct Departures {
+  std::vector<SequenceId> ended;
+  std::vector<SequenceId> parked;
+  std::vector<SequenceId> dropped;
+};
+
 // Reply with RunFinished, even after CancelRun. The run holds its seat on its lanes until then.
 struct StartRun {
   struct Member {
     RequestId request{};
     uint32_t tag = 0;
+    // For a feed: how many tokens to compute, and how many its sequence may ever have.
+    uint32_t tokens = 0;
+    uint32_t most_tokens = 0;
   };
 
   RunId run{};
   ModelId model{};
   DeviceId device{};
+  // Only feeds get several: cores of the device, or its model's further cards.
   std::vector<LaneId> lanes;
   std::vector<Member> steps;
   uint32_t seat = 0;
   // The most working memory that it may hold.
   Bytes allowance = kUnlimited;
+  // Set for a run of feeds.
+  std::optional<Departures> departures;
 };
 
 // Quicker online runs are about to overtake this one. It goes on when they leave it the lane.
@@ -94,7 +110,8 @@ struct YieldRun {
   uint32_t overtakers = 1;
 };
 
-// Nobody waits for this run any more: stop it if that is possible.
+// Nobody waits for this run any more, or a higher class waits for its KV cache: stop it if that is
+// possible.
 struct CancelRun {
   RunId run{};
   // The first of its lanes.
@@ -128,10 +145,13 @@ enum class Outcome {
   kOverRateQuota,
   kOverDeviceTimeQuota,
   kOverQueuedQuota,
+  kOverTokenQuota,  // With no `retry_after`, its prompts alone are more than a minute's.
   kTimedOut,
   kCancelled,
   kModelTooLarge,
   kRunTooLarge,
+  kPromptTooLarge,   // For the KV cache that its tenant's quota allows.
+  kInterrupted,      // The copy that held its sequences is gone.
   kWaitedForMemory,  // For the whole load timeout.
   kUnavailable,      // No device that the tenant may use can load the model.
 };
@@ -152,7 +172,7 @@ struct Answer {
   Class served_as = Class::kOnline;
   // Means nothing where the request had no SLO, or met it.
   Cause cause = Cause::kOwnLoad;
-  // With kModelTooLarge and kRunTooLarge.
+  // With kModelTooLarge, kRunTooLarge and kPromptTooLarge.
   Shortage shortage;
 };
 

@@ -35,7 +35,10 @@ std::optional<Refusal> Pool::admit(Waiting& newcomer) {
 
 // What the tenant would be refused even on an idle device. Such a request is no load on anyone.
 std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
-  Bytes held = cold_.bytes_of(newcomer.tenant);
+  if (settings(newcomer.step.model).language) {
+    if (auto refusal = quotas_[index_of(newcomer.tenant)].token_refusal(1, now_)) return refusal;
+  }
+  Bytes held = cold_.bytes_of(newcomer.tenant) + sequences_.bytes_of(newcomer.tenant);
   Duration work{};
   for (const Queue& each : queues_) {
     const Backlog& own = each.backlog(newcomer.tenant);
@@ -56,8 +59,10 @@ std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
 
 std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
   const ModelId model = newcomer.step.model;
-  if (backlog(newcomer).totals(model).steps + cold_.count_like(newcomer) >=
-      settings(model).max_queue) {
+  const size_t queued = settings(model).language
+                            ? sequences_.count_unbegun(newcomer)
+                            : backlog(newcomer).totals(model).steps + cold_.count_like(newcomer);
+  if (queued >= settings(model).max_queue) {
     return Refusal{Outcome::kQueueFull, backlog_time(newcomer)};
   }
   if (!newcomer.sheddable || !may_shed(newcomer, 1)) return std::nullopt;
@@ -135,6 +140,15 @@ void Pool::triage(Class work_class) {
 }
 
 void Pool::refuse_held_steps() {
+  for (const auto& [id, tenant] : sequences_.requests()) {
+    const Quota& quota = quotas_[index_of(tenant)];
+    if (quota.spent_until() > now_) {
+      answer(id, Outcome::kOverDeviceTimeQuota);
+    } else if (quota.throttled_until() > now_) {
+      answer(id, Outcome::kOverTokenQuota);
+      std::get<Answer>(actions_.back()).retry_after = quota.throttled_until() - now_;
+    }
+  }
   for (uint32_t tenant = 0; tenant < quotas_.size(); ++tenant) {
     if (quotas_[tenant].spent_until() <= now_) continue;
     for (const Queue& each : queues_) {

@@ -72,6 +72,13 @@ const Waiting* Backlog::find(RequestId request) const {
   return entry == by_request_.end() ? nullptr : entry->second;
 }
 
+const Waiting* Backlog::find(SequenceId sequence) const {
+  for (auto [entry, end] = by_request_.equal_range(sequence.request); entry != end; ++entry) {
+    if (entry->second->step.tag == sequence.index) return entry->second;
+  }
+  return nullptr;
+}
+
 const Waiting* Backlog::earliest() const {
   const Waiting* earliest = nullptr;
   for (auto entry = line_.begin(); entry != line_.end() && !entry->first.background;

@@ -44,6 +44,7 @@ class Backlog {
 
   // Each of these is null where there is no such step.
   const Waiting* find(RequestId request) const;
+  const Waiting* find(SequenceId sequence) const;
   // The urgent step with the earliest deadline, whatever its priority.
   const Waiting* earliest() const;
   // The first sheddable step in the background.

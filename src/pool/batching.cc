@@ -7,6 +7,7 @@ namespace {
 
 // Rows that lengthen a run by less than this are free, whoever is in a hurry.
 constexpr double kFreeGrowth = 1.05;
+constexpr Duration kUsualChunk = std::chrono::milliseconds(250);
 constexpr size_t kMostSkipped = 32;
 // Beyond this many, the numbers to skip are tried in growing strides.
 constexpr size_t kSkipsTriedOneByOne = 4;
@@ -149,6 +150,8 @@ RunSize size_of(Steps steps) {
 }
 
 Duration batched_cost(const Step& step, const Copy& copy, std::optional<Duration> slo) {
+  // A prompt comes back to the queue after each chunk.
+  if (step.is_feed()) return std::min<Duration>(copy.typical(step), kUsualChunk);
   RunSize run{step.batch_key ? std::max(step.rows, copy.max_batch) : step.rows, step.row_size};
   Duration takes = copy.typical(run);
   // A step waits out one run and then has its own, so each may take half of the SLO.

@@ -17,19 +17,28 @@ void Pool::on(const Loaded& event) {
     follow_residency();
     return;
   }
-  const ModelSettings& model = settings(event.model);
   devices_.place(event);
-  devices_.set_slack(event.model, event.device, model.highest_class, model.slo);
+  note_slack(event.model, event.device);
+  if (event.capacity) {
+    sequences_.open_stage(event.model, event.device, *event.capacity);
+    next_seating_ = now_;
+  }
   warm_steps();
 }
 
 void Pool::on(DeviceLost event) {
   residency_.on(event);
   follow_residency();
+  lose_stages([&](const Stage& stage) {
+    return stage.device == event.device ||
+           std::ranges::contains(settings(stage.model).language->wings, event.device);
+  });
   devices_.lose(event.device);
   for (auto next = runs_.begin(); next != runs_.end();) {
     if ((next++)->second.device != event.device) continue;
-    const Run run = std::move(runs_.extract(std::prev(next)).mapped());
+    const auto entry = runs_.extract(std::prev(next));
+    const Run& run = entry.mapped();
+    release_lanes(entry.key(), run);
     residency_.end_run(run.lease);
     for (const Waiting& member : run.steps) enqueue(member.request, member.step);
   }
@@ -77,12 +86,17 @@ std::vector<Waiting> Pool::take_cold_steps(RequestId id, Request& request) {
 
 // Takes the steps that no longer have a copy out of the queues.
 void Pool::chill_steps() {
+  const auto has_no_copy = [&](const Waiting& each) { return devices_.copies_for(each).empty(); };
   std::vector<const Waiting*> chilled;
   for (const auto& [key, group] : waits_.groups()) {
-    if (!devices_.copies_for(group.sample).empty()) continue;
+    const ModelId model = group.sample.step.model;
+    if (!settings(model).language && !devices_.copies_for(group.sample).empty()) continue;
     for (const auto& [rank, waiting] : backlog(group.sample).line()) {
-      if (waiting.step.model == group.sample.step.model) chilled.push_back(&waiting);
+      if (waiting.step.model == model && has_no_copy(waiting)) chilled.push_back(&waiting);
     }
+  }
+  for (const Waiting& waiting : sequences_.take_from_lines(has_no_copy)) {
+    add(requests_.at(waiting.request), waiting);
   }
   for (const Waiting* each : chilled) {
     const Waiting waiting = queue(each->work_class).remove(*each, now_);
@@ -96,7 +110,7 @@ void Pool::follow_residency() {
   bool has_withdrawn = false;
   for (Action& action : residency_.take_actions()) {
     if (const auto* gone = std::get_if<Withdrawn>(&action)) {
-      devices_.withdraw(gone->model, gone->device);
+      withdraw(*gone);
       has_withdrawn = true;
     }
     actions_.push_back(std::move(action));
@@ -155,7 +169,7 @@ void Pool::time_out_waits() {
 }
 
 std::vector<Residency::Want> Pool::gather_wants() const {
-  std::vector<Residency::Want> wants;
+  std::vector<Residency::Want> wants = short_of_quota_;
   for (const auto& [key, group] : cold_.groups()) {
     const auto [tenant, model, work_class] = key;
     wants.push_back({model, tenant, work_class, group.begin()->second.since});

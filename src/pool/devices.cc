@@ -40,6 +40,8 @@ void Devices::place(const Loaded& loaded) {
   placed.max_batch = loaded.max_batch;
   placed.runs_take_turns = loaded.runs_take_turns;
   placed.is_fresh = true;
+  placed.is_draining = false;
+  if (loaded.capacity) placed.pace.fit(*loaded.capacity);
   if (!placed.working.empty()) return;
   for (const auto& [rows, row_size, bytes] : loaded.footprint.working) {
     placed.working.observe({rows, row_size}, bytes);
@@ -74,7 +76,9 @@ const Copy* Devices::copy(ModelId model, DeviceId device) const {
 
 const Copy* Devices::copy_for(const Waiting& waiting, DeviceId device) const {
   const ModelId model = waiting.step.model;
-  return permits(waiting.tenant, device) && permits(model, device) ? copy(model, device) : nullptr;
+  if (!permits(waiting.tenant, device) || !permits(model, device)) return nullptr;
+  const Copy* held = copy(model, device);
+  return held != nullptr && held->takes(waiting) ? held : nullptr;
 }
 
 uint32_t Devices::count_open_lanes(DeviceId device, Class work_class) const {
@@ -125,10 +129,12 @@ void Devices::set_slack(ModelId model, DeviceId device, Class work_class,
   state.slack_order[index_of(work_class)].emplace(*slack, model);
 }
 
-std::optional<Duration> Devices::tightest_slack(DeviceId device, Class work_class) const {
-  const auto& order = at(device).slack_order[index_of(work_class)];
-  if (order.empty()) return std::nullopt;
-  return order.begin()->first;
+std::optional<Duration> Devices::tightest_slack(DeviceId device, Class work_class,
+                                                std::optional<ModelId> other_than) const {
+  for (const auto& [slack, model] : at(device).slack_order[index_of(work_class)]) {
+    if (model != other_than) return slack;
+  }
+  return std::nullopt;
 }
 
 }  // namespace rateio::pool

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pool/lane.h"
+#include "pool/pace.h"
 #include "pool/predictor.h"
 #include "pool/working_memory.h"
 
@@ -22,9 +23,20 @@ struct Copy {
   WorkingMemory working;
   // It has not run since it was loaded.
   bool is_fresh = true;
+  // For a language model's feeds.
+  Pace pace;
+  // It has been withdrawn, and stays only for the sequences that it holds.
+  bool is_draining = false;
 
-  Duration typical(const Step& step) const { return predictor.typical(step.rows, step.row_size); }
-  Duration promise(const Step& step) const { return predictor.promise(step.rows, step.row_size); }
+  bool takes(const Waiting& step) const {
+    return step.device ? step.device == device : !is_draining;
+  }
+  Duration typical(const Step& step) const {
+    return step.is_feed() ? pace.alone(step) : predictor.typical(step.rows, step.row_size);
+  }
+  Duration promise(const Step& step) const {
+    return step.is_feed() ? pace.alone(step) : predictor.promise(step.rows, step.row_size);
+  }
   Duration typical(RunSize run) const { return predictor.typical(run.rows, run.row_size); }
   Duration promise(RunSize run) const { return predictor.promise(run.rows, run.row_size); }
 };
@@ -61,7 +73,7 @@ class Devices {
   auto copies_for(const Waiting& waiting) const {
     return copies_[index_of(waiting.step.model)] |
            std::views::filter([this, &waiting](const Copy& held) {
-             return permits(waiting.tenant, held.device) &&
+             return held.takes(waiting) && permits(waiting.tenant, held.device) &&
                     permits(waiting.step.model, held.device);
            });
   }
@@ -80,7 +92,8 @@ class Devices {
 
   // Records how long a request for the model can wait and still be on time.
   void set_slack(ModelId model, DeviceId device, Class work_class, std::optional<Duration> slack);
-  std::optional<Duration> tightest_slack(DeviceId device, Class work_class) const;
+  std::optional<Duration> tightest_slack(DeviceId device, Class work_class,
+                                         std::optional<ModelId> other_than = {}) const;
 
  private:
   struct Device {

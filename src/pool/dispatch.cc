@@ -7,7 +7,9 @@ namespace rateio::pool {
 bool Pool::serve(DeviceId device) {
   keep_floors(device);
   bool changed = false;
+  const auto wing = wings_.find(device);
   for (const Class each : kClasses) {
+    if (wing != wings_.end() && wing->second.kept_from == each) break;
     Progress progress = Progress::kMade;
     while (progress == Progress::kMade && queue(each).size() > 0) {
       if (Lane* lane = devices_.open_lane(device, each)) {
@@ -46,6 +48,7 @@ Pool::Progress Pool::dispatch(const Opening& opening) {
     return Progress::kWaitingForMore;
   }
 
+  if (head.step.is_feed()) return feed(opening, choice);
   const Copy& copy = *devices_.copy(head.step.model, opening.device);
   const Mates mates = gather_mates(choice, opening, copy);
   if (mates.count == 1) {

@@ -10,10 +10,13 @@
 
 namespace rateio::pool {
 
-// One unit of a request's work. A plain model's request is one step.
+// One unit of a request's work. A plain model's request is one step. A language model's starts with
+// a plain step that reads its prompts, and that yields a *feed* for each of its sequences.
 struct Step {
+  enum class Kind : uint8_t { kPlain, kEmbed, kPrompt, kDecode };
+
   ModelId model{};
-  // Along the batch axis. At least 1.
+  // Along the batch axis, or for a feed the tokens still to compute. At least 1.
   uint32_t rows = 1;
   // Input elements in a row, which is what run time grows with. At least 1.
   uint64_t row_size = 1;
@@ -26,6 +29,11 @@ struct Step {
   bool is_retry = false;
   // The caller's own mark, which tells a request's steps apart in StartRun.
   uint32_t tag = 0;
+  Kind kind = Kind::kPlain;
+  // For a feed, whose tag is its sequence's index: the tokens before these.
+  uint32_t position = 0;
+
+  bool is_feed() const { return kind != Kind::kPlain; }
 };
 
 struct Arrived {
@@ -50,11 +58,23 @@ struct Described {
 };
 
 struct StepResult {
+  struct Fed {
+    // Those that were computed, and those that now wait to be.
+    uint32_t tokens = 0;
+    uint32_t pending = 1;
+    bool has_gained = false;
+    bool has_ended = false;
+  };
+
   bool failed = false;
   // The request is done when none of its steps is left.
   std::vector<Step> next;
   // Its reader has fallen behind, so hold its next steps back until Resumed.
   bool paused = false;
+  // Where `next` are feeds: what the prompts count for in a quota.
+  uint64_t prompt_tokens = 0;
+  // For a feed, in place of `next`.
+  Fed fed;
 };
 
 struct RunFinished {
@@ -85,6 +105,21 @@ struct Inspected {
   std::vector<Footprint> footprints;
 };
 
+// What a copy of a language model can hold.
+struct Capacity {
+  // The most tokens in one sequence, and in its KV cache.
+  uint32_t context = 1;
+  uint32_t cells = 1;
+  Bytes cell_size;
+  // The most sequences in the cache, and the most tokens in a run.
+  uint32_t seats = 1;
+  uint32_t chunk = 1;
+  // This far into a sequence, a token takes twice as long.
+  uint32_t attention_tokens = 1;
+  // A prompt cannot be cut into chunks.
+  bool reads_whole = false;
+};
+
 struct Loaded {
   ModelId model{};
   DeviceId device{};
@@ -93,6 +128,7 @@ struct Loaded {
   // It can have only one run at a time.
   bool runs_take_turns = false;
   Footprint footprint;
+  std::optional<Capacity> capacity;
 };
 
 struct LoadFailed {

@@ -37,6 +37,8 @@ struct Footprint {
   Bytes cache;
   // What it takes of further cards, which work with this one.
   std::vector<Wing> wings;
+
+  Bytes charged() const { return weights > cache ? weights - cache : Bytes{}; }
 };
 
 }  // namespace rateio::pool

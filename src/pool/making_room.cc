@@ -123,7 +123,10 @@ std::vector<Residency::Candidate> Residency::candidates(const Goal& goal, Device
     for (const auto& [weights, holding] : at(where).holdings) {
       if (where == device && weights == weights_of(goal.model)) continue;
       if (for_quota && holding.entry.holder != goal.holder) continue;
-      if (const auto candidate = as_candidate(goal, where, weights)) found.push_back(*candidate);
+      if (const auto candidate = as_candidate(goal, where, weights)) {
+        found.push_back(*candidate);
+        if (for_quota) found.back().victim.bytes = holding.entry.charged();
+      }
     }
   }
   return found;
@@ -190,7 +193,7 @@ Residency::Room Residency::make_room_in_quota(const Goal& goal, DeviceId device,
     Holding& holding = at(victim.device).holdings.at(victim.weights);
     // What it only took over goes back to whoever had it, and stays.
     if (holding.is_taken_over &&
-        (!holding.last_holder || holding.entry.weights <= ledger_.room(*holding.last_holder))) {
+        (!holding.last_holder || holding.entry.charged() <= ledger_.room(*holding.last_holder))) {
       holding.is_taken_over = false;
       ledger_.change(victim.device, holding.entry,
                      [&](MemoryLedger::Entry& entry) { entry.holder = holding.last_holder; });
@@ -254,7 +257,7 @@ void Residency::claim(DeviceId device, const Goal& goal, Bytes bytes) {
 }
 
 void Residency::make_room_to_run(const Want& want) {
-  const auto [request, device, bytes] = want.room.value_or(Want::Room{});
+  const auto [request, device, bytes, is_only_quota] = want.room.value_or(Want::Room{});
   const Goal goal{.model = want.model,
                   .holder = want.tenant,
                   .work_class = want.work_class,
@@ -264,7 +267,7 @@ void Residency::make_room_to_run(const Want& want) {
   if (own == nullptr || own->entry.is_leaving) return;
   // Only weights are evicted for it: what other runs hold will come back by itself.
   const Bytes beyond_runs = less_or_zero(bytes, ledger_.of(device).working);
-  if (make_room_in_quota(goal, device, bytes) != Room::kThere ||
+  if (make_room_in_quota(goal, device, bytes) != Room::kThere || is_only_quota ||
       make_room_on(device, goal, beyond_runs) != Room::kThere) {
     return;
   }

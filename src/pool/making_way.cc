@@ -42,7 +42,7 @@ bool Pool::overtake(DeviceId device) {
 // Whether the lane's runs let an online step go first. The caller knows whether that is worth it.
 bool Pool::may_overtake(const Waiting& waiting, const Copy& copy, const Lane& lane) const {
   const uint32_t depth = lane.online_runs();
-  const bool is_known = copy.predictor.runs() > 0;
+  const bool is_known = waiting.step.is_feed() ? copy.pace.is_known() : copy.predictor.runs() > 0;
   const Duration takes = is_known ? copy.typical(waiting.step) : kGuessForANewModel;
   // Nothing can overtake the run in the last seat, so that must be known to be harmless.
   const Duration harmless =
@@ -50,7 +50,9 @@ bool Pool::may_overtake(const Waiting& waiting, const Copy& copy, const Lane& la
   const uint32_t seats = is_known && takes <= harmless ? kOnlineSeats : kOnlineSeats - 1;
   if (depth == 0 || depth >= seats || lane.shortest_outlook() < too_long_for(takes)) return false;
   return std::ranges::all_of(online_runs_of(lane), [&](const Lane::Occupant& run) {
-    return gives_way_to(run, waiting, takes);
+    // Only the thread of a run's first lane can be made to yield.
+    const Run& slow = runs_.at(run.run);
+    return &devices_.lanes(slow.device)[slow.lane] == &lane && gives_way_to(run, waiting, takes);
   });
 }
 

@@ -27,15 +27,15 @@ void MemoryLedger::configure(const Configured& settings) {
 }
 
 void MemoryLedger::count(DeviceId device, const Entry& entry, int sign) {
-  const auto add_to = [&](Totals& totals, Bytes loading) {
-    add(totals.weights, entry.weights, sign);
+  const auto add_to = [&](Totals& totals, Bytes weights, Bytes loading) {
+    add(totals.weights, weights, sign);
     add(totals.loading, loading, sign);
     add(entry.is_hung ? totals.fixed : totals.passing, loading, sign);
-    if (entry.is_pinned || entry.is_hung) add(totals.fixed, entry.weights, sign);
-    if (entry.is_leaving) add(totals.leaving, entry.weights, sign);
+    if (entry.is_pinned || entry.is_hung) add(totals.fixed, weights, sign);
+    if (entry.is_leaving) add(totals.leaving, weights, sign);
   };
-  add_to(at(device).totals, entry.loading);
-  if (entry.holder) add_to(tenants_[index_of(*entry.holder)].totals, {});
+  add_to(at(device).totals, entry.weights, entry.loading);
+  if (entry.holder) add_to(tenants_[index_of(*entry.holder)].totals, entry.charged(), {});
 }
 
 MemoryLedger::Grant MemoryLedger::grant(DeviceId device, TenantId tenant, Bytes bytes, Time now) {
@@ -59,6 +59,14 @@ void MemoryLedger::release(const Grant& grant) {
   add(owner.totals.working, grant.reserved, -1);
   add(at(grant.device).overdrafts, grant.overdraft, -1);
   add(owner.overdrafts, grant.overdraft, -1);
+}
+
+void MemoryLedger::lend(DeviceId device, Bytes bytes, int sign) {
+  add(at(device).totals.working, bytes, sign);
+}
+
+void MemoryLedger::lend(TenantId tenant, Bytes bytes, int sign) {
+  add(tenants_[index_of(tenant)].totals.working, bytes, sign);
 }
 
 void MemoryLedger::note_wish(DeviceId device, Bytes bytes, Time now) {

@@ -25,6 +25,10 @@ class MemoryLedger {
     bool is_hung = false;
     // It will be free soon.
     bool is_leaving = false;
+    // The part of `weights` whose users pay for it, rather than the holder.
+    Bytes cache;
+
+    Bytes charged() const { return less_or_zero(weights, cache); }
   };
 
   // Of a device or of a tenant.
@@ -60,6 +64,9 @@ class MemoryLedger {
   // Requires `bytes` to be within room().
   Grant grant(DeviceId device, TenantId tenant, Bytes bytes, Time now);
   void release(const Grant& grant);
+  // Working memory that outlasts a run, of one or the other. With -1, gives it back.
+  void lend(DeviceId device, Bytes bytes, int sign);
+  void lend(TenantId tenant, Bytes bytes, int sign);
   // A run would have used this much, had there been room.
   void note_wish(DeviceId device, Bytes bytes, Time now);
   void note_reading(DeviceId device, Bytes used, Time now);

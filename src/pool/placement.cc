@@ -171,9 +171,13 @@ std::vector<DeviceId> Residency::options(ModelId model, std::span<const DeviceId
   if (inspection != inspections_.end() && inspection->second.state == Inspection::State::kHung) {
     return options;
   }
+  const auto is_lost = [&](DeviceId device) { return at(device).is_lost; };
+  if (const auto& language = settings(model).language;
+      language && std::ranges::any_of(language->wings, is_lost)) {
+    return options;
+  }
   for (const DeviceId device : device_ids()) {
-    if (at(device).is_lost || !includes(among, device) ||
-        !includes(settings(model).devices, device)) {
+    if (is_lost(device) || !includes(among, device) || !includes(settings(model).devices, device)) {
       continue;
     }
     const auto failure = state.failures.find(device);
@@ -249,8 +253,12 @@ std::optional<Shortage> Residency::why_never_fits(const Goal& goal, DeviceId dev
   if (const Bytes most = ledger_.ceiling(device); size.weights > most) {
     return Shortage{Shortage::Limit::kBudget, device, size.weights, most};
   }
-  if (goal.holder && size.weights > ledger_.ceiling(*goal.holder)) {
-    return Shortage{Shortage::Limit::kQuota, device, size.weights, ledger_.ceiling(*goal.holder)};
+  for (const auto& [wing, bytes] : size.wings) {
+    if (bytes <= ledger_.ceiling(wing)) continue;
+    return Shortage{Shortage::Limit::kBudget, wing, bytes, ledger_.ceiling(wing)};
+  }
+  if (goal.holder && size.charged() > ledger_.ceiling(*goal.holder)) {
+    return Shortage{Shortage::Limit::kQuota, device, size.charged(), ledger_.ceiling(*goal.holder)};
   }
   const Bytes physical = less_or_zero(settings_.devices[index_of(device)].total,
                                       ledger_.of(device).fixed + ledger_.others(device));
@@ -280,7 +288,10 @@ Residency::Verdict::Kind Residency::load_if_room(const Goal& goal, DeviceId devi
       std::min(ledger_.headroom(device, now_), less_or_zero(ceiling, size.weights));
   peak = std::max(size.weights, std::min(peak, ceiling - headroom));
   const Bytes spare = less_or_zero(headroom, ledger_.of(device).working);
-  Room room = make_room_in_quota(goal, device, size.weights);
+  Room room = make_room_in_quota(goal, device, size.charged());
+  for (const auto& [wing, bytes] : size.wings) {
+    if (room == Room::kThere) room = make_room_on(wing, goal, bytes);
+  }
   if (room == Room::kThere) {
     room = make_room_on(device, goal, peak + spare);
     // Only runs are in the way, and they may never all end at once by themselves.

@@ -25,6 +25,11 @@ void Pool::handle(Event event, Time now) {
         if constexpr (kIsOnlyForResidency<Kind>) {
           residency_.on(std::move(alternative));
           follow_residency();
+          if constexpr (std::same_as<Kind, WorkerLost>) {
+            lose_stages([&](const Stage& stage) {
+              return settings(stage.model).sandbox == std::get<WorkerLost>(event).sandbox;
+            });
+          }
         } else {
           this->on(std::move(alternative));
         }
@@ -42,10 +47,19 @@ std::vector<Action> Pool::decide(Time now) {
   for (bool again = true; again;) {
     next_wake_ = kNever;
     again = false;
-    for (const DeviceId device : devices_.ids()) again = serve(device) || again;
+    seat_sequences();
+    for (auto& [device, wing] : wings_) wing.kept_from.reset();
+    // A model's first card goes before its further ones, which it may keep for its next run.
+    for (const bool is_wing : {false, true}) {
+      for (const DeviceId device : devices_.ids()) {
+        if (wings_.contains(device) == is_wing) again = serve(device) || again;
+      }
+    }
     again = plan_residency() || (again && devices_.size() > 1);
   }
   if (is_draining_) refuse_held_steps();
+  shed_late_prompts();
+  if (next_seating_ != kNever) wake_by(next_seating_);
   if (devices_.size() > 1) copy_hot_models();
   if (std::exchange(runs_may_be_unwanted_, false)) cancel_unwanted_runs();
   waits_.tell(actions_);
@@ -92,9 +106,10 @@ void Pool::on(Configured event) {
   for (uint32_t index = 0; index < models_.size(); ++index) {
     const ModelSettings& model = settings_.models[index];
     for (const DeviceId device : devices_.ids()) {
-      if (devices_.copy(ModelId{index}, device) == nullptr) continue;
-      devices_.set_slack(ModelId{index}, device, model.highest_class, model.slo);
+      if (devices_.copy(ModelId{index}, device) != nullptr) note_slack(ModelId{index}, device);
     }
+    if (!model.language) continue;
+    for (const DeviceId wing : model.language->wings) wings_.try_emplace(wing);
   }
   chill_steps();
   warm_steps();
@@ -135,6 +150,10 @@ void Pool::on(const Arrived& event) {
   const auto [request, is_new] = requests_.emplace(event.request, Request{.terms = waiting});
   RATEIO_CHECK(is_new);
   if (event.expiry != kNever) expiries_.emplace(event.expiry, event.request);
+  if (model.language) {
+    sequences_.admit(waiting);
+    waiting.step.bytes = {};
+  }
   // A model that answers late rather than shed keeps its requests in order.
   waiting.rank.background =
       !model.shed && backlog(waiting).totals(event.step.model).background_steps > 0;
@@ -150,6 +169,11 @@ void Pool::add(Request& request, const Waiting& waiting) {
     cold_.add(cold, now_);
     return;
   }
+  if (waiting.step.is_feed() && !sequences_.at(waiting.sequence()).is_seated) {
+    sequences_.line_up(waiting, now_);
+    next_seating_ = now_;
+    return;
+  }
   queue(waiting.work_class).add(waiting, now_);
   waits_.begin(waiting, request.delays, now_);
 }
@@ -163,6 +187,7 @@ void Pool::advance(RequestId id, const StepResult& result) {
     answer(id, result.failed ? Outcome::kFailed : Outcome::kDone);
     return;
   }
+  if (open_sequences(id, result)) return;
   request.paused = request.paused || result.paused;
   for (const Step& step : result.next) enqueue(id, step);
 }
@@ -213,19 +238,23 @@ void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage) {
       }
     }
   }
+  if (settings(terms.step.model).language) {
+    for (const SequenceId sequence : sequences_.dismiss(id)) end_sequence(sequence);
+  }
   expiries_.erase({terms.expiry, id});
   Duration retry_after = outcome == Outcome::kShed ? backlog_time(terms) : Duration::zero();
   if (outcome == Outcome::kOverDeviceTimeQuota) {
     retry_after = quotas_[index_of(terms.tenant)].spent_until() - now_;
   }
-  actions_.emplace_back(Answer{.request = id,
-                               .outcome = outcome,
-                               .device_time = request.device_time,
-                               .retry_after = retry_after,
-                               .load = request.delays.loading,
-                               .served_as = terms.work_class,
-                               .cause = cause_of_miss(request, outcome),
-                               .shortage = shortage});
+  actions_.emplace_back(
+      Answer{.request = id,
+             .outcome = outcome,
+             .device_time = request.device_time,
+             .retry_after = retry_after,
+             .load = request.delays.loading,
+             .served_as = terms.work_class,
+             .cause = request.cause ? *request.cause : cause_of_miss(request, outcome),
+             .shortage = shortage});
 }
 
 }  // namespace rateio::pool

@@ -6,11 +6,13 @@
 
 #include "pool/actions.h"
 #include "pool/batching.h"
+#include "pool/chunking.h"
 #include "pool/cold_steps.h"
 #include "pool/patience.h"
 #include "pool/queue.h"
 #include "pool/quota.h"
 #include "pool/residency.h"
+#include "pool/sequences.h"
 
 namespace rateio::pool {
 
@@ -29,6 +31,7 @@ class Pool {
   Time next_wake() const { return next_wake_; }
 
   const Residency& residency() const { return residency_; }
+  const Sequences& sequences() const { return sequences_; }
 
  private:
   struct Model {
@@ -56,6 +59,14 @@ class Pool {
     Duration cold_run{};
     // The last that it was in.
     std::optional<RunId> run;
+    // For a language model, as of its first token.
+    std::optional<Cause> cause;
+  };
+
+  // A lane, by its place within its device.
+  struct Place {
+    DeviceId device{};
+    size_t lane = 0;
   };
 
   struct Run {
@@ -70,6 +81,7 @@ class Pool {
 
     DeviceId device{};
     size_t lane = 0;  // Within the device.
+    std::vector<Place> more_lanes;
     uint32_t seat = 0;
     // The first is the one that it was built around.
     std::vector<Waiting> steps;
@@ -122,6 +134,21 @@ class Pool {
     Duration modest_backlog(Duration slo) const { return scaled(slo, 0.75 * lanes); }
   };
 
+  // What a run of feeds has beside its steps.
+  struct Feeding {
+    const Chunk& chunk;
+    std::vector<Place> more_lanes;
+    Duration takes{};
+    Duration promised{};
+  };
+
+  // A card that is some model's further one takes turns between that and its own work.
+  struct Wing {
+    bool served_guest_last = false;
+    // In this pass over the devices: it starts nothing of this class or below.
+    std::optional<Class> kept_from;
+  };
+
   enum class Progress { kNone, kMade, kWaitingForMore };
 
   // pool.cc: the life of a request.
@@ -144,12 +171,17 @@ class Pool {
   }
 
   // runs.cc: the life of a run, and its bill.
-  void start(Steps batch, const Opening& opening, const Choice& choice);
+  StartRun& start(Steps batch, const Opening& opening, const Choice& choice,
+                  const Feeding* feeding = nullptr);
+  Lane::Occupant release_lanes(RunId id, const Run& run);
+  void bill(Run& run, const RunFinished& event, const Lane::Occupant& timing);
   void on(const RunFinished& event);
   void learn(const Run& run, const RunFinished& event, const Lane::Occupant& timing);
   void charge_overrun(const Lane::Occupant& timing);
+  int64_t cores_of(const Run& run) const;
   void charge(const Run& run, TenantId tenant, Duration device_time);
   static void count_time(Request& request, const Run& run, const Lane::Occupant& timing);
+  void cancel(RunId id, Run& run);
   void cancel_unwanted_runs();
 
   // cold.cc: steps that wait for their model, as copies come and go.
@@ -165,6 +197,37 @@ class Pool {
   std::vector<Residency::Want> gather_wants() const;
   void copy_hot_models();
   const Waiting* step_wanted_on(DeviceId device);
+
+  // language.cc: the life of a sequence.
+  void note_slack(ModelId model, DeviceId device);
+  bool open_sequences(RequestId id, const StepResult& result);
+  void advance(Sequence& sequence, const StepResult::Fed& fed);
+  void end_sequence(SequenceId id);
+  void withdraw(const Withdrawn& gone);
+  void lose_stages(const std::function<bool(const Stage&)>& is_lost);
+  void close_stage(const Stage& stage);
+  void shed_late_prompts();
+  bool is_held_back(TenantId tenant) const;
+
+  // seating.cc: whose sequences are in a KV cache.
+  enum class Seating { kSeated, kNoRoom, kNoQuota };
+  void seat_sequences();
+  bool seat_class(ModelId model, Class work_class);
+  Seating try_to_seat(Sequence& sequence);
+  Stage::Rules rules_for(const Stage& stage, Class work_class) const;
+  void seat(Sequence& sequence, Stage& stage);
+  void displace(Sequence& sequence, Stage& stage);
+  void trim(Stage& stage);
+  void hurry_lower_class(const Stage& stage);
+
+  // feeding.cc: runs of feeds.
+  bool may_feed(const Waiting& waiting, const Opening& opening);
+  Progress feed(const Opening& opening, const Choice& choice);
+  bool keep_wings(const Waiting& head);
+  std::vector<Place> more_lanes_for(const Waiting& head, const Opening& opening, bool others_wait);
+  std::vector<Claim> gather_claims(const Stage& stage, const Waiting& head, const Opening& opening);
+  ChunkLimits chunk_limits(const Waiting& head, const Opening& opening, bool others_wait) const;
+  void finish_feeds(Run& run, const RunFinished& event, const Lane::Occupant& timing);
 
   // run_memory.cc: working memory.
   struct Mates;
@@ -262,6 +325,12 @@ class Pool {
   // The models that free devices were last seen to lack, and when.
   std::vector<ModelId> wanted_;
   Time wanted_at_;
+
+  Sequences sequences_;
+  Time next_seating_ = kNever;
+  // Sequences that were last seen to lack quota for their cells.
+  std::vector<Residency::Want> short_of_quota_;
+  std::map<DeviceId, Wing> wings_;
 
   TenantId last_triaged_{};
 

@@ -8,6 +8,8 @@ namespace {
 // Uses this close together count as one, which bounds their number.
 constexpr Duration kResolution = kQuotaWindow / 100;
 
+constexpr Duration kMinute = std::chrono::minutes(1);
+
 Duration from_seconds(double seconds) {
   return scaled(std::chrono::seconds(1), std::min(seconds, to_seconds(kLongestDuration)));
 }
@@ -19,6 +21,7 @@ void Quota::configure(const QuotaSettings& settings, uint32_t lanes, Time now) {
   interval_ = rate ? from_seconds(1 / *rate) : Duration::zero();
   burst_ = from_seconds(to_seconds(interval_) * (settings.burst - 1)) + Duration(1);
   next_request_ = std::min(next_request_, now + burst_ + interval_);
+  tokens_per_minute_ = settings.tokens_per_minute;
 
   budget_ = settings.device_time.transform(
       [&](double part) { return std::max(Duration(1), scaled(kQuotaWindow, part * lanes)); });
@@ -38,6 +41,26 @@ std::optional<Refusal> Quota::refusal(Duration waiting_work, Time now) {
 }
 
 void Quota::count_request(Time now) { next_request_ = std::max(next_request_, now) + interval_; }
+
+Duration Quota::time_to_earn(uint64_t tokens) const {
+  return from_seconds(60 * static_cast<double>(tokens) / static_cast<double>(*tokens_per_minute_));
+}
+
+std::optional<Refusal> Quota::token_refusal(uint64_t tokens, Time now) const {
+  if (!tokens_per_minute_) return std::nullopt;
+  if (tokens > *tokens_per_minute_) return Refusal{Outcome::kOverTokenQuota};
+  const Duration wait = std::max(earned_at_, now) - now + time_to_earn(tokens) - kMinute;
+  if (wait > Duration::zero()) return Refusal{Outcome::kOverTokenQuota, wait};
+  return std::nullopt;
+}
+
+void Quota::count_tokens(uint64_t tokens, Time now) {
+  if (tokens_per_minute_) earned_at_ = std::max(earned_at_, now) + time_to_earn(tokens);
+}
+
+Time Quota::throttled_until() const {
+  return tokens_per_minute_ ? earned_at_ - 2 * kMinute : Time::min();
+}
 
 void Quota::charge(Duration device_time, Time now) {
   if (!budget_) return;

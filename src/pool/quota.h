@@ -11,7 +11,8 @@ struct Refusal {
   Duration retry_after{};
 };
 
-// What one tenant may have even of an idle device: a rate of requests, and device time.
+// What one tenant may have even of an idle device: rates of requests and of tokens, and device
+// time.
 class Quota {
  public:
   // `lanes` are those that the tenant may use.
@@ -26,12 +27,19 @@ class Quota {
   // Until then its device time is spent, and none of its steps may start.
   Time spent_until() const { return spent_until_; }
 
+  // For a prompt of so many tokens.
+  std::optional<Refusal> token_refusal(uint64_t tokens, Time now) const;
+  void count_tokens(uint64_t tokens, Time now);
+  // A sequence may run a minute's tokens into debt. Until then, its tenant's get no more.
+  Time throttled_until() const;
+
  private:
   struct Use {
     Time at;
     Duration time{};
   };
 
+  Duration time_to_earn(uint64_t tokens) const;
   void forget_old_uses(Time now);
   void record(Duration device_time, Time at);
   // Until `more` would leave some of the budget.
@@ -42,6 +50,10 @@ class Quota {
   // How far ahead of that rate a burst may get.
   Duration burst_{};
   Time next_request_;
+
+  std::optional<uint64_t> tokens_per_minute_;
+  // When the tokens used so far will have been earned.
+  Time earned_at_;
 
   std::optional<Duration> budget_;
   // Those within the window, which add up to `used_` and never to more than the budget. What a long

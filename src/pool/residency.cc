@@ -65,7 +65,9 @@ void Residency::inspect(ModelId model) {
   state.sizes = Model::Sizes::kAsked;
   inspections_[model] = inspection;
   plan_by(inspection.deadline);
-  actions_.emplace_back(InspectModel{model});
+  InspectModel action{model};
+  for (const DeviceId device : device_ids()) action.room.push_back(ledger_.ceiling(device));
+  actions_.emplace_back(std::move(action));
 }
 
 void Residency::on(Inspected event) {
@@ -84,7 +86,7 @@ void Residency::on(Inspected event) {
     Bytes& weights = model.footprints[index_of(device)].weights;
     if (now_ - failure.proven_at < kProofHoldsFor) weights = std::max(weights, failure.proven);
   }
-  model.lightest = std::ranges::min(model.footprints, {}, &Footprint::weights).weights;
+  model.lightest = std::ranges::min(model.footprints, {}, &Footprint::charged).charged();
 }
 
 void Residency::load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak) {
@@ -92,9 +94,17 @@ void Residency::load(const Goal& goal, DeviceId device, Bytes weights, Bytes pea
   Holding& holding = at(device).holdings[weights_of(goal.model)];
   const bool pins =
       settings(goal.model).load == ModelSettings::Load::kPinned && goal.kind != Goal::Kind::kHot;
-  if (is_new) holding.serial = ++next_serial_;
+  const Footprint& size = models_[index_of(goal.model)].footprints[index_of(device)];
+  if (is_new) {
+    holding.serial = ++next_serial_;
+    size_wings(holding, size.wings);
+  }
   ledger_.change(device, holding.entry, [&](MemoryLedger::Entry& entry) {
-    if (is_new) entry = {weights, peak - weights, goal.holder};
+    if (is_new)
+      entry = {.weights = weights,
+               .loading = peak - weights,
+               .holder = goal.holder,
+               .cache = size.cache};
     entry.is_pinned = entry.is_pinned || pins;
   });
   at(device).round.loads.push_back(settings(goal.model).sandbox);
@@ -116,7 +126,10 @@ void Residency::end_load(ModelId model, DeviceId device) {
   if (holding == nullptr) return;
   holding->loading.reset();
   ledger_.change(device, holding->entry, [](MemoryLedger::Entry& entry) {
-    entry = {entry.weights, {}, entry.holder, entry.is_pinned};
+    entry = {.weights = entry.weights,
+             .holder = entry.holder,
+             .is_pinned = entry.is_pinned,
+             .cache = entry.cache};
   });
 }
 
@@ -133,8 +146,11 @@ bool Residency::on(const Loaded& event) {
     return true;
   }
   const Footprint& measured = event.footprint;
-  ledger_.change(event.device, holding->entry,
-                 [&](MemoryLedger::Entry& entry) { entry.weights = measured.weights; });
+  ledger_.change(event.device, holding->entry, [&](MemoryLedger::Entry& entry) {
+    entry.weights = measured.weights;
+    entry.cache = measured.cache;
+  });
+  size_wings(*holding, measured.wings);
   holding->to_park = settings_.devices[index_of(event.device)].is_card ? measured.parked : Bytes{};
   holding->resident_since = now_;
   Duration& reload_time = weights_[index_of(weights_of(event.model))].reload_time;
@@ -154,12 +170,23 @@ bool Residency::on(const Loaded& event) {
   return false;
 }
 
+void Residency::size_wings(Holding& holding, std::span<const Footprint::Wing> wings) {
+  for (auto& [device, entry] : holding.wings) {
+    ledger_.change(device, entry, [](MemoryLedger::Entry& own) { own = {}; });
+  }
+  for (const Footprint::Wing& wing : wings) {
+    ledger_.change(wing.device, holding.wings[wing.device], [&](MemoryLedger::Entry& own) {
+      own = {.weights = wing.bytes, .is_pinned = true};
+    });
+  }
+}
+
 // Whether evicting all else would leave room for it.
 bool Residency::could_stay(DeviceId device, const MemoryLedger::Entry& entry) const {
-  const auto fits = [&](auto id) {
-    return ledger_.of(id).fixed + (entry.is_pinned ? Bytes{} : entry.weights) <= ledger_.limit(id);
+  const auto fits = [&](auto id, Bytes bytes) {
+    return ledger_.of(id).fixed + (entry.is_pinned ? Bytes{} : bytes) <= ledger_.limit(id);
   };
-  return fits(device) && (!entry.holder || fits(*entry.holder));
+  return fits(device, entry.weights) && (!entry.holder || fits(*entry.holder, entry.charged()));
 }
 
 void Residency::on(LoadFailed event) {
@@ -210,7 +237,8 @@ void Residency::withdraw(DeviceId device, WeightsId weights, Withdrawn::Reason r
   holding.state = Holding::State::kDraining;
   if (reason == Withdrawn::Reason::kIdle) holding.to_park = {};
   ledger_.change(device, holding.entry, [](MemoryLedger::Entry& entry) {
-    entry = {.weights = entry.weights, .holder = entry.holder, .is_leaving = true};
+    entry = {
+        .weights = entry.weights, .holder = entry.holder, .is_leaving = true, .cache = entry.cache};
   });
   for (const ModelId model : std::exchange(holding.models, {})) {
     actions_.emplace_back(Withdrawn{model, device, reason});
@@ -258,6 +286,7 @@ bool Residency::park(DeviceId device, WeightsId weights, Bytes bytes) {
 void Residency::forget(DeviceId device, WeightsId weights) {
   if (auto holding = at(device).holdings.extract(weights)) {
     MemoryLedger::Entry& entry = holding.mapped().entry;
+    size_wings(holding.mapped(), {});
     ledger_.note_freed(device, entry.weights + entry.loading, now_);
     ledger_.change(device, entry, [](MemoryLedger::Entry& own) { own = {}; });
   }
@@ -311,6 +340,13 @@ void Residency::on(DeviceLost event) {
     actions_.emplace_back(UnloadModel{weights, event.device});
   }
   device = {.is_lost = true};
+  for (const DeviceId home : device_ids()) {
+    for (const auto& [weights, holding] : at(home).holdings) {
+      if (holding.state == Holding::State::kResident && holding.wings.contains(event.device)) {
+        withdraw(home, weights, Withdrawn::Reason::kEvicted);
+      }
+    }
+  }
   set_goals(std::nullopt);
 }
 
@@ -331,7 +367,7 @@ Residency::Lease Residency::begin_run(ModelId model, DeviceId device, TenantId t
   // Weights that several tenants use count against the latest who can afford them, so that nobody
   // pays on for a model that only others still want.
   if (holding.entry.holder != tenant && !holding.entry.is_pinned &&
-      holding.entry.weights + memory <= ledger_.room(tenant)) {
+      holding.entry.charged() + memory <= ledger_.room(tenant)) {
     holding.is_taken_over = true;
     ledger_.change(device, holding.entry, [&](MemoryLedger::Entry& entry) {
       holding.last_holder = std::exchange(entry.holder, tenant);
@@ -348,12 +384,29 @@ void Residency::end_run(const Lease& lease) {
   auto& runs = at(device).runs;
   const auto own = std::ranges::find(runs, std::pair(lease.started, lease.memory.reserved));
   if (own != runs.end()) runs.erase(own);
-  const auto found = at(device).holdings.find(lease.weights);
-  if (found == at(device).holdings.end() || found->second.serial != lease.holding) return;
-  --found->second.runs[index_of(lease.work_class)];
+  let_go({device, lease.weights, lease.holding, lease.work_class});
+}
+
+Residency::Hold Residency::hold(ModelId model, DeviceId device, Class work_class) {
+  Holding& holding = at(device).holdings.at(weights_of(model));
+  ++holding.runs[index_of(work_class)];
+  return {device, weights_of(model), holding.serial, work_class};
+}
+
+void Residency::let_go(const Hold& hold) {
+  const auto found = at(hold.device).holdings.find(hold.weights);
+  if (found == at(hold.device).holdings.end() || found->second.serial != hold.holding) return;
+  --found->second.runs[index_of(hold.work_class)];
   found->second.last_used = now_;
   if (is_short_of_room_) wake();
-  unload_if_drained(device, lease.weights);
+  unload_if_drained(hold.device, hold.weights);
+}
+
+Bytes Residency::most_for_cells(ModelId model, TenantId tenant, DeviceId device) const {
+  const Holding* holding = holding_of(model, device);
+  // It may take the weights over at its next run.
+  const bool may_pay = holding != nullptr && !holding->entry.is_pinned;
+  return less_or_zero(ledger_.ceiling(tenant), may_pay ? holding->entry.charged() : Bytes{});
 }
 
 Bytes Residency::room_for(const Waiting& waiting, DeviceId device) const {
@@ -378,7 +431,7 @@ Shortage Residency::most_for_a_run(ModelId model, TenantId tenant, DeviceId devi
           : MemoryLedger::Entry{};
   const Bytes on_device = less_or_zero(ledger_.ceiling(device), entry.weights);
   const Bytes of_quota =
-      less_or_zero(ledger_.ceiling(tenant), entry.holder == tenant ? entry.weights : Bytes{});
+      less_or_zero(ledger_.ceiling(tenant), entry.holder == tenant ? entry.charged() : Bytes{});
   return {.limit = of_quota < on_device ? Shortage::Limit::kQuota : Shortage::Limit::kBudget,
           .device = device,
           .available = std::min(on_device, of_quota)};

@@ -22,6 +22,8 @@ class Residency {
       RequestId request{};
       DeviceId device{};
       Bytes bytes;
+      // They are cells of a KV cache that is already there.
+      bool is_only_quota = false;
     };
 
     ModelId model{};
@@ -44,6 +46,14 @@ class Residency {
     MemoryLedger::Grant memory;
 
     Bytes allowance() const { return memory.reserved + memory.overdraft; }
+  };
+
+  // Keeps the weights on the device, until let_go().
+  struct Hold {
+    DeviceId device{};
+    WeightsId weights{};
+    uint64_t holding = 0;
+    Class work_class = Class::kOnline;
   };
 
   // The highest class that has steps queued, for each model that has any.
@@ -86,6 +96,14 @@ class Residency {
   Shortage most_for_a_run(ModelId model, TenantId tenant, DeviceId device) const;
   Lease begin_run(ModelId model, DeviceId device, TenantId tenant, Class work_class, Bytes memory);
   void end_run(const Lease& lease);
+  Hold hold(ModelId model, DeviceId device, Class work_class);
+  void let_go(const Hold& hold);
+  // The most that the tenant's quota could leave for cells of the model's KV cache.
+  Bytes most_for_cells(ModelId model, TenantId tenant, DeviceId device) const;
+  template <typename Id>
+  void lend(Id id, Bytes bytes, int sign) {
+    ledger_.lend(id, bytes, sign);
+  }
   void note_wish(DeviceId device, Bytes bytes) { ledger_.note_wish(device, bytes, now_); }
 
   const MemoryLedger& ledger() const { return ledger_; }
@@ -100,6 +118,8 @@ class Residency {
     uint64_t serial = 0;
     State state = State::kLoading;
     MemoryLedger::Entry entry;
+    // On further cards. They are pinned.
+    std::map<DeviceId, MemoryLedger::Entry> wings;
     // Its holder took it over by using it, from this one.
     bool is_taken_over = false;
     std::optional<TenantId> last_holder;
@@ -110,6 +130,7 @@ class Residency {
     Time load_deadline = kNever;
     // What parking it would take. Zero where it is not to be parked.
     Bytes to_park;
+    // And sequences.
     ByClass<uint32_t> runs{};
     bool has_run = false;
     Time resident_since;
@@ -211,6 +232,7 @@ class Residency {
   void inspect(ModelId model);
   void load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak);
   void end_load(ModelId model, DeviceId device);
+  void size_wings(Holding& holding, std::span<const Footprint::Wing> wings);
   bool could_stay(DeviceId device, const MemoryLedger::Entry& entry) const;
   void fail(ModelId model, DeviceId device);
   void time_out_loads();

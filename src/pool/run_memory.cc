@@ -68,6 +68,7 @@ Residency::Lease Pool::lease_for(const Waiting& head, RunSize size, const Copy& 
 // refused if there can be no more.
 void Pool::learn_memory(const Run& run, const RunFinished& event) {
   const Waiting& head = run.steps.front();
+  if (head.step.is_feed()) return;
   const bool was_alone = run.steps.size() == 1;
   if (event.complete || (event.out_of_memory && !was_alone)) {
     devices_.known_copy(head.step.model, run.device).working.observe(run.size, event.memory);

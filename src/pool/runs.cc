@@ -14,7 +14,9 @@ double weight_of(const Waiting& member) {
 
 }  // namespace
 
-void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
+// The action stays valid until the next one is made.
+StartRun& Pool::start(Steps batch, const Opening& opening, const Choice& choice,
+                      const Feeding* feeding) {
   const ModelId model = batch.front()->step.model;
   Copy& copy = *devices_.copy(model, opening.device);
   Queue& waiting = queue(opening.work_class);
@@ -22,8 +24,8 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
   Run run{.device = opening.device,
           .lane = static_cast<size_t>(opening.lane - devices_.lanes(opening.device).data()),
           .size = size_of(batch)};
-  const Duration takes = copy.typical(run.size);
-  run.promised = copy.promise(run.size);
+  const Duration takes = feeding != nullptr ? feeding->takes : copy.typical(run.size);
+  run.promised = feeding != nullptr ? feeding->promised : copy.promise(run.size);
   run.is_cold = std::exchange(copy.is_fresh, false) || copy.predictor.runs() == 0;
   run.lease = lease_for(*batch.front(), run.size, copy);
 
@@ -32,10 +34,14 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
   } else {
     waiting.shares(opening.device).reach_turn_of(choice.owed);
   }
-  const bool is_long = copy.predictor.runs() == 0 || copy.typical(batch.front()->step) > kLongStep;
+  const bool is_long = copy.predictor.runs() == 0 ||
+                       (feeding != nullptr ? takes : copy.typical(batch.front()->step)) > kLongStep;
   waiting.count_run(*batch.front(), takes);
   models_[index_of(model)].patience.on_start();
   run.seat = opening.lane->occupy(id, opening.work_class, takes, is_long, now_);
+  if (const auto wing = wings_.find(run.device); wing != wings_.end()) {
+    wing->second.served_guest_last = false;
+  }
 
   StartRun action{.run = id,
                   .model = model,
@@ -43,12 +49,22 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
                   .lanes = {opening.lane->id()},
                   .seat = run.seat,
                   .allowance = run.lease.allowance()};
+  if (feeding != nullptr) run.more_lanes = feeding->more_lanes;
+  for (const auto [device, index] : run.more_lanes) {
+    Lane& lane = devices_.lanes(device)[index];
+    lane.occupy(id, opening.work_class, takes, is_long, now_);
+    action.lanes.push_back(lane.id());
+  }
   action.steps.reserve(batch.size());
   run.steps.reserve(batch.size());
   double weight = 0;
   for (const Waiting* next : batch) {
-    const Waiting& member = run.steps.emplace_back(waiting.take(*next, run.steps.empty(), now_));
+    Waiting& member = run.steps.emplace_back(waiting.take(*next, run.steps.empty(), now_));
     action.steps.push_back({member.request, member.step.tag});
+    if (feeding != nullptr) {
+      member.step.rows = action.steps.back().tokens = feeding->chunk.tokens[run.steps.size() - 1];
+      member.step.row_size = copy.pace.weight_of_token(member.step);
+    }
     Request& request = requests_.at(member.request);
     waits_.end(member, request.delays);
     request.run = id;
@@ -61,30 +77,41 @@ void Pool::start(Steps batch, const Opening& opening, const Choice& choice) {
   }
   for (Run::Part& part : run.parts) {
     part.fraction /= weight;
-    part.estimate = scaled(takes, part.fraction);
+    part.estimate = scaled(takes * cores_of(run), part.fraction);
     charge(run, part.tenant, part.estimate);
   }
   runs_.emplace(id, std::move(run));
-  actions_.emplace_back(std::move(action));
+  return std::get<StartRun>(actions_.emplace_back(std::move(action)));
 }
 
-void Pool::on(const RunFinished& event) {
-  const auto entry = runs_.extract(event.run);
-  if (entry.empty()) return;  // Its device was lost.
-  Run& run = entry.mapped();
-  RATEIO_CHECK(event.results.size() == run.steps.size());
-  const Waiting& head = run.steps.front();
-  const Lane::Occupant timing = devices_.lanes(run.device)[run.lane].release(event.run);
+// The lanes that it has on its first device.
+int64_t Pool::cores_of(const Run& run) const {
+  return devices_.is_card(run.device) ? 1 : 1 + std::ssize(run.more_lanes);
+}
 
-  if (event.complete) learn(run, event, timing);
-  residency_.end_run(run.lease);
+// A run on several lanes gets on only while it has them all.
+Lane::Occupant Pool::release_lanes(RunId id, const Run& run) {
+  const auto release = [&](Place place) {
+    const std::span<Lane> lanes = devices_.lanes(place.device);
+    return lanes.empty() ? Lane::Occupant{} : lanes[place.lane].release(id);
+  };
+  Lane::Occupant timing = release({run.device, run.lane});
+  for (const Place place : run.more_lanes) {
+    const Duration more = std::max(Duration::zero(), release(place).paused - timing.paused);
+    timing.paused += more;
+    timing.progress -= std::min(more, timing.progress);
+  }
+  return timing;
+}
 
+void Pool::bill(Run& run, const RunFinished& event, const Lane::Occupant& timing) {
   // On a card each instant is charged once, to the run on top.
   Duration time_left = devices_.is_card(run.device)
                            ? std::max(Duration::zero(), event.device_time - timing.paused)
                            : event.device_time;
   double weight_left = 0;
   for (const Waiting& member : run.steps) weight_left += weight_of(member);
+  const int64_t cards = devices_.is_card(run.device) ? 1 + std::ssize(run.more_lanes) : 1;
   for (size_t i = 0; i < run.steps.size(); ++i) {
     const Waiting& member = run.steps[i];
     const bool is_last = i + 1 == run.steps.size();
@@ -93,7 +120,7 @@ void Pool::on(const RunFinished& event) {
     weight_left -= weight_of(member);
     std::ranges::find(run.parts, member.tenant, &Run::Part::tenant)->bill += bill;
     if (const auto found = requests_.find(member.request); found != requests_.end()) {
-      found->second.device_time += bill;
+      found->second.device_time += bill * cards;
       count_time(found->second, run, timing);
       // It has to run again, perhaps for a neighbour's fault.
       if (!event.complete && run.parts.size() > 1) {
@@ -102,14 +129,42 @@ void Pool::on(const RunFinished& event) {
       }
     }
   }
+  const Waiting& head = run.steps.front();
   for (const Run::Part& part : run.parts) {
-    actions_.emplace_back(
-        Charge{part.tenant, head.step.model, run.device, head.work_class, part.bill});
+    for (int64_t card = 0; card < cards; ++card) {
+      const DeviceId device = card == 0 ? run.device : run.more_lanes[card - 1].device;
+      actions_.emplace_back(
+          Charge{part.tenant, head.step.model, device, head.work_class, part.bill});
+    }
     charge(run, part.tenant, part.bill - part.estimate);
+    if (cards > 1) quotas_[index_of(part.tenant)].charge(part.bill * (cards - 1), now_);
   }
+}
+
+void Pool::on(const RunFinished& event) {
+  const auto entry = runs_.extract(event.run);
+  if (entry.empty()) return;  // Its device was lost.
+  Run& run = entry.mapped();
+  RATEIO_CHECK(event.results.size() == run.steps.size());
+  const Waiting& head = run.steps.front();
+  const Lane::Occupant timing = release_lanes(event.run, run);
+
+  if (head.step.is_feed()) {
+    finish_feeds(run, event, timing);
+  } else if (event.complete) {
+    learn(run, event, timing);
+  }
+  residency_.end_run(run.lease);
+  bill(run, event, timing);
   learn_memory(run, event);
   for (size_t i = 0; i < run.steps.size(); ++i) {
-    if (requests_.contains(run.steps[i].request)) advance(run.steps[i].request, event.results[i]);
+    const Waiting& member = run.steps[i];
+    if (!requests_.contains(member.request)) continue;
+    if (member.step.is_feed() && !event.results[i].failed) {
+      advance(sequences_.at(member.sequence()), event.results[i].fed);
+    } else {
+      advance(member.request, event.results[i]);
+    }
   }
 
   Shares& shares = queue(head.work_class).shares(run.device);
@@ -134,7 +189,7 @@ void Pool::charge_overrun(const Lane::Occupant& timing) {
   if (timing.progress <= timing.expected + kShortestWaitSaved) return;
   Run& run = runs_.at(timing.run);
   for (Run::Part& part : run.parts) {
-    const Duration so_far = scaled(timing.progress, part.fraction);
+    const Duration so_far = scaled(timing.progress * cores_of(run), part.fraction);
     charge(run, part.tenant, so_far - std::exchange(part.estimate, so_far));
   }
 }
@@ -160,7 +215,8 @@ void Pool::learn(const Run& run, const RunFinished& event, const Lane::Occupant&
   }
   predictor.observe(run.size.rows, run.size.row_size, took);
 
-  if (const std::optional<Duration> slo = head.slo(); slo && devices_.copy(model, run.device)) {
+  if (const std::optional<Duration> slo = head.slo();
+      slo && !settings(model).language && devices_.copy(model, run.device)) {
     devices_.set_slack(model, run.device, head.work_class,
                        *slo - predictor.promise(1, predictor.usual_row_size()));
   }
@@ -171,12 +227,16 @@ void Pool::learn(const Run& run, const RunFinished& event, const Lane::Occupant&
   }
 }
 
+void Pool::cancel(RunId id, Run& run) {
+  run.cancelled = true;
+  actions_.emplace_back(CancelRun{id, devices_.lanes(run.device)[run.lane].id(), run.seat});
+}
+
 void Pool::cancel_unwanted_runs() {
   const auto is_wanted = [&](const Waiting& member) { return requests_.contains(member.request); };
   for (auto& [id, run] : runs_) {
     if (run.cancelled || std::ranges::any_of(run.steps, is_wanted)) continue;
-    run.cancelled = true;
-    actions_.emplace_back(CancelRun{id, devices_.lanes(run.device)[run.lane].id(), run.seat});
+    cancel(id, run);
   }
 }
 

@@ -21,6 +21,13 @@ inline constexpr Bytes kUnlimited{uint64_t{1} << 56};
 
 struct ModelSettings {
   enum class Load { kOnDemand, kPreload, kPinned };
+  struct Language {
+    std::optional<Duration> next_token;
+    // The most cores in one run.
+    uint32_t threads = 32;
+    // Further cards that it is sharded over. It is then pinned, to one device.
+    std::vector<DeviceId> wings;
+  };
 
   // For requests that run in `highest_class`. Those below it have none.
   std::optional<Duration> slo;
@@ -42,6 +49,8 @@ struct ModelSettings {
   std::optional<SandboxId> sandbox;
   // Inspecting it may take a download, which has its own time limits.
   bool is_remote = false;
+  // For a language model, `slo` is on the first token.
+  std::optional<Language> language;
 };
 
 struct QuotaSettings {
@@ -52,6 +61,7 @@ struct QuotaSettings {
   std::optional<Bytes> queued;
   // Of the weights that it holds and of its runs, on all devices together.
   std::optional<Bytes> memory;
+  std::optional<uint64_t> tokens_per_minute;
 };
 
 inline constexpr Duration kQuotaWindow = std::chrono::seconds(10);

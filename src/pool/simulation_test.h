@@ -250,7 +250,7 @@ class Simulation {
                       .complete = !record.out_of_memory,
                       .memory = record.memory + Bytes{record.out_of_memory ? 1U : 0U},
                       .out_of_memory = record.out_of_memory};
-    for (const auto& [request, tag] : record.start.steps) {
+    for (const auto& [request, tag, tokens, most_tokens] : record.start.steps) {
       auto& open_steps = requests[index_of(request)].open_steps;
       Step step = open_steps.extract(tag).mapped();
       StepResult result = record.out_of_memory ? StepResult{} : step_result(step);
@@ -373,7 +373,7 @@ class Simulation {
     }
     RunRecord record{.start = start, .started = now_};
     const Step first = (*this)[start.steps.at(0).request].open_steps.at(start.steps[0].tag);
-    for (const auto& [request, tag] : start.steps) {
+    for (const auto& [request, tag, tokens, most_tokens] : start.steps) {
       EXPECT_FALSE((*this)[request].answer) << "an answered request was run";
       const Step& member = (*this)[request].open_steps.at(tag);
       EXPECT_EQ(member.model, start.model);

@@ -33,7 +33,10 @@ struct Waiting {
   Rank rank;
   // The working memory to set aside for it, after a run in which it had too little.
   Bytes memory;
+  // For a feed: where its sequence lives, once it has had a seat.
+  std::optional<DeviceId> device;
 
+  SequenceId sequence() const { return {request, step.tag}; }
   std::optional<Duration> slo() const {
     return deadline == kNever ? std::nullopt : std::optional(deadline - arrived);
   }

@@ -6,6 +6,8 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <array>
+
 #include "telemetry/metrics.h"
 
 namespace rateio::telemetry {
@@ -29,6 +31,14 @@ struct FamilyMaker {
     return prometheus::BuildHistogram().Name(name).Help(help).Register(registry);
   }
 };
+
+inline constexpr auto kSecondsBuckets =
+    std::to_array<double>({0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
+                           0.25, 0.5, 1, 2.5, 5, 10, 30, 60});
+
+Histogram& add_histogram(Family<Histogram>& family, const Labels& labels, const auto& buckets) {
+  return family.Add(labels, Histogram::BucketBoundaries(buckets.begin(), buckets.end()));
+}
 
 inline Labels with(Labels labels, const std::string& name, const std::string& value) {
   labels[name] = value;

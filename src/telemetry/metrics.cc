@@ -25,14 +25,7 @@ constexpr auto kCauses =
 constexpr size_t kMostWaitingPairs = 10'000;
 constexpr const char* kOtherHolders = "*";
 
-constexpr auto kSecondsBuckets =
-    std::to_array<double>({0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
-                           0.25, 0.5, 1, 2.5, 5, 10, 30, 60});
 constexpr auto kRowsBuckets = std::to_array<double>({1, 2, 4, 8, 16, 32, 64, 128, 256, 1024});
-
-Histogram& add_histogram(Family<Histogram>& family, const Labels& labels, const auto& buckets) {
-  return family.Add(labels, Histogram::BucketBoundaries(buckets.begin(), buckets.end()));
-}
 
 struct Families {
   prometheus::Registry registry;
@@ -102,10 +95,11 @@ struct Series {
 
   void judge(const FinishedRequest& request) const {
     if (!slo || !request.has_slo || request.outcome == Outcome::kInvalid) return;
-    const bool in_time = request.latency <= *slo;
+    const bool in_time = request.first_token.value_or(request.latency) <= *slo;
     // A client that left before the deadline was not failed.
-    if (request.outcome == Outcome::kCancelled && in_time) return;
-    if (request.outcome == Outcome::kOk && in_time) {
+    const bool has_left = request.outcome == Outcome::kCancelled;
+    if (has_left && in_time && !request.first_token) return;
+    if ((request.outcome == Outcome::kOk || has_left) && in_time) {
       met->Increment();
     } else {
       missed->Increment();

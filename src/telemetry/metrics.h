@@ -61,6 +61,8 @@ struct FinishedRequest {
   // The run that answered it, and how many rows that had in all.
   RunId run{};
   uint32_t run_rows = 0;
+  // Once a language model's has had a token, that is what its SLO is on.
+  std::optional<Duration> first_token;
 };
 
 class Metrics {

@@ -1,4 +1,5 @@
-// A JSON document as a tree, for requests whose shape is the client's to choose. simdjson parses it.
+// A JSON document as a tree, for requests whose shape is the client's to choose. simdjson parses
+// it.
 #pragma once
 
 #include <cstdint>

@@ -23,7 +23,8 @@ struct Layout {
   };
 
   // For libllama: n_ctx is `cells`, a multiple of 256, in one unified cache; n_seq_max is
-  // `sequences`; n_batch and n_ubatch are `chunk`; flash attention is left to it, and swa_full is on.
+  // `sequences`; n_batch and n_ubatch are `chunk`; flash attention is left to it, and swa_full is
+  // on.
   language::Traits traits;
   config::Language::CacheType cache_type = config::Language::CacheType::kF16;
   // The first is the device that it is loaded on. Any others are further cards, in layer order.

@@ -82,9 +82,10 @@ LoadReport load_in_sandbox(const config::Config& config, SandboxId id,
                            std::vector<device::Device> devices, LoadOrder order) {
   std::promise<LoadReport> answer;
   std::future<LoadReport> answered = answer.get_future();
-  const auto sandbox = make_sandbox(config, static_cast<TenantId>(id), std::move(devices), [&](Report report) {
-    if (auto* load = std::get_if<LoadReport>(&report)) answer.set_value(std::move(*load));
-  });
+  const auto sandbox =
+      make_sandbox(config, static_cast<TenantId>(id), std::move(devices), [&](Report report) {
+        if (auto* load = std::get_if<LoadReport>(&report)) answer.set_value(std::move(*load));
+      });
   sandbox->send(std::move(order));
   return answered.get();
 }

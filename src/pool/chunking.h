@@ -1,0 +1,47 @@
+// Which sequences share a language model's next run, and how much of each prompt. Stateless.
+#pragma once
+
+#include <span>
+
+#include "pool/pace.h"
+#include "pool/waiting.h"
+
+namespace rateio::pool {
+
+// One tenant's feeds.
+struct Claim {
+  TenantId tenant{};
+  // It has had much more than the tenant that is owed the run.
+  bool is_ahead = false;
+  std::vector<const Waiting*> feeds;
+};
+
+struct ChunkLimits {
+  Time now;
+  Capacity capacity;
+  uint32_t lanes = 1;
+  std::optional<Duration> next_token;
+  // For a run of prompts alone, and for any run, whatever its own sequences could bear.
+  Duration longest_alone = kLongestDuration;
+  Duration longest = kLongestDuration;
+};
+
+struct Chunk {
+  std::vector<const Waiting*> feeds;
+  // For each.
+  std::vector<uint32_t> tokens;
+  Tokens all;
+  // Tenants that are ahead, and joined only to keep a deadline that it cost nobody to keep.
+  std::vector<TenantId> riders;
+};
+
+// `claims` are in turn, and the first is not ahead. It takes at least one token.
+Chunk plan_chunk(std::span<const Claim> claims, const Pace& pace, const ChunkLimits& limits);
+
+// A prompt's place among its tenant's. Short ones go first, but never for ever.
+Time turn_of_prompt(const Waiting& prompt, const Pace& pace);
+
+// How many sequences can each get a token within `next_token`, and leave prompts some of the time.
+uint32_t seats_within(Duration next_token, const Pace& pace, Tokens running, uint32_t most);
+
+}  // namespace rateio::pool

@@ -1,0 +1,232 @@
+// The pool's rules for whose sequences are in a KV cache.
+#include "pool/pool.h"
+
+namespace rateio::pool {
+namespace {
+
+// Quotas come free, and stays end, with no event to say so.
+constexpr Duration kSeatingCheck = std::chrono::milliseconds(50);
+// A lower class's run that is this near its end is waited for.
+constexpr Duration kNearlyDone = std::chrono::milliseconds(10);
+
+Bytes size_of_cells(uint64_t cells, const Stage& stage) {
+  return {cells * stage.capacity.cell_size.count};
+}
+
+}  // namespace
+
+void Pool::seat_sequences() {
+  if (next_seating_ > now_) return;
+  short_of_quota_.clear();
+  for (auto& [key, stage] : sequences_.stages()) {
+    if (!stage.run) trim(stage);
+  }
+  std::set<std::pair<ModelId, Class>> waiting;
+  for (const auto& [key, line] : sequences_.lines()) {
+    waiting.emplace(std::get<ModelId>(key), std::get<Class>(key));
+  }
+  std::optional<ModelId> full;
+  for (const auto& [model, work_class] : waiting) {
+    if (full != model && !seat_class(model, work_class)) full = model;
+  }
+  next_seating_ = sequences_.lines().empty() ? kNever : now_ + kSeatingCheck;
+  for (const auto& [key, stage] : sequences_.stages()) hurry_lower_class(stage);
+  if (!short_of_quota_.empty()) residency_.wake();
+}
+
+// Tenants with the fewest seats for their shares go first. Returns false if one is left without
+// room.
+bool Pool::seat_class(ModelId model, Class work_class) {
+  std::map<TenantId, double> seats;
+  for (const auto& [key, stage] : sequences_.stages()) {
+    for (const Sequence* sequence : stage.seated) {
+      if (stage.model == model && sequence->next.work_class == work_class) {
+        ++seats[sequence->next.tenant];
+      }
+    }
+  }
+  const auto& lines = sequences_.lines();
+  std::set<std::tuple<double, Time, TenantId>> order;
+  const auto consider = [&](TenantId tenant) {
+    const auto line = lines.find({model, work_class, tenant});
+    if (line == lines.end() || is_held_back(tenant)) return;
+    order.emplace(seats[tenant] / settings_.tenants[index_of(tenant)].share,
+                  std::get<Time>(*line->second.begin()), tenant);
+  };
+  for (auto line = lines.lower_bound({model, work_class, {}});
+       line != lines.end() && line->first <= std::tuple(model, work_class, TenantId{UINT32_MAX});
+       ++line) {
+    consider(std::get<TenantId>(line->first));
+  }
+  bool all_have_room = true;
+  while (!order.empty()) {
+    const TenantId tenant = std::get<TenantId>(order.extract(order.begin()).value());
+    const auto line = lines.find({model, work_class, tenant});
+    if (line == lines.end()) continue;
+    Sequence& first = sequences_.at(std::get<SequenceId>(*line->second.begin()));
+    const Seating seating = try_to_seat(first);
+    if (seating == Seating::kSeated) {
+      ++seats[tenant];
+      consider(tenant);
+    } else if (seating == Seating::kNoRoom) {
+      all_have_room = false;
+      // Or small ones would keep a large one out for ever.
+      if (now_ - first.since >= settings_.max_wait) break;
+    }
+  }
+  return all_have_room;
+}
+
+Stage::Rules Pool::rules_for(const Stage& stage, Class work_class) const {
+  const ModelSettings& model = settings(stage.model);
+  Stage::Rules rules{now_, stage.capacity.seats, settings_.max_wait,
+                     [this](TenantId tenant) { return settings_.tenants[index_of(tenant)].share; },
+                     [this](TenantId tenant) { return is_held_back(tenant); }};
+  if (model.language->next_token && work_class == model.highest_class) {
+    rules.seats =
+        seats_within(*model.language->next_token, devices_.copy(stage.model, stage.device)->pace,
+                     stage.decodes(work_class), rules.seats);
+  }
+  return rules;
+}
+
+// A sequence that can never have a seat is refused, which counts as seating it.
+Pool::Seating Pool::try_to_seat(Sequence& sequence) {
+  const Waiting feed = sequence.next;
+  std::vector<Stage*> stages;
+  for (const Copy& copy : devices_.copies_for(feed)) {
+    stages.push_back(sequences_.stage(feed.step.model, copy.device));
+  }
+  std::ranges::stable_sort(stages, {}, [](const Stage* stage) { return stage->seated.size(); });
+  const Stage& first = *stages.front();
+  if (sequence.tokens > first.capacity.context) {
+    answer(feed.request, Outcome::kInterrupted);
+    return Seating::kSeated;
+  }
+  const Bytes cells = size_of_cells(sequence.tokens, first);
+  const Bytes most = residency_.most_for_cells(first.model, feed.tenant, first.device);
+  if (const Bytes needed = cells + first.capacity.cell_size; needed > most) {
+    answer(feed.request, Outcome::kPromptTooLarge,
+           {Shortage::Limit::kQuota, first.device, needed, most});
+    return Seating::kSeated;
+  }
+  for (Stage* stage : stages) {
+    // Within a quota too, a lower class makes way.
+    const Stage::Rules rules = rules_for(*stage, feed.work_class);
+    while (!stage->run && cells > residency_.ledger().room(feed.tenant)) {
+      Sequence* own = stage->first_to_go(rules, feed.tenant);
+      if (own == nullptr || own->next.work_class <= feed.work_class) break;
+      displace(*own, *stage);
+    }
+  }
+  if (cells > residency_.ledger().room(feed.tenant)) {
+    short_of_quota_.push_back({feed.step.model,
+                               feed.tenant,
+                               feed.work_class,
+                               sequence.since,
+                               {{feed.request, first.device, cells, true}}});
+    return Seating::kNoQuota;
+  }
+  for (const bool may_displace : {false, true}) {
+    for (Stage* stage : stages) {
+      const auto leavers = stage->make_way_for(sequence, rules_for(*stage, feed.work_class));
+      if (!leavers || (!leavers->empty() && (!may_displace || stage->run))) continue;
+      for (Sequence* leaver : *leavers) displace(*leaver, *stage);
+      seat(sequence, *stage);
+      return Seating::kSeated;
+    }
+  }
+  return Seating::kNoRoom;
+}
+
+void Pool::seat(Sequence& sequence, Stage& stage) {
+  Waiting& feed = sequence.next;
+  sequences_.leave_line(feed.sequence());
+  if (!sequence.hold) {
+    sequence.hold = residency_.hold(stage.model, stage.device, feed.work_class);
+    feed.device = stage.device;
+    ++stage.residents;
+    const Bytes most = residency_.most_for_cells(stage.model, feed.tenant, stage.device);
+    sequence.most_tokens = std::min<uint64_t>(
+        stage.capacity.context, most.count / std::max<uint64_t>(1, stage.capacity.cell_size.count));
+  }
+  sequence.is_seated = true;
+  sequence.since = now_;
+  stage.seated.push_back(&sequence);
+  residency_.lend(feed.tenant, size_of_cells(sequence.tokens, stage), +1);
+  price(feed);
+  add(requests_.at(feed.request), feed);
+}
+
+// Its cells are parked if there is host memory for them, and otherwise dropped.
+void Pool::displace(Sequence& sequence, Stage& stage) {
+  Waiting& feed = sequence.next;
+  Request& request = requests_.at(feed.request);
+  waits_.end(queue(feed.work_class).remove(*backlog(feed).find(feed.sequence()), now_),
+             request.delays);
+  sequence.is_seated = false;
+  std::erase(stage.seated, &sequence);
+  residency_.lend(feed.tenant, size_of_cells(sequence.tokens, stage), -1);
+
+  const Bytes cells = size_of_cells(feed.step.position, stage);
+  const bool is_card = devices_.is_card(stage.device);
+  if (!sequence.has_run || sequence.parked > Bytes{}) {
+    // The copy has none of its cells.
+  } else if (stage.parked + cells <= size_of_cells(stage.capacity.cells, stage) &&
+             (is_card || cells <= residency_.ledger().room(stage.device))) {
+    stage.departures.parked.push_back(feed.sequence());
+    sequence.parked = cells;
+    stage.parked = stage.parked + cells;
+    if (!is_card) residency_.lend(stage.device, cells, +1);
+  } else {
+    stage.departures.dropped.push_back(feed.sequence());
+    feed.step.rows = sequence.tokens;
+    feed.step.position = 0;
+    if (feed.step.kind == Step::Kind::kDecode) feed.step.kind = Step::Kind::kPrompt;
+  }
+  add(request, feed);
+}
+
+// Sequences have grown, perhaps beyond the cache or a quota.
+void Pool::trim(Stage& stage) {
+  const MemoryLedger& ledger = residency_.ledger();
+  const auto is_over_quota = [&](const Sequence* sequence) {
+    const TenantId tenant = sequence->next.tenant;
+    return stage.capacity.cell_size > Bytes{} && ledger.of(tenant).held() > ledger.limit(tenant);
+  };
+  while (true) {
+    const auto over = std::ranges::find_if(stage.seated, is_over_quota);
+    const bool is_quota = over != stage.seated.end();
+    if (!is_quota && stage.cells_used() <= stage.capacity.cells) return;
+    const auto tenant = is_quota ? std::optional((*over)->next.tenant) : std::nullopt;
+    displace(*stage.first_to_go(rules_for(stage, Class::kOnline), tenant), stage);
+  }
+}
+
+// A paused run holds its whole copy, so on cores one of a lower class is stopped instead.
+void Pool::hurry_lower_class(const Stage& stage) {
+  if (!stage.run || devices_.is_card(stage.device)) return;
+  Run& run = runs_.at(*stage.run);
+  const Class running = run.steps.front().work_class;
+  const auto is_higher = [&](const Sequence* sequence) {
+    return sequence->next.work_class < running && !is_held_back(sequence->next.tenant);
+  };
+  const auto is_in_line = [&](const auto& line) {
+    const auto [model, work_class, tenant] = line.first;
+    return model == stage.model && work_class < running && !is_held_back(tenant);
+  };
+  if (run.cancelled || (std::ranges::none_of(stage.seated, is_higher) &&
+                        std::ranges::none_of(sequences_.lines(), is_in_line))) {
+    return;
+  }
+  const Lane& lane = devices_.lanes(run.device)[run.lane];
+  const Lane::Occupant& timing =
+      *std::ranges::find(lane.occupants(), *stage.run, &Lane::Occupant::run);
+  if (lane.kept_for() == running || (timing.speed > 0 && timing.outlook() <= kNearlyDone)) {
+    next_seating_ = std::min(next_seating_, now_ + kNearlyDone);
+  } else {
+    cancel(*stage.run, run);
+  }
+}
+
+}  // namespace rateio::pool
