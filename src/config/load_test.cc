@@ -315,10 +315,10 @@ tenants:
     quota: {requests_per_second: 200, tokens_per_minute: 60000, device_time: 50%, memory: 1GiB,
             monthly_budget: 300, over_budget: warn}
 models: {m: {path: m.onnx, class: online}})");
-  EXPECT_EQ(config.warnings.size(), 6);
+  EXPECT_EQ(config.warnings.size(), 5);
   EXPECT_THAT(config.warnings,
               testing::Contains(HasSubstr(
-                  "rateio.yaml:10: tenants.b.quota.tokens_per_minute: this key has no effect")));
+                  "rateio.yaml:11: tenants.b.quota.monthly_budget: this key has no effect")));
   expect_refused({{"tenants: {a: {anonymous: true, quota: {memroy: 1GiB}}}",
                    R"(1: tenants.a.quota.memroy: unknown key; did you mean "memory"?)"}},
                  kModel);
@@ -343,15 +343,87 @@ models: {m: {path: m.onnx}})")
 TEST_F(Load, LetsAModelThatCannotBeServedFailAlone) {
   const Config config = loaded(R"(models:
   a: {path: missing.onnx}
-  b: {path: hf://o/r/chat.gguf}
+  b: {path: hf://o/r/chat.gguf, pad: {inputs: {x: 0}}}
   c: {path: m.onnx, slo: {first_token: 1s, next_token: 100ms}}
   d: {upstream: {protocol: openai, urls: [http://localhost:8000]}}
   e: {path: m.onnx})");
   EXPECT_THAT(config.models.at(0).problem, Optional(HasSubstr("missing.onnx does not exist")));
-  EXPECT_THAT(config.models.at(1).problem, Optional(HasSubstr("GGUF")));
+  EXPECT_THAT(config.models.at(1).problem, Optional(HasSubstr("never padded")));
   EXPECT_THAT(config.models.at(2).problem, Optional(HasSubstr("language models")));
   EXPECT_THAT(config.models.at(3).problem, Optional(HasSubstr("upstream")));
   EXPECT_EQ(config.models.at(4).problem, std::nullopt);
+}
+
+TEST_F(Load, ReadsALanguageModel) {
+  write("m.GGUF");
+  write("chat.jinja", "\xEF\xBB\xBF{{ messages }}\r\nend");
+  const Config config = loaded(R"(models:
+  a:
+    path: m.GGUF
+    slo: {first_token: 1s, next_token: 100ms}
+    context: 4096
+    kv_cache: {size: 1GiB, type: Q8_0}
+    threads: 2
+    worker: false
+    chat_template: chat.jinja
+  b: {path: hf://o/r/b.gguf, slo: 2s, kv_cache: {tokens: 512}, chat_template: Granite-4.0,
+      max_batch: 1000}
+  c: {path: m.onnx})");
+  const Language a = config.models.at(0).language.value_or(Language{});
+  EXPECT_EQ(config.models[0].problem, std::nullopt);
+  EXPECT_EQ(config.models[0].slo, 1s);
+  EXPECT_EQ(a.next_token, 100ms);
+  EXPECT_EQ(a.context, 4096);
+  EXPECT_EQ(a.cache_size, mebibytes(1024));
+  EXPECT_EQ(a.cache_type, Language::CacheType::kQ8);
+  EXPECT_EQ(a.threads, 2);
+  EXPECT_EQ(a.worker, false);
+  EXPECT_EQ(a.template_source, "{{ messages }}\nend");
+
+  const Language b = config.models.at(1).language.value_or(Language{});
+  EXPECT_EQ(config.models[1].slo, 2s);
+  EXPECT_EQ(config.models[1].max_batch, 256);
+  EXPECT_THAT(config.warnings, ElementsAre(HasSubstr("at most 256 sequences")));
+  EXPECT_EQ(b.cache_tokens, 512);
+  EXPECT_EQ(b.template_name, "granite-4.0");
+  EXPECT_FALSE(config.models.at(2).language);
+}
+
+TEST_F(Load, RefusesLanguageSettingsThatMakeNoSense) {
+  const auto chat = [](std::string_view keys) {
+    return fmt::format("models: {{m: {{path: hf://o/r/m.gguf, {}}}}}", keys);
+  };
+  expect_refused({
+      {"models: {m: {path: m.onnx, context: 64}}", "1: models.m.context: is only for a language"},
+      {chat("context: 8k"), "1: models.m.context: must be a whole number"},
+      {chat("kv_cache: 1GiB"), "1: models.m.kv_cache: must be a section"},
+      {chat("kv_cache: {size: 1GiB, tokens: 512}"), "1: models.m.kv_cache.tokens: a cache has"},
+      {chat("context: 600, kv_cache: {tokens: 512}"), "1: models.m.kv_cache.tokens: 512 tokens"},
+      {chat("kv_cache: {type: q8}"), R"(1: models.m.kv_cache.type: "q8" is not one of)"},
+      {chat("chat_template: '{{ x }}'"), "1: models.m.chat_template: takes a name or a path"},
+  });
+  write("empty.jinja", " ");
+  write("latin.jinja", "{{ '\xE9' }}");
+  write("huge.jinja", std::string(300'000, '{'));
+  write("tokenizer_config.json", R"({"chat_template": "{{ messages }}"})");
+  for (const auto& [file, why] : std::vector<Case>{{"missing.j2", "cannot be read"},
+                                                   {"empty.jinja", "holds no Jinja"},
+                                                   {"latin.jinja", "is not UTF-8"},
+                                                   {"huge.jinja", "limit of 256 KiB"},
+                                                   {"tokenizer_config.json", "is JSON"}}) {
+    EXPECT_THAT(loaded(chat("chat_template: " + file)).models.at(0).problem,
+                Optional(HasSubstr(why)));
+  }
+}
+
+TEST_F(Load, TakesAnyTokenRateAsTheNearestWholeOneAndSaysSo) {
+  for (const auto& [text, rate, warnings] : std::vector<std::tuple<std::string, uint64_t, size_t>>{
+           {"60_000", 60'000, 0}, {"0", 1, 1}, {"60.000", 60, 1}, {"1e30", 1'000'000'000, 1}}) {
+    const Config config = loaded(
+        "tenants: {a: {anonymous: true, quota: {tokens_per_minute: " + text + "}}}" + kModel);
+    EXPECT_EQ(config.tenants.at(0).quota.tokens_per_minute, rate);
+    EXPECT_EQ(config.warnings.size(), warnings) << text;
+  }
 }
 
 TEST_F(Load, PrefersFlagsToTheFile) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "config/language.h"
 #include "config/loading.h"
 #include "config/names.h"
 #include "config/padding.h"
@@ -42,13 +43,15 @@ Result<> read_slo(const Setting& slo, Model& model) {
     return {};
   }
   const Section keys = RATEIO_TRY(slo.section({"first_token", "next_token"}));
-  for (const char* key : {"first_token", "next_token"}) {
-    if (const Setting* target = keys[key]) RATEIO_TRY(target->duration());
+  if (const Setting* first = keys["first_token"]) model.slo = RATEIO_TRY(first->duration());
+  if (const Setting* next = keys["next_token"]) {
+    const Duration gap = RATEIO_TRY(next->duration());
+    if (model.language) model.language->next_token = gap;
   }
-  if (!model.problem) {
+  if (!model.language && !model.problem) {
     model.problem = slo.where() +
-                    ": first_token and next_token are for language models, which this version "
-                    "does not serve; write one duration, such as 50ms";
+                    ": first_token and next_token are for language models, whose paths end in "
+                    ".gguf; write one duration, such as 50ms";
   }
   return {};
 }
@@ -75,6 +78,7 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
   if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* rank = keys["class"]) model.highest_class = RATEIO_TRY(read_class(*rank));
   if (const Setting* list = keys["devices"]) model.devices = RATEIO_TRY(read_device_names(*list));
+  RATEIO_TRY(read_language(keys, model));
   return read_residency(keys, model);
 }
 
@@ -141,7 +145,8 @@ Result<> ModelList::read_section(const Setting& section, std::span<const Tenant>
   for (const Setting& entry : entries) {
     const Section keys = RATEIO_TRY(entry.section(
         {"path", "tenants", "slo", "timeout", "overload", "max_batch", "max_queue", "class",
-         "interruptible", "devices", "pad", "upstream", "load", "unload_after"}));
+         "interruptible", "devices", "pad", "upstream", "load", "unload_after", "context",
+         "kv_cache", "threads", "chat_template", "worker"}));
     RATEIO_TRY(add_entry(entry, keys));
     for (Model& model : by_name_.at(entry.key()).models) {
       RATEIO_TRY(read_settings(keys, tenants, model));

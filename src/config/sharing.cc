@@ -30,13 +30,21 @@ Result<> read_rate(const Section& keys, Quota& quota) {
   return {};
 }
 
-Result<> check_quotas_without_effect(const Section& keys) {
-  for (const char* key : {"tokens_per_minute", "monthly_budget"}) {
-    if (const Setting* amount = keys[key]) RATEIO_TRY(amount->check_number());
-  }
+// Any number of 0 or more is taken, as the nearest that can be enforced.
+Result<uint64_t> read_token_rate(const Setting& setting) {
+  RATEIO_TRY(setting.check_number());
+  if (const Result<uint32_t> whole = setting.integer(1, kHighestRate)) return *whole;
+  const double asked = setting.number(0, kHighestRate).value_or(kHighestRate);
+  const auto taken = static_cast<uint64_t>(std::max(1.0, std::round(asked)));
+  setting.warn(fmt::format("is taken as {}; write a whole number from 1 to {}, with no dot", taken,
+                           kHighestRate));
+  return taken;
+}
 
+Result<> check_quotas_without_effect(const Section& keys) {
+  if (const Setting* amount = keys["monthly_budget"]) RATEIO_TRY(amount->check_number());
   if (const Setting* over = keys["over_budget"]) RATEIO_TRY(over->choice({"refuse", "warn"}));
-  for (const char* key : {"tokens_per_minute", "monthly_budget", "over_budget"}) {
+  for (const char* key : {"monthly_budget", "over_budget"}) {
     if (const Setting* setting = keys[key]) {
       setting->warn("this key has no effect in this version: the quota is not enforced");
     }
@@ -87,6 +95,9 @@ Result<Quota> read_quota(const Setting& section) {
   }
   if (const Setting* size = keys["memory"])
     quota.memory = RATEIO_TRY(size->size_limit(kMemoryBound));
+  if (const Setting* rate = keys["tokens_per_minute"]) {
+    quota.tokens_per_minute = RATEIO_TRY(read_token_rate(*rate));
+  }
   RATEIO_TRY(check_quotas_without_effect(keys));
   return quota;
 }

@@ -48,10 +48,11 @@ Result<Source> parse_source(std::string_view text, const fs::path& folder) {
 }
 
 void set_source(Model& model, Source source) {
+  if (auto* path = std::get_if<fs::path>(&source)) model.problem = find_file(*path);
   if (lower(file_of(source).extension().string()) == ".gguf") {
-    model.problem = to_string(source) + " is a GGUF file, and this version serves only ONNX";
-  } else if (auto* path = std::get_if<fs::path>(&source)) {
-    model.problem = find_file(*path);
+    model.language.emplace();
+    // A config.pbtxt describes tensors, and a language model has none.
+    model.triton.reset();
   }
   model.source = std::move(source);
 }
