@@ -19,6 +19,7 @@ class Allotment {
       : config_(config) {
     for (const device::Device& device : devices) {
       all_.set(names_.size());
+      cards_.set(names_.size(), device.cuda_index.has_value());
       names_.emplace_back(device.name);
     }
     for (size_t id = 0; id < config.tenants.size(); ++id) tenant_ids_[config.tenants[id].name] = id;
@@ -31,10 +32,18 @@ class Allotment {
     RATEIO_TRY(share_the_rest());
     Permits permits;
     for (const DeviceSet& devices : tenants_) permits.tenants.push_back(ids_of(devices));
+    permits.wings.resize(models_.size());
     for (size_t model = 0; model < models_.size(); ++model) {
       permits.models.push_back(ids_of(RATEIO_TRY(devices_in_use(model))));
+      if (!is_sharded(model)) continue;
+      std::vector<DeviceId>& wings = permits.wings[model];
+      for (const std::string& name : config_.models[model].devices) {
+        wings.push_back(
+            DeviceId{static_cast<uint32_t>(std::ranges::find(names_, name) - names_.begin())});
+      }
+      permits.models.back() = {wings.front()};
+      wings.erase(wings.begin());
     }
-    permits.wings.resize(models_.size());
     return permits;
   }
 
@@ -115,7 +124,7 @@ class Allotment {
       const std::vector<std::string>& users = config_.models[model].tenants;
       if (users.empty() || std::ranges::contains(users, config_.tenants[tenant].name)) {
         suited &= models_[model];
-      } else if ((models_[model] & ~dedicated_).count() == 1) {
+      } else if (is_sharded(model) || (models_[model] & ~dedicated_).count() == 1) {
         suited &= ~models_[model];
       }
     }
@@ -135,6 +144,11 @@ class Allotment {
     return {};
   }
 
+  bool is_sharded(size_t model) const {
+    const config::Model& settings = config_.models[model];
+    return settings.language && settings.devices.size() > 1 && (models_[model] & ~cards_).none();
+  }
+
   Result<DeviceSet> devices_in_use(size_t model) const {
     const config::Model& settings = config_.models[model];
     const bool everyone = settings.tenants.empty();
@@ -142,6 +156,13 @@ class Allotment {
     for (size_t i = 0; i < (everyone ? tenants_.size() : settings.tenants.size()); ++i) {
       const size_t tenant = everyone ? i : tenant_ids_.at(settings.tenants[i]);
       const DeviceSet both = models_[model] & tenants_[tenant];
+      if (is_sharded(model) && both != models_[model]) {
+        return fail(Code::kInvalid,
+                    "tenant {} may use model {}, which is sharded over {}, but the tenant may not "
+                    "run on {}; give it all of them, or leave it out of the model's \"tenants\"",
+                    name_of(tenant), quote(settings.name), describe(models_[model]),
+                    describe(models_[model] & ~both));
+      }
       if (both.none()) {
         return fail(Code::kInvalid,
                     "tenant {} may use model {}, but the tenant runs only on {} and the model only "
@@ -177,6 +198,7 @@ class Allotment {
   std::vector<std::string_view> names_;
   std::map<std::string_view, size_t> tenant_ids_;
   DeviceSet all_;
+  DeviceSet cards_;
   DeviceSet dedicated_;
   // A tenant's set is empty from when it is known to list none until it is given some.
   std::vector<DeviceSet> tenants_;

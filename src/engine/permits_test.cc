@@ -17,7 +17,9 @@ constexpr DeviceId kGpu2{2};
 
 Result<Permits> permit(std::vector<Tenant> tenants, std::vector<Model> models = {{.name = "m"}}) {
   return permit_devices({.tenants = std::move(tenants), .models = std::move(models)},
-                        {{.name = "gpu0"}, {.name = "gpu1"}, {.name = "gpu2"}});
+                        {{.name = "gpu0", .cuda_index = 0},
+                         {.name = "gpu1", .cuda_index = 1},
+                         {.name = "gpu2", .cuda_index = 2}});
 }
 
 std::string refusal(std::vector<Tenant> tenants, std::vector<Model> models = {{.name = "m"}}) {
@@ -50,6 +52,38 @@ TEST(Permits, AModelStaysOffDevicesThatNoneOfItsTenantsHas) {
              {{.tenants = {"a"}}, {.tenants = {"b"}}})
           .value();
   EXPECT_THAT(permits.models, ElementsAre(Ids{kGpu0}, Ids{kGpu1, kGpu2}));
+}
+
+Model chat_on(std::vector<std::string> devices, std::vector<std::string> tenants = {}) {
+  return {.name = "chat",
+          .tenants = std::move(tenants),
+          .devices = std::move(devices),
+          .language = config::Language{}};
+}
+
+TEST(Permits, OnlyALanguageModelThatListsSeveralCardsIsSharded) {
+  const Permits permits =
+      permit({{.name = "a"}},
+             {chat_on({"gpu2", "gpu1", "gpu0"}), chat_on({}), {.devices = {"gpu0", "gpu1"}}})
+          .value();
+  EXPECT_THAT(permits.models, ElementsAre(Ids{kGpu2}, Ids{kGpu0, kGpu1, kGpu2}, Ids{kGpu0, kGpu1}));
+  EXPECT_THAT(permits.wings, ElementsAre(Ids{kGpu1, kGpu0}, Ids{}, Ids{}));
+
+  const Permits mixed =
+      permit_devices({.tenants = {{.name = "a"}}, .models = {chat_on({"gpu0", "cpu0"})}},
+                     {{.name = "gpu0", .cuda_index = 0}, {.name = "cpu0"}})
+          .value();
+  EXPECT_EQ(mixed.models[0].size(), 2);
+  EXPECT_EQ(mixed.wings[0], Ids{});
+}
+
+TEST(Permits, EachTenantOfAShardedModelNeedsAllItsCards) {
+  EXPECT_THAT(refusal({{.name = "a", .devices = {"gpu0"}}}, {chat_on({"gpu0", "gpu1"})}),
+              HasSubstr(R"(sharded over "gpu0", "gpu1", but the tenant may not run on "gpu1")"));
+  EXPECT_EQ(
+      permit({{.name = "a", .dedicated = true}, {.name = "b"}}, {chat_on({"gpu1", "gpu2"}, {"b"})})
+          ->tenants[0],
+      Ids{kGpu0});
 }
 
 TEST(Permits, EachConflictIsNamed) {
