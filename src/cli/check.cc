@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/setup.h"
+#include "config/language.h"
+#include "engine/entries.h"
 #include "engine/fit.h"
 #include "engine/model_loader.h"
 #include "engine/outcomes.h"
@@ -34,6 +36,22 @@ std::string describe_batching(const engine::ServedModel& model) {
   return text;
 }
 
+std::string describe_language(const language::Traits& traits,
+                              const backend::llama::Layout& layout) {
+  std::string text = traits.is_encoder
+                         ? fmt::format("embeds texts of up to {} tokens", traits.context)
+                         : fmt::format("runs up to {} sequences of up to {} tokens",
+                                       traits.sequences, traits.context);
+  if (traits.cell_size > Bytes{}) {
+    text += fmt::format(", with {} tokens of {} KV cache", traits.cells,
+                        config::to_string(layout.cache_type));
+  }
+  if (layout.parts.size() > 1) text += fmt::format(", over {} cards", layout.parts.size());
+  if (layout.host.layers > 0)
+    text += fmt::format("; {} layers stay on the host", layout.host.layers);
+  return text;
+}
+
 Result<> check_fit(Bytes needed, DeviceId device, const Setup& setup) {
   const Bytes budget = setup.devices[index_of(device)].budget;
   if (needed <= budget) return {};
@@ -42,21 +60,24 @@ Result<> check_fit(Bytes needed, DeviceId device, const Setup& setup) {
                                     setup.devices, {}));
 }
 
-void refuse(const config::Model& model, std::string_view reason, Verdict& verdict) {
-  const std::string where =
-      model.sandbox ? " in the sandbox of tenant " + quote(model.tenants.front()) : "";
+void refuse(const Setup& setup, size_t id, std::string_view reason, Verdict& verdict) {
   verdict.servable = false;
-  verdict.detail = "cannot be served" + where + ": " + printable(reason);
+  verdict.detail = fmt::format("cannot be served{}: {}",
+                               engine::describe_sandbox(setup.config, setup.config.models[id]),
+                               printable(reason));
 }
 
 using Load = std::function<engine::LoadReport(const engine::LoadOrder&)>;
 
 // Fills in what is known so far, even where it fails.
-Result<> try_on(const Setup& setup, engine::LoadOrder order, Bytes expected, const Load& load,
-                Verdict& verdict) {
-  verdict.weights = expected;
-  RATEIO_TRY(check_fit(expected, order.device, setup));
-  order.allowance = setup.devices[index_of(order.device)].budget - expected;
+Result<> try_on(const Setup& setup, engine::LoadOrder order, const pool::Footprint& expected,
+                const Load& load, Verdict& verdict) {
+  verdict.weights = expected.weights;
+  RATEIO_TRY(check_fit(expected.weights, order.device, setup));
+  for (const pool::Footprint::Wing& wing : expected.wings) {
+    RATEIO_TRY(check_fit(wing.bytes, wing.device, setup));
+  }
+  order.allowance = setup.devices[index_of(order.device)].budget - expected.weights;
   const engine::LoadReport report = load(order);
   const engine::ServedModel served = RATEIO_TRY(report.served);
   const pool::Footprint& footprint = report.footprint;
@@ -66,6 +87,10 @@ Result<> try_on(const Setup& setup, engine::LoadOrder order, Bytes expected, con
   verdict.max_batch = served.max_batch;
   verdict.padded = served.padding.has_value();
   verdict.detail = describe_batching(served);
+  if (served.language && order.layout) {
+    verdict.max_batch = served.language->sequences;
+    verdict.detail = describe_language(*served.language, *order.layout);
+  }
   return {};
 }
 
@@ -82,17 +107,19 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
     return {.served = loaded->served, .footprint = loaded->footprint()};
   };
   const auto found =
-      engine::inspect(model, setup.devices, config.hub_cache, engine::cache_for(config, model), {});
+      engine::inspect(model, setup.devices, config.hub_cache, engine::cache_for(config, model), {},
+                      {.wings = setup.permits.wings[id]});
   if (!found) {
-    refuse(model, found.error().message, verdict);
+    refuse(setup, id, found.error().message, verdict);
     return verdict;
   }
   for (const DeviceId device : setup.permits.models[id]) {
+    engine::LoadOrder order{.device = device, .settings = model, .files = found->files};
+    if (model.language) order.layout = found->layouts[index_of(device)];
     const Result<> tried =
-        try_on(setup, {.device = device, .settings = model, .files = found->files},
-               found->footprints[index_of(device)].weights, load, verdict);
+        try_on(setup, std::move(order), found->footprints[index_of(device)], load, verdict);
     if (tried) break;
-    refuse(model, tried.error().message, verdict);
+    refuse(setup, id, tried.error().message, verdict);
   }
   return verdict;
 }
@@ -156,7 +183,7 @@ int check(const config::Arguments& arguments, Format format) {
   }
   const auto misfits = engine::find_misfits(setup->config, setup->devices, setup->permits, weights);
   for (size_t id = 0; id < misfits.size(); ++id) {
-    if (misfits[id]) refuse(setup->config.models[id], *misfits[id], verdicts[rows[id]]);
+    if (misfits[id]) refuse(*setup, id, *misfits[id], verdicts[rows[id]]);
   }
   (format == Format::kJson ? print_json : print_table)(verdicts);
   return std::ranges::all_of(verdicts, &Verdict::servable) ? kDone : kFailed;

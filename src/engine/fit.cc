@@ -8,6 +8,27 @@
 #include "engine/outcomes.h"
 
 namespace rateio::engine {
+namespace {
+
+// The pool keeps a 64th of a budget for runs. The rest of this is for an estimate that falls short.
+constexpr uint64_t kHeadroomOneIn = 40;
+
+}  // namespace
+
+std::vector<backend::llama::Site> sites_for(DeviceId device,
+                                            std::span<const device::Device> devices,
+                                            const Space& space) {
+  const auto site = [&](DeviceId id) {
+    const device::Device& found = devices[index_of(id)];
+    const Bytes room = space.room.empty() ? found.budget : space.room[index_of(id)];
+    const Bytes headroom{std::min(found.budget.count / kHeadroomOneIn, room.count)};
+    return backend::llama::Site{id, found.cuda_index.has_value(), room - headroom};
+  };
+  std::vector sites{site(device)};
+  if (!sites.front().is_card || std::ranges::contains(space.wings, device)) return sites;
+  for (const DeviceId wing : space.wings) sites.push_back(site(wing));
+  return sites;
+}
 
 std::vector<std::optional<std::string>> find_misfits(const config::Config& config,
                                                      std::span<const device::Device> devices,

@@ -3,10 +3,17 @@
 
 #include <span>
 
+#include "backend/llama/placement.h"
 #include "config/config.h"
+#include "engine/inspection.h"
 #include "engine/permits.h"
 
 namespace rateio::engine {
+
+// Where a language model that is loaded on `device` may be, with the headroom left free.
+std::vector<backend::llama::Site> sites_for(DeviceId device,
+                                            std::span<const device::Device> devices,
+                                            const Space& space);
 
 // By entry: why no eviction could make room for it, beside what is pinned and within its tenants'
 // quotas. `weights` is by entry too, and zero for one that cannot be loaded.

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "backend/llama/placement.h"
 #include "base/text.h"
 #include "config/hub.h"
 #include "engine/cache/files.h"
 #include "engine/cache/record.h"
+#include "engine/fit.h"
 #include "engine/load_estimate.h"
 
 namespace rateio::engine {
@@ -14,6 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMostWeightFiles = 4096;
+// A language model takes this long to build its tokenizer, and a nanosecond for each byte that it
+// reads or clears.
+constexpr Duration kLeastLoadTime = std::chrono::milliseconds(200);
 
 bool is_within(const fs::path& file, const fs::path& folder) {
   return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
@@ -55,16 +60,61 @@ pool::Footprint footprint_on(const device::Device& device, const ModelSize& size
   return measured;
 }
 
+Result<> add_weight_file(const config::Model& model, const std::string& name,
+                         const fs::path& hub_cache, const std::stop_token& stop,
+                         ModelFiles& files) {
+  if (const auto* hub_file = std::get_if<config::HubFile>(&model.source)) {
+    RATEIO_TRY(config::fetch(RATEIO_TRY(config::sibling_of(*hub_file, name)), hub_cache, stop));
+  }
+  files.weights.push_back(RATEIO_TRY(find_weight_file(files.model, name)));
+  return {};
+}
+
+pool::Footprint footprint_of(const backend::llama::Layout& layout, Bytes files) {
+  const backend::llama::Layout::Part& first = layout.parts.front();
+  pool::Footprint footprint{.weights = first.total(),
+                            .load_peak = first.total(),
+                            .reload_time = kLeastLoadTime + Duration((files + first.cache).count),
+                            .cache = first.cache};
+  for (const backend::llama::Layout::Part& part : std::span(layout.parts).subspan(1)) {
+    footprint.wings.push_back({part.device, part.total()});
+  }
+  return footprint;
+}
+
+Result<> lay_out_everywhere(const config::Model& model, const backend::llama::Outline& outline,
+                            std::span<const device::Device> devices, const Space& space,
+                            Inspection& found) {
+  for (uint32_t id = 0; id < devices.size(); ++id) {
+    found.layouts.push_back(RATEIO_TRY(backend::llama::lay_out(
+        outline, *model.language, model.max_batch, sites_for(DeviceId{id}, devices, space))));
+    found.footprints.push_back(footprint_of(found.layouts.back(), outline.weights()));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Inspection> inspect(const config::Model& model, std::span<const device::Device> devices,
                            const fs::path& hub_cache, const config::GraphCache& cache,
-                           const std::stop_token& stop, const Space& /*space*/) {
+                           const std::stop_token& stop, const Space& space) {
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
   const auto* hub_file = std::get_if<config::HubFile>(&model.source);
   Inspection found{{hub_file != nullptr ? RATEIO_TRY(config::fetch(*hub_file, hub_cache, stop))
                                         : std::get<fs::path>(model.source)}};
   ModelFiles& files = found.files;
+  if (model.language) {
+    const auto read = [&](const std::string& name) -> Result<backend::llama::GgufHeader> {
+      if (stop.stop_requested()) return fail(Code::kCancelled, "the inspection was cancelled");
+      RATEIO_TRY(add_weight_file(model, name, hub_cache, stop, files));
+      return backend::llama::read_header(files.weights.back());
+    };
+    const backend::llama::Outline outline = RATEIO_TRY(
+        backend::llama::read_outline(RATEIO_TRY(backend::llama::read_header(files.model)),
+                                     files.model.filename().string(), read));
+    RATEIO_TRY(lay_out_everywhere(model, outline, devices, space, found));
+    return found;
+  }
   ModelSize size{.graph = RATEIO_TRY(identify(files.model)).size};
   size.outline = RATEIO_TRY(backend::onnx::read_outline(files.model));
   if (size.outline.weight_files.size() > kMostWeightFiles) {
@@ -72,10 +122,7 @@ Result<Inspection> inspect(const config::Model& model, std::span<const device::D
                 size.outline.weight_files.size(), kMostWeightFiles);
   }
   for (const std::string& name : size.outline.weight_files) {
-    if (hub_file != nullptr) {
-      RATEIO_TRY(config::fetch(RATEIO_TRY(config::sibling_of(*hub_file, name)), hub_cache, stop));
-    }
-    files.weights.push_back(RATEIO_TRY(find_weight_file(files.model, name)));
+    RATEIO_TRY(add_weight_file(model, name, hub_cache, stop, files));
   }
   const ModelIdentity identity = RATEIO_TRY(identify(files));
   size.total = std::max(identity.size, size.graph);
