@@ -15,6 +15,7 @@ rateio_layer(base fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
 rateio_layer(net rateio_base CURL::libcurl OpenSSL::SSL ZLIB::ZLIB nghttp2)
 rateio_layer(wire rateio_base protos simdjson::simdjson FastFloat::fast_float absl::log_globals)
 rateio_layer(language rateio_wire)
+rateio_layer(cluster rateio_base)
 rateio_layer(pool rateio_base)
 rateio_layer(config rateio_net rateio_wire yaml-cpp::yaml-cpp)
 rateio_layer(telemetry rateio_base prometheus-cpp::core)
@@ -24,7 +25,7 @@ rateio_layer(engine rateio_backend rateio_device rateio_telemetry rateio_config 
   seccomp)
 rateio_layer(load rateio_config absl::strings)
 rateio_layer(api rateio_engine)
-rateio_layer(cli rateio_api rateio_load CLI11::CLI11)
+rateio_layer(cli rateio_api rateio_load rateio_cluster CLI11::CLI11)
 
 set_source_files_properties(base/version.cc PROPERTIES
   COMPILE_DEFINITIONS RATEIO_VERSION="${PROJECT_VERSION}")

@@ -22,8 +22,23 @@ struct LoadArguments {
   std::string html;
 };
 
+// As typed.
+struct FitArguments {
+  std::string model;
+  std::vector<std::string> memory;
+  std::vector<std::string> cards;
+  bool cpu = false;
+  std::optional<std::string> reserve;
+  std::optional<std::string> context;
+  std::optional<std::string> sequences;
+  std::optional<std::string> kv_size;
+  std::optional<std::string> kv_tokens;
+  std::string kv_type = "f16";
+};
+
 int serve(const config::Arguments& arguments);
 int check(const config::Arguments& arguments, Format format);
+int fit(const FitArguments& arguments, Format format);
 int run_load(const LoadArguments& arguments, Format format);
 // A sandbox's process, which only the server starts.
 int worker();

@@ -23,7 +23,7 @@ void add_listen_flags(CLI::App& command, const std::string& name, config::Listen
 void add_model_flags(CLI::App& command, config::Arguments& arguments) {
   command
       .add_option("MODEL", arguments.models,
-                  "An ONNX file or hf://OWNER/REPO/FILE, with NAME= before it to name it")
+                  "An ONNX or GGUF file, or hf://OWNER/REPO/FILE, with NAME= before it to name it")
       ->type_name("");
   command.add_option("-c,--config", arguments.file, "Tenants, models and devices, in YAML")
       ->type_name("FILE");
@@ -64,6 +64,28 @@ void add_load_flags(CLI::App& command, LoadArguments& arguments) {
   command.add_option("--html", arguments.html, "Write a report with plots")->type_name("FILE");
 }
 
+void add_fit_flags(CLI::App& command, FitArguments& arguments) {
+  command.add_option("MODEL", arguments.model, "A GGUF file or hf://OWNER/REPO/FILE")
+      ->required()
+      ->type_name("");
+  const auto add = [&](const char* flag, auto& value, const char* type, const char* help) {
+    return command.add_option(flag, value, help)->allow_extra_args(false)->type_name(type);
+  };
+  CLI::Option* memory =
+      add("--memory", arguments.memory, "SIZE", "A card with this much; 2x24GiB shards over two");
+  CLI::Option* card = add("--card", arguments.cards, "NAME", "A card such as L4, or 2xH100");
+  card->excludes(memory);
+  command.add_flag("--cpu", arguments.cpu, "Cores, with --memory or this machine's")
+      ->excludes(card);
+  add("--reserve", arguments.reserve, "SIZE", "Set aside on each device; default as in serve");
+  add("--context", arguments.context, "TOKENS", "The most in one sequence");
+  add("--sequences", arguments.sequences, "COUNT", "At once, each with a full context");
+  add("--kv-type", arguments.kv_type, "TYPE", "Of the KV cache: f16 (default), q8_0 or q4_0");
+  CLI::Option* size = add("--kv-size", arguments.kv_size, "SIZE", "Of the whole KV cache");
+  add("--kv-tokens", arguments.kv_tokens, "TOKENS", "In the whole KV cache")->excludes(size);
+  command.footer("With neither --memory nor --card, it is for this machine's largest device.");
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Rateio shares GPUs between teams.", "rateio");
   app.set_version_flag("--version", "rateio " + std::string(version()));
@@ -71,16 +93,21 @@ int run(int argc, char** argv) {
 
   config::Arguments arguments;
   std::string format = "table";
-  CLI::App* serving = app.add_subcommand("serve", "Serve models to KServe v2 and Triton clients");
+  CLI::App* serving =
+      app.add_subcommand("serve", "Serve models to KServe v2, Triton and OpenAI clients");
   add_model_flags(*serving, arguments);
   CLI::App* checking =
       app.add_subcommand("check", "Load what serve would, report on each model, and exit");
   add_model_flags(*checking, arguments);
+  FitArguments fit_arguments;
+  CLI::App* fitting =
+      app.add_subcommand("fit", "Say how a GGUF model would fit in memory, without loading it");
+  add_fit_flags(*fitting, fit_arguments);
   LoadArguments load_arguments;
-  CLI::App* loading =
-      app.add_subcommand("load", "Send traffic to any KServe v2 server, and check its SLOs");
+  CLI::App* loading = app.add_subcommand(
+      "load", "Send traffic to any KServe v2 or OpenAI server, and check its SLOs");
   add_load_flags(*loading, load_arguments);
-  for (CLI::App* command : {checking, loading}) {
+  for (CLI::App* command : {checking, fitting, loading}) {
     command->add_option("--format", format, "How to print the report")
         ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case));
   }
@@ -98,6 +125,7 @@ int run(int argc, char** argv) {
   if (working->parsed()) return worker();
   const Format chosen = format == "json" ? Format::kJson : Format::kTable;
   if (checking->parsed()) return check(arguments, chosen);
+  if (fitting->parsed()) return fit(fit_arguments, chosen);
   if (loading->parsed()) return run_load(load_arguments, chosen);
   std::cerr << app.help();
   return kBadUsage;

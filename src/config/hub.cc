@@ -181,12 +181,39 @@ Result<> fill(const HubFile& file, const fs::path& cache, const fs::path& target
 Result<fs::path> fetch(const HubFile& file, const fs::path& cache, const std::stop_token& stop) {
   // A HubFile made by hand must not lead out of the cache either.
   RATEIO_TRY(parse_hub_file(to_string(file)));
-  fs::path target = cache / file.repository / net::escape_url(file.revision) / file.file;
+  fs::path target = place_of(file, cache);
   if (const Result<> filled = fill(file, cache, target, stop); !filled) {
     return fail(filled.error().code, "cannot download {}: {}", to_string(file),
                 filled.error().message);
   }
   return target;
+}
+
+fs::path place_of(const HubFile& file, const fs::path& cache) {
+  return cache / file.repository / net::escape_url(file.revision) / file.file;
+}
+
+Result<> peek(const HubFile& file,
+              const std::function<bool(std::string_view start, Bytes size)>& is_enough) {
+  net::Download request = RATEIO_TRY(request_for(file));
+  std::string start;
+  size_t shown = 0;
+  bool has_enough = false;
+  request.on_body = [&](std::string_view piece, std::optional<Bytes> length) -> Result<> {
+    if (!length) return fail(Code::kInvalid, "the hub does not state its size");
+    start += piece;
+    // Each look starts from the beginning, so they grow ever rarer.
+    if (start.size() < std::min(shown + shown / 2, length->count)) return {};
+    shown = start.size();
+    has_enough = is_enough(start, *length);
+    if (has_enough) return fail(Code::kCancelled, "the rest is not wanted");
+    return {};
+  };
+  const Result<net::DownloadReply> reply = net::download(request, {});
+  if (has_enough) return {};
+  Error error = reply.error_or(Error{Code::kInvalid, "it is empty or cut short"});
+  if (reply && reply->status != 200) error = explain(*reply, file, !request.bearer_token.empty());
+  return fail(error.code, "cannot download {}: {}", to_string(file), error.message);
 }
 
 }  // namespace rateio::config

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <stop_token>
 #include <string>
 #include <string_view>
@@ -25,5 +26,13 @@ Result<HubFile> sibling_of(const HubFile& file, std::string_view relative);
 // its final name. Blocks; safe for several processes at once.
 Result<std::filesystem::path> fetch(const HubFile& file, const std::filesystem::path& cache,
                                     const std::stop_token& stop);
+
+// Where fetch() keeps it, whether or not it is there.
+std::filesystem::path place_of(const HubFile& file, const std::filesystem::path& cache);
+
+// Shows `is_enough` ever more of the file's start, with the size of the whole, until it says so.
+// Keeps nothing, and makes one attempt.
+Result<> peek(const HubFile& file,
+              const std::function<bool(std::string_view start, Bytes size)>& is_enough);
 
 }  // namespace rateio::config
