@@ -1,6 +1,7 @@
 // Every subcommand's flags are here, so that only one file pays for compiling CLI11.
 #include <CLI/CLI.hpp>
 
+#include "backend/llama/library.h"
 #include "base/version.h"
 #include "cli/commands.h"
 
@@ -134,4 +135,7 @@ int run(int argc, char** argv) {
 }  // namespace
 }  // namespace rateio::cli
 
-int main(int argc, char** argv) { return rateio::cli::run(argc, argv); }
+int main(int argc, char** argv) {
+  rateio::backend::llama::prepare_process();
+  return rateio::cli::run(argc, argv);
+}
