@@ -366,6 +366,12 @@ TEST(Constraints, RefusesWhatWouldMultiplyTheStacks) {
       "{'type':'array','anyOf':[{'prefixItems':[{'items':{'$ref':'#'}},{'const':1}]},"
       "{'prefixItems':[{'items':{'$ref':'#'},'maxItems':2},{'const':2}]}]}",
       "alternatives open at once");
+  // Each letter leads to a state of its own, so libllama would take seconds for a token.
+  std::string pairs = "aa";
+  for (char c = 'b'; c <= 'z'; ++c) pairs += {'|', c, c};
+  refuses("{'pattern':'^.*(" + pairs + ")$'}", "alternatives open at once");
+  refuses("{'anyOf':[" + listed(100, "{'type':'string','pattern':'^[a-z]*@$'}") + "]}",
+          "alternatives open at once");
   std::string ideographs;
   for (int i = 0; i < 600; ++i) ideographs += fmt::format("'\\u{:x}',", 0x4E00 + i);
   refuses("{'enum':[" + ideographs + "1]}", "alternatives open at once");
@@ -420,6 +426,7 @@ TEST(Constraints, RefusesBeyondItsLimits) {
           "limit of 1024 alternatives");
   refuses("{'properties':{" + listed(3000, "'p@':{}") + "}}", "steps");
   refuses("{'const':'" + times(kLongestGrammar, "x") + "'}", "limit of 262144 bytes");
+  refuses("{'required':['" + times(1025, "x") + "']}", "limit of 1024 bytes");
   std::string chain;
   for (int i = 0; i < 200; ++i) chain += fmt::format("'{}':{{'$ref':'#/{}'}},", i, i + 1);
   refuses("{" + chain + "'200':{},'$ref':'#/0'}", "limit of 128 references");

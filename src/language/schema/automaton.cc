@@ -1,6 +1,7 @@
 #include "language/schema/automaton.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <map>
 
@@ -35,9 +36,15 @@ void fill_gaps(Automaton::State& state, uint32_t to) {
   std::ranges::sort(state.edges, {}, &Automaton::Edge::on);
 }
 
-bool has_letter(CharRange range) {
-  return range.last >= 0x80 || (range.first <= 'z' && range.last >= 'a') ||
-         (range.first <= 'Z' && range.last >= 'A');
+// About how many of a text's 32 common characters these are. A large alphabet counts as half.
+size_t commonness(CharRange range) {
+  const auto within = [&](char32_t first, char32_t last) -> size_t {
+    first = std::max(first, range.first);
+    last = std::min(last, range.last);
+    return first <= last ? last - first + 1 : 0;
+  };
+  return within('a', 'z') + 4 * within(' ', ' ') + within('A', 'Z') / 4 + within('0', '9') / 4 +
+         std::min<size_t>(within(0x80, kLastCharacter), 16);
 }
 
 }  // namespace
@@ -198,35 +205,45 @@ Automaton with_length(const Automaton& automaton, uint64_t least, std::optional<
   return counted;
 }
 
-// libllama follows each path that some token spells, and at each step expands all the alternatives
-// of every state that could come next. Tokens are many and long only where they are letters.
+// libllama follows each path that some token spells, and at each step expands the alternatives of
+// every state that could come next. A path is taken to be spelled if its characters are common
+// enough: each has a price in bits, and a vocabulary has so many to spend.
 size_t weight(const Automaton& automaton, Budget& budget) {
-  constexpr int kLongWord = 6;
-  constexpr int kOtherToken = 3;
+  constexpr size_t kVocabularyBits = 16;
+  constexpr size_t kDearest = 5;
+  constexpr int kLongWord = 8;
   constexpr double kExpansionsInAlternative = 512;
+  // Where most letters are allowed, it also reads most tokens nearly to their end.
+  constexpr double kReadingAll = 24;
 
   const size_t count = automaton.states.size();
-  // For each state that comes next, whether a letter leads there.
-  std::vector<std::map<uint32_t, bool>> targets(count);
+  std::vector<std::map<uint32_t, size_t>> targets(count);
   for (size_t i = 0; i < count; ++i) {
-    budget.note(2 + automaton.states[i].edges.size());
+    budget.note(2 + 4 * automaton.states[i].edges.size());
     for (const Automaton::Edge& edge : automaton.states[i].edges) {
-      targets[i][edge.to] |= has_letter(edge.on);
+      targets[i][edge.to] += commonness(edge.on);
     }
   }
-  std::vector<double> costs(count);
-  for (int left = 1; left <= kLongWord; ++left) {
-    std::vector<double> longer(count);
+  // For each state, by the bits that are left.
+  using Costs = std::vector<std::array<double, kVocabularyBits + 1>>;
+  Costs costs(count);
+  double most = 0;
+  for (int length = 1; length <= kLongWord; ++length) {
+    Costs longer(count);
     for (size_t i = 0; i < count; ++i) {
-      for (const auto& [to, is_letter] : targets[i]) {
-        longer[i] += static_cast<double>(targets[to].size() + 1);
-        if (is_letter || left <= kOtherToken) longer[i] += costs[to];
+      for (const auto& [to, share] : targets[i]) {
+        const size_t price = kDearest - std::min<size_t>(std::bit_width(share), kDearest);
+        if (price <= 1) most = std::max(most, kReadingAll * kExpansionsInAlternative);
+        const auto expansions = static_cast<double>(targets[to].size() + 1);
+        for (size_t bits = 0; bits <= kVocabularyBits; ++bits) {
+          longer[i][bits] += expansions + (bits >= price ? costs[to][bits - price] : 0);
+        }
       }
-      longer[i] = std::max(longer[i], costs[i]);
+      most = std::max(most, longer[i].back());
     }
     costs = std::move(longer);
   }
-  return static_cast<size_t>(std::min(std::ranges::max(costs) / kExpansionsInAlternative, 1e6));
+  return static_cast<size_t>(std::min(most / kExpansionsInAlternative, 1e6));
 }
 
 }  // namespace rateio::language::schema

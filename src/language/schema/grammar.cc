@@ -224,7 +224,8 @@ Result<> Grammar::check_stacks(Sequence waiting) const {
       if (count.at_most > kMostStacks) {
         return fail(Code::kInvalid,
                     "the schema at {} can leave more than the limit of {} alternatives open at "
-                    "once; offer fewer, or start each object in a union with a property whose "
+                    "once; offer fewer, simplify its pattern, or start each object in a union with "
+                    "a property whose "
                     "\"const\" tells it apart",
                     rule.place, kMostStacks);
       }

@@ -164,6 +164,9 @@ std::optional<Symbol> write_magnitudes(long double low, long double high, uint64
   if (low > high || low > kLargest) return std::nullopt;
   const std::optional<Symbol> plain =
       Digits(low, std::min(high, kLargest), step, grammar, budget).write();
+  // Every digit may lead to another remainder, and some vocabularies have all triples of digits.
+  constexpr size_t kWeightOfRemainders = 64;
+  if (plain && step > 2) grammar.weigh(*plain, kWeightOfRemainders);
   if (!plain || step != 0 || low > 1e-100L || high < 1e101L) return plain;
   return grammar.overlap({{*plain}, {scientific(grammar)}});
 }

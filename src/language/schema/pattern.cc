@@ -12,7 +12,7 @@ namespace {
 using Kind = Regex::Kind;
 
 // Beyond this, searching for a pattern costs a token more than it is worth.
-constexpr size_t kHeaviestSearch = 64;
+constexpr size_t kHeaviestSearch = 256;
 
 // Makes a nondeterministic automaton of a regex, and then a state for each set of its places.
 class Compiler {

@@ -12,6 +12,8 @@ namespace {
 
 using wire::Json;
 
+constexpr size_t kLongestProperty = 1024;
+
 constexpr auto kUnenforced = std::to_array<std::string_view>(
     {"if", "contains", "patternProperties", "dependencies", "dependentRequired", "dependentSchemas",
      "unevaluatedItems", "unevaluatedProperties", "$dynamicRef", "$recursiveRef"});
@@ -159,6 +161,7 @@ class Reader {
     Draft draft{json, {place}};
     RATEIO_TRY(read_keywords(draft));
     is_rebased_ = was_rebased;
+    RATEIO_TRY(schema_.budget_.spend(draft.says.size() / 16));
     if (draft.says.empty()) return kAnything;
 
     const auto [found, is_new] = schema_.node_ids_.try_emplace(std::move(draft.says));
@@ -186,6 +189,11 @@ class Reader {
     RATEIO_TRY(read_arrays(draft));
     RATEIO_TRY(read_objects(draft));
     read_discriminator(draft);
+    for (const Objects::Property& property : draft.form.objects.properties) {
+      if (property.name.size() <= kLongestProperty) continue;
+      return fail(Code::kInvalid, "the property {} at {} is longer than the limit of {} bytes",
+                  quote(property.name), draft.node.place, kLongestProperty);
+    }
     if (const std::optional<NodeId> rival = RATEIO_TRY(subschema(draft, "not"))) {
       draft.form.rivals.push_back({*rival});
     }
