@@ -144,7 +144,7 @@ def test_server_timing_tells_queueing_from_computing(server):
 
 
 def test_unknown_routes_and_methods_are_refused(server):
-    server.get("/v1/models").assert_refused(404)
+    server.get("/v3/models").assert_refused(404)
     server.get("/v2/models/double/nothing").assert_refused(404)
     server.get(INFER).assert_refused(405)
     server.post("/v2/health/live", b"").assert_refused(405)

@@ -71,7 +71,33 @@ net::HttpResponse grpc_status_response(Grpc status) {
   return response;
 }
 
+std::string error_json(std::string_view message) {
+  std::string json = R"({"error":)";
+  wire::append_json_string(json, printable(message));
+  return json + "}";
+}
+
+// To the microsecond, without the cost of formatting a float.
+void append_milliseconds(std::string& text, Duration duration) {
+  const int64_t microseconds = duration / std::chrono::microseconds(1);
+  text += std::to_string(microseconds / 1000);
+  std::string fraction = std::to_string(1000 + microseconds % 1000);
+  fraction.front() = '.';
+  text += fraction;
+}
+
 }  // namespace
+
+std::string server_timing(Duration queue, Duration load, Duration compute) {
+  std::string text;
+  text.reserve(64);
+  append_milliseconds(text += "queue;dur=", queue);
+  append_milliseconds(text += ", load;dur=", load);
+  append_milliseconds(text += ", compute;dur=", compute);
+  return text;
+}
+
+int http_status(Code code) { return statuses(code).http; }
 
 net::HttpResponse json_response(std::string json, int status) {
   net::HttpResponse response{.status = status, .body = {Buffer::adopt(std::move(json))}};
@@ -79,20 +105,20 @@ net::HttpResponse json_response(std::string json, int status) {
   return response;
 }
 
-net::HttpResponse error_response(int status, std::string_view message) {
-  std::string json = R"({"error":)";
-  wire::append_json_string(json, printable(message));
-  net::HttpResponse response = json_response(json + "}", status);
+net::HttpResponse error_response(int status, std::string json, std::chrono::seconds retry_after) {
+  net::HttpResponse response = json_response(std::move(json), status);
   if (status == 401) response.add_header("WWW-Authenticate", "Bearer");
+  if (retry_after.count() > 0)
+    response.add_header("Retry-After", std::to_string(retry_after.count()));
   return response;
 }
 
+net::HttpResponse error_response(int status, std::string_view message) {
+  return error_response(status, error_json(message), {});
+}
+
 net::HttpResponse error_response(const Error& error) {
-  net::HttpResponse response = error_response(statuses(error.code).http, error.message);
-  if (error.retry_after.count() > 0) {
-    response.add_header("Retry-After", std::to_string(error.retry_after.count()));
-  }
-  return response;
+  return error_response(http_status(error.code), error_json(error.message), error.retry_after);
 }
 
 net::HttpResponse grpc_response(std::vector<Buffer> message) {

@@ -2,13 +2,21 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/units.h"
 #include "net/http_message.h"
 
 namespace rateio::api {
 
 net::HttpResponse json_response(std::string json, int status = 200);
 
-// {"error": "..."}, with the headers that go with the status.
+// The value of a Server-Timing header.
+std::string server_timing(Duration queue, Duration load, Duration compute);
+
+int http_status(Code code);
+
+// Any error's JSON, with the headers that go with it.
+net::HttpResponse error_response(int status, std::string json, std::chrono::seconds retry_after);
+// {"error": "..."}
 net::HttpResponse error_response(const Error& error);
 net::HttpResponse error_response(int status, std::string_view message);
 

@@ -3,8 +3,8 @@
 
 #include <csignal>
 
+#include "api/http_protocols.h"
 #include "api/kserve/grpc_handler.h"
-#include "api/kserve/http_handler.h"
 #include "api/metrics_handler.h"
 #include "base/log.h"
 #include "cli/commands.h"
@@ -88,7 +88,7 @@ Result<> run_server(Setup setup, const sigset_t& signals) {
       .max_body = limits.request_size,
       .max_connections = limits.connections,
       .max_arriving = std::max(limits.queued_size, limits.request_size)};
-  api::kserve::HttpHandler http_handler(engine);
+  api::HttpProtocols http_handler(engine);
   net::HttpServer http_server(std::move(http), http_handler, options);
   options.grpc = true;
   api::kserve::GrpcHandler grpc_handler(engine);

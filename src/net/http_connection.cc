@@ -14,6 +14,15 @@ namespace {
 namespace asio = boost::asio;
 using boost::system::error_code;
 
+// Of a stream, beyond what the kernel holds. A client that is further behind is closed.
+constexpr size_t kMostUnsent = size_t{64} << 20;
+
+// Bytes of a stream as they go on the wire, and what is held until they have gone.
+struct Parts {
+  std::string bytes;
+  std::vector<std::shared_ptr<const void>> held;
+};
+
 class HttpConnection final : public Connection,
                              public HttpExchange,
                              public std::enable_shared_from_this<HttpConnection> {
@@ -31,11 +40,14 @@ class HttpConnection final : public Connection,
   void on_disconnect(std::move_only_function<void()> callback) override;
 
  private:
+  // A stream is in kHandling whenever it has nothing to send.
   enum class Phase { kReading, kHandling, kWriting, kLingering, kClosed };
 
   void read();
   void parse();
   void handle(HttpRequest request);
+  void add_part(HttpResponse part);
+  void write_parts();
   void write();
   void finish_response();
   void note_progress();
@@ -57,11 +69,17 @@ class HttpConnection final : public Connection,
   // Of the request being handled.
   bool keep_alive_ = false;
   bool head_only_ = false;
+  bool knows_chunks_ = true;
+  // A stream has begun, and its last part is yet to come.
+  bool has_more_ = false;
   Coding coding_ = Coding::kIdentity;
+  std::string target_;
   std::move_only_function<void()> on_disconnect_;
 
   HttpResponse response_;
   std::string head_;
+  Parts sending_;
+  Parts waiting_;
   std::vector<boost::asio::const_buffer> unsent_;
 };
 
@@ -85,7 +103,7 @@ void HttpConnection::read() {
         if (error) {
           // A client that has only stopped sending still gets what is ready.
           keep_alive_ = false;
-          if (phase_ != Phase::kWriting) close();
+          if (phase_ != Phase::kWriting || has_more_) close();
           return;
         }
         if (into_body) {
@@ -125,13 +143,17 @@ void HttpConnection::handle(HttpRequest request) {
   phase_ = Phase::kHandling;
   keep_alive_ = request.keep_alive;
   head_only_ = request.method == "HEAD";
+  target_ = request.target;
+  knows_chunks_ = !request.is_http_1_0;
   coding_ = preferred_coding(request.header("Accept-Encoding").value_or(""));
   loop_.handle(std::move(request), shared_from_this());
 }
 
 void HttpConnection::refuse(const HttpProblem& problem) {
   keep_alive_ = head_only_ = false;
-  respond(loop_.handler.explain(problem));
+  HttpProblem placed = problem;
+  if (placed.target.empty()) placed.target = phase_ == Phase::kReading ? reader_.target() : target_;
+  respond(loop_.handler.explain(placed));
 }
 
 void HttpConnection::on_disconnect(std::move_only_function<void()> callback) {
@@ -139,12 +161,27 @@ void HttpConnection::on_disconnect(std::move_only_function<void()> callback) {
 }
 
 void HttpConnection::respond_later(std::move_only_function<HttpResponse()> make) {
-  loop_.inbox.post([self = shared_from_this(), make = std::move(make)]() mutable {
-    if (self->phase_ != Phase::kClosed) self->loop_.respond(*self, make);
+  loop_.inbox.post([this, self = shared_from_this(), make = std::move(make)]() mutable {
+    if (phase_ != Phase::kHandling && !has_more_) return;
+    try {
+      respond(make());
+    } catch (const std::bad_alloc&) {
+      // The connection ends either way, so that no later part can pass for another response.
+      if (auto callback = std::exchange(on_disconnect_, nullptr)) callback();
+      if (has_more_ || !waiting_.bytes.empty()) {
+        close();
+      } else {
+        refuse(out_of_memory());
+      }
+    }
   });
 }
 
 void HttpConnection::respond(HttpResponse response) {
+  if (response.part != HttpResponse::Part::kWhole) {
+    add_part(std::move(response));
+    return;
+  }
   phase_ = Phase::kWriting;
   quiet_seconds_ = 0;
   on_disconnect_ = nullptr;
@@ -154,12 +191,55 @@ void HttpConnection::respond(HttpResponse response) {
     response.add_header("Content-Encoding", std::string(to_string(coding_)));
   }
   response_ = std::move(response);
-  head_ = response_.head(keep_alive_);
+  head_ = response_.head(keep_alive_, false);
   unsent_.assign({asio::buffer(head_)});
   for (const Buffer& part : response_.body) {
     if (!head_only_ && !part.empty()) unsent_.emplace_back(part.data(), part.size());
   }
   write();
+}
+
+void HttpConnection::add_part(HttpResponse part) {
+  std::string& out = waiting_.bytes;
+  if (!std::exchange(has_more_, true)) {
+    keep_alive_ = keep_alive_ && knows_chunks_ && !loop_.draining;
+    out = part.head(keep_alive_, knows_chunks_);
+  }
+  for (const Buffer& bytes : part.body) {
+    if (bytes.empty()) continue;  // An empty chunk would end the stream.
+    if (knows_chunks_) fmt::format_to(std::back_inserter(out), "{:x}\r\n", bytes.size());
+    out += bytes.view();
+    if (knows_chunks_) out += "\r\n";
+  }
+  waiting_.held.push_back(std::move(part.keep_until_sent));
+  if (part.part == HttpResponse::Part::kLast) {
+    if (knows_chunks_) out += "0\r\n\r\n";
+    has_more_ = false;
+    on_disconnect_ = nullptr;
+  }
+  if (phase_ == Phase::kHandling) {
+    quiet_seconds_ = 0;
+    write_parts();
+  } else if (out.size() > kMostUnsent) {
+    close();
+  }
+}
+
+// Requires that no write is pending.
+void HttpConnection::write_parts() {
+  std::swap(sending_, waiting_);
+  waiting_.bytes.clear();
+  waiting_.held.clear();
+  if (!sending_.bytes.empty()) {
+    phase_ = Phase::kWriting;
+    unsent_.assign({asio::buffer(sending_.bytes)});
+    write();
+  } else if (has_more_) {
+    sending_.held.clear();
+    phase_ = Phase::kHandling;
+  } else {
+    finish_response();
+  }
 }
 
 void HttpConnection::write() {
@@ -173,18 +253,21 @@ void HttpConnection::write() {
                              for (; part != unsent_.end() && count >= part->size(); ++part)
                                count -= part->size();
                              unsent_.erase(unsent_.begin(), part);
+                             note_progress();
                              if (unsent_.empty()) {
-                               finish_response();
+                               write_parts();
                                return;
                              }
                              unsent_.front() += count;
-                             note_progress();
                              write();
                            });
 }
 
 void HttpConnection::finish_response() {
   response_ = {};
+  // Swapped out rather than cleared, so that an idle connection keeps no memory of a stream's.
+  std::ignore = std::exchange(sending_, {});
+  std::ignore = std::exchange(waiting_, {});
   quiet_seconds_ = 0;
   if (keep_alive_) {
     phase_ = Phase::kReading;
@@ -225,6 +308,7 @@ void HttpConnection::drain() {
 
 void HttpConnection::close() {
   if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
+  has_more_ = false;
   loop_.close(shared_from_this(), socket_);
   if (auto callback = std::exchange(on_disconnect_, nullptr)) callback();
 }

@@ -33,19 +33,21 @@ void HttpResponse::add_header(std::string_view name, std::string value) {
   headers.push_back({name, std::move(value)});
 }
 
-std::string HttpResponse::head(bool keep_alive) const {
+std::string HttpResponse::head(bool keep_alive, bool is_chunked) const {
   namespace http = boost::beast::http;
   size_t length = 0;
-  for (const Buffer& part : body) length += part.size();
+  for (const Buffer& bytes : body) length += bytes.size();
   std::string text;
   text.reserve(320);
   text.append("HTTP/1.1 ").append(std::to_string(status)).append(" ");
   text.append(http::obsolete_reason(static_cast<http::status>(status))).append("\r\n");
   for (const auto& [name, value] : headers)
     text.append(name).append(": ").append(value).append("\r\n");
-  text.append("Content-Length: ").append(std::to_string(length));
+  if (part == Part::kWhole)
+    text.append("Content-Length: ").append(std::to_string(length)).append("\r\n");
+  if (is_chunked) text.append("Transfer-Encoding: chunked\r\n");
   // HTTP/1.0 clients keep a connection only when told to.
-  text.append(keep_alive ? "\r\nConnection: keep-alive\r\n\r\n" : "\r\nConnection: close\r\n\r\n");
+  text.append(keep_alive ? "Connection: keep-alive\r\n\r\n" : "Connection: close\r\n\r\n");
   return text;
 }
 

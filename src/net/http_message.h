@@ -18,6 +18,8 @@ struct HttpRequest {
   // With any content coding undone, and followed by Buffer::kPadding readable bytes.
   Buffer body;
   bool keep_alive = true;
+  // Its client knows no chunks.
+  bool is_http_1_0 = false;
 
   // The first header of that name, in any letter case.
   std::optional<std::string_view> header(std::string_view name) const;
@@ -32,6 +34,10 @@ struct HttpField {
 };
 
 struct HttpResponse {
+  // Over HTTP/1, a response may be a stream of parts, which is never compressed. Only the first
+  // part's status and headers count.
+  enum class Part { kWhole, kNotLast, kLast };
+
   int status = 200;
   // The server adds the length and the coding.
   std::vector<HttpField> headers;
@@ -41,24 +47,29 @@ struct HttpResponse {
   std::vector<HttpField> trailers;
   // Held until the response has been sent or its client has gone.
   std::shared_ptr<const void> keep_until_sent;
+  Part part = Part::kWhole;
 
   // Requires a value with no line break.
   void add_header(std::string_view name, std::string value);
 
-  // For HTTP/1.1: the status line and all headers, up to the blank line.
-  std::string head(bool keep_alive) const;
+  // For HTTP/1.1: the status line and all headers, up to the blank line. A stream that is not
+  // chunked ends with its connection.
+  std::string head(bool keep_alive, bool is_chunked) const;
 };
 
 // Why a request could not be read.
 struct HttpProblem {
   int status = 400;
   std::string message;
+  // Of the request, if that much of it was read. Not set for gRPC.
+  std::string target;
 };
 
 // May refuse a request by its head, before a costly body is taken in.
 using HttpScreen = std::function<std::optional<HttpProblem>(const HttpRequest& head)>;
 
-// The way back to the client of one request. Call respond() or respond_later() exactly once.
+// The way back to the client of one request. Call respond() or respond_later() exactly once, or
+// respond_later() once for each part of a stream.
 class HttpExchange {
  public:
   virtual ~HttpExchange() = default;
@@ -69,7 +80,7 @@ class HttpExchange {
   // From any thread. `make` runs on the connection's thread, unless the client has gone.
   virtual void respond_later(std::move_only_function<HttpResponse()> make) = 0;
 
-  // Only from within the handler. Called if the client goes before the response is ready.
+  // Only from within the handler. Called if the client goes before all of the response is ready.
   virtual void on_disconnect(std::move_only_function<void()> callback) = 0;
 };
 

@@ -37,10 +37,11 @@ class HttpReader::Parser final : public http::basic_parser<true> {
   bool expects_continue = false;
 
  protected:
-  void on_request_impl(http::verb /*verb*/, Text method, Text target, int /*version*/,
+  void on_request_impl(http::verb /*verb*/, Text method, Text target, int version,
                        error_code& /*error*/) override {
     request.method = method;
     request.target = target;
+    request.is_http_1_0 = version == 10;
   }
 
   void on_field_impl(http::field field, Text name, Text value, error_code& /*error*/) override {
@@ -127,6 +128,8 @@ bool HttpReader::is_done() const {
   return has_head() && (parser_->chunked() ? parser_->is_done() : body_space().empty());
 }
 
+const std::string& HttpReader::target() const { return parser_->request.target; }
+
 bool HttpReader::take_expectation() {
   return has_head() && std::exchange(parser_->expects_continue, false);
 }
@@ -138,8 +141,12 @@ std::expected<HttpRequest, HttpProblem> HttpReader::take() try {
   request.keep_alive = parser->keep_alive();
   if (parser->chunked()) request.body = Buffer::copy_of(parser->chunks);
 
-  request.body = RATEIO_TRY(
-      decode_body(request.body, request.header("Content-Encoding").value_or(""), max_body_));
+  auto body = decode_body(request.body, request.header("Content-Encoding").value_or(""), max_body_);
+  if (!body) {
+    body.error().target = std::move(request.target);
+    return std::unexpected(std::move(body).error());
+  }
+  request.body = std::move(*body);
   return request;
 } catch (const std::bad_alloc&) {
   return std::unexpected(out_of_memory());

@@ -33,6 +33,8 @@ class HttpReader {
   bool has_started() const;
   bool has_head() const;
   bool is_done() const;
+  // Of the request being read. Empty until its first line is complete.
+  const std::string& target() const;
 
   // True once for a request whose client waits for "100 Continue" before it sends the body.
   bool take_expectation();

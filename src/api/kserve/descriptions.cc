@@ -10,6 +10,15 @@ namespace rateio::api::kserve {
 namespace {
 
 constexpr std::string_view kPlatform = "onnxruntime_onnx";
+constexpr std::string_view kLanguagePlatform = "llama_gguf";
+
+// A language model has no tensors, so it need not be loaded to be described.
+Result<std::shared_ptr<const engine::ServedModel>> description_of(const engine::Catalog& catalog,
+                                                                  ModelId id) {
+  if (!catalog.model(id).language) return catalog.description(id);
+  if (std::optional<Error> failure = catalog.failure(id)) return std::unexpected(*failure);
+  return std::make_shared<const engine::ServedModel>();
+}
 
 // The protocol has no way to say "any rank"; one dynamic dimension is the nearest.
 Shape shown_shape(const TensorSpec& spec) { return spec.any_shape ? Shape{kDynamic} : spec.shape; }
@@ -87,7 +96,7 @@ bool respond_once_described(engine::Engine& engine, const Caller& caller, std::s
                             const std::shared_ptr<net::HttpExchange>& exchange,
                             std::move_only_function<net::HttpResponse(Result<>)> respond) {
   const Result<ModelId> id = caller.catalog->find(caller.tenant, name, version);
-  if (!id || caller.catalog->description(*id)) return false;
+  if (!id || caller.catalog->description(*id) || caller.catalog->model(*id).language) return false;
   const auto inquiry = std::make_shared<Inquiry>();
   inquiry->exchange = exchange;
   inquiry->respond = std::move(respond);
@@ -120,10 +129,10 @@ Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, st
                                                         std::string_view version) {
   const engine::Catalog& catalog = *caller.catalog;
   const ModelId id = RATEIO_TRY(catalog.find(caller.tenant, name, version));
-  const auto served = catalog.description(id);
+  const auto served = RATEIO_TRY(description_of(catalog, id));
   inference::ModelMetadataResponse response;
   response.set_name(name);
-  response.set_platform(kPlatform);
+  response.set_platform(catalog.model(id).language ? kLanguagePlatform : kPlatform);
   for (const ModelId other : catalog.versions(caller.tenant, name)) {
     if (version.empty() ? !catalog.failure(other) : other == id) {
       response.add_versions(std::to_string(catalog.model(other).version));
@@ -139,7 +148,7 @@ Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, st
 Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::string_view name,
                                                     std::string_view version) {
   const ModelId id = RATEIO_TRY(caller.catalog->find(caller.tenant, name, version));
-  const auto served = caller.catalog->description(id);
+  const auto served = RATEIO_TRY(description_of(*caller.catalog, id));
   inference::ModelConfigResponse response;
   inference::ModelConfig& config = *response.mutable_config();
   const auto& triton = caller.catalog->model(id).triton;
@@ -148,8 +157,9 @@ Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::s
                 quote(name));
   }
   config.set_name(name);
-  config.set_platform(kPlatform);
-  config.set_backend("onnxruntime");
+  const bool is_language = caller.catalog->model(id).language.has_value();
+  config.set_platform(is_language ? kLanguagePlatform : kPlatform);
+  config.set_backend(is_language ? "llama" : "onnxruntime");
   if (!config.has_version_policy())
     config.mutable_version_policy()->mutable_latest()->set_num_versions(1);
 

@@ -85,7 +85,8 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
   if (route.call == Call::kUnknown) {
     return fail(
         Code::kNotFound,
-        "there is nothing at {}; this server speaks KServe v2, as in POST /v2/models/NAME/infer",
+        "there is nothing at {}; this server speaks KServe v2, as in POST /v2/models/NAME/infer, "
+        "and OpenAI's API, as in POST /v1/chat/completions",
         quote(request.target.substr(0, request.target.find('?'))));
   }
   const bool wants_post = route.call == Call::kInfer;

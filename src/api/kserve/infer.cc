@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/status.h"
 #include "base/text.h"
 #include "wire/raw_request.h"
 
@@ -30,15 +31,6 @@ Result<std::vector<Selection>> select_outputs(const Signature& signature,
   return selected;
 }
 
-// To the microsecond, without the cost of formatting a float.
-void append_milliseconds(std::string& text, Duration duration) {
-  const int64_t microseconds = duration / std::chrono::microseconds(1);
-  text += std::to_string(microseconds / 1000);
-  std::string fraction = std::to_string(1000 + microseconds % 1000);
-  fraction.front() = '.';
-  text += fraction;
-}
-
 // The reply of a model that answers once.
 struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneReply> {
   void write(Result<engine::Reply> element) override {
@@ -53,10 +45,7 @@ struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneRep
     for (const auto [index, binary] : selected) {
       made.response.outputs.push_back({std::move(reply.outputs[index]), binary});
     }
-    made.timing.reserve(64);
-    append_milliseconds(made.timing += "queue;dur=", reply.queue);
-    append_milliseconds(made.timing += ", load;dur=", reply.load);
-    append_milliseconds(made.timing += ", compute;dur=", reply.compute);
+    made.timing = server_timing(reply.queue, reply.load, reply.compute);
     return made;
   }
 
@@ -88,6 +77,12 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
 Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& call,
                              const std::shared_ptr<net::HttpExchange>& exchange) {
   const config::Model& model = caller.catalog->model(id);
+  if (model.language) {
+    return fail(Code::kInvalid,
+                "{} is a language model, which takes no tensors; send it to /v1/chat/completions, "
+                "/v1/completions or /v1/embeddings on the HTTP port",
+                engine::describe(model));
+  }
   Decoded decoded = RATEIO_TRY(call.decode());
   const auto stream = std::make_shared<OneReply>();
   stream->response = {model.name, model.version};

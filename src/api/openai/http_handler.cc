@@ -1,0 +1,161 @@
+#include "api/openai/http_handler.h"
+
+#include <openssl/rand.h>
+
+#include <array>
+#include <ctime>
+
+#include "api/openai/replies.h"
+#include "api/status.h"
+#include "base/check.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "net/http_reader.h"
+
+namespace rateio::api::openai {
+namespace {
+
+template <typename T>
+Checked<T> checked(Result<T> result) {
+  return std::move(result).transform_error([](Error error) { return Refusal{std::move(error)}; });
+}
+
+std::string make_nonce() {
+  constexpr std::string_view kDigits = "0123456789abcdefghijklmnopqrstuv";
+  std::array<unsigned char, 20> random{};
+  RATEIO_CHECK(RAND_bytes(random.data(), random.size()) == 1);
+  std::string nonce;
+  for (const unsigned char byte : random) nonce += kDigits[byte % kDigits.size()];
+  return nonce;
+}
+
+// `path` is what follows /v1.
+std::optional<Route> find_route(std::span<const std::string> path) {
+  if (path.size() == 2 && path[0] == "chat" && path[1] == "completions") return Route::kChat;
+  if (path.size() == 1 && path[0] == "completions") return Route::kCompletions;
+  if (path.size() == 1 && path[0] == "embeddings") return Route::kEmbeddings;
+  return std::nullopt;
+}
+
+Checked<ModelId> find_model(const Caller& caller, std::string_view name) {
+  const Result<ModelId> id = caller.catalog->find(caller.tenant, name, "");
+  if (id) return *id;
+  return std::unexpected(
+      Refusal{{Code::kNotFound, id.error().message + "; GET /v1/models lists those that there are"},
+              "model",
+              "model_not_found"});
+}
+
+Checked<> check_language(const config::Model& model) {
+  if (model.language) return {};
+  return std::unexpected(Refusal{
+      fail(Code::kInvalid,
+           "model {} is not a GGUF model, so it takes tensors; send them to /v2/models/{}/infer",
+           quote(model.name), model.name)
+          .error(),
+      "model", "model_not_supported"});
+}
+
+std::string list_models(const Caller& caller, int64_t created) {
+  const engine::Catalog& catalog = *caller.catalog;
+  std::string listed;
+  for (const ModelId id : catalog.versions(caller.tenant, "")) {
+    const config::Model& model = catalog.model(id);
+    if (!model.language || catalog.find(caller.tenant, model.name, "") != id) continue;
+    if (!listed.empty()) listed += ',';
+    listed += encode_model(model.name, created);
+  }
+  return R"({"object":"list","data":[)" + listed + "]}";
+}
+
+// `path` is what follows /v1/models.
+Checked<std::string> describe_models(const Caller& caller, std::span<const std::string> path,
+                                     int64_t created) {
+  if (path.empty()) return list_models(caller, created);
+  std::string name = path.front();
+  for (const std::string& segment : path.subspan(1)) name += '/' + segment;
+  RATEIO_TRY(check_language(caller.catalog->model(RATEIO_TRY(find_model(caller, name)))));
+  return encode_model(name, created);
+}
+
+Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std::string_view text,
+                 const std::shared_ptr<net::HttpExchange>& exchange) {
+  const Time arrived = now();
+  const wire::Json json = RATEIO_TRY(parse_body(text));
+  const Field body(&json);
+  const ModelId id = RATEIO_TRY(find_model(caller, RATEIO_TRY(body["model"].text())));
+  const config::Model& model = caller.catalog->model(id);
+  Checked<Request> request =
+      check_language(model)
+          .and_then([&] { return checked(engine.check_back_pressure(caller.tenant)); })
+          .and_then([&] { return decode_request(route, body); });
+  if (!request) {
+    engine.count_refusal(id, caller.tenant, request.error().error, arrived);
+    return std::unexpected(std::move(request).error());
+  }
+  Heading heading{request->form, model.name, make_nonce(), std::time(nullptr)};
+  engine::Job job{.tenant = caller.tenant,
+                  .step = {.model = id, .bytes = Bytes{text.size()}},
+                  .arrived = arrived,
+                  .timeout = model.timeout,
+                  .asked_class = request->asked_class,
+                  .priority = request->priority > 0 ? request->priority : model.default_priority,
+                  .stream = make_reply_stream(std::move(heading), exchange),
+                  .ask = std::make_shared<const language::Ask>(std::move(request->ask))};
+  exchange->on_disconnect(
+      [&engine, submitted = engine.submit(std::move(job))] { engine.cancel(submitted); });
+  return {};
+}
+
+// The response, unless it comes later.
+Checked<std::optional<net::HttpResponse>> serve(
+    engine::Engine& engine, int64_t started, const net::HttpRequest& request,
+    const std::shared_ptr<net::HttpExchange>& exchange) {
+  const std::vector<std::string> segments = request.path();
+  const auto path = std::span(segments).subspan(1);
+  const std::optional<Route> route = find_route(path);
+  if (!route && (path.empty() || path[0] != "models")) {
+    return refusal_response(
+        {fail(Code::kNotFound,
+              "there is nothing at {}; under /v1 there are chat/completions, completions, "
+              "embeddings and models",
+              quote(request.target.substr(0, request.target.find('?'))))
+             .error(),
+         "", "unknown_url"});
+  }
+  if (route ? request.method != "POST" : request.method != "GET" && request.method != "HEAD") {
+    net::HttpResponse response = refusal_response(
+        405, {{Code::kInvalid, route ? "this route takes POST" : "this route takes GET"},
+              "",
+              "method_not_allowed"});
+    response.add_header("Allow", route ? "POST" : "GET, HEAD");
+    return response;
+  }
+  const Caller caller = RATEIO_TRY(checked(authenticate(engine, request.header("Authorization"))));
+  if (!route) return json_response(RATEIO_TRY(describe_models(caller, path.subspan(1), started)));
+  RATEIO_TRY(submit(engine, caller, *route, request.body.view(), exchange));
+  return std::nullopt;
+}
+
+}  // namespace
+
+HttpHandler::HttpHandler(engine::Engine& engine)
+    : EngineHandler(engine), started_(std::time(nullptr)) {}
+
+void HttpHandler::handle(net::HttpRequest request,
+                         const std::shared_ptr<net::HttpExchange>& exchange) try {
+  auto response = serve(engine(), started_, request, exchange);
+  if (!response) {
+    exchange->respond(refusal_response(response.error()));
+  } else if (response->has_value()) {
+    exchange->respond(std::move(**response));
+  }
+} catch (const std::bad_alloc&) {
+  exchange->respond(explain(net::out_of_memory()));
+}
+
+net::HttpResponse HttpHandler::explain(const net::HttpProblem& problem) {
+  return refusal_response(problem.status, {{Code::kInvalid, problem.message}});
+}
+
+}  // namespace rateio::api::openai
