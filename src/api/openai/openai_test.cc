@@ -175,11 +175,11 @@ TEST(OpenAiResponse, StreamsNothingForAnEmptyPieceAndUsageLast) {
       {{.route = Route::kCompletions, .is_streamed = true, .streams_usage = true}, "m", "x", 7});
   std::string out;
   encoder.add(out, {});
-  encoder.add(out, {0, "a\n", Finish::kStop});
+  encoder.add(out, {0, "\"", Finish::kStop});
   encoder.finish(out, {1, 0, 2});
   const std::string opening =
       R"(data: {"id":"cmpl-x","object":"text_completion","created":7,"model":"m","choices":[)";
-  EXPECT_EQ(out, opening + R"({"index":0,"text":"a\n","logprobs":null,"finish_reason":"stop"}],)" +
+  EXPECT_EQ(out, opening + R"({"index":0,"text":"\"","logprobs":null,"finish_reason":"stop"}],)" +
                      "\"usage\":null}\n\n" + opening +
                      R"(],"usage":{"prompt_tokens":1,"completion_tokens":2,"total_tokens":3,)" +
                      R"("prompt_tokens_details":{"cached_tokens":0}}})" + "\n\ndata: [DONE]\n\n");
