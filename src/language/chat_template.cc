@@ -92,7 +92,8 @@ std::vector<Turn> turns_of(const Json& chat, bool keeps_tools) {
     if (keeps_tools) {
       turns.push_back(std::move(turn));
     } else if (turn.role == "tool") {
-      add(turns, {"user", "<tool_response>\n" + turn.content + "\n</tool_response>", nullptr, true}, "\n");
+      add(turns, {"user", "<tool_response>\n" + turn.content + "\n</tool_response>", nullptr, true},
+          "\n");
     } else {
       for (const Json& call : items_of(message, "tool_calls")) {
         append_after(turn.content, "\n", written_call(call));
@@ -183,16 +184,18 @@ struct ChatTemplate::State {
     } else if (!assumed.undefined_tools) {
       variables.push_back({"tools", &none});
     }
-    variables.insert(variables.end(), {{"messages", &messages}, {"add_generation_prompt", &yes},
-                                       {"bos_token", &bos}, {"eos_token", &eos}});
+    variables.insert(variables.end(), {{"messages", &messages},
+                                       {"add_generation_prompt", &yes},
+                                       {"bos_token", &bos},
+                                       {"eos_token", &eos}});
     return jinja::render(*program, variables, std::time(nullptr));
   }
 
   bool writes(std::string_view chat, const Habits& assumed,
               std::initializer_list<std::string_view> expected) const {
     const Result<std::string> prompt = render(wire::parse_json(chat).value(), assumed);
-    return prompt &&
-           std::ranges::all_of(expected, [&](std::string_view text) { return prompt->contains(text); });
+    return prompt && std::ranges::all_of(
+                         expected, [&](std::string_view text) { return prompt->contains(text); });
   }
 
   // How it takes a plain question, if it does.
@@ -217,8 +220,9 @@ struct ChatTemplate::State {
     found.tools = true;
     const Json chat = wire::parse_json(kTools).value();
     const auto calls = items_of(items_of(chat, "messages")[2], "tool_calls");
-    found.tools = writes(kTools, found, {"rule7", "ask7", "tool7", "place7", "one7", "two7",
-                                         written_call(calls[0]), written_call(calls[1])});
+    found.tools = writes(kTools, found,
+                         {"rule7", "ask7", "tool7", "place7", "one7", "two7",
+                          written_call(calls[0]), written_call(calls[1])});
     return found;
   }
 };

@@ -2,12 +2,12 @@
 //
 // A *chat* is a JSON object that has been checked, with these members:
 //   messages   Never empty. Each has a "role" (system, user, assistant or tool) and a "content"
-//   that
-//              is a string, and may have a "name". An assistant's may have "tool_calls", each
+//              that is a string, and may have a "name". An assistant's may have "tool_calls", each
 //              {"id", "type": "function", "function": {"name", "arguments"}} with the arguments as
 //              an object, and a tool's has a "tool_call_id".
 //   tools      If any, each {"type": "function", "function": {"name", "description",
-//   "parameters"}}. variables  If any, an object of further values for the template.
+//              "parameters"}}.
+//   variables  If any, an object of further values for the template.
 //
 // The model is always asked to call a tool in the form that tool_calls.h reads.
 #pragma once
@@ -33,7 +33,8 @@ class ChatTemplate {
   static Result<ChatTemplate> parse(std::string_view source, Marks marks);
 
   // Ends with the opening of the assistant's turn. Its time and memory are bounded. Fails with
-  // kInvalid where the template refuses the conversation.
+  // kInvalid where the template refuses the conversation, and kTooLarge beyond jinja/jinja.h's
+  // limits.
   Result<std::string> render(const wire::Json& chat) const;
 
  private:

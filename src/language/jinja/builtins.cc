@@ -147,7 +147,8 @@ constexpr auto kDictMethods = std::to_array<Builtin>({
 });
 
 Value cycle(const Call& call) {
-  return call.get((*call.self.as<const Loop*>())->index % std::max<size_t>(call.positional.size(), 1));
+  return call.get((*call.self.as<const Loop*>())->index %
+                  std::max<size_t>(call.positional.size(), 1));
 }
 
 constexpr size_t kLongestMessage = 500;
@@ -208,7 +209,8 @@ const Value& Call::get(size_t place, std::string_view keyword) const {
 
 std::string_view Call::text(size_t place, std::string_view keyword) const {
   const Value& value = get(place, keyword);
-  if (!value.is<std::string_view>()) refuse("{} takes a string, not {}", quote(name), describe(value));
+  if (!value.is<std::string_view>())
+    refuse("{} takes a string, not {}", quote(name), describe(value));
   return *value.as<std::string_view>();
 }
 
@@ -254,10 +256,12 @@ std::span<const Builtin> functions() { return kFunctions; }
 
 Range range_of(const Call& call) {
   const int64_t first = call.whole(0, "", 0);
-  const Range range = call.given(1) ? Range::between(first, call.whole(1, "", 0), call.whole(2, "", 1))
-                                    : Range::between(0, first, 1);
+  const Range range = call.given(1)
+                          ? Range::between(first, call.whole(1, "", 0), call.whole(2, "", 1))
+                          : Range::between(0, first, 1);
   if (range.size > kLongestRange) {
-    refuse<Code::kTooLarge>("a range of {} numbers is beyond the limit of {}", range.size, kLongestRange);
+    refuse<Code::kTooLarge>("a range of {} numbers is beyond the limit of {}", range.size,
+                            kLongestRange);
   }
   return range;
 }

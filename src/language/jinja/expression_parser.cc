@@ -21,11 +21,21 @@ struct Spelling {
 constexpr int kComparing = 0;
 constexpr int kTightest = 4;
 constexpr auto kSpellings = std::to_array<Spelling>({
-    {"==", Operator::kEqual, 0}, {"!=", Operator::kUnequal, 0}, {"<", Operator::kLess, 0},
-    {"<=", Operator::kAtMost, 0}, {">", Operator::kGreater, 0}, {">=", Operator::kAtLeast, 0},
-    {"in", Operator::kIn, 0}, {"+", Operator::kAdd, 1}, {"-", Operator::kSubtract, 1},
-    {"~", Operator::kJoin, 2}, {"*", Operator::kMultiply, 3}, {"/", Operator::kDivide, 3},
-    {"//", Operator::kFloorDivide, 3}, {"%", Operator::kModulo, 3}, {"**", Operator::kPower, 4},
+    {"==", Operator::kEqual, 0},
+    {"!=", Operator::kUnequal, 0},
+    {"<", Operator::kLess, 0},
+    {"<=", Operator::kAtMost, 0},
+    {">", Operator::kGreater, 0},
+    {">=", Operator::kAtLeast, 0},
+    {"in", Operator::kIn, 0},
+    {"+", Operator::kAdd, 1},
+    {"-", Operator::kSubtract, 1},
+    {"~", Operator::kJoin, 2},
+    {"*", Operator::kMultiply, 3},
+    {"/", Operator::kDivide, 3},
+    {"//", Operator::kFloorDivide, 3},
+    {"%", Operator::kModulo, 3},
+    {"**", Operator::kPower, 4},
 });
 
 void check_depth(size_t depth) {
@@ -196,7 +206,8 @@ Expression ExpressionParser::filtered(Expression subject) {
 }
 
 Expression ExpressionParser::filter(Expression subject) {
-  Expression call = around(Kind::kFilter, std::move(subject), expect(Token::Kind::kName, "a filter"));
+  Expression call =
+      around(Kind::kFilter, std::move(subject), expect(Token::Kind::kName, "a filter"));
   call.value = {filter_named(call.text)};
   if (at("(")) arguments(call);
   return call;

@@ -33,7 +33,8 @@ Value follow(Heap& heap, Value item, const Value* path) {
     const std::string_view part = rest.substr(0, search(heap, rest, "."));
     int64_t index = 0;
     const auto [end, error] = std::from_chars(part.begin(), part.end(), index);
-    item = item_of(heap, item, error == std::errc() && end == part.end() ? Value{index} : Value{part});
+    item =
+        item_of(heap, item, error == std::errc() && end == part.end() ? Value{index} : Value{part});
     if (part.size() == rest.size()) return item;
     rest.remove_prefix(part.size() + 1);
   }
@@ -77,7 +78,8 @@ Value unique(const Call& call) {
   Dict seen(call.heap);
   ListBuilder out(call.heap);
   for (const Value& item : items_of(call.heap, call.self)) {
-    seen.set(key_of(call.heap, item, call.find(1, "attribute"), call.flag(0, "case_sensitive")), {});
+    seen.set(key_of(call.heap, item, call.find(1, "attribute"), call.flag(0, "case_sensitive")),
+             {});
     if (seen.entries().size() > out.items().size()) out.add(item);
   }
   return out.finish();
@@ -97,7 +99,8 @@ Value extreme(const Call& call) {
 Value sum(const Call& call) {
   Value total = call.given(1, "start") ? call.get(1, "start") : Value{int64_t{0}};
   for (const Value& item : items_of(call.heap, call.self)) {
-    total = operate(call.heap, Operator::kAdd, total, follow(call.heap, item, call.find(0, "attribute")));
+    total = operate(call.heap, Operator::kAdd, total,
+                    follow(call.heap, item, call.find(0, "attribute")));
   }
   return total;
 }
@@ -117,7 +120,8 @@ Value join(const Call& call) {
 Call inner_call(const Call& call, size_t place) {
   const std::string_view name = call.text(place);
   call.heap.spend(call.positional.size() + call.named.size());
-  const Items arguments = Items(call.positional).subspan(std::min(place + 1, call.positional.size()));
+  const Items arguments =
+      Items(call.positional).subspan(std::min(place + 1, call.positional.size()));
   return {call.heap, name, {}, {arguments.begin(), arguments.end()}, call.named};
 }
 
@@ -168,7 +172,8 @@ Value reverse(const Call& call) {
 Value length(const Call& call) { return {static_cast<int64_t>(length_of(call.heap, call.self))}; }
 
 Value or_default(const Call& call) {
-  if (!call.self.is<Undefined>() && (is_true(call.self) || !call.flag(1, "boolean"))) return call.self;
+  if (!call.self.is<Undefined>() && (is_true(call.self) || !call.flag(1, "boolean")))
+    return call.self;
   const Value* fallback = call.find(0, "default_value");
   return fallback != nullptr ? *fallback : Value{std::string_view()};
 }
@@ -253,7 +258,8 @@ Value format(const Call& call) {
 }
 
 Value to_json(const Call& call) {
-  JsonStyle style{.ensure_ascii = call.flag(0, "ensure_ascii"), .sort_keys = call.flag(3, "sort_keys")};
+  JsonStyle style{.ensure_ascii = call.flag(0, "ensure_ascii"),
+                  .sort_keys = call.flag(3, "sort_keys")};
   if (call.given(1, "indent")) {
     style.indent = indentation(call.heap, call.get(1, "indent"));
     style.after_item = ",";

@@ -59,7 +59,9 @@ class Lexer {
   }
 
  private:
-  void add(Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+  void add(Kind kind, std::string_view text) {
+    tokens_.push_back({kind, std::string(text), line_});
+  }
 
   std::string_view take(size_t size) {
     const std::string_view taken = rest_.substr(0, size);
@@ -76,7 +78,8 @@ class Lexer {
 
   // What stands before a tag, or before the end.
   void text(size_t size) {
-    const bool starts_line = rest_.size() == source_.size() || source_[source_.size() - rest_.size() - 1] == '\n';
+    const bool starts_line =
+        rest_.size() == source_.size() || source_[source_.size() - rest_.size() - 1] == '\n';
     std::string_view kept = rest_.substr(0, size);
     const std::string_view tag = rest_.substr(size, 3);
     if (tag.ends_with('-')) {

@@ -120,8 +120,10 @@ Value arithmetic(Heap& heap, Operator op, const Value& a, const Value& b) {
   if (op == Operator::kAdd && a.list() && b.list()) {
     return heap.view(heap.joined(a.list()->items, b.list()->items), a.list()->is_tuple);
   }
-  if (op == Operator::kMultiply && is_sequence(a) && b.whole()) return repeated(heap, a, *b.whole());
-  if (op == Operator::kMultiply && is_sequence(b) && a.whole()) return repeated(heap, b, *a.whole());
+  if (op == Operator::kMultiply && is_sequence(a) && b.whole())
+    return repeated(heap, a, *b.whole());
+  if (op == Operator::kMultiply && is_sequence(b) && a.whole())
+    return repeated(heap, b, *a.whole());
   if (op == Operator::kModulo && text != nullptr) return formatted(heap, *text, b);
   constexpr auto kSigns = std::to_array<std::string_view>({"+", "-", "*", "/", "//", "%", "**"});
   refuse("cannot apply {} to {} and {}", kSigns[static_cast<size_t>(op)], describe(a), describe(b));

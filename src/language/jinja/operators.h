@@ -6,8 +6,22 @@
 namespace rateio::language::jinja {
 
 enum class Operator {
-  kAdd, kSubtract, kMultiply, kDivide, kFloorDivide, kModulo, kPower, kJoin,
-  kEqual, kUnequal, kLess, kAtMost, kGreater, kAtLeast, kIn, kNotIn,
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kFloorDivide,
+  kModulo,
+  kPower,
+  kJoin,
+  kEqual,
+  kUnequal,
+  kLess,
+  kAtMost,
+  kGreater,
+  kAtLeast,
+  kIn,
+  kNotIn,
 };
 
 Value operate(Heap& heap, Operator op, const Value& a, const Value& b);

@@ -14,7 +14,7 @@ class Parser {
  public:
   Parser(std::vector<Token> tokens, uint32_t& line) : in_(std::move(tokens), line), line_(line) {}
 
-  // Up to the end, or to the name of a tag that is one of `enders`. The last of them is its proper end.
+  // Up to the end, or to the name of a tag in `enders`, of which the last closes the block.
   Body body(std::initializer_list<std::string_view> enders) {
     const ExpressionParser::Level level(in_);
     const uint32_t opened = line_;

@@ -137,8 +137,9 @@ class Printer {
     if (style_.sort_keys) {
       sorted.assign(entries.begin(), entries.end());
       // Unlike sort(), it stays in bounds when a NaN upsets the order.
-      std::ranges::stable_sort(
-          sorted, [&](const Dict::Entry& a, const Dict::Entry& b) { return less(heap_, a.key, b.key); });
+      std::ranges::stable_sort(sorted, [&](const Dict::Entry& a, const Dict::Entry& b) {
+        return less(heap_, a.key, b.key);
+      });
       entries = sorted;
     }
     write("{");

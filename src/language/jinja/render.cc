@@ -7,6 +7,7 @@
 #include "language/jinja/syntax.h"
 
 namespace rateio::language::jinja {
+namespace {
 
 // The variables of the template, of a turn of a loop, of a macro's call or of a block.
 struct Scope {
@@ -15,6 +16,8 @@ struct Scope {
   Dict variables;
   const Scope* outer;
 };
+
+}  // namespace
 
 struct Macro {
   const Statement* definition;
@@ -30,7 +33,8 @@ class Renderer {
   std::string render(const Program& program, std::span<const Variable> variables) {
     // Apart from the template's own variables, so that a client's many do not slow the search.
     Scope& given = enter(nullptr);
-    for (const auto& [name, value] : variables) given.variables.set({name}, heap_.from_json(*value));
+    for (const auto& [name, value] : variables)
+      given.variables.set({name}, heap_.from_json(*value));
     for (const auto& [name, function] : functions()) given.variables.set({name}, {function});
     run(program.body, enter(&given));
     return std::move(out_);
@@ -63,7 +67,8 @@ class Renderer {
         break;
       case Kind::kIf:
         for (size_t i = 0; i < statement.bodies.size(); ++i) {
-          if (i == statement.expressions.size() || is_true(evaluate(statement.expressions[i], scope))) {
+          if (i == statement.expressions.size() ||
+              is_true(evaluate(statement.expressions[i], scope))) {
             return run(statement.bodies[i], scope);
           }
         }
@@ -74,7 +79,8 @@ class Renderer {
       case Kind::kFilter:
         return run_set_or_filter(statement, scope);
       case Kind::kMacro:
-        scope.variables.set({std::string_view(statement.text)}, {heap_.make<Macro>(&statement, &scope)});
+        scope.variables.set({std::string_view(statement.text)},
+                            {heap_.make<Macro>(&statement, &scope)});
         break;
       case Kind::kBlock:
         return run(statement.bodies[0], enter(&scope));
@@ -136,9 +142,11 @@ class Renderer {
   }
 
   Loop loop_over(const Expression& items, const Scope& scope) {
-    if (items.kind == Expression::Kind::kCall && items.operands[0].kind == Expression::Kind::kName) {
+    if (items.kind == Expression::Kind::kCall &&
+        items.operands[0].kind == Expression::Kind::kName) {
       const Value function = evaluate(items.operands[0], scope);
-      if (function.is<Function>() && *function.as<Function>() == find_builtin(functions(), "range")) {
+      if (function.is<Function>() &&
+          *function.as<Function>() == find_builtin(functions(), "range")) {
         return {.range = range_of(arguments(items, {}, scope))};
       }
     }
@@ -240,7 +248,8 @@ class Renderer {
           !is_true(operate(heap_, operand.after, left, right))) {
         return {false};
       }
-      left = expression.kind == Kind::kArithmetic ? operate(heap_, operand.after, left, right) : right;
+      left =
+          expression.kind == Kind::kArithmetic ? operate(heap_, operand.after, left, right) : right;
     }
     return expression.kind == Kind::kComparison ? Value{true} : left;
   }
@@ -248,7 +257,8 @@ class Renderer {
   Value call(const Expression& expression, const Scope& scope) {
     const Value first = evaluate(expression.operands[0], scope);
     Call call = arguments(expression, first, scope);
-    if (expression.kind == Expression::Kind::kFilter) return (*expression.value.as<Function>())(call);
+    if (expression.kind == Expression::Kind::kFilter)
+      return (*expression.value.as<Function>())(call);
     if (expression.kind == Expression::Kind::kMethod) return method_named(first, call.name)(call);
     if (const auto* macro = first.as<const Macro*>()) return expand(**macro, call);
     if (!first.is<Function>()) refuse("cannot call {}", describe(first));
@@ -319,7 +329,8 @@ Result<std::string> render(const Program& program, std::span<const Variable> var
   } catch (const Refusal& refusal) {
     const Code code = refusal.error.code;
     const std::string& message = refusal.error.message;
-    if (refusal.raised) return fail(code, "the chat template refuses the conversation: {}", message);
+    if (refusal.raised)
+      return fail(code, "the chat template refuses the conversation: {}", message);
     return fail(code, "the chat template fails at its line {}: {}", renderer.line(), message);
   }
 }

@@ -1,4 +1,4 @@
-// The methods of Python's strings. Only ASCII's letters have a case, and only its digits are digits.
+// The methods of Python's strings. Only ASCII has cases and digits.
 #include <algorithm>
 #include <array>
 #include <charconv>
@@ -74,7 +74,8 @@ Value find(const Call& call) {
   const std::string_view text = bounded(call);
   const size_t at = (kForward ? search : search_back)(call.heap, text, call.text(0));
   if (at == kNowhere) return {int64_t{-1}};
-  return {static_cast<int64_t>(length_of(call.heap, {std::string_view(self_of(call).data(), text.data() + at)}))};
+  const std::string_view before(self_of(call).begin(), text.begin() + at);
+  return {static_cast<int64_t>(length_of(call.heap, {before}))};
 }
 
 Value index_of(const Call& call) {
@@ -145,9 +146,9 @@ Value partition(const Call& call) {
   size_t at = (kForward ? search : search_back)(call.heap, text, call.text(0));
   const size_t size = at == kNowhere ? 0 : call.text(0).size();
   if (at == kNowhere) at = kForward ? text.size() : 0;
-  return call.heap.list(
-      std::array{Value{text.substr(0, at)}, Value{text.substr(at, size)}, Value{text.substr(at + size)}},
-      true);
+  return call.heap.list(std::array{Value{text.substr(0, at)}, Value{text.substr(at, size)},
+                                   Value{text.substr(at + size)}},
+                        true);
 }
 
 Value split_lines(const Call& call) {
@@ -273,7 +274,8 @@ constexpr auto kMethods = std::to_array<Builtin>({
     {"format", format},
     {"upper", [](const Call& c) { return recased(c, [](char) { return true; }); }},
     {"lower", [](const Call& c) { return recased(c, [](char) { return false; }); }},
-    {"capitalize", [](const Call& c) { return recased(c, [](char before) { return before == 0; }); }},
+    {"capitalize",
+     [](const Call& c) { return recased(c, [](char before) { return before == 0; }); }},
     {"title", [](const Call& c) { return recased(c, starts_word); }},
     {"isdigit", [](const Call& c) { return consists_of(c, is_digit); }},
     {"isalpha", [](const Call& c) { return consists_of(c, is_letter); }},

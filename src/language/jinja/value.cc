@@ -124,7 +124,8 @@ Value Heap::from_json(const wire::Json& json) {
   if (const auto* object = json.as<wire::Json::Object>()) {
     auto* dict = make<Dict>(*this);
     dict->reserve(object->size());
-    for (const auto& [name, member] : *object) dict->set({std::string_view(name)}, from_json(member));
+    for (const auto& [name, member] : *object)
+      dict->set({std::string_view(name)}, from_json(member));
     return {dict};
   }
   return {None{}};
@@ -230,7 +231,8 @@ bool less(Heap& heap, const Value& a, const Value& b) {
   if (a.whole() && b.whole()) return *a.whole() < *b.whole();
   if (a.number() && b.number()) return *a.number() < *b.number();
   if (a.is<std::string_view>() && b.is<std::string_view>()) {
-    heap.spend_on_copy(std::min(a.as<std::string_view>()->size(), b.as<std::string_view>()->size()));
+    heap.spend_on_copy(
+        std::min(a.as<std::string_view>()->size(), b.as<std::string_view>()->size()));
     return *a.as<std::string_view>() < *b.as<std::string_view>();
   }
   if (!a.list() || !b.list()) refuse("cannot order {} and {}", describe(a), describe(b));
