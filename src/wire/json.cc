@@ -122,6 +122,8 @@ struct Printer {
 
 }  // namespace
 
+bool Json::operator==(const Json& other) const = default;
+
 const Json* Json::find(std::string_view name) const {
   const auto* members = as<Object>();
   if (members == nullptr) return nullptr;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -26,19 +27,23 @@ struct Json {
   // Null where it is of another type.
   template <typename T>
   const T* as() const {
-    return std::get_if<T>(&value);
+    return std::get_if<T>(std::addressof(value));
   }
   template <typename T>
   T* as() {
-    return std::get_if<T>(&value);
+    return std::get_if<T>(std::addressof(value));
   }
   bool is_null() const { return value.index() == 0; }
 
   // Null where it is no object, or has no such member.
   const Json* find(std::string_view name) const;
 
-  friend bool operator==(const Json&, const Json&) = default;
+  bool operator==(const Json& other) const;
 };
+
+// Clang must meet Json's destructor before it completes an Object's pair, which any operator on
+// `value` above would make it do.
+static_assert(Json{}.value.index() == 0);
 
 // Of a repeated name, the last value counts. A whole number beyond int64_t becomes a double.
 Result<Json> parse_json(std::string_view text);
