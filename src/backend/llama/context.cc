@@ -54,6 +54,8 @@ Result<std::unique_ptr<Context>> Context::make(llama_model& model, const Layout&
   params.type_k = params.type_v = type_of(layout.cache_type);
   params.kv_unified = params.swa_full = params.no_perf = true;
   params.embeddings = traits.is_encoder;
+  // Left to itself, libllama turns it off for 32 sequences or more where the host has layers.
+  if (layout.host.layers > 0) params.flash_attn_type = LLAMA_FLASH_ATTN_TYPE_ENABLED;
   // libllama pools only within one step, and a decoder's prompt may take many.
   params.pooling_type = LLAMA_POOLING_TYPE_NONE;
   if (traits.is_encoder) {

@@ -80,7 +80,11 @@ Layout measured(Layout layout, std::span<const std::string> lines,
     Layout::Part& part = owner != layout.parts.end() ? *owner : layout.host;
     Bytes* bytes = is_of_weights(line) ? &part.weights : &part.working;
     if (line.contains(" KV buffer") || line.contains(" RS buffer")) bytes = &part.cache;
-    const double size = std::strtod(&line[line.rfind('=') + 1], nullptr);
+    double size = std::strtod(&line[line.rfind('=') + 1], nullptr);
+    // It starts with a row for each sequence, and an encoder's grows to one for each token.
+    if (layout.traits.is_encoder && line.contains(" output buffer")) {
+      size *= static_cast<double>(layout.traits.chunk) / layout.traits.sequences;
+    }
     if (size > 0) bytes->count += static_cast<uint64_t>(size * (1 << 20));
   }
   return layout;
