@@ -24,7 +24,8 @@ struct Verdict {
   bool servable = false;
   uint32_t max_batch = 0;
   bool padded = false;
-  Bytes weights;
+  DeviceId device{};
+  pool::Footprint size;
   std::string detail;
 };
 
@@ -72,7 +73,8 @@ using Load = std::function<engine::LoadReport(const engine::LoadOrder&)>;
 // Fills in what is known so far, even where it fails.
 Result<> try_on(const Setup& setup, engine::LoadOrder order, const pool::Footprint& expected,
                 const Load& load, Verdict& verdict) {
-  verdict.weights = expected.weights;
+  verdict.device = order.device;
+  verdict.size = expected;
   RATEIO_TRY(check_fit(expected.weights, order.device, setup));
   for (const pool::Footprint::Wing& wing : expected.wings) {
     RATEIO_TRY(check_fit(wing.bytes, wing.device, setup));
@@ -81,7 +83,7 @@ Result<> try_on(const Setup& setup, engine::LoadOrder order, const pool::Footpri
   const engine::LoadReport report = load(order);
   const engine::ServedModel served = RATEIO_TRY(report.served);
   const pool::Footprint& footprint = report.footprint;
-  verdict.weights = footprint.weights;
+  verdict.size = footprint;
   RATEIO_TRY(check_fit(footprint.weights, order.device, setup));
   verdict.servable = true;
   verdict.max_batch = served.max_batch;
@@ -95,7 +97,8 @@ Result<> try_on(const Setup& setup, engine::LoadOrder order, const pool::Footpri
 }
 
 // As when serving, one device that takes the model is enough.
-Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
+Verdict try_model(size_t id, const Setup& setup, const std::vector<Bytes>& room,
+                  engine::ModelLoader& loader) {
   const config::Config& config = setup.config;
   const config::Model& model = config.models[id];
   Verdict verdict{printable(model.name), model.version};
@@ -108,7 +111,7 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
   };
   const auto found =
       engine::inspect(model, setup.devices, config.hub_cache, engine::cache_for(config, model), {},
-                      {.wings = setup.permits.wings[id]});
+                      {room, setup.permits.wings[id]});
   if (!found) {
     refuse(setup, id, found.error().message, verdict);
     return verdict;
@@ -127,13 +130,38 @@ Verdict try_model(size_t id, const Setup& setup, engine::ModelLoader& loader) {
 // A version has an entry for the server's own worker, one for each sandbox, or both. Sandboxes load
 // alike, so one stands for all. It goes first, and what fails there is not loaded here.
 Verdict try_version(std::span<const config::Model> entries, const Setup& setup,
-                    engine::ModelLoader& loader) {
+                    const std::vector<Bytes>& room, engine::ModelLoader& loader) {
   const auto first = static_cast<size_t>(entries.data() - setup.config.models.data());
   if (entries.size() > 1 && !entries.front().sandbox) {
-    Verdict sandboxed = try_model(first + 1, setup, loader);
+    Verdict sandboxed = try_model(first + 1, setup, room, loader);
     if (!sandboxed.servable) return sandboxed;
   }
-  return try_model(first, setup, loader);
+  return try_model(first, setup, room, loader);
+}
+
+// Pinned models go first, since a language model is laid out in the room that they leave.
+std::vector<Verdict> try_versions(const std::vector<std::span<const config::Model>>& versions,
+                                  const Setup& setup) {
+  engine::ModelLoader loader(setup.devices, engine::shared_cache_of(setup.config));
+  std::vector<Bytes> room;
+  room.reserve(setup.devices.size());
+  for (const device::Device& device : setup.devices) room.push_back(device.budget);
+  std::vector<Verdict> verdicts(versions.size());
+  for (const bool pins : {true, false}) {
+    for (size_t row = 0; row < versions.size(); ++row) {
+      const size_t id = versions[row].data() - setup.config.models.data();
+      if (pins != engine::is_pinned(setup.config, setup.permits, id)) continue;
+      const Verdict& verdict = verdicts[row] = try_version(versions[row], setup, room, loader);
+      if (!pins || !verdict.servable) continue;
+      const auto take = [&](DeviceId device, Bytes bytes) {
+        Bytes& left = room[index_of(device)];
+        left = left - std::min(left, Bytes{bytes.count * versions[row].size()});
+      };
+      take(verdict.device, verdict.size.weights);
+      for (const pool::Footprint::Wing& wing : verdict.size.wings) take(wing.device, wing.bytes);
+    }
+  }
+  return verdicts;
 }
 
 void print_table(const std::vector<Verdict>& verdicts) {
@@ -143,7 +171,8 @@ void print_table(const std::vector<Verdict>& verdicts) {
   for (const Verdict& verdict : verdicts) {
     fmt::println("{:<{}}  {:<7}  {:<6}  {:<10}  {}", verdict.model, width, verdict.version,
                  verdict.servable ? "ok" : "failed",
-                 verdict.weights == Bytes{} ? "-" : to_string(verdict.weights), verdict.detail);
+                 verdict.size.weights == Bytes{} ? "-" : to_string(verdict.size.weights),
+                 verdict.detail);
   }
 }
 
@@ -155,7 +184,7 @@ void print_json(const std::vector<Verdict>& verdicts) {
     json += fmt::format(R"(, "version": {}, "servable": {}, "max_batch": {}, "padded": {}, )"
                         R"("weights_bytes": {}, "detail": )",
                         verdict.version, verdict.servable, verdict.max_batch, verdict.padded,
-                        verdict.weights.count);
+                        verdict.size.weights.count);
     wire::append_json_string(json, verdict.detail);
     json += '}';
   }
@@ -167,21 +196,23 @@ void print_json(const std::vector<Verdict>& verdicts) {
 int check(const config::Arguments& arguments, Format format) {
   const auto setup = set_up(arguments);
   if (!setup) return setup.error();
-  engine::ModelLoader loader(setup->devices, engine::shared_cache_of(setup->config));
-  std::vector<Verdict> verdicts;
-  verdicts.reserve(setup->config.models.size());
+  // By entry.
+  std::vector<size_t> rows;
+  std::vector<std::span<const config::Model>> versions;
   const auto same_version = [](const config::Model& a, const config::Model& b) {
     return a.name == b.name && a.version == b.version;
   };
-  // By entry.
-  std::vector<Bytes> weights;
-  std::vector<size_t> rows;
   for (const auto entries : setup->config.models | std::views::chunk_by(same_version)) {
-    rows.insert(rows.end(), entries.size(), verdicts.size());
-    const Verdict& verdict = verdicts.emplace_back(try_version(entries, *setup, loader));
-    weights.insert(weights.end(), entries.size(), verdict.servable ? verdict.weights : Bytes{});
+    rows.insert(rows.end(), entries.size(), versions.size());
+    versions.emplace_back(entries);
   }
-  const auto misfits = engine::find_misfits(setup->config, setup->devices, setup->permits, weights);
+  std::vector<Verdict> verdicts = try_versions(versions, *setup);
+  std::vector<pool::Footprint> sizes;
+  sizes.reserve(rows.size());
+  for (const size_t row : rows) {
+    sizes.push_back(verdicts[row].servable ? verdicts[row].size : pool::Footprint{});
+  }
+  const auto misfits = engine::find_misfits(setup->config, setup->devices, setup->permits, sizes);
   for (size_t id = 0; id < misfits.size(); ++id) {
     if (misfits[id]) refuse(*setup, id, *misfits[id], verdicts[rows[id]]);
   }

@@ -13,6 +13,13 @@ namespace {
 // The pool keeps a 64th of a budget for runs. The rest of this is for an estimate that falls short.
 constexpr uint64_t kHeadroomOneIn = 40;
 
+void take_from(std::vector<Bytes>& budgets, std::span<const pool::Footprint::Wing> wings) {
+  for (const pool::Footprint::Wing& wing : wings) {
+    Bytes& budget = budgets[index_of(wing.device)];
+    budget = budget - std::min(budget, wing.bytes);
+  }
+}
+
 }  // namespace
 
 std::vector<backend::llama::Site> sites_for(DeviceId device,
@@ -30,10 +37,14 @@ std::vector<backend::llama::Site> sites_for(DeviceId device,
   return sites;
 }
 
+bool is_pinned(const config::Config& config, const Permits& permits, size_t entry) {
+  return config.models[entry].load == config::Model::Load::kPinned || !permits.wings[entry].empty();
+}
+
 std::vector<std::optional<std::string>> find_misfits(const config::Config& config,
                                                      std::span<const device::Device> devices,
                                                      const Permits& permits,
-                                                     std::span<const Bytes> weights) {
+                                                     std::span<const pool::Footprint> sizes) {
   // What pinned models leave.
   std::vector<Bytes> budgets;
   for (const device::Device& device : devices) budgets.push_back(device.budget);
@@ -45,29 +56,30 @@ std::vector<std::optional<std::string>> find_misfits(const config::Config& confi
   }
   const std::vector<WeightsId> ids = identify_weights(config, devices);
   std::set<WeightsId> pinned;
-  std::vector<std::optional<std::string>> misfits(weights.size());
+  std::vector<std::optional<std::string>> misfits(sizes.size());
   for (const bool pins : {true, false}) {
-    for (size_t id = 0; id < weights.size(); ++id) {
+    for (size_t id = 0; id < sizes.size(); ++id) {
       const config::Model& model = config.models[id];
-      if (pins != (model.load == config::Model::Load::kPinned) || pinned.contains(ids[id]))
-        continue;
+      if (pins != is_pinned(config, permits, id) || pinned.contains(ids[id])) continue;
       const std::vector<std::string>& users = model.tenants.empty() ? everyone : model.tenants;
       const DeviceId device = std::ranges::max(
           permits.models[id], {}, [&](DeviceId each) { return budgets[index_of(each)]; });
       // One tenant that can afford it is enough.
       const std::string& tenant = *std::ranges::max_element(
           users, {}, [&](const std::string& name) { return quotas[name]; });
+      const Bytes weights = sizes[id].weights;
       Bytes& budget = budgets[index_of(device)];
       const bool is_charged = !pins || users.size() == 1;
       using enum pool::Shortage::Limit;
-      if (weights[id] > budget) {
-        misfits[id] = why_too_large({kBudget, device, weights[id], budget}, devices, tenant);
-      } else if (is_charged && weights[id] > quotas[tenant]) {
-        misfits[id] = why_too_large({kQuota, device, weights[id], quotas[tenant]}, devices, tenant);
+      if (weights > budget) {
+        misfits[id] = why_too_large({kBudget, device, weights, budget}, devices, tenant);
+      } else if (is_charged && weights > quotas[tenant]) {
+        misfits[id] = why_too_large({kQuota, device, weights, quotas[tenant]}, devices, tenant);
       } else if (pins) {
         pinned.insert(ids[id]);
-        budget = budget - weights[id];
-        if (is_charged) quotas[tenant] = quotas[tenant] - weights[id];
+        budget = budget - weights;
+        take_from(budgets, sizes[id].wings);
+        if (is_charged) quotas[tenant] = quotas[tenant] - weights;
       }
     }
   }

@@ -15,11 +15,14 @@ std::vector<backend::llama::Site> sites_for(DeviceId device,
                                             std::span<const device::Device> devices,
                                             const Space& space);
 
+// A sharded model always is.
+bool is_pinned(const config::Config& config, const Permits& permits, size_t entry);
+
 // By entry: why no eviction could make room for it, beside what is pinned and within its tenants'
-// quotas. `weights` is by entry too, and zero for one that cannot be loaded.
+// quotas. `sizes` is by entry too, and zero for one that cannot be loaded.
 std::vector<std::optional<std::string>> find_misfits(const config::Config& config,
                                                      std::span<const device::Device> devices,
                                                      const Permits& permits,
-                                                     std::span<const Bytes> weights);
+                                                     std::span<const pool::Footprint> sizes);
 
 }  // namespace rateio::engine
