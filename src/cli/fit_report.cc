@@ -13,6 +13,9 @@ namespace {
 using backend::llama::Layout;
 using wire::Json;
 
+// Goes on under a value, past its label.
+constexpr std::string_view kNextLine = "\n              ";
+
 bool is_on_cards(const FitReport& report) { return report.sites.front().is_card; }
 
 // As libllama counts them, with the output as one.
@@ -39,7 +42,7 @@ std::string describe_instances(const FitReport& report) {
   for (const FitReport::Instance& instance : report.instances) {
     if (!instance.profile) continue;
     text +=
-        fmt::format("{}{} of {}", text.empty() ? "" : ", ", instance.profile->name, instance.card);
+        fmt::format("{}{} of {}", text.empty() ? "" : kNextLine, instance.profile->name, instance.card);
   }
   if (!text.empty()) return text;
   return report.instances.empty() ? "this card has no MIG" : "none holds it";
@@ -96,9 +99,9 @@ std::string to_text(const FitReport& report) {
     add("State", to_string(state) + " a sequence, in working memory");
   }
   if (report.fits && !traits.is_encoder) {
-    add("Sequences", fmt::format("{} at once with a full context, and up to {} shorter ones; the "
-                                 "room would hold {} full ones",
-                                 report.at_once, traits.sequences, report.most_at_once));
+    add("Sequences", fmt::format("{} at once with a full context, or up to {} with less",
+                                 report.at_once, traits.sequences));
+    add("Room for", fmt::format("{} with a full context, given the cache", report.most_at_once));
   }
   if (report.fits && is_on_cards(report)) {
     add("Offloaded", fmt::format("{} of {} layers are on the card{}", layers_on_cards(report),
