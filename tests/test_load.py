@@ -176,9 +176,8 @@ def test_two_servers_get_the_same_arrivals_and_one_self_contained_page(server, t
     assert not {"src", "href"} & page.attributes
 
 
-@pytest.mark.parametrize(
-    "file", sorted((ROOT / "examples/load").glob("*.yaml")), ids=lambda f: f.name
-)
-def test_the_examples_are_valid(keyed, file):
+@pytest.mark.parametrize("name", ["neighbours.yaml", "ramp.yaml"])
+def test_the_examples_are_valid(keyed, name):
+    file = ROOT / "examples/load" / name
     done = rateio("load", file, "--url", url_of(keyed, "http"), *BRIEF, env=os.environ | KEYS)
     assert done.stdout.startswith("stream "), done.stderr

@@ -45,6 +45,9 @@ class Schedule {
   // there is none from `duration` on.
   std::optional<Duration> next();
 
+  // The place in the trace of the request that next() will give. Zero with no trace.
+  size_t next_row() const { return trace_index_; }
+
  private:
   double next_gap();
 

@@ -16,7 +16,7 @@ constexpr double kFewestTrialRequests = 10;
 // The indexes of the streams that a search scales.
 Result<std::vector<size_t>> find_scaled(const Scenario& scenario, const SearchOptions& options) {
   const std::vector<Stream>& streams = scenario.streams;
-  if (std::ranges::none_of(streams, [](const Stream& stream) { return stream.slo.has_value(); })) {
+  if (std::ranges::none_of(streams, &Stream::has_slo)) {
     return fail(Code::kInvalid, "--search needs a stream with an slo");
   }
   for (const std::string& name : options.streams) {
@@ -54,7 +54,7 @@ void judge(Trial& trial, const RunResult& run) {
   trial.attainment = 1;
   trial.bottleneck = !run.generator.warnings.empty();
   for (const StreamResult& stream : run.streams) {
-    if (!stream.slo) continue;
+    if (!stream.has_slo()) continue;
     trial.passed = trial.passed && stream.failure.empty();
     trial.attainment = std::min(trial.attainment, stream.attainment.value_or(0));
   }
@@ -75,9 +75,10 @@ RunResult search_rate(const Campaign& campaign, const Scenario& scenario, const 
       trial.rate += attempt.streams[i].arrivals.mean_rate();
     }
     if (!found.trials.empty()) settle(scenario, target, interrupt);
-    RunResult run =
-        summarize(attempt, drive(attempt, target, {campaign.on_progress, true}, interrupt),
-                  target.lone_latencies);
+    RunResult run = summarize(
+        attempt,
+        drive(attempt, target, {campaign.on_progress, true, found.trials.size()}, interrupt),
+        target.lone_latencies);
     if (interrupt) {
       if (found.trials.empty()) shown = std::move(run);
       break;
@@ -111,13 +112,14 @@ Result<Report> run_campaign(const Campaign& campaign, const Interrupt& interrupt
       campaign.search ? RATEIO_TRY(find_scaled(campaign.scenario, *campaign.search))
                       : std::vector<size_t>();
   std::vector<Scenario> scenarios{campaign.scenario};
-  for (const net::Url& url : campaign.other_servers) {
-    scenarios.emplace_back(campaign.scenario).url = url;
-  }
   std::vector<Target> targets;
-  targets.reserve(scenarios.size());
-  for (const Scenario& scenario : scenarios) {
+  targets.push_back(RATEIO_TRY(prepare(scenarios.front(), interrupt)));
+  // The first server has decided each stream's API.
+  for (const net::Url& url : campaign.other_servers) {
+    Scenario scenario = scenarios.front();
+    scenario.url = url;
     targets.push_back(RATEIO_TRY(prepare(scenario, interrupt)));
+    scenarios.push_back(std::move(scenario));
   }
 
   Report report{.seed = campaign.scenario.seed};

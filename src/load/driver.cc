@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <queue>
+#include <set>
 
 #include "base/clock.h"
+#include "load/exchange.h"
 #include "load/results.h"
 #include "net/client.h"
 
@@ -16,6 +18,8 @@ using namespace std::chrono_literals;
 constexpr Duration kPauseAfterFailure = 10ms;
 // When behind schedule, it still stops this often to read answers.
 constexpr int kMostSendsAtOnce = 32;
+// For the requests to language models that are in flight.
+constexpr Bytes kMostHeld = mebibytes(1024);
 
 Schedule make_schedule(const Scenario& scenario, const Stream& stream) {
   return {stream.arrivals, scenario.warmup, scenario.duration,
@@ -38,11 +42,15 @@ class Driver {
     for (const Stream& stream : scenario.streams) {
       Source source{.choices = make_random(scenario.seed, stream.name, "choices")};
       if (stream.concurrency == 0) source.schedule = make_schedule(scenario, stream);
-      if (options.stop_when_lost && stream.slo && source.schedule) {
+      if (options.stop_when_lost && stream.has_slo() && source.schedule) {
         source.allowed_misses = allowed_misses(count_planned(*source.schedule), stream.target);
       }
+      if (stream.api() != Api::kKserve) {
+        source.writer.emplace(scenario, stream, target.recipes[sources_.size()],
+                              "prompts " + std::to_string(options.round));
+      }
       sources_.push_back(std::move(source));
-      measured_.tallies.emplace_back(stream.slo, scenario.duration);
+      measured_.tallies.emplace_back(stream.slo, scenario.duration, stream.token_slo);
     }
   }
 
@@ -65,7 +73,7 @@ class Driver {
         next_check = elapsed() + kLongestSleep;
       }
       client_.poll(zero_ + std::min(next_check, next_event()), replies);
-      for (const net::ClientReply& reply : replies) receive(reply);
+      for (net::ClientReply& reply : replies) receive(reply);
       expire();
       if (!cpu_noted_ && elapsed() >= scenario_.duration) note_cpu();
     }
@@ -78,6 +86,8 @@ class Driver {
     // None in a closed loop.
     std::optional<Schedule> schedule;
     Random choices;
+    // Only for a language model.
+    std::optional<RequestWriter> writer;
     size_t sent = 0;
     uint64_t allowed_misses = UINT64_MAX;
   };
@@ -85,8 +95,18 @@ class Driver {
   struct Request {
     Duration due;
     size_t stream;
+    // Its place in the stream's trace.
+    size_t row = 0;
 
     auto operator<=>(const Request&) const = default;
+  };
+
+  struct Flight {
+    Request request;
+    // As it stands in deadlines_.
+    Duration deadline;
+    // Only for a language model.
+    std::unique_ptr<Exchange> exchange;
   };
 
   Duration elapsed() const { return now() - zero_; }
@@ -100,14 +120,14 @@ class Driver {
 
   void plan_arrival(size_t stream) {
     std::optional<Schedule>& schedule = sources_[stream].schedule;
-    if (const auto due = schedule ? schedule->next() : std::nullopt) upcoming_.push({*due, stream});
+    if (!schedule) return;
+    const size_t row = schedule->next_row();
+    if (const auto due = schedule->next()) upcoming_.push({*due, stream, row});
   }
 
   Duration next_event() const {
     Duration next = upcoming_.empty() ? Duration::max() : upcoming_.top().due;
-    if (!in_flight_.empty()) {
-      next = std::min(next, in_flight_.begin()->second.due + scenario_.timeout);
-    }
+    if (!deadlines_.empty()) next = std::min(next, deadlines_.begin()->first);
     return in_flight_.empty() ? std::min(next, scenario_.duration) : next;
   }
 
@@ -118,19 +138,41 @@ class Driver {
     return requests[(in_turn ? source.sent++ : source.choices()) % requests.size()];
   }
 
+  void send(const Request& request, Duration lag) {
+    Flight flight{request, request.due + scenario_.timeout};
+    // Even one that is not sent is chosen, so that the later ones are the same in every run.
+    if (std::optional<RequestWriter>& writer = sources_[request.stream].writer) {
+      flight.exchange = std::make_unique<Exchange>(
+          writer->next(request.row), scenario_.streams[request.stream].is_streamed(), zero_);
+    }
+    const net::ClientRequest& chosen =
+        flight.exchange ? flight.exchange->request : choose(request.stream);
+    if (lag >= scenario_.timeout) {
+      fail_request(request, kTimeout, "the generator was too far behind to send it");
+    } else if (flight.exchange && held_ > kMostHeld.count) {
+      fail_request(request, kError, too_much_held_);
+    } else {
+      if (flight.exchange) held_ += chosen.bytes.size();
+      deadlines_.emplace_hint(deadlines_.end(), flight.deadline, ++last_call_);
+      in_flight_.emplace_hint(in_flight_.end(), last_call_, std::move(flight));
+      client_.send(request.stream, last_call_, chosen);
+    }
+  }
+
+  Flight land(net::CallId call) {
+    Flight flight = std::move(in_flight_.extract(call).mapped());
+    deadlines_.erase({flight.deadline, call});
+    if (flight.exchange) held_ -= flight.exchange->request.bytes.size();
+    return flight;
+  }
+
   void send_due() {
     for (int i = 0; i < kMostSendsAtOnce && !upcoming_.empty(); ++i) {
       const Request request = upcoming_.top();
       const Duration lag = elapsed() - request.due;
       if (lag < 0s) return;
       upcoming_.pop();
-      const net::ClientRequest& chosen = choose(request.stream);
-      if (lag >= scenario_.timeout) {
-        fail_request(request, kTimeout, "the generator was too far behind to send it");
-      } else {
-        in_flight_.emplace_hint(in_flight_.end(), ++last_call_, request);
-        client_.send(request.stream, last_call_, chosen);
-      }
+      send(request, lag);
       if (sources_[request.stream].schedule && request.due >= 0s) measured_.send_lag.add(lag);
       plan_arrival(request.stream);
     }
@@ -148,13 +190,14 @@ class Driver {
     follow(request, elapsed() + kPauseAfterFailure);
   }
 
-  void receive(const net::ClientReply& reply) {
-    const auto entry = in_flight_.extract(reply.call);
-    if (!entry) return;
-    const Request request = entry.mapped();
+  void receive(net::ClientReply& reply) {
+    if (!in_flight_.contains(reply.call)) return;
+    const Flight flight = land(reply.call);
+    const Request& request = flight.request;
+    if (flight.exchange) flight.exchange->reader.finish(reply);
     Tally& tally = measured_.tallies[request.stream];
     if (reply.succeeded()) {
-      tally.add_answer(request.due, reply.at - zero_);
+      tally.add_answer(request.due, reply.at - zero_, answer_of(flight));
       follow(request, reply.at - zero_);
       return;
     }
@@ -165,17 +208,28 @@ class Driver {
                      : "");
   }
 
-  void expire() {
-    while (!in_flight_.empty() && elapsed() >= in_flight_.begin()->second.due + scenario_.timeout) {
-      const auto entry = in_flight_.extract(in_flight_.begin());
-      client_.cancel(entry.key());
-      fail_request(entry.mapped(), kTimeout, no_answer_);
-    }
+  static const Answer* answer_of(const Flight& flight) {
+    return flight.exchange ? &flight.exchange->reader.answer() : nullptr;
   }
 
-  bool is_overdue(const Request& request, Duration time) const {
-    const std::optional<Duration>& slo = scenario_.streams[request.stream].slo;
-    return slo && time > request.due + *slo;
+  // A token does not move its call's deadline until that comes, which spares a step for each.
+  void expire() {
+    while (!deadlines_.empty() && elapsed() >= deadlines_.begin()->first) {
+      const net::CallId call = deadlines_.begin()->second;
+      Flight& flight = in_flight_.at(call);
+      const Duration due = flight.request.due;
+      const Duration deadline =
+          flight.exchange ? flight.exchange->deadline(due, scenario_.timeout) : flight.deadline;
+      if (deadline > flight.deadline) {
+        deadlines_.erase(deadlines_.begin());
+        deadlines_.emplace(flight.deadline = deadline, call);
+        continue;
+      }
+      const bool had_begun = flight.exchange && !answer_of(flight)->times.empty();
+      const std::string& stalled = deadline == due + kLongestTimeout ? no_end_ : no_token_;
+      client_.cancel(call);
+      fail_request(land(call).request, kTimeout, had_begun ? stalled : no_answer_);
+    }
   }
 
   bool is_lost() const {
@@ -198,10 +252,10 @@ class Driver {
   Measurement finish() {
     const Duration end = elapsed();
     // Of a run that was cut short, leaving these out would flatter a server that had stalled.
-    for (const auto& [call, request] : in_flight_) {
-      if (!is_overdue(request, end)) continue;
-      measured_.tallies[request.stream].add_failure(request.due, kTimeout,
-                                                    "no answer yet when the run was cut short");
+    for (const auto& [call, flight] : in_flight_) {
+      Tally& tally = measured_.tallies[flight.request.stream];
+      if (!tally.is_overdue(flight.request.due, end, answer_of(flight))) continue;
+      tally.add_failure(flight.request.due, kTimeout, "no answer yet when the run was cut short");
     }
     measured_.duration = std::clamp<Duration>(end, 0s, scenario_.duration);
     const net::Client::Use& use = client_.use();
@@ -216,13 +270,18 @@ class Driver {
   const Target& target_;
   const DriverOptions& options_;
   const std::string no_answer_ = "no answer within " + to_string(scenario_.timeout);
+  const std::string no_token_ = "no next token within " + to_string(scenario_.timeout);
+  const std::string no_end_ = "the answer did not end within " + to_string(kLongestTimeout);
+  const std::string too_much_held_ =
+      "the generator did not send it, with " + to_string(kMostHeld) + " of prompts in flight";
   net::Client client_;
   std::vector<Source> sources_;
   // When the warm-up ends. Every other time here counts from it.
   Time zero_;
   std::priority_queue<Request, std::vector<Request>, std::greater<>> upcoming_;
-  // Calls are numbered as they come due, so the first is the next to time out.
-  std::map<net::CallId, Request> in_flight_;
+  std::map<net::CallId, Flight> in_flight_;
+  std::set<std::pair<Duration, net::CallId>> deadlines_;
+  uint64_t held_ = 0;
   net::CallId last_call_ = 0;
   Duration cpu_before_{0};
   bool cpu_noted_ = false;

@@ -22,6 +22,8 @@ struct DriverOptions {
   std::function<void(const Progress&)> on_progress;
   // End the run as soon as some stream can no longer keep its SLO.
   bool stop_when_lost = false;
+  // Each round has prompts of its own, which no earlier one has left in the server's cache.
+  size_t round = 0;
 };
 
 Measurement drive(const Scenario& scenario, const Target& target, const DriverOptions& options,

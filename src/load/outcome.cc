@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "wire/client_codec.h"
+#include "load/answer_reader.h"
 
 namespace rateio::load {
 namespace {
@@ -60,7 +60,7 @@ Outcome outcome_of(const net::ClientReply& reply) {
 }
 
 std::string describe(const net::ClientReply& reply, const net::ClientHeaders& sent) {
-  std::string text = reply.kind == Kind::kHttp ? wire::decode_json_error(reply.text) : reply.text;
+  std::string text = reply.kind == Kind::kHttp ? error_message(reply.text) : reply.text;
   for (const auto& [name, value] : sent) {
     if (is_credential(name)) blank_out(text, std::string_view(value).substr(value.find(' ') + 1));
   }

@@ -17,7 +17,6 @@ using config::Setting;
 using config::YamlNode;
 
 constexpr Duration kLongestRun = std::chrono::hours(24 * 7);
-constexpr Duration kLongestTimeout = std::chrono::hours(1);
 
 // Flags in the form of settings, so that they are checked by the same code as a file is.
 class FlagSettings {
@@ -102,12 +101,14 @@ Result<Scenario> read_settings(const Keys& keys, std::vector<Stream> streams) {
   const Setting* timeout = keys("timeout");
   if (timeout) scenario.timeout = RATEIO_TRY(read_time(*timeout, kLongestTimeout));
   for (const Stream& stream : scenario.streams) {
-    if (!stream.slo) continue;
+    const std::optional<Duration> slo =
+        std::max({stream.slo, stream.token_slo.first_token, stream.token_slo.next_token});
+    if (!slo) continue;
     if (!timeout) {
-      scenario.timeout = std::max(scenario.timeout, std::min(2 * *stream.slo, kLongestTimeout));
-    } else if (*stream.slo > scenario.timeout) {
+      scenario.timeout = std::max(scenario.timeout, std::min(2 * *slo, kLongestTimeout));
+    } else if (*slo > scenario.timeout) {
       return timeout->refuse(fmt::format("is shorter than the SLO of stream {}, which is {}",
-                                         quote(stream.name), to_string(*stream.slo)));
+                                         quote(stream.name), to_string(*slo)));
     }
   }
   return scenario;
@@ -121,9 +122,12 @@ Result<std::vector<Stream>> read_streams(const Setting& section) {
   std::vector<Stream> streams;
   for (const Setting& entry : entries) {
     const Section keys = RATEIO_TRY(entry.section(
-        {"model",    "version",    "key",    "tenant", "slo",        "attainment",  "rate",
-         "arrivals", "burstiness", "trace",  "column", "speed",      "concurrency", "rows",
-         "length",   "shapes",     "values", "inputs", "parameters", "headers",     "encoding"}));
+        {"model",         "version",       "key",         "tenant",  "slo",           "attainment",
+         "rate",          "arrivals",      "burstiness",  "trace",   "column",        "speed",
+         "concurrency",   "rows",          "length",      "shapes",  "values",        "inputs",
+         "parameters",    "headers",       "encoding",    "api",     "first_token",   "next_token",
+         "prompt_tokens", "output_tokens", "token_scale", "context", "shared_prefix", "ignore_eos",
+         "prompts"}));
     streams.push_back(RATEIO_TRY(
         read_stream(entry.key(), entry, [&](std::string_view key) { return keys[key]; })));
   }

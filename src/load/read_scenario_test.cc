@@ -122,15 +122,15 @@ TEST(ParseTrace, TheSameTimesGiveTheSameTraceHoweverTheyAreWritten) {
            "1/2/24 11:59:59 AM\n1/2/24 11:59:59.25 AM\n1/2/24 12:00:01 PM\n",
            "time\tn\n31.01.2024 23:59:59\t1\n31.01.2024 23:59:59,25\t1\n01.02.2024 00:00:01\t1\n",
        }) {
-    const Result<Trace> trace = parse_trace(text, "t.csv", "");
+    const Result<Recording> trace = parse_trace(text, "t.csv", {});
     ASSERT_EQ(error_of(trace), "no error") << text;
-    EXPECT_THAT(*trace, ElementsAre(0s, 250ms, 2s)) << text;
+    EXPECT_THAT(trace->times, ElementsAre(0s, 250ms, 2s)) << text;
   }
-  EXPECT_THAT(*parse_trace("time,Sent At\n0,0\n1,5\n", "", "sent_at"), ElementsAre(0s, 5s));
+  EXPECT_THAT(parse_trace("time,Sent At\n0,0\n1,5\n", "", {"sent_at"})->times, ElementsAre(0s, 5s));
 }
 
 TEST(ParseTrace, WhatIsUnclearIsRefused) {
-  const auto error = [](std::string_view text) { return error_of(parse_trace(text, "t.csv", "")); };
+  const auto error = [](std::string_view text) { return error_of(parse_trace(text, "t.csv", {})); };
   EXPECT_THAT(error("time\n1\nsoon\n"), HasSubstr(R"(t.csv:3: "soon" is not a time)"));
   EXPECT_THAT(error("time\n01/02/2024 10:00\n02/02/2024 10:00\n"), HasSubstr("day or the month"));
   EXPECT_THAT(error("id,sent\n1,5\n2,9\n"), HasSubstr("has no column of times"));

@@ -11,7 +11,7 @@
 #include "config/key.h"
 #include "config/names.h"
 #include "config/text_file.h"
-#include "load/trace.h"
+#include "load/read_language.h"
 
 namespace rateio::load {
 namespace {
@@ -19,7 +19,6 @@ namespace {
 using config::Setting;
 using config::YamlNode;
 
-constexpr Bytes kLargestInputsFile = mebibytes(256);
 constexpr int64_t kLargestAxis = 1 << 24;
 constexpr uint32_t kHighestConcurrency = 65'536;
 
@@ -75,20 +74,8 @@ Result<Range<T>> read_range(const Setting& setting, T least, T most) {
   return Range<T>{*first, *last};
 }
 
-// Refuses each of `others` that stands beside `key`.
-Result<> exclude(const Keys& keys, std::string_view key, config::Words others) {
-  for (const std::string_view other : others) {
-    if (keys(key) && keys(other)) {
-      return keys(other)->refuse(fmt::format("does not go with {}; remove one of them", key));
-    }
-  }
-  return {};
-}
-
-Result<Arrivals> read_replay(const Setting& file, const Keys& keys) {
+Result<Arrivals> read_replay(const Setting& file, const Keys& keys, Trace trace) {
   RATEIO_TRY(exclude(keys, "rate", {"speed"}));
-  const std::string column = keys("column") ? RATEIO_TRY(keys("column")->text()) : "";
-  Trace trace = RATEIO_TRY(file.locate(read_trace(RATEIO_TRY(file.path()), column)));
   const double speed = keys("speed") ? RATEIO_TRY(keys("speed")->number(0.001, 1e6)) : 1;
   const double rate = speed * static_cast<double>(trace.size()) / to_seconds(period(trace));
   if (rate > kHighestRate && !keys("rate")) {
@@ -101,7 +88,15 @@ Result<Arrivals> read_replay(const Setting& file, const Keys& keys) {
                   .trace = std::make_shared<const Trace>(std::move(trace))};
 }
 
-Result<Arrivals> read_arrivals(const Setting& whole, const Keys& keys) {
+// Empty where there is no trace.
+Result<Recording> read_recording(const Keys& keys) {
+  const TraceColumns columns = RATEIO_TRY(read_trace_columns(keys));
+  const Setting* file = keys("trace");
+  if (!file) return Recording();
+  return file->locate(read_trace(RATEIO_TRY(file->path()), columns));
+}
+
+Result<Arrivals> read_arrivals(const Setting& whole, const Keys& keys, Trace times) {
   const Setting* trace = keys("trace");
   const Setting* rate = keys("rate");
   if (!trace && !rate) return whole.refuse("needs a rate, a trace or a concurrency");
@@ -117,7 +112,7 @@ Result<Arrivals> read_arrivals(const Setting& whole, const Keys& keys) {
     if (keys(key) && !trace) return keys(key)->refuse("is only for a trace");
   }
 
-  Arrivals arrivals = trace ? RATEIO_TRY(read_replay(*trace, keys)) : Arrivals();
+  Arrivals arrivals = trace ? RATEIO_TRY(read_replay(*trace, keys, std::move(times))) : Arrivals();
   if (kind == "constant") arrivals.pattern = Arrivals::Pattern::kConstant;
   if (kind == "bursty") arrivals.pattern = Arrivals::Pattern::kBursty;
   if (const Setting* burstiness = keys("burstiness")) {
@@ -168,17 +163,11 @@ Result<std::vector<Setting>> entries_of(const Setting* map) {
   return map->entries();
 }
 
-Result<std::optional<Range<int64_t>>> read_sizes(const Setting* setting) {
-  if (!setting) return std::nullopt;
-  const auto [first, last] = RATEIO_TRY(read_range<int64_t>(*setting, 1, kLargestAxis));
-  return Range{std::min(first, last), std::max(first, last)};
-}
-
 Result<Inputs> read_inputs(const Keys& keys) {
   RATEIO_TRY(exclude(keys, "inputs", {"rows", "length", "shapes", "values"}));
   Inputs inputs;
-  inputs.rows = RATEIO_TRY(read_sizes(keys("rows")));
-  inputs.length = RATEIO_TRY(read_sizes(keys("length")));
+  inputs.rows = RATEIO_TRY(read_sizes(keys("rows"), kLargestAxis));
+  inputs.length = RATEIO_TRY(read_sizes(keys("length"), kLargestAxis));
   for (const Setting& entry : RATEIO_TRY(entries_of(keys("shapes")))) {
     inputs.shapes[entry.key()] = RATEIO_TRY(read_shape(entry));
   }
@@ -235,6 +224,21 @@ Result<net::ClientHeaders> read_headers(const Keys& keys) {
 
 }  // namespace
 
+Result<> exclude(const Keys& keys, std::string_view key, config::Words others) {
+  for (const std::string_view other : others) {
+    if (keys(key) && keys(other)) {
+      return keys(other)->refuse(fmt::format("does not go with {}; remove one of them", key));
+    }
+  }
+  return {};
+}
+
+Result<std::optional<Range<int64_t>>> read_sizes(const Setting* setting, int64_t most) {
+  if (!setting) return std::nullopt;
+  const auto [first, last] = RATEIO_TRY(read_range<int64_t>(*setting, 1, most));
+  return Range{std::min(first, last), std::max(first, last)};
+}
+
 std::pair<std::string_view, std::string_view> split_range(std::string_view text) {
   for (const std::string_view joint : {"..", " to ", "–", "-"}) {
     // A dash at the start, or after an exponent's "e", is a sign.
@@ -254,19 +258,20 @@ Result<Stream> read_stream(std::string name, const Setting& whole, const Keys& k
   stream.name = name.empty() ? stream.model.name : std::move(name);
   stream.tenant = keys("tenant") ? RATEIO_TRY(utf8_text(*keys("tenant"))) : stream.name;
   stream.headers = RATEIO_TRY(read_headers(keys));
-  if (keys("slo")) stream.slo = RATEIO_TRY(keys("slo")->duration());
-  if (const Setting* attainment = keys("attainment")) {
-    if (!stream.slo) return attainment->refuse("needs an slo");
-    stream.target = RATEIO_TRY(attainment->percent(0.01, 1));
-  }
+  RATEIO_TRY(
+      exclude(keys, "concurrency", {"rate", "trace", "arrivals", "burstiness", "speed", "column"}));
+  Recording recording = RATEIO_TRY(read_recording(keys));
   if (const Setting* concurrency = keys("concurrency")) {
-    RATEIO_TRY(exclude(keys, "concurrency",
-                       {"rate", "trace", "arrivals", "burstiness", "speed", "column"}));
     stream.concurrency = RATEIO_TRY(concurrency->integer(1, kHighestConcurrency));
   } else {
-    stream.arrivals = RATEIO_TRY(read_arrivals(whole, keys));
+    stream.arrivals = RATEIO_TRY(read_arrivals(whole, keys, std::move(recording.times)));
   }
   stream.inputs = RATEIO_TRY(read_inputs(keys));
+  RATEIO_TRY(read_language(stream, keys, recording));
+  if (const Setting* attainment = keys("attainment")) {
+    if (!stream.has_slo()) return attainment->refuse("needs an slo");
+    stream.target = RATEIO_TRY(attainment->percent(0.01, 1));
+  }
   for (const Setting& entry : RATEIO_TRY(entries_of(keys("parameters")))) {
     stream.parameters[entry.key()] = RATEIO_TRY(read_parameter(entry));
   }

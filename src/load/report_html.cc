@@ -75,20 +75,33 @@ std::string notes_html(const Report& report, size_t index) {
   return html + "</ul>\n";
 }
 
-Plot latency_plot(const Report& report, size_t stream, std::string title, std::string x_label) {
-  Plot plot{std::move(title), std::move(x_label), "milliseconds"};
-  if (const auto slo = report.runs.front().streams[stream].slo) {
-    plot.limit = Tick{milliseconds(*slo), "SLO"};
-  }
+// One of a stream's latencies.
+struct Measure {
+  std::string_view name;
+  Histogram Counts::* times;
+  std::optional<Duration> slo;
+};
+
+std::vector<Measure> measures_of(const StreamResult& stream) {
+  const Measure whole{"Latency of the answers", &Counts::latency, stream.slo};
+  if (!stream.is_streamed()) return {whole};
+  return {{"First token", &Counts::first_token, stream.token_slo.first_token},
+          {"Next token", &Counts::next_token, stream.token_slo.next_token},
+          whole};
+}
+
+Plot latency_plot(const Measure& measure, std::string_view by, std::string x_label) {
+  Plot plot{fmt::format("{}, {}", measure.name, by), std::move(x_label), "milliseconds"};
+  if (measure.slo) plot.limit = Tick{milliseconds(*measure.slo), "SLO"};
   return plot;
 }
 
 // Each step along x is another nine, so that the tail gets most of the room.
-Plot percentile_plot(const Report& report, size_t stream) {
-  Plot plot = latency_plot(report, stream, "Latency of the answers, by percentile", "percentile");
+Plot percentile_plot(const Report& report, size_t stream, const Measure& measure) {
+  Plot plot = latency_plot(measure, "by percentile", "percentile");
   plot.x_ticks = {{0, "0"}, {std::log10(2), "50"}, {1, "90"}, {2, "99"}, {3, "99.9"}};
   for (size_t run = 0; run < report.runs.size(); ++run) {
-    const Histogram& latency = report.runs[run].streams[stream].tally.total().latency;
+    const Histogram& latency = report.runs[run].streams[stream].tally.total().*measure.times;
     Series& line =
         plot.series.emplace_back(server_prefix(report, run) + report.runs[run].url, colour_of(run));
     for (int step = 0; step <= 90 && latency.count() > 0; ++step) {
@@ -99,8 +112,8 @@ Plot percentile_plot(const Report& report, size_t stream) {
   return plot;
 }
 
-Plot timeline_plot(const Report& report, size_t stream) {
-  Plot plot = latency_plot(report, stream, "Latency over time", "seconds");
+Plot timeline_plot(const Report& report, size_t stream, const Measure& measure) {
+  Plot plot = latency_plot(measure, "over time", "seconds");
   for (size_t run = 0; run < report.runs.size(); ++run) {
     const Tally& tally = report.runs[run].streams[stream].tally;
     for (const int percentile : {99, 50}) {
@@ -108,11 +121,11 @@ Plot timeline_plot(const Report& report, size_t stream) {
           fmt::format("{}p{}", server_prefix(report, run), percentile), colour_of(run),
           percentile == 99 ? Style::kLine : Style::kDashes);
       for (const Counts& slice : tally.slices()) {
+        const Histogram& times = slice.*measure.times;
         const double middle = static_cast<double>(line.points.size()) + 0.5;
-        line.points.push_back({middle * to_seconds(tally.slice_length()),
-                               slice.latency.count() == 0
-                                   ? std::nan("")
-                                   : milliseconds(slice.latency.quantile(percentile / 100.0))});
+        line.points.push_back(
+            {middle * to_seconds(tally.slice_length()),
+             times.count() == 0 ? std::nan("") : milliseconds(times.quantile(percentile / 100.0))});
       }
     }
   }
@@ -153,7 +166,7 @@ std::string to_html(const Report& report) {
     html += fmt::format(R"(<p class="{}"><b>{}</b></p>)", report.passed() ? "good" : "bad",
                         escape_html(line));
   }
-  html += table_html(figures_table(report)) + table_html(outcomes_table(report));
+  for (const Table& table : tables_of(report)) html += table_html(table);
   const size_t runs = report.runs.size();
   for (size_t run = 0; run < runs; ++run) html += notes_html(report, run);
   if (report.runs.front().search) {
@@ -163,7 +176,10 @@ std::string to_html(const Report& report) {
   for (size_t i = 0; i < report.runs.front().streams.size(); ++i) {
     html += fmt::format("<h2>Stream {}</h2>\n",
                         escape_html(printable(report.runs.front().streams[i].name)));
-    html += to_html(percentile_plot(report, i)) + to_html(timeline_plot(report, i));
+    for (const Measure& measure : measures_of(report.runs.front().streams[i])) {
+      html += to_html(percentile_plot(report, i, measure));
+      html += to_html(timeline_plot(report, i, measure));
+    }
     for (size_t run = 0; run < runs; ++run) html += to_html(outcomes_plot(report, run, i));
   }
   return html + fmt::format(

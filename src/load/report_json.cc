@@ -61,6 +61,35 @@ std::string bucket_json(const std::pair<Duration, uint64_t>& bucket) {
   return fmt::format("[{:.4g},{}]", to_seconds(bucket.first) * 1000, bucket.second);
 }
 
+std::string token_times_json(const Histogram& times, std::optional<Duration> slo, uint64_t late) {
+  return object({{"slo_ms", milliseconds(slo)},
+                 {"late_answers", slo ? std::to_string(late) : "null"},
+                 {"latency_ms", spread(times)},
+                 {"latency_histogram", list(times.buckets(), bucket_json)}});
+}
+
+std::string tokens_json(const StreamResult& stream) {
+  if (stream.api == Api::kKserve) return "null";
+  const Counts& total = stream.tally.total();
+  const TokenTotals& tokens = stream.tally.tokens();
+  const auto wanted = [](uint64_t count) { return count > 0 ? std::to_string(count) : "null"; };
+  return object({{"prompt", std::to_string(tokens.counted.prompt)},
+                 {"output", std::to_string(tokens.counted.output)},
+                 {"cached", std::to_string(tokens.cached)},
+                 {"wanted_prompt", wanted(tokens.wanted.prompt)},
+                 {"wanted_output", wanted(tokens.wanted.output)},
+                 {"answers_without_usage", std::to_string(tokens.without_usage)},
+                 {"prompt_per_second", number(stream.tokens.prompt_rate)},
+                 {"output_per_second", number(stream.tokens.output_rate)},
+                 {"cost_per_million", number(stream.tokens.cost_per_million)},
+                 {"cost_per_million_output", number(stream.tokens.cost_per_million_output)},
+                 {"time_per_token_ms", spread(tokens.time_per_token)},
+                 {"first_token", token_times_json(total.first_token, stream.token_slo.first_token,
+                                                  tokens.late_first)},
+                 {"next_token", token_times_json(total.next_token, stream.token_slo.next_token,
+                                                 tokens.late_next)}});
+}
+
 std::string stream_json(const StreamResult& stream) {
   const Counts& total = stream.tally.total();
   Fields outcomes;
@@ -73,8 +102,9 @@ std::string stream_json(const StreamResult& stream) {
   return object({{"name", text(stream.name)},
                  {"tenant", text(stream.tenant)},
                  {"model", text(stream.model)},
+                 {"api", text(name_of(stream.api))},
                  {"slo_ms", milliseconds(stream.slo)},
-                 {"target", stream.slo ? number(stream.target) : "null"},
+                 {"target", stream.has_slo() ? number(stream.target) : "null"},
                  {"passed", boolean(stream.failure.empty())},
                  {"requests", std::to_string(total.requests())},
                  {"outcomes", object(outcomes)},
@@ -86,7 +116,8 @@ std::string stream_json(const StreamResult& stream) {
                  {"latency_ms", spread(total.latency)},
                  {"lone_latency_ms", milliseconds(stream.lone_latency)},
                  {"cost_per_million_requests", number(stream.cost_per_million)},
-                 {"latency_histogram", list(total.latency.buckets(), bucket_json)}});
+                 {"latency_histogram", list(total.latency.buckets(), bucket_json)},
+                 {"tokens", tokens_json(stream)}});
 }
 
 std::string trial_json(const Trial& trial) {

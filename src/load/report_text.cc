@@ -33,7 +33,8 @@ std::string to_text(const Table& table) {
 }  // namespace
 
 std::string to_text(const Report& report) {
-  std::string text = to_text(figures_table(report)) + "\n" + to_text(outcomes_table(report));
+  std::string text;
+  for (const Table& table : tables_of(report)) text += (text.empty() ? "" : "\n") + to_text(table);
   for (size_t i = 0; i < report.runs.size(); ++i) {
     const RunResult& run = report.runs[i];
     text +=

@@ -10,18 +10,30 @@ namespace {
 
 using namespace std::chrono_literals;
 
+std::string describe_slo(const StreamResult& stream) {
+  std::string text;
+  const auto add = [&](std::string_view what, std::optional<Duration> slo) {
+    if (slo)
+      text += fmt::format("{}{} within {}", text.empty() ? "" : " and ", what, to_string(*slo));
+  };
+  add("were answered", stream.slo);
+  add("had their first token", stream.token_slo.first_token);
+  add("had each next token", stream.token_slo.next_token);
+  return text;
+}
+
 std::string find_failure(const StreamResult& stream) {
   const Counts& total = stream.tally.total();
   if (total.requests() == 0 && stream.throughput == 0) {
     return "had no request to measure: none was due within the duration, or all of its concurrency "
            "was still waiting for answers from the warm-up";
   }
-  if (stream.slo) {
+  if (stream.has_slo()) {
     if (total.requests() > 0 && total.missed() <= allowed_misses(total.requests(), stream.target)) {
       return "";
     }
-    return fmt::format("missed its SLO: {} of requests were answered within {}, and it needs {:g}%",
-                       to_percent(stream.attainment.value_or(0)), to_string(*stream.slo),
+    return fmt::format("missed its SLO: {} of requests {}, and it needs {:g}%",
+                       to_percent(stream.attainment.value_or(0)), describe_slo(stream),
                        100 * stream.target);
   }
   if (total.outcomes[kError] > 0) {
@@ -44,6 +56,14 @@ void split_price(std::vector<StreamResult>& streams, double price_per_hour) {
   for (StreamResult& stream : streams) {
     if (work == 0 || stream.goodput == 0) continue;
     stream.cost_per_million = price_per_hour / 3600 * work_of(stream) / work / stream.goodput * 1e6;
+    const auto answers = static_cast<double>(stream.tally.total().outcomes[kOnTime]);
+    const auto over = [&](uint64_t tokens) -> std::optional<double> {
+      if (tokens == 0) return std::nullopt;
+      return *stream.cost_per_million * answers / static_cast<double>(tokens);
+    };
+    const TokenCounts tokens = stream.tally.tokens().on_time;
+    stream.tokens.cost_per_million = over(tokens.prompt + tokens.output);
+    stream.tokens.cost_per_million_output = over(tokens.output);
   }
 }
 
@@ -51,9 +71,11 @@ void split_price(std::vector<StreamResult>& streams, double price_per_hour) {
 Duration tolerable_lag(const std::vector<StreamResult>& streams) {
   Duration tightest = kLongestDuration;
   for (const StreamResult& stream : streams) {
-    const Histogram& latency = stream.tally.total().latency;
-    if (stream.slo) {
-      tightest = std::min(tightest, *stream.slo);
+    const Counts& total = stream.tally.total();
+    const Histogram& latency = stream.is_streamed() ? total.first_token : total.latency;
+    if (stream.slo || stream.token_slo.first_token) {
+      tightest = std::min({tightest, stream.slo.value_or(tightest),
+                           stream.token_slo.first_token.value_or(tightest)});
     } else if (latency.count() > 0) {
       tightest = std::min(tightest, latency.quantile(0.99));
     }
@@ -110,7 +132,7 @@ std::string to_percent(double part) {
 RunResult summarize(const Scenario& scenario, Measurement measurement,
                     std::span<const std::optional<Duration>> lone_latencies) {
   RunResult run{.url = net::to_string(scenario.url), .duration = measurement.duration};
-  const auto per_second = [&](uint64_t count) {
+  const auto per_second = [&](auto count) {
     return run.duration > 0s ? static_cast<double>(count) / to_seconds(run.duration) : 0;
   };
   for (size_t i = 0; i < scenario.streams.size(); ++i) {
@@ -118,7 +140,9 @@ RunResult summarize(const Scenario& scenario, Measurement measurement,
     StreamResult result{.name = stream.name,
                         .tenant = stream.tenant,
                         .model = stream.model.name,
+                        .api = stream.api(),
                         .slo = stream.slo,
+                        .token_slo = stream.token_slo,
                         .target = stream.target,
                         .tally = std::move(measurement.tallies[i]),
                         .lone_latency = lone_latencies[i]};
@@ -126,6 +150,8 @@ RunResult summarize(const Scenario& scenario, Measurement measurement,
     result.offered = per_second(total.requests());
     result.throughput = per_second(result.tally.answers_within());
     result.goodput = per_second(total.outcomes[kOnTime]);
+    result.tokens.prompt_rate = per_second(result.tally.tokens().prompt_within);
+    result.tokens.output_rate = per_second(result.tally.tokens().output_within);
     if (total.requests() > 0) {
       result.attainment =
           static_cast<double>(total.outcomes[kOnTime]) / static_cast<double>(total.requests());

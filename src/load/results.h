@@ -8,11 +8,22 @@
 
 namespace rateio::load {
 
+// A language model's figures.
+struct TokenResult {
+  double prompt_rate = 0;
+  double output_rate = 0;
+  // Each is the stream's whole cost, over that count of the tokens of answers that were on time.
+  std::optional<double> cost_per_million;
+  std::optional<double> cost_per_million_output;
+};
+
 struct StreamResult {
   std::string name;
   std::string tenant;
   std::string model;
+  Api api = Api::kKserve;
   std::optional<Duration> slo;
+  TokenSlo token_slo;
   double target = 0;
   Tally tally;
   std::optional<Duration> lone_latency;
@@ -21,8 +32,12 @@ struct StreamResult {
   double goodput = 0;
   std::optional<double> attainment;
   std::optional<double> cost_per_million;
+  TokenResult tokens;
   // Why it did not pass. Empty if it did.
   std::string failure;
+
+  bool has_slo() const { return slo || token_slo.any(); }
+  bool is_streamed() const { return api == Api::kChat || api == Api::kCompletions; }
 };
 
 struct GeneratorResult {

@@ -27,6 +27,7 @@ bool any_stream(const Report& report, auto predicate) {
   });
 }
 
+// A stream whose row is empty is left out.
 Table make_table(const Report& report, size_t labels, Row header, auto make_row) {
   const bool several = report.runs.size() > 1;
   header.insert(header.begin(), "stream");
@@ -35,47 +36,14 @@ Table make_table(const Report& report, size_t labels, Row header, auto make_row)
   for (size_t i = 0; i < report.runs.front().streams.size(); ++i) {
     for (size_t run = 0; run < report.runs.size(); ++run) {
       const StreamResult& stream = report.runs[run].streams[i];
-      Row& row = table.rows.emplace_back(make_row(stream));
+      Row row = make_row(stream);
+      if (row.empty()) continue;
       row.insert(row.begin(), printable(stream.name));
       if (several) row.insert(row.begin() + 1, server_label(run));
+      table.rows.push_back(std::move(row));
     }
   }
   return table;
-}
-
-std::string describe(const SearchResult& search) {
-  const std::string streams = printable(fmt::format("{}", fmt::join(search.streams, ", ")));
-  if (search.trials.empty()) return "The search ended before its first trial did.";
-  if (!search.best) {
-    return fmt::format("No rate of {} kept every SLO, down to {} requests a second.", streams,
-                       figure(search.trials.back().rate));
-  }
-  return fmt::format("Highest rate of {} that keeps every SLO: {}{} requests a second.", streams,
-                     search.converged ? "" : "at least ", figure(search.best->rate));
-}
-
-std::string describe(const GeneratorResult& generator) {
-  const Histogram& lag = generator.send_lag;
-  return fmt::format(
-      "The generator used {:.0f}% of a core and {} connection{}{}.", 100 * generator.cpu,
-      generator.connections, generator.connections == 1 ? "" : "s",
-      lag.count() == 0
-          ? ""
-          : fmt::format(", and sent 99% within {} of schedule", to_string(lag.quantile(0.99))));
-}
-
-std::string_view verdict(const Report& report) {
-  if (report.interrupted) return "Interrupted: these figures are of a part of the run.";
-  if (!report.passed()) return "Failed.";
-  const bool has_slo =
-      any_stream(report, [](const StreamResult& stream) { return stream.slo.has_value(); });
-  return has_slo ? "Passed: every SLO was kept." : "Done: there was no SLO to keep.";
-}
-
-}  // namespace
-
-std::string server_prefix(const Report& report, size_t run) {
-  return report.runs.size() > 1 ? server_label(run) + ": " : "";
 }
 
 Table figures_table(const Report& report) {
@@ -107,6 +75,115 @@ Table outcomes_table(const Report& report) {
   });
 }
 
+Table token_times_table(const Report& report, std::string_view name, Histogram Counts::* times,
+                        std::optional<Duration> TokenSlo::* slo, uint64_t TokenTotals::* late) {
+  const Row header{fmt::format("{} p50", name), "p95", "p99", "max", "SLO", "late answers"};
+  return make_table(report, 0, header, [&](const StreamResult& stream) {
+    Row row;
+    if (!stream.is_streamed()) return row;
+    const Histogram& spread = stream.tally.total().*times;
+    for (const double part : {0.5, 0.95, 0.99, 1.0}) {
+      row.push_back(spread.count() > 0 ? to_string(spread.quantile(part)) : "-");
+    }
+    const std::optional<Duration> limit = stream.token_slo.*slo;
+    row.push_back(limit ? to_string(*limit) : "-");
+    row.push_back(limit ? std::to_string(stream.tally.tokens().*late) : "-");
+    return row;
+  });
+}
+
+double per_answer(const StreamResult& stream, uint64_t tokens) {
+  const uint64_t answers = stream.tally.total().latency.count();
+  return answers == 0 ? 0 : static_cast<double>(tokens) / static_cast<double>(answers);
+}
+
+Table tokens_table(const Report& report) {
+  const bool priced = any_stream(
+      report, [](const StreamResult& stream) { return stream.cost_per_million.has_value(); });
+  Row header{"api", "mean prompt", "mean output", "tokens in/s", "tokens out/s"};
+  if (priced) header.insert(header.end(), {"cost/million tokens", "cost/million out"});
+  return make_table(report, 1, header, [&](const StreamResult& stream) {
+    if (stream.api == Api::kKserve) return Row();
+    const TokenCounts counted = stream.tally.tokens().counted;
+    const TokenResult& tokens = stream.tokens;
+    Row row{std::string(name_of(stream.api)), figure(per_answer(stream, counted.prompt)),
+            figure(per_answer(stream, counted.output)), figure(tokens.prompt_rate),
+            figure(tokens.output_rate)};
+    for (const auto& cost : {tokens.cost_per_million, tokens.cost_per_million_output}) {
+      if (priced) row.push_back(cost ? figure(*cost) : "-");
+    }
+    return row;
+  });
+}
+
+// Where the server's work was not what the stream asked of it.
+void note_tokens(const StreamResult& stream, std::vector<std::string>& facts) {
+  const TokenTotals& tokens = stream.tally.tokens();
+  const std::string name = printable(stream.name);
+  if (tokens.without_usage > 0) {
+    facts.push_back(fmt::format("{} answers of {} had no usage, so their tokens are estimates.",
+                                tokens.without_usage, name));
+  }
+  const auto compare = [&](std::string_view what, uint64_t counted, uint64_t wanted) {
+    if (wanted == 0 || std::max(counted, wanted) - std::min(counted, wanted) <= wanted / 10) return;
+    facts.push_back(fmt::format("The mean {} of {} had {} tokens, where {} were wanted.", what,
+                                name, figure(per_answer(stream, counted)),
+                                figure(per_answer(stream, wanted))));
+  };
+  compare("prompt", tokens.counted.prompt, tokens.wanted.prompt);
+  compare("output", tokens.counted.output, tokens.wanted.output);
+  if (tokens.cached > 0) {
+    facts.push_back(fmt::format("The server had {} of the {} prompt tokens of {} in its cache.",
+                                tokens.cached, tokens.counted.prompt, name));
+  }
+}
+
+std::string describe(const SearchResult& search) {
+  const std::string streams = printable(fmt::format("{}", fmt::join(search.streams, ", ")));
+  if (search.trials.empty()) return "The search ended before its first trial did.";
+  if (!search.best) {
+    return fmt::format("No rate of {} kept every SLO, down to {} requests a second.", streams,
+                       figure(search.trials.back().rate));
+  }
+  return fmt::format("Highest rate of {} that keeps every SLO: {}{} requests a second.", streams,
+                     search.converged ? "" : "at least ", figure(search.best->rate));
+}
+
+std::string describe(const GeneratorResult& generator) {
+  const Histogram& lag = generator.send_lag;
+  return fmt::format(
+      "The generator used {:.0f}% of a core and {} connection{}{}.", 100 * generator.cpu,
+      generator.connections, generator.connections == 1 ? "" : "s",
+      lag.count() == 0
+          ? ""
+          : fmt::format(", and sent 99% within {} of schedule", to_string(lag.quantile(0.99))));
+}
+
+std::string_view verdict(const Report& report) {
+  if (report.interrupted) return "Interrupted: these figures are of a part of the run.";
+  if (!report.passed()) return "Failed.";
+  const bool has_slo =
+      any_stream(report, [](const StreamResult& stream) { return stream.has_slo(); });
+  return has_slo ? "Passed: every SLO was kept." : "Done: there was no SLO to keep.";
+}
+
+}  // namespace
+
+std::string server_prefix(const Report& report, size_t run) {
+  return report.runs.size() > 1 ? server_label(run) + ": " : "";
+}
+
+std::vector<Table> tables_of(const Report& report) {
+  std::vector<Table> tables{figures_table(report),
+                            token_times_table(report, "first token", &Counts::first_token,
+                                              &TokenSlo::first_token, &TokenTotals::late_first),
+                            token_times_table(report, "next token", &Counts::next_token,
+                                              &TokenSlo::next_token, &TokenTotals::late_next),
+                            tokens_table(report), outcomes_table(report)};
+  std::erase_if(tables, [](const Table& table) { return table.rows.size() == 1; });
+  return tables;
+}
+
 Notes notes_on(const RunResult& run) {
   Notes notes;
   for (const StreamResult& stream : run.streams) {
@@ -116,6 +193,7 @@ Notes notes_on(const RunResult& run) {
       if (error.empty()) continue;
       notes.facts.push_back(fmt::format("First {} of {}: {}", kOutcomeLabels[i], name, error));
     }
+    note_tokens(stream, notes.facts);
     if (!stream.failure.empty()) notes.failures.push_back(name + " " + stream.failure + ".");
   }
   notes.facts.push_back(describe(run.generator));

@@ -13,8 +13,8 @@ struct Table {
 };
 
 // With several servers, each stream has a row for each of them, one under the other.
-Table figures_table(const Report& report);
-Table outcomes_table(const Report& report);
+// Those of tokens are left out where no stream has any.
+std::vector<Table> tables_of(const Report& report);
 
 // "A: " for the first of several servers, and so on. Nothing for the only one.
 std::string server_prefix(const Report& report, size_t run);

@@ -6,52 +6,22 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "load/openai_target.h"
 #include "load/outcome.h"
 #include "load/samples.h"
-#include "net/client.h"
 
 namespace rateio::load {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr std::string_view kService = "/inference.GRPCInferenceService/";
-constexpr size_t kLargestMetadata = size_t{4} << 20;
-// For what is not measured: connecting, the metadata, and a model's first run.
-constexpr Duration kPatience = 10s;
-constexpr int kMostProbes = 5;
-constexpr Duration kProbingTime = 500ms;
-
-// Makes one call at a time. Its requests must outlive it.
-class Caller {
- public:
-  Caller(const net::Peer& peer, const Interrupt& interrupt)
-      : client_(peer, 1, 1), interrupt_(interrupt) {}
-
-  // Nothing, if the time ran out.
-  std::optional<net::ClientReply> call(const net::ClientRequest& request, Duration patience) {
-    const Time deadline = now() + patience;
-    client_.send(0, ++call_, request);
-    std::vector<net::ClientReply> replies;
-    while (now() < deadline && !interrupt_) {
-      client_.poll(std::min(deadline, now() + kLongestSleep), replies);
-      if (!replies.empty() && replies.back().call == call_) return std::move(replies.back());
-    }
-    client_.cancel(call_);
-    return std::nullopt;
-  }
-
- private:
-  net::Client client_;
-  const Interrupt& interrupt_;
-  net::CallId call_ = 0;
-};
+constexpr size_t kMostNamedModels = 5;
 
 std::string model_path(const wire::ModelName& model) {
   return "/v2/models/" + net::percent_encode(model.name) +
          (model.version.empty() ? "" : "/versions/" + net::percent_encode(model.version));
 }
 
+// The error is kNotFound where the server answered, but not with the metadata.
 Result<std::vector<TensorSpec>> fetch_inputs(const net::Peer& peer, const Stream& stream,
                                              const Interrupt& interrupt) {
   const net::Url& url = peer.url;
@@ -74,8 +44,10 @@ Result<std::vector<TensorSpec>> fetch_inputs(const net::Peer& peer, const Stream
       cause += fmt::format("; is this the server's {} port?", url.grpc ? "gRPC" : "HTTP");
     }
   }
-  return fail(Code::kUnavailable, "cannot get model {} from {}: {}", quote(stream.model.name),
-              net::to_string(url), cause);
+  const bool was_answered = reply && reply->kind != net::ClientReply::Kind::kBroken;
+  return fail(was_answered ? Code::kNotFound : Code::kUnavailable,
+              "cannot get model {} from {}: {}", quote(stream.model.name), net::to_string(url),
+              cause);
 }
 
 Result<net::ClientRequest> encode(const net::Url& url, const Stream& stream,
@@ -137,23 +109,53 @@ Result<std::optional<Duration>> probe(const Scenario& scenario, const Stream& st
   return latencies[(latencies.size() - 1) / 2];
 }
 
-Result<> add_stream(Target& target, const Scenario& scenario, const Stream& stream,
+// The inputs of a KServe model. None for a language model: one that the stream's keys say is one,
+// or that has no inputs to tell of and is in the list of OpenAI's API.
+Result<std::optional<std::vector<TensorSpec>>> identify(const net::Peer& peer, const Stream& stream,
+                                                        const Interrupt& interrupt) {
+  if (stream.api() != Api::kKserve) return std::nullopt;
+  Result<std::vector<TensorSpec>> inputs = fetch_inputs(peer, stream, interrupt);
+  const bool may_differ = inputs ? inputs->empty() : inputs.error().code == Code::kNotFound;
+  if (!may_differ || stream.apis.size() == 1 || peer.url.grpc) return inputs;
+  Caller caller(peer, interrupt);
+  const std::vector<std::string> names = list_openai_models(stream, caller, peer.url);
+  if (std::ranges::contains(names, stream.model.name)) return std::nullopt;
+  for (size_t i = 0; !inputs && i < std::min(names.size(), kMostNamedModels); ++i) {
+    inputs.error().message += (i == 0 ? "; /v1/models lists " : ", ") + quote(names[i]);
+  }
+  return inputs;
+}
+
+Result<> add_stream(Target& target, const Scenario& scenario, Stream& stream,
                     const Interrupt& interrupt) {
-  const std::vector<TensorSpec> model = RATEIO_TRY(fetch_inputs(target.peer, stream, interrupt));
-  target.requests.push_back(RATEIO_TRY(make_requests(scenario, stream, model)));
-  target.lone_latencies.push_back(RATEIO_TRY(probe(scenario, stream, target, interrupt)));
+  const auto model = RATEIO_TRY(identify(target.peer, stream, interrupt));
+  target.requests.emplace_back();
+  target.recipes.emplace_back();
+  if (model) {
+    stream.apis = {Api::kKserve};
+    target.requests.back() = RATEIO_TRY(make_requests(scenario, stream, *model));
+    target.lone_latencies.push_back(RATEIO_TRY(probe(scenario, stream, target, interrupt)));
+    return {};
+  }
+  std::erase(stream.apis, Api::kKserve);
+  Caller caller(target.peer, interrupt);
+  const OpenAiTarget found = RATEIO_TRY(prepare_openai(scenario, stream, caller));
+  target.recipes.back() = found.recipe;
+  target.lone_latencies.push_back(found.lone_latency);
   return {};
 }
 
 }  // namespace
 
-Result<Target> prepare(const Scenario& scenario, const Interrupt& interrupt) {
+Result<Target> prepare(Scenario& scenario, const Interrupt& interrupt) {
   Target target{.peer = RATEIO_TRY(net::find_peer(scenario.url, kPatience))};
-  for (const Stream& stream : scenario.streams) {
+  for (Stream& stream : scenario.streams) {
     const Result<> added = add_stream(target, scenario, stream, interrupt);
     if (interrupt) return fail(Code::kCancelled, "interrupted before anything was measured");
     if (!added) {
-      return fail(added.error().code == Code::kUnavailable ? Code::kUnavailable : Code::kInvalid,
+      const Code code = added.error().code;
+      return fail(code == Code::kUnavailable || code == Code::kNotFound ? Code::kUnavailable
+                                                                        : Code::kInvalid,
                   "stream {}: {}", quote(stream.name), added.error().message);
     }
   }
@@ -162,8 +164,12 @@ Result<Target> prepare(const Scenario& scenario, const Interrupt& interrupt) {
 
 void settle(const Scenario& scenario, const Target& target, const Interrupt& interrupt) {
   Caller caller(target.peer, interrupt);
-  for (const std::vector<net::ClientRequest>& requests : target.requests) {
-    caller.call(requests.front(), scenario.timeout);
+  for (size_t i = 0; i < scenario.streams.size(); ++i) {
+    if (scenario.streams[i].api() == Api::kKserve) {
+      caller.call(target.requests[i].front(), scenario.timeout);
+    } else {
+      await_openai(scenario, scenario.streams[i], target.recipes[i], caller);
+    }
   }
 }
 

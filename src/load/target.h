@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "load/scenario.h"
+#include "load/openai_requests.h"
 #include "net/client_socket.h"
 
 namespace rateio::load {
@@ -14,15 +14,16 @@ inline constexpr Duration kLongestSleep = std::chrono::milliseconds(100);
 
 struct Target {
   net::Peer peer;
-  // Each has one entry for each stream.
+  // Each has one entry for each stream. KServe's have requests, and the others a recipe.
   std::vector<std::vector<net::ClientRequest>> requests;
+  std::vector<Recipe> recipes;
   // None where the server refused the trial requests.
   std::vector<std::optional<Duration>> lone_latencies;
 };
 
-// Connects, reads each model's metadata, encodes the requests and tries a few. The error is
-// kInvalid where the scenario is at fault.
-Result<Target> prepare(const Scenario& scenario, const Interrupt& interrupt);
+// Connects, reads each model's metadata, encodes the requests and tries a few. Leaves each stream
+// with one API. The error is kInvalid where the scenario is at fault.
+Result<Target> prepare(Scenario& scenario, const Interrupt& interrupt);
 
 // Waits, for up to the timeout a stream, until the server has worked off what it was sent.
 void settle(const Scenario& scenario, const Target& target, const Interrupt& interrupt);

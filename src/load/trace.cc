@@ -4,11 +4,13 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 
 #include "base/text.h"
 #include "config/csv.h"
 #include "config/text_file.h"
 #include "config/timestamp.h"
+#include "load/token_column.h"
 
 namespace rateio::load {
 namespace {
@@ -44,6 +46,8 @@ struct Layout {
   size_t column = 0;
   // Of a plain number, where the column's name says.
   std::optional<long double> unit;
+  // Empty where the file has none.
+  std::vector<std::string> header;
 };
 
 // The unit that a column's name ends in, as a word of its own: "sent_ms", "Time (ms)".
@@ -59,9 +63,9 @@ std::optional<Layout> match_header(const CsvRow& row, const CsvReader& after,
     const std::string key = config::column_key(row.cells[i]);
     if (!key.starts_with(wanted) || key.empty()) continue;
     const auto* unit = std::ranges::find(kUnits, key.substr(wanted.size()), &Unit::name);
-    if (unit != kUnits.end()) return Layout{after, i, unit->seconds};
+    if (unit != kUnits.end()) return Layout{after, i, unit->seconds, row.cells};
     if (key == wanted || key == std::string(wanted) + "utc") {
-      return Layout{after, i, unit_in(row.cells[i])};
+      return Layout{after, i, unit_in(row.cells[i]), row.cells};
     }
   }
   return std::nullopt;
@@ -92,15 +96,20 @@ Result<Layout> find_layout(std::string_view text, std::string_view column) {
 
   // With no name to go by, only a lone column of numbers or a first column of dates is plain.
   std::optional<long double> unit;
+  std::vector<std::string> header;
   CsvReader reader = start;
   for (size_t i = 0; i < kMostTitleRows; ++i) {
     const CsvReader before = reader;
     if (!reader.next(row).value_or(false)) break;
     if (config::parse_timestamp(row.cells[0]) ||
         (row.cells.size() == 1 && parse_number(row.cells[0], reader.separator()))) {
-      return Layout{before, 0, unit};
+      return Layout{before, 0, unit, header};
     }
     unit = unit_in(row.cells[0]);
+    if (header.size() < 2 || !config::looks_like_units(row) ||
+        std::ranges::any_of(row.cells, is_token_column)) {
+      header = row.cells;
+    }
   }
   return fail(Code::kInvalid,
               R"(has no column of times; call it "timestamp", or name it with the key "column")");
@@ -151,6 +160,9 @@ class Times {
     return trace;
   }
 
+  // After finish(), the row that each of its times came from.
+  const std::vector<size_t>& order() const { return order_; }
+
  private:
   static long double seconds_of(Duration time) {
     return static_cast<long double>(time.count()) * 1e-9L;
@@ -162,7 +174,10 @@ class Times {
                     (month_first_.back() - month_first_.front())) < 1;
   }
 
-  static Result<Trace> from_zero(std::vector<long double>& seconds) {
+  Result<Trace> from_zero(std::vector<long double>& seconds) {
+    order_.resize(seconds.size());
+    std::ranges::iota(order_, size_t{0});
+    std::ranges::sort(order_, {}, [&](size_t row) { return std::pair(seconds[row], row); });
     std::ranges::sort(seconds);
     if (seconds.back() - seconds.front() > to_seconds(kLongestDuration)) {
       return fail(Code::kInvalid, "spans more than a year; check the unit of its times");
@@ -181,14 +196,18 @@ class Times {
   size_t count_ = 0;
   std::vector<long double> day_first_;
   std::vector<long double> month_first_;
+  std::vector<size_t> order_;
 };
 
 }  // namespace
 
-Result<Trace> parse_trace(std::string_view text, std::string_view name, std::string_view column) {
-  Result<Layout> layout = find_layout(text, column);
+Result<Recording> parse_trace(std::string_view text, std::string_view name,
+                              const TraceColumns& columns) {
+  Result<Layout> layout = find_layout(text, columns.time);
   if (!layout) return fail(Code::kInvalid, "{}: {}", name, layout.error().message);
   Times times(*layout);
+  TokenColumnReader prompts(name, layout->header, columns.prompt_tokens, kPromptColumns);
+  TokenColumnReader outputs(name, layout->header, columns.output_tokens, kOutputColumns);
   CsvRow row;
   for (bool first = true;; first = false) {
     const Result<bool> more = layout->reader.next(row);
@@ -196,6 +215,10 @@ Result<Trace> parse_trace(std::string_view text, std::string_view name, std::str
     if (!*more) break;
     if (config::looks_like_total(row)) continue;
     const bool is_units = first && config::looks_like_units(row);
+    if (!is_units) {
+      prompts.add(row);
+      outputs.add(row);
+    }
     row.cells.resize(layout->column + 1);
     if (is_units) {
       times.set_unit(unit_in(row.cells.back()));
@@ -209,12 +232,12 @@ Result<Trace> parse_trace(std::string_view text, std::string_view name, std::str
   }
   Result<Trace> trace = times.finish();
   if (!trace) return fail(Code::kInvalid, "{}: {}", name, trace.error().message);
-  return trace;
+  return Recording{std::move(*trace), prompts.finish(times.order()), outputs.finish(times.order())};
 }
 
-Result<Trace> read_trace(const std::filesystem::path& path, std::string_view column) {
+Result<Recording> read_trace(const std::filesystem::path& path, const TraceColumns& columns) {
   const std::string text = RATEIO_TRY(config::read_text_file(path, kLargestTraceFile));
-  return parse_trace(text, printable(path.string()), column);
+  return parse_trace(text, printable(path.string()), columns);
 }
 
 }  // namespace rateio::load

@@ -27,7 +27,8 @@ class Client {
   Client(Peer peer, size_t channels, size_t max_connections_each);
   ~Client();
 
-  // `request` must outlive the client. A call has exactly one reply, unless it is cancelled.
+  // `request` must outlive the client, or over HTTP only its call. A call has exactly one reply,
+  // unless it is cancelled.
   void send(size_t channel, CallId call, const ClientRequest& request);
   void cancel(CallId call);
 

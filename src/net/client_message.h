@@ -1,6 +1,7 @@
 // What a client sends, and what comes back.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,6 +26,9 @@ struct ClientRequest {
   ClientHeaders headers;
   // How much of a successful reply's body to keep.
   size_t keep = 0;
+  // Only HTTP's. Is given a successful reply's body as it arrives, and may not use the client. By
+  // returning false it hangs up, and the reply ends there.
+  std::function<bool(std::string_view)> on_body;
 };
 
 // A "host" among the headers replaces the URL's. With no body, an HTTP request is a GET.

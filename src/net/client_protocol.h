@@ -18,7 +18,7 @@ class ClientProtocol {
   // The calls that have begun and have had no reply.
   virtual std::vector<CallId> calls() const = 0;
 
-  // `request` must outlive the connection.
+  // `request` must outlive the connection, or over HTTP only its call.
   virtual void begin(CallId call, const ClientRequest& request) = 0;
   // The call will get no reply.
   virtual void cancel(CallId call) = 0;

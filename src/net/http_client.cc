@@ -19,13 +19,14 @@ constexpr uint32_t kLongestHead = 64 * 1024;
 // Keeps the status and the start of the body.
 class ReplyParser final : public http::basic_parser<false> {
  public:
-  explicit ReplyParser(size_t keep) : keep_(keep) {
+  explicit ReplyParser(const ClientRequest& request) : request_(request), keep_(request.keep) {
     header_limit(kLongestHead);
     body_limit(boost::none);
     eager(true);
   }
 
   ClientReply reply{.kind = ClientReply::Kind::kHttp};
+  bool is_abandoned = false;
 
  protected:
   void on_response_impl(int code, Text /*reason*/, int /*version*/,
@@ -36,6 +37,9 @@ class ReplyParser final : public http::basic_parser<false> {
 
   size_t on_body_impl(Text body, error_code& /*error*/) override {
     reply.text.append(body.data(), std::min(body.size(), keep_ - reply.text.size()));
+    if (request_.on_body && reply.succeeded() && !is_abandoned) {
+      is_abandoned = !request_.on_body({body.data(), body.size()});
+    }
     return body.size();
   }
 
@@ -54,6 +58,7 @@ class ReplyParser final : public http::basic_parser<false> {
   // NOLINTEND(readability-named-parameter)
 
  private:
+  const ClientRequest& request_;
   size_t keep_;
 };
 
@@ -67,9 +72,9 @@ class HttpProtocol final : public ClientProtocol {
 
   void begin(CallId call, const ClientRequest& request) override {
     call_ = call;
-    keep_ = request.keep;
+    request_ = &request;
     unsent_ = request.bytes;
-    parser_.emplace(keep_);
+    parser_.emplace(request);
   }
 
   // Hanging up is the only way that HTTP/1.1 has.
@@ -87,6 +92,10 @@ class HttpProtocol final : public ClientProtocol {
     while (parser_ && !bytes.empty()) {
       error_code error;
       bytes.remove_prefix(parser_->put(boost::asio::buffer(bytes.data(), bytes.size()), error));
+      if (parser_->is_abandoned) {
+        finish(replies);
+        break;
+      }
       if (error == http::error::need_more) break;
       if (error) {
         return fail(Code::kUnavailable,
@@ -96,7 +105,7 @@ class HttpProtocol final : public ClientProtocol {
       }
       if (!parser_->is_done()) continue;
       if (parser_->reply.status / 100 == 1) {
-        parser_.emplace(keep_);
+        parser_.emplace(*request_);
       } else {
         finish(replies);
       }
@@ -115,8 +124,10 @@ class HttpProtocol final : public ClientProtocol {
 
  private:
   void finish(std::vector<ClientReply>& replies) {
+    // After a stream llama-server hangs up with no notice, which would lose the next call.
+    const bool was_stream = request_->on_body && parser_->chunked();
     // A server may refuse a request before all of it has been sent.
-    spent_ = !parser_->keep_alive() || !unsent_.empty();
+    spent_ = was_stream || parser_->is_abandoned || !parser_->keep_alive() || !unsent_.empty();
     unsent_ = {};
     parser_->reply.call = call_;
     replies.push_back(std::move(parser_->reply));
@@ -124,7 +135,7 @@ class HttpProtocol final : public ClientProtocol {
   }
 
   CallId call_ = 0;
-  size_t keep_ = 0;
+  const ClientRequest* request_ = nullptr;
   std::string_view unsent_;
   // Present while a call is in flight.
   std::optional<ReplyParser> parser_;

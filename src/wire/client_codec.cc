@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <google/protobuf/json/json.h>
-#include <google/protobuf/struct.pb.h>
 
 #include "base/text.h"
 #include "wire/inference.pb.h"
@@ -123,17 +122,6 @@ Result<std::vector<TensorSpec>> decode_proto_metadata(std::string_view bytes) {
     return fail(Code::kInvalid, "the reply is not a KServe v2 model's metadata");
   }
   return inputs_of(metadata);
-}
-
-std::string decode_json_error(std::string_view body) {
-  google::protobuf::Struct object;
-  if (parse_json(body, object)) {
-    const auto error = object.fields().find("error");
-    if (error != object.fields().end() && error->second.has_string_value()) {
-      return error->second.string_value();
-    }
-  }
-  return std::string(trim(body));
 }
 
 }  // namespace rateio::wire

@@ -36,7 +36,4 @@ std::string encode_proto_metadata_request(const ModelName& model);
 Result<std::vector<TensorSpec>> decode_json_metadata(std::string_view json);
 Result<std::vector<TensorSpec>> decode_proto_metadata(std::string_view bytes);
 
-// The message of {"error": "..."}, or else the body as it is.
-std::string decode_json_error(std::string_view body);
-
 }  // namespace rateio::wire

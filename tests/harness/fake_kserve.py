@@ -19,7 +19,7 @@ class Call:
     connection: int
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -34,7 +34,9 @@ class _Handler(BaseHTTPRequestHandler):
         with self.server.lock:
             self.server.calls.append(call)
             number = len(self.server.calls)
-        answer = self.server.answer(number, call)
+        self.send_answer(self.server.answer(number, call))
+
+    def send_answer(self, answer):
         if isinstance(answer, bytes):
             self.wfile.write(answer)
             self.close_connection = True
@@ -51,10 +53,11 @@ class _Handler(BaseHTTPRequestHandler):
 class FakeKserve(ThreadingHTTPServer):
     """`answer(number, call)` gives None for success, a status and its JSON, or raw last bytes."""
 
+    handler = Handler
     request_queue_size = 1024
 
     def __init__(self, answer=lambda number, call: None, certificate=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), self.handler)
         self.answer = answer
         self.calls = []
         self.connections = []
