@@ -28,8 +28,20 @@ class RandomWorld {
     sim_.loads = [this](const LoadModel&) { return !one_in(5); };
     sim_.step_result = [this](const Step&) {
       StepResult result{.failed = one_in(30), .paused = one_in(3)};
-      while (one_in(6)) result.next.push_back(random_step());
+      while (one_in(6)) {
+        const Step next = random_step();
+        if (!settings_.models[index_of(next.model)].language) result.next.push_back(next);
+      }
       return result;
+    };
+    sim_.capacity = {.context = 64,
+                     .cells = 64 + below(200),
+                     .cell_size = {below(3)},
+                     .seats = 1 + below(6),
+                     .chunk = 64,
+                     .attention_tokens = 100};
+    sim_.token_time = [](uint32_t tokens, size_t lanes) {
+      return Duration(1ms + 500us * tokens) / static_cast<int64_t>(lanes);
     };
     sim_.tell(settings_);
   }
@@ -41,7 +53,8 @@ class RandomWorld {
                    .step = random_step(),
                    .expiry = one_in(4) ? sim_.now() + 1ms * below(200) : kNever,
                    .asked_class = random_class(),
-                   .priority = static_cast<uint8_t>(below(3))});
+                   .priority = static_cast<uint8_t>(below(3))},
+                  {1 + below(60), 1 + below(12), one_in(4) ? 3U : 1U, one_in(5)});
     } else if (choice < 850) {
       sim_.wait(1us * below(one_in(30) ? 500'000 : 5000));
     } else if (choice < 900) {
@@ -50,6 +63,7 @@ class RandomWorld {
       sim_.tell(Resumed{recent_request()});
     } else if (choice < 999) {
       for (ModelSettings& model : settings_.models) {
+        if (model.language) continue;
         const std::optional<WeightsId> weights = model.weights;
         model = random_model(settings_);
         model.weights = weights;
@@ -83,6 +97,9 @@ class RandomWorld {
       EXPECT_EQ(held.loading + held.working + held.leaving, Bytes{}) << "memory was not given back";
       EXPECT_LE(held.weights, settings_.devices[device].budget);
     }
+    for (uint32_t tenant = 0; tenant < kTenants; ++tenant) {
+      EXPECT_EQ(future.residency().ledger().of(TenantId{tenant}).working, Bytes{});
+    }
   }
 
  private:
@@ -103,6 +120,7 @@ class RandomWorld {
     if (one_in(4)) tenant.quota.device_time = 0.001 * (1 + below(50));
     if (one_in(4)) tenant.quota.queued = Bytes{100 + below(1000)};
     if (one_in(4)) tenant.quota.memory = Bytes{150 + below(500)};
+    if (one_in(6)) tenant.quota.tokens_per_minute = 20 + below(300);
     return tenant;
   }
 
@@ -133,16 +151,24 @@ class RandomWorld {
           {1 + below(2), one_in(3), one_in(3) ? kUnlimited : Bytes{200 + below(600)}});
     }
     for (uint32_t i = below(3); i < 5; ++i) settings.models.push_back(random_model(settings));
+    if (one_in(2)) {
+      settings.models.back().weights.reset();
+      settings.models.back().language = {one_in(2) ? std::optional<Duration>(1ms * (1 + below(20)))
+                                                   : std::nullopt};
+    }
     while (settings.tenants.size() < kTenants) settings.tenants.push_back(random_tenant(settings));
     return settings;
   }
 
   Step random_step() {
     const uint32_t shape = below(3);
-    return {.model = ModelId{below(settings_.models.size())},
+    const ModelId model{below(settings_.models.size())};
+    return {.model = model,
             .rows = one_in(4) ? 1 + below(20) : 1,
             .row_size = (uint64_t{16} << shape) + uint64_t{below(3)} * below(30),
-            .batch_key = one_in(8) ? std::nullopt : std::optional<uint64_t>(shape),
+            .batch_key = settings_.models[index_of(model)].language || one_in(8)
+                             ? std::nullopt
+                             : std::optional<uint64_t>(shape),
             .bytes = {below(100)},
             .is_retry = one_in(20)};
   }

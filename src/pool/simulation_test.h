@@ -10,6 +10,7 @@
 #include <random>
 
 #include "pool/pool.h"
+#include "pool/simulated_cache_test.h"
 
 namespace rateio::pool {
 
@@ -24,6 +25,9 @@ class Simulation {
     std::map<uint32_t, Step> open_steps;
     std::optional<Answer> answer;
     Time answered;
+    // For a language model, with when each token came.
+    Prompting prompting;
+    std::vector<Time> tokens;
 
     Duration latency() const { return answered - arrived.at; }
   };
@@ -60,6 +64,17 @@ class Simulation {
   bool runs_take_turns = false;
   std::function<StepResult(const Step&)> step_result = [](const Step&) { return StepResult{}; };
   std::function<void(const Record&)> on_answer;
+  // Of every language model. By default like a small one on cores: 16 ms a token on two of them.
+  Capacity capacity{.context = 2048,
+                    .cells = 8192,
+                    .cell_size = {1},
+                    .seats = 32,
+                    .chunk = 512,
+                    .attention_tokens = 1'000'000};
+  std::function<Duration(uint32_t tokens, size_t lanes)> token_time = [](uint32_t tokens,
+                                                                         size_t lanes) {
+    return Duration(22ms + 10ms * tokens) / static_cast<int64_t>(lanes);
+  };
 
   std::vector<Record> requests;  // By id.
   std::vector<RunRecord> runs;   // By id.
@@ -67,6 +82,7 @@ class Simulation {
   std::vector<Withdrawn> withdrawn;
   std::vector<UnloadModel> unloaded;
   std::map<std::pair<ModelId, DeviceId>, WeightsId> copies;
+  std::map<std::pair<ModelId, DeviceId>, SimulatedCache> caches;
   // On any one device.
   Bytes most_held;
   size_t loads_timed_out = 0;
@@ -92,14 +108,15 @@ class Simulation {
     return submit({.tenant = tenant, .step = step, .expiry = timeout ? now_ + *timeout : kNever});
   }
 
-  RequestId submit(Arrived event) {
+  RequestId submit(Arrived event, Prompting prompting = {}) {
     event.request = RequestId{requests.size()};
     event.at = now_;
     event.step.tag = next_tag_++;
     const Class highest = settings_.tenants[index_of(event.tenant)].highest_class;
     requests.push_back({.arrived = event,
                         .highest_class = std::max(highest, event.asked_class),
-                        .open_steps = {{event.step.tag, event.step}}});
+                        .open_steps = {{event.step.tag, event.step}},
+                        .prompting = prompting});
     pool_.handle(event, now_);
     return event.request;
   }
@@ -143,6 +160,7 @@ class Simulation {
     Arrived arrival;
     double per_second = 0;
     int in_flight = 0;
+    Prompting prompting;
   };
 
   // Returns each stream's requests that were answered within `duration`, and then drains.
@@ -169,7 +187,7 @@ class Simulation {
       wait(std::min({end, next_event(), due.empty() ? kNever : due.begin()->first}) - now_);
       while (!due.empty() && due.begin()->first <= now_) {
         const size_t stream = due.extract(due.begin()).mapped();
-        stream_of[submit(streams[stream].arrival)] = stream;
+        stream_of[submit(streams[stream].arrival, streams[stream].prompting)] = stream;
         if (streams[stream].per_second > 0) plan_next(stream);
       }
       decide();
@@ -193,6 +211,50 @@ class Simulation {
  private:
   RunRecord& run(RunId id) { return runs[index_of(id)]; }
 
+  static bool share_a_lane(const StartRun& a, const StartRun& b) {
+    return std::ranges::find_first_of(a.lanes, b.lanes) != a.lanes.end();
+  }
+  bool is_language(ModelId model) const {
+    return settings_.models[index_of(model)].language.has_value();
+  }
+
+  StepResult language_result(const RunRecord& record, const StartRun::Member& member) {
+    Record& request = requests[index_of(member.request)];
+    const Prompting& asked = request.prompting;
+    if (!record.start.departures) {
+      StepResult result{.prompt_tokens = asked.prompt};
+      request.open_steps.clear();
+      for (uint32_t index = 0; index < asked.sequences; ++index) {
+        result.next.push_back(request.open_steps[index] = {
+                                  .model = record.start.model,
+                                  .rows = asked.prompt,
+                                  .tag = index,
+                                  .kind = asked.embeds ? Step::Kind::kEmbed : Step::Kind::kPrompt});
+      }
+      return result;
+    }
+    const StepResult::Fed fed = caches.at({record.start.model, record.start.device})
+                                    .feed(member, asked.embeds, record.cancelled);
+    if (fed.has_gained) request.tokens.push_back(now_);
+    if (fed.has_ended) request.open_steps.erase(member.tag);
+    return {.fed = fed};
+  }
+
+  void time_language_run(RunRecord& record) {
+    const StartRun& start = record.start;
+    record.work = record.left = 200us;
+    if (!start.departures) return;
+    SimulatedCache& cache = caches.at({start.model, start.device});
+    cache.begin(*start.departures);
+    record.rows = 0;
+    for (const StartRun::Member& member : start.steps) {
+      cache.seat(member, (*this)[member.request].prompting);
+      record.rows += member.tokens;
+    }
+    EXPECT_LE(record.rows, capacity.chunk);
+    record.work = record.left = token_time(record.rows, start.lanes.size());
+  }
+
   Time next_event() {
     Time next = std::min(pool_.next_wake(), loading_.empty() ? kNever : loading_.begin()->first);
     for (const RunId id : running_) {
@@ -215,7 +277,7 @@ class Simulation {
       int equals = 0;
       bool is_paused = false;
       for (const RunId other : running_) {
-        if (run(other).start.lanes != own.start.lanes) continue;
+        if (!share_a_lane(run(other).start, own.start)) continue;
         equals += rank(run(other)) == rank(own) ? 1 : 0;
         is_paused = is_paused || rank(run(other)) < rank(own);
       }
@@ -245,14 +307,19 @@ class Simulation {
   void finish(RunRecord& record) {
     record.ended = now_;
     const bool is_card = settings_.devices[index_of(record.start.device)].is_card;
+    const Duration lane_time = record.work * std::ssize(record.start.lanes);
     RunFinished event{.run = record.start.run,
-                      .device_time = is_card ? now_ - record.started : record.work,
+                      .device_time = is_card ? now_ - record.started : lane_time,
                       .complete = !record.out_of_memory,
                       .memory = record.memory + Bytes{record.out_of_memory ? 1U : 0U},
                       .out_of_memory = record.out_of_memory};
-    for (const auto& [request, tag, tokens, most_tokens] : record.start.steps) {
-      auto& open_steps = requests[index_of(request)].open_steps;
-      Step step = open_steps.extract(tag).mapped();
+    for (const StartRun::Member& member : record.start.steps) {
+      if (is_language(record.start.model)) {
+        event.results.push_back(language_result(record, member));
+        continue;
+      }
+      auto& open_steps = requests[index_of(member.request)].open_steps;
+      Step step = open_steps.extract(member.tag).mapped();
       StepResult result = record.out_of_memory ? StepResult{} : step_result(step);
       if (record.out_of_memory) {
         // As the engine does, in halves.
@@ -266,7 +333,9 @@ class Simulation {
       }
       event.results.push_back(std::move(result));
     }
-    uncharged_ += record.work;
+    uncharged_ += lane_time;
+    // A run on several cards is charged for the moments at which it had them all.
+    is_exact_ = is_exact_ && !(is_card && record.start.lanes.size() > 1);
     pool_.handle(event, now_);
   }
 
@@ -276,6 +345,7 @@ class Simulation {
     }
     EXPECT_GT(pool_.next_wake(), now_);
     // A part of a lane is rounded to the nanosecond.
+    if (!is_exact_) return;
     EXPECT_LT(std::chrono::abs(std::exchange(uncharged_, 0ns)), 1us)
         << "charges must add up to device time";
   }
@@ -308,7 +378,12 @@ class Simulation {
     }
     held_[{load.weights, load.device}] = size.weights;
     copies[{load.model, load.device}] = load.weights;
-    pool_.handle(Loaded{load.model, load.device, max_batch_, runs_take_turns, size}, now_);
+    Loaded event{load.model, load.device, max_batch_, runs_take_turns, size};
+    if (is_language(load.model)) {
+      caches[{load.model, load.device}] = SimulatedCache(capacity);
+      event.capacity = capacity;
+    }
+    pool_.handle(event, now_);
   }
 
   Bytes held_on(DeviceId device) {
@@ -333,6 +408,7 @@ class Simulation {
           << "weights were unloaded under a run";
     }
     unloaded.push_back(unload);
+    caches.erase({static_cast<ModelId>(unload.weights), unload.device});
     held_.erase({unload.weights, unload.device});
     pool_.handle(Unloaded{unload.weights, unload.device}, now_);
   }
@@ -351,7 +427,13 @@ class Simulation {
   }
 
   void apply(const CancelRun& cancel) {
-    run(cancel.run).cancelled = true;
+    RunRecord& own = run(cancel.run);
+    own.cancelled = true;
+    if (own.start.departures) {
+      own.work -= own.left - std::min<Duration>(own.left, 1ms);
+      own.left = std::min<Duration>(own.left, 1ms);
+      return;
+    }
     for (const auto& member : run(cancel.run).start.steps) {
       EXPECT_TRUE((*this)[member.request].answer) << "a run that someone waits for was cancelled";
     }
@@ -360,14 +442,18 @@ class Simulation {
   void apply(const StartRun& start) {
     EXPECT_FALSE(lost_.contains(start.device));
     for (const RunId other : running_) {
-      if (run(other).start.lanes == start.lanes) {
+      if (run(other).start.lanes.front() == start.lanes.front()) {
         EXPECT_NE(run(other).start.seat, start.seat) << "two runs in one seat";
+      }
+      if (share_a_lane(run(other).start, start)) {
         EXPECT_TRUE(run(other).start.seat >= kOnlineSeats || run(other).overtakers > 0)
             << "a run was started over an online one that was not asked to yield";
       }
       for (const auto& member : start.steps) {
-        EXPECT_FALSE(
-            std::ranges::contains(run(other).start.steps, member.tag, &StartRun::Member::tag))
+        const auto is_same = [&](const StartRun::Member& each) {
+          return each.request == member.request && each.tag == member.tag;
+        };
+        EXPECT_TRUE(std::ranges::none_of(run(other).start.steps, is_same))
             << "one step in two runs";
       }
     }
@@ -382,12 +468,18 @@ class Simulation {
       record.row_size = std::max(record.row_size, member.row_size);
       expect_permitted((*this)[request], start);
     }
-    EXPECT_TRUE(start.steps.size() == 1 || (first.batch_key && record.rows <= max_batch_));
-    record.work = record.left = work ? work(record) : run_time(start.model, record.rows);
-    EXPECT_TRUE(copies.contains({start.model, start.device})) << "a run without its model";
-    record.weights = copies[{start.model, start.device}];
-    record.out_of_memory = working_memory(record) > start.allowance;
-    record.memory = std::min(working_memory(record), start.allowance);
+    EXPECT_TRUE(start.departures || copies.contains({start.model, start.device}))
+        << "a run without its model";
+    if (is_language(start.model)) {
+      record.weights = static_cast<WeightsId>(start.model);
+      time_language_run(record);
+    } else {
+      EXPECT_TRUE(start.steps.size() == 1 || (first.batch_key && record.rows <= max_batch_));
+      record.work = record.left = work ? work(record) : run_time(start.model, record.rows);
+      record.weights = copies[{start.model, start.device}];
+      record.out_of_memory = working_memory(record) > start.allowance;
+      record.memory = std::min(working_memory(record), start.allowance);
+    }
     runs.push_back(record);
     running_.insert(start.run);
     most_held = std::max(most_held, held_on(start.device));
@@ -424,6 +516,7 @@ class Simulation {
   std::set<RunId> running_;
   std::set<DeviceId> lost_;
   Duration uncharged_{};
+  bool is_exact_ = true;
   uint32_t next_tag_ = 0;
   std::mt19937_64 random_{1};  // NOLINT(bugprone-random-generator-seed): tests repeat
 };
