@@ -80,7 +80,8 @@ class Planner {
     if (decodes.count == 0) return std::min(limits_.longest, limits_.longest_alone);
     const Duration unasked =
         std::max({kLongestGap, kLongestGapInSteps * typical({1}), 2 * promise(decodes)});
-    return std::min(limits_.longest, limits_.next_token ? scaled(left, kPartPlanned) : unasked);
+    const Duration planned = std::max(left / 2, scaled(left, kPartPlanned) - limits_.disturbance);
+    return std::min(limits_.longest, limits_.next_token ? planned : unasked);
   }
 
   void add(const Waiting& feed, uint32_t tokens) {

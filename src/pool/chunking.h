@@ -21,6 +21,8 @@ struct ChunkLimits {
   Capacity capacity;
   uint32_t lanes = 1;
   std::optional<Duration> next_token;
+  // What others may add to the run.
+  Duration disturbance{};
   // For a run of prompts alone, and for any run, whatever its own sequences could bear.
   Duration longest_alone = kLongestDuration;
   Duration longest = kLongestDuration;

@@ -10,6 +10,9 @@ namespace {
 constexpr Duration kLongestUnasked = std::chrono::seconds(2);
 constexpr Duration kLongestAmongOthers = std::chrono::milliseconds(500);
 
+// After each run.
+constexpr double kDisturbanceLeft = 0.995;
+
 // Waking a thread costs more than it would do of a run shorter than this.
 constexpr Duration kLeastForALane = std::chrono::microseconds(500);
 
@@ -165,6 +168,7 @@ Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {
   const Pace& pace = devices_.copy(model, opening.device)->pace;
   ChunkLimits limits = chunk_limits(head, opening, others_wait);
   limits.capacity = stage.capacity;
+  limits.disturbance = stage.disturbance;
   limits.lanes = 1 + more_lanes.size();
   if (limits.lanes <
       std::min<size_t>(devices_.lanes(opening.device).size(), settings(model).language->threads)) {
@@ -203,7 +207,11 @@ Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {
 void Pool::finish_feeds(Run& run, const RunFinished& event, const Lane::Occupant& timing) {
   const Waiting& head = run.steps.front();
   Stage* stage = sequences_.stage(head.step.model, run.device);
-  if (stage != nullptr && stage->run == event.run) stage->run.reset();
+  if (stage != nullptr && stage->run == event.run) {
+    stage->run.reset();
+    stage->disturbance = scaled(stage->disturbance, kDisturbanceLeft);
+    if (head.work_class == Class::kOnline) stage->disturbance = std::max(stage->disturbance, timing.paused);
+  }
   next_seating_ = now_;
   if (!event.complete || run.cancelled) return;
 

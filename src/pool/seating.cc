@@ -4,8 +4,8 @@
 namespace rateio::pool {
 namespace {
 
-// Quotas come free, and stays end, with no event to say so.
-constexpr Duration kSeatingCheck = std::chrono::milliseconds(50);
+// Memory comes free within a quota with no event of a language model's to say so.
+constexpr Duration kQuotaCheck = std::chrono::milliseconds(50);
 // A lower class's run that is this near its end is waited for.
 constexpr Duration kNearlyDone = std::chrono::milliseconds(10);
 
@@ -29,7 +29,12 @@ void Pool::seat_sequences() {
   for (const auto& [model, work_class] : waiting) {
     if (full != model && !seat_class(model, work_class)) full = model;
   }
-  next_seating_ = sequences_.lines().empty() ? kNever : now_ + kSeatingCheck;
+  next_seating_ = short_of_quota_.empty() ? kNever : now_ + kQuotaCheck;
+  for (const auto& [key, line] : sequences_.lines()) {
+    const Quota& quota = quotas_[index_of(std::get<TenantId>(key))];
+    const Time held_until = std::max(quota.spent_until(), quota.throttled_until());
+    if (held_until > now_) next_seating_ = std::min(next_seating_, held_until);
+  }
   for (const auto& [key, stage] : sequences_.stages()) hurry_lower_class(stage);
   if (!short_of_quota_.empty()) residency_.wake();
 }

@@ -57,6 +57,8 @@ struct Stage {
   // A copy computes one run of feeds at a time.
   std::optional<RunId> run;
   Departures departures;
+  // The most that others have held one of its runs up of late.
+  Duration disturbance{};
   // Host memory for parked cells, and the part of it whose sequences have ended since the last run.
   Bytes parked;
   Bytes lingering;
