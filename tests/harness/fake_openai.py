@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Iterator
-from typing import override
 
 from harness.fake_kserve import METADATA, FakeKserve, Handler
 
@@ -53,8 +52,7 @@ def usual(call, first=0.0, gap=0.0):
 
 
 class _Handler(Handler):
-    @override
-    def do_GET(self):
+    def do_GET(self):  # noqa: N802
         replies = {f"/v2/models/{name}": METADATA for name in ["m", "embed"]}
         replies["/v1/models"] = {"data": [{"id": "llm"}]}
         self.reply(200 if self.path in replies else 404, replies.get(self.path, {}))
