@@ -33,8 +33,8 @@ class Converter {
   // One way to write a value: a literal, the rule of a string or number, or an array or object.
   struct Atom {
     Type type = Type::kNull;
-    std::string_view literal{};
-    std::optional<Symbol> rule{};
+    std::string_view literal;
+    std::optional<Symbol> rule;
     const Form* form = nullptr;
   };
 
@@ -55,7 +55,7 @@ class Converter {
     NodeId node = 0;
     Cursor to;
     // Where only one of the node's atoms will do.
-    std::optional<AtomId> only{};
+    std::optional<AtomId> only;
 
     friend auto operator<=>(const Move&, const Move&) = default;
   };

@@ -29,6 +29,27 @@ bool continues_character(std::string_view text, size_t at) {
   return at < text.size() && (static_cast<unsigned char>(text[at]) & 0xC0) == 0x80;
 }
 
+struct Stacks {
+  size_t at_start = 1;
+  size_t at_most = 1;
+
+  bool operator==(const Stacks&) const = default;
+};
+
+Stacks count_stacks(const std::vector<Sequence>& alternatives, bool overlap,
+                    const std::vector<Stacks>& known) {
+  if (alternatives.empty()) return {};
+  Stacks count{0, 0};
+  for (const Sequence& alternative : alternatives) {
+    size_t most = 1;
+    for (const Symbol part : alternative) most = std::max(most, known[part].at_most);
+    count.at_start += alternative.empty() ? 1 : known[alternative[0]].at_start;
+    count.at_most = overlap ? count.at_most + most : std::max(count.at_most, most);
+  }
+  count.at_most = std::max(count.at_most, count.at_start);
+  return count;
+}
+
 }  // namespace
 
 Symbol Grammar::terminal(std::string spelling) {
@@ -196,12 +217,6 @@ Sequence Grammar::keep_reached(Symbol root) {
 
 // The counts rise until they settle. Those of an overlap that contains itself never do.
 Result<> Grammar::check_stacks(Sequence waiting) const {
-  struct Stacks {
-    size_t at_start = 1;
-    size_t at_most = 1;
-
-    bool operator==(const Stacks&) const = default;
-  };
   const std::vector<Sequence> used_by = users();
   std::vector<Stacks> stacks(rules_.size());
   std::vector<bool> is_waiting(rules_.size(), true);
@@ -212,15 +227,8 @@ Result<> Grammar::check_stacks(Sequence waiting) const {
       const Rule& rule = rules_[symbol];
       is_waiting[symbol] = false;
       RATEIO_TRY(budget_.spend(1 + rule.alternatives.size() / 4));
-      Stacks count{0, 0};
-      for (const Sequence& alternative : rule.alternatives) {
-        size_t most = 1;
-        for (const Symbol part : alternative) most = std::max(most, stacks[part].at_most);
-        count.at_start += alternative.empty() ? 1 : stacks[alternative[0]].at_start;
-        count.at_most = rule.overlaps ? count.at_most + most : std::max(count.at_most, most);
-      }
-      count.at_start = std::max<size_t>(count.at_start, 1);
-      count.at_most = std::max({count.at_most, count.at_start, rule.weight});
+      Stacks count = count_stacks(rule.alternatives, rule.overlaps, stacks);
+      count.at_most = std::max(count.at_most, rule.weight);
       if (count.at_most > kMostStacks) {
         return fail(Code::kInvalid,
                     "the schema at {} can leave more than the limit of {} alternatives open at "

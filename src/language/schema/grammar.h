@@ -60,8 +60,8 @@ class Grammar {
   struct Rule {
     std::string_view place;
     // In GBNF. If not empty, there are no alternatives.
-    std::string terminal{};
-    std::vector<Sequence> alternatives{};
+    std::string terminal;
+    std::vector<Sequence> alternatives;
     bool overlaps = false;
     size_t weight = 1;
   };

@@ -193,7 +193,7 @@ Result<Symbol> write_number(const Numbers& numbers, Grammar& grammar, Budget& bu
   RATEIO_TRY(budget.spend(0));
   if (signs.empty() && low <= high && (numbers.step == 0 || low > kLargest || high < -kLargest)) {
     return fail(Code::kInvalid,
-                "its \"minimum\" and \"maximum\" leave no number within 64 bits and {} decimals",
+                R"(its "minimum" and "maximum" leave no number within 64 bits and {} decimals)",
                 kMostDigitsAfterPoint);
   }
   return grammar.choice(std::move(signs));

@@ -191,14 +191,14 @@ Result<Pattern> compile_whole(Regex regex, Budget& budget) {
 std::string format_regex(std::string_view name) {
   const std::string leap = R"(\d\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)";
   const std::string year = R"([1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])";
-  const std::string date = "((" + year + R"()-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8]))" +
-                           "|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(" + leap + ")-02-29)";
+  std::string date = "((" + year + R"()-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8]))" +
+                     "|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(" + leap + ")-02-29)";
   const std::string minute = R"(([01]\d|2[0-3]):[0-5]\d)";
-  const std::string time = minute + R"(:[0-5]\d(\.\d{1,6})?(Z|[+-])" + minute + ")";
+  std::string time = minute + R"(:[0-5]\d(\.\d{1,6})?(Z|[+-])" + minute + ")";
   const std::string label = "[A-Za-z0-9](-?[A-Za-z0-9]){0,15}";
   const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string path = R"(([\w.~!$&'()*+,;=:@/?-]|%[0-9A-Fa-f]{2})*)";
-  const std::string uri = R"([a-z]+://[a-z]([.-]?[a-z0-9])*(:[1-9]\d{0,3})?(/)" + path + ")?";
+  std::string uri = R"([a-z]+://[a-z]([.-]?[a-z0-9])*(:[1-9]\d{0,3})?(/)" + path + ")?";
   const auto uuid = [](std::string_view version) {
     return "[0-9a-f]{8}-[0-9a-f]{4}-" + std::string(version) +
            "[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}";
@@ -209,8 +209,9 @@ std::string format_regex(std::string_view name) {
   if (name == "date-time") return date + "T" + time;
   if (name == "duration") {
     const std::string clock = "T(#H(#M(#S)?)?|#M(#S)?|#S)";
+    const std::string outline = "P(#W|(#Y(#M(#D)?)?|#M(#D)?|#D)(" + clock + ")?|" + clock + ")";
     std::string regex;
-    for (const char c : "P(#W|(#Y(#M(#D)?)?|#M(#D)?|#D)(" + clock + ")?|" + clock + ")") {
+    for (const char c : outline) {
       regex += c == '#' ? R"(\d{1,6})" : std::string(1, c);
     }
     return regex;

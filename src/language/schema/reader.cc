@@ -95,7 +95,7 @@ class Reader {
     Node node;
     Form form{};
     // Its keywords that count, with its subschemas as numbers.
-    std::string says{};
+    std::string says;
     bool has_own_form = false;
   };
 

@@ -14,11 +14,11 @@ struct Regex {
   enum class Kind { kCharacter, kSequence, kChoice, kRepeat, kStart, kEnd, kAhead, kNotAhead };
 
   Kind kind = Kind::kSequence;
-  std::vector<Regex> parts{};
-  CharSet characters{};
+  std::vector<Regex> parts;
+  CharSet characters;
   // With kRepeat.
   uint32_t least = 0;
-  std::optional<uint32_t> most{};
+  std::optional<uint32_t> most;
 };
 
 // A choice of sequences. The error gives only the reason.

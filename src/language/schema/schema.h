@@ -133,9 +133,9 @@ struct Node {
   std::string place;
   // A value matches this, every one of `all`, some of `any` and just one of `one`.
   FormId own = kAnyForm;
-  std::vector<NodeId> all{};
-  std::optional<std::vector<NodeId>> any{};
-  std::optional<std::vector<NodeId>> one{};
+  std::vector<NodeId> all;
+  std::optional<std::vector<NodeId>> any;
+  std::optional<std::vector<NodeId>> one;
   // Or else it is null.
   bool is_nullable = false;
 };
