@@ -33,7 +33,7 @@ def server(tmp_path_factory, tiny_model, tiny_encoder):
     folder = tmp_path_factory.mktemp("openai")
     served = models.save_all(folder, double=models.scale(2)) | {
         "tiny": {"path": tiny_model},
-        "impatient": {"path": tiny_model, "timeout": "500ms"},
+        "impatient": {"path": tiny_model, "timeout": "1s"},
         "encoder": {"path": tiny_encoder},
         "private": {"path": tiny_model, "tenants": ["rationed"], "load": "on_demand"},
     }
