@@ -20,6 +20,8 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 WEATHER = "What is the weather in Paris?"
 GREEDY = {"model": "chat", "temperature": 0}
 
+# The client marks its call to /v1/completions so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 both_ways = pytest.mark.parametrize("streamed", [False, True], ids=["whole", "streamed"])
 
 
@@ -118,6 +120,23 @@ def test_a_tool_is_called_and_its_result_is_taken_back(client, streamed):
     assert reply.choices[0].message.tool_calls is None
 
 
+def test_a_model_that_is_free_to_choose_calls_a_tool(client):
+    # So small a model needs an example.
+    function = {"name": "Weather", "arguments": '{"city": "Rome"}'}
+    messages = [
+        {"role": "user", "content": "What is the weather in Rome?"},
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": "1", "type": "function", "function": function}],
+        },
+        {"role": "user", "content": WEATHER},
+    ]
+    tools = [openai.pydantic_function_tool(Weather)]
+    (choice,) = chat(client, True, messages=messages, tools=tools).choices
+    assert choice.finish_reason == "tool_calls"
+    assert choice.message.tool_calls[0].function.parsed_arguments == Weather(city="Paris")
+
+
 @both_ways
 def test_langchain_binds_tools(langchain, streamed):
     bound = langchain.bind_tools([Weather], tool_choice="Weather")
@@ -134,9 +153,11 @@ def test_langchain_binds_tools(langchain, streamed):
     history = [HumanMessage(WEATHER), message, ToolMessage("sunny", tool_call_id=call["id"])]
     after = langchain.bind_tools([Weather]).invoke(history, max_tokens=2)
     assert after.usage_metadata["output_tokens"] == 2
+    assert after.usage_metadata["input_token_details"]["cache_read"] > 0
 
 
 @both_ways
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 @pytest.mark.parametrize("method", ["json_schema", "function_calling"])
 def test_langchain_gets_structured_output(langchain, method, streamed):
     structured = langchain.with_structured_output(Weather, method=method)

@@ -27,6 +27,9 @@ ONLY_A = {"logit_bias": {str(gguf_models.token_of(ord("a"))): 100}, "temperature
 # Minutes of work.
 ENDLESS = {"model": "tiny", "prompt": ["a"] * 128, "n": 16, "max_tokens": 2000, **ONLY_A}
 
+# The client marks its call to /v1/completions so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, tiny_model, tiny_encoder):

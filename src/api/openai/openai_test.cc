@@ -132,6 +132,14 @@ TEST(OpenAiRequest, RefusesByName) {
   EXPECT_EQ(culprit(decode(Route::kEmbeddings, R"({"input":"a","stream":true})")), "stream");
 }
 
+TEST(OpenAiRequest, RefusesCostlyJsonButCountsNothingWithinStrings) {
+  std::string arrays;
+  for (size_t i = 0; i < kMostBranches; ++i) arrays += "[],";
+  EXPECT_EQ(chat(R"("metadata":[)" + arrays + "0]").error().error.code, Code::kTooLarge);
+  EXPECT_EQ(culprit(chat(R"("metadata":"\"[)" + arrays + '"')), "nothing");
+  EXPECT_EQ(parse_body(std::string(kMostValues, ',')).error().error.code, Code::kTooLarge);
+}
+
 TEST(OpenAiRequest, HoldsTheModelToTheChosenTools) {
   const auto constraint = [](const std::string& choice) {
     return chat(kTools + R"(,"tool_choice":)" + choice).value().ask.manner.constraint;

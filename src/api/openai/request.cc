@@ -90,6 +90,35 @@ constexpr auto kParameters = std::to_array<Parameter>({
     {"dimensions", kEmbeddings, "null"},
 });
 
+// Counts punctuation, which is far quicker than parsing and meeting the limit there.
+Result<> check_size(std::string_view body) {
+  if (Bytes{body.size()} > kLargestBody) {
+    return fail(Code::kTooLarge, "it is too large: the limit under /v1 is {}",
+                to_string(kLargestBody));
+  }
+  size_t branches = 0;
+  size_t commas = 0;
+  bool is_in_string = false;
+  for (size_t i = 0; i < body.size(); ++i) {
+    const char c = body[i];
+    if (c == '"') {
+      is_in_string = !is_in_string;
+    } else if (c == '\\') {
+      ++i;
+    } else if (!is_in_string) {
+      branches += size_t{c == '[' || c == '{' || c == ':'};
+      commas += size_t{c == ','};
+    }
+  }
+  if (branches > kMostBranches) {
+    return fail(Code::kTooLarge, "its JSON has {} arrays, objects and members, but the limit is {}",
+                branches, kMostBranches);
+  }
+  if (commas >= kMostValues)
+    return fail(Code::kTooLarge, "its JSON has more than the limit of {} values", kMostValues);
+  return {};
+}
+
 Checked<> check_names(Route route, const Field& body) {
   for (const auto& [name, value] : *body.as<Json::Object>()) {
     if (value.is_null()) continue;
@@ -264,12 +293,7 @@ Checked<> read_delivery(const Field& body, Request& request) {
 }  // namespace
 
 Checked<Json> parse_body(std::string_view body) {
-  if (Bytes{body.size()} > kLargestBody) {
-    return std::unexpected(Refusal{
-        {Code::kTooLarge, fmt::format("the request body is too large: the limit under /v1 is {}",
-                                      to_string(kLargestBody))}});
-  }
-  Result<Json> json = wire::parse_json(body);
+  Result<Json> json = check_size(body).and_then([&] { return wire::parse_json(body); });
   if (!json) {
     return std::unexpected(
         Refusal{{json.error().code, "the body cannot be read: " + json.error().message}});

@@ -7,8 +7,11 @@
 
 namespace rateio::api::openai {
 
-// It is parsed on a connection's thread, where others wait meanwhile.
+// A body is parsed on a connection's thread, where others wait meanwhile. Its *branches* are its
+// arrays, objects and members, which cost much more than a prompt's tokens do.
 inline constexpr Bytes kLargestBody = mebibytes(16);
+inline constexpr size_t kMostBranches = size_t{1} << 17;
+inline constexpr size_t kMostValues = language::kMostPromptTokens + kMostBranches;
 
 enum class Route { kChat, kCompletions, kEmbeddings };
 
