@@ -61,12 +61,12 @@ def client(server):
 @pytest.fixture(scope="module")
 def langchain(client):
     url = str(client.base_url)
-    return ChatOpenAI(base_url=url, api_key="app", max_retries=0, max_tokens=64, **GREEDY)
+    return ChatOpenAI(base_url=url, api_key="app", max_retries=0, max_tokens=128, **GREEDY)
 
 
 def chat(client, streamed, **parameters):
     """The completion, as the client's own helpers put it together and parse it."""
-    parameters = {"max_completion_tokens": 64, **GREEDY, **parameters}
+    parameters = {"max_completion_tokens": 128, **GREEDY, **parameters}
     if not streamed:
         return client.chat.completions.parse(**parameters)
     options = {"include_usage": True}
