@@ -26,7 +26,7 @@ std::string culprit(const Checked<Request>& request) {
 
 std::string compact(std::string_view json) { return to_string(wire::parse_json(json).value()); }
 
-const std::string kTools = R"("tools":[{"type":"function","function":{"name":"look"}},
+constexpr const char* kTools = R"("tools":[{"type":"function","function":{"name":"look"}},
                                        {"type":"function","function":{"name":"leap"}}])";
 
 TEST(OpenAiRequest, NormalisesAConversationForTheTemplate) {
@@ -114,8 +114,9 @@ TEST(OpenAiRequest, RefusesByName) {
       {R"("tools":[{"function":{"name":"a b"}}])", "tools[0].function.name"},
       {R"("tools":[{"function":{"name":"a"}},{"function":{"name":"a"}}])",
        "tools[1].function.name"},
-      {kTools + R"(,"tool_choice":{"function":{"name":"run"}})", "tool_choice.function.name"},
-      {kTools + R"(,"stop":"\n")", "stop"},
+      {std::string(kTools) + R"(,"tool_choice":{"function":{"name":"run"}})",
+       "tool_choice.function.name"},
+      {std::string(kTools) + R"(,"stop":"\n")", "stop"},
       {R"("messages":[])", "messages"},
       {R"("messages":[{"role":"function"}])", "messages[0].role"},
       {R"("messages":[{"role":"tool","content":""}])", "messages[0].tool_call_id"},
@@ -142,7 +143,7 @@ TEST(OpenAiRequest, RefusesCostlyJsonButCountsNothingWithinStrings) {
 
 TEST(OpenAiRequest, HoldsTheModelToTheChosenTools) {
   const auto constraint = [](const std::string& choice) {
-    return chat(kTools + R"(,"tool_choice":)" + choice).value().ask.manner.constraint;
+    return chat(std::string(kTools) + R"(,"tool_choice":)" + choice).value().ask.manner.constraint;
   };
   EXPECT_FALSE(constraint(R"("none")"));
   EXPECT_NE(constraint(R"("auto")").value().trigger, "");
@@ -156,7 +157,7 @@ TEST(OpenAiRequest, HoldsTheModelToTheChosenTools) {
   }
 }
 
-const std::string kCall = "<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>";
+constexpr const char* kCall = "<tool_call>\n{\"name\": \"f\", \"arguments\": {}}\n</tool_call>";
 
 TEST(OpenAiResponse, PartsAnAnswerIntoContentAndCalls) {
   const Heading heading{{.may_call_tools = true}, "m", "x", 7};
