@@ -94,7 +94,9 @@ def test_what_does_not_fit_is_what_the_server_refuses(tmp_path, large):
 def test_a_model_is_checked_in_the_room_that_pinned_ones_leave(tmp_path, tiny_model):
     def detail(**others):
         devices = {"cpu0": {"kind": "cpu", "memory": "128MiB"}}
-        config = write_config(tmp_path, devices=devices, models={"a": {"path": tiny_model}} | others)
+        config = write_config(
+            tmp_path, devices=devices, models={"a": {"path": tiny_model}} | others
+        )
         result = rateio("check", "--config", config, "--format", "json")
         assert result.returncode == 0, result.stdout
         return json.loads(result.stdout)[0]["detail"]

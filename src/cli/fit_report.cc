@@ -41,8 +41,8 @@ std::string describe_instances(const FitReport& report) {
   std::string text;
   for (const FitReport::Instance& instance : report.instances) {
     if (!instance.profile) continue;
-    text +=
-        fmt::format("{}{} of {}", text.empty() ? "" : kNextLine, instance.profile->name, instance.card);
+    text += fmt::format("{}{} of {}", text.empty() ? "" : kNextLine, instance.profile->name,
+                        instance.card);
   }
   if (!text.empty()) return text;
   return report.instances.empty() ? "this card has no MIG" : "none holds it";

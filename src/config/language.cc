@@ -75,8 +75,8 @@ Result<> read_template(const Setting& setting, Language& language,
     return {};
   }
   Result<std::string> source = setting.locate(read_template_file(RATEIO_TRY(setting.path())));
-  if (source) language.template_source = *std::move(source);
   if (!source && !problem) problem = source.error().message;
+  language.template_source = std::move(source).value_or("");
   return {};
 }
 

@@ -162,4 +162,6 @@ def hybrid(file, layers=40, width=2048, vocabulary=100352):
     attention = _attention(width, width // 64, 4, 64)
     blocks = [(attention if own else mixer) | _feed_forward(width, 4 * width) for own in kv_heads]
     keys |= _heads(width // 64, kv_heads, 64, 4 * width)
-    return _write(file, "granitehybrid", keys, blocks, width=width, vocabulary=vocabulary, tied=True)
+    return _write(
+        file, "granitehybrid", keys, blocks, width=width, vocabulary=vocabulary, tied=True
+    )

@@ -157,7 +157,7 @@ class Parser {
       alignment = stated->second.integers.empty() ? 0 : stated->second.integers.front();
     }
     if (!std::has_single_bit(alignment)) return corrupt("its alignment is not a power of two");
-    const uint64_t first = std::min((at_ + alignment - 1) / alignment * alignment, file_size_);
+    const uint64_t first = std::min((at_ + alignment - 1) & ~(alignment - 1), file_size_);
     const uint64_t room = file_size_ - first;
     uint64_t end = 0;
     for (size_t i = 0; i < places_.size(); ++i) {

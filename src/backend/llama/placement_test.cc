@@ -102,6 +102,7 @@ Outline large() {
 
 std::vector<Site> cards(const std::vector<Bytes>& rooms) {
   std::vector<Site> sites;
+  sites.reserve(rooms.size());
   for (uint32_t id = 0; id < rooms.size(); ++id) sites.push_back({DeviceId{id}, true, rooms[id]});
   return sites;
 }
