@@ -1,4 +1,4 @@
-"""The demo serves real models to three tenants, reports on them, and leaves nothing running."""
+"""The demo serves real models to four tenants, reports on them, and leaves nothing running."""
 
 import json
 import os
@@ -10,6 +10,9 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import pytest
+
+from harness.fake_hub import FakeHub
 from harness.server import BINARY, DOWNLOAD_PATIENCE, FREE_PORTS, ROOT
 from harness.waiting import PATIENCE, wait_until
 from pool import port_or_any
@@ -20,19 +23,24 @@ ROWS = [
     ("beside a batch job", "audiobooks", "voice"),
     ("beside a flood", "search", "embed"),
     ("beside a flood", "crawler", "embed"),
+    ("beside a chat", "search", "embed"),
+    ("beside a chat", "assistant", "chat"),
 ]
+# So that no test waits for its conversion.
+pytestmark = pytest.mark.usefixtures("chat_model")
 
 
 @contextmanager
-def demo(folder, *options, server=BINARY):
+def demo(folder, *options, server=BINARY, **variables):
     """Yields the demo's process, and a function that reads its log."""
     log = folder / "demo.log"
     command = [sys.executable, ROOT / "examples/demo/demo.py", "--server", server, "--cpu"]
     command += ["--seconds", "0.5", *FREE_PORTS, *options]
+    env = {**os.environ, "TMPDIR": str(folder), **variables}
     with (
         log.open("w") as stderr,
         subprocess.Popen(
-            command, cwd=folder, stdout=subprocess.PIPE, stderr=stderr, text=True
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=stderr, text=True
         ) as run,
     ):
         try:
@@ -74,22 +82,27 @@ def test_with_exit_it_prints_each_tenants_latency_and_cost_and_stops(tmp_path):
         title = phase if tenant == "search" else ""
         assert re.search(rf"^{title} +{tenant} +{model}{cells}$", report, re.MULTILINE)
     assert re.search(r"\./run demo.*\n\ncurl ", report)
+    for token in ["first token", "next tokens"]:
+        assert re.search(rf"^chat's {token}: p50 \d+ ms, p99 \d+ ms", report, re.MULTILINE)
+    assert re.search(r"^curl .*/v1/chat/completions ", report, re.MULTILINE)
     assert "runs unbatched" in log()
     assert re.search(r"Bearer (\w+)", report)[1] not in log()
 
 
-def test_it_keeps_serving_its_curl_line_until_ctrl_c(tmp_path):
+def test_it_keeps_serving_its_curl_lines_until_ctrl_c(tmp_path):
     with demo(tmp_path, "--format", "json") as (process, _):
         report = json.loads(process.stdout.readline())
         server = server_of(process)
-        pasted = subprocess.check_output(
-            ["bash", "-c", report["curl"]], text=True, timeout=PATIENCE
+        pasted, chat = (
+            subprocess.check_output(["bash", "-c", report[line]], text=True, timeout=PATIENCE)
+            for line in ["curl", "chat_curl"]
         )
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 0
     assert has_ended(server)
     assert "[1,4,384]" in pasted
     assert len(pasted) < 300
+    assert "Lisbon" in json.loads(chat)["choices"][0]["message"]["content"]
 
     assert report["device"] == "cpu0"
     assert [(row["phase"], row["tenant"], row["model"]) for row in report["tenants"]] == ROWS
@@ -98,6 +111,8 @@ def test_it_keeps_serving_its_curl_line_until_ctrl_c(tmp_path):
         if row["tenant"] == "search":
             assert 0 < row["p50_ms"] <= row["p99_ms"]
             assert 0 <= row["slo_attainment"] <= 1
+    for token in ["first_token", "next_token"]:
+        assert 0 < report["tenants"][-1][token]["p50_ms"] <= report["tenants"][-1][token]["p99_ms"]
 
 
 def test_the_server_ends_even_if_the_demo_is_killed(tmp_path):
@@ -125,6 +140,18 @@ def test_a_missing_binary_is_named(tmp_path):
     with demo(tmp_path, server=tmp_path / "absent") as (process, log):
         assert process.wait(PATIENCE) == 1
     assert log().splitlines()[-1].startswith(f"error: cannot run {tmp_path / 'absent'}")
+
+
+def test_a_chat_model_that_cannot_be_had_is_named_and_leaves_nothing_in_the_cache(tmp_path):
+    cache = tmp_path / "cache"
+    with (
+        FakeHub() as hub,
+        demo(tmp_path, HF_ENDPOINT=hub.url, RATEIO_CACHE=str(cache)) as (process, log),
+    ):
+        assert process.wait(PATIENCE) == 1
+    assert "cannot download config.json of HuggingFaceTB/SmolLM2-135M-Instruct" in log()
+    assert "Traceback" not in log()
+    assert [file.suffix for file in cache.glob("*/*/*")] == [".lock"]
 
 
 def test_a_default_port_is_given_up_only_if_it_is_busy():

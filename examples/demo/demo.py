@@ -1,4 +1,4 @@
-"""Runs an online tenant alone, beside a batch job and beside a flood, all on one device."""
+"""Runs an online tenant alone, then beside a batch job, a flood and a chat, on one device."""
 
 import argparse
 import dataclasses
@@ -6,7 +6,9 @@ import http.client
 import json
 import os
 import signal
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import report
@@ -48,6 +50,17 @@ def server_environment(cpu: bool) -> dict[str, str]:
     return {**os.environ, **traffic.KEYS, "CUDA_VISIBLE_DEVICES": "" if cpu else first_card}
 
 
+def write_config(file: Path) -> None:
+    # A program of its own, since NumPy would leave threads in this one.
+    made = subprocess.run(
+        [sys.executable, FOLDER / "smollm2.py"], stdout=subprocess.PIPE, text=True, check=False
+    )
+    if made.returncode:
+        raise DemoError("there is no chat model to serve")
+    path = json.dumps(made.stdout.rstrip("\n"), ensure_ascii=False)
+    file.write_text((FOLDER / "rateio.yaml").read_text().replace("$CHAT", path))
+
+
 def measure(program: Path, pool: Pool, device: str, seconds: float) -> list[report.Row]:
     port = pool.ports["http"]
     slo = pool.metrics().total("rateio_model_slo_seconds", model="embed")
@@ -66,31 +79,35 @@ def measure(program: Path, pool: Pool, device: str, seconds: float) -> list[repo
     return rows
 
 
-def run(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace, config: Path) -> None:
     ports = {}
     for name, default in DEFAULT_PORTS.items():
         asked = getattr(arguments, f"{name}_port")
         ports[name] = port_or_any(default) if asked is None else asked
 
-    say("Starting the server; its first start downloads 154 MB of models")
+    write_config(config)
+    say("Starting the server; its first start downloads 154 MB of ONNX models")
     environment = server_environment(arguments.cpu)
-    with serve(arguments.server, FOLDER / "rateio.yaml", ports, environment) as pool:
+    with serve(arguments.server, config, ports, environment) as pool:
         device = pool.metrics().label_values("rateio_device_lanes", "device")[0]
         rows = measure(arguments.server, pool, device, arguments.seconds)
         curl = report.curl_line(pool.ports["http"], traffic.KEYS["SEARCH_KEY"])
+        chat_curl = report.chat_curl_line(pool.ports["http"], traffic.KEYS["ASSISTANT_KEY"])
         if arguments.exit:
-            hint = "This needs a running server: ./run demo, without --exit, keeps one running"
-            hint += " and prints this line with a new key."
+            hint = "These need a running server: ./run demo, without --exit, keeps one running"
+            hint += " and prints these lines with new keys."
         else:
-            hint = "Try it from another terminal, as the tenant search."
+            hint = "Try it from another terminal, as the tenants search and assistant."
 
         if arguments.format == "json":
             tenants = [dataclasses.asdict(row) for row in rows]
             result = {"device": device, "ports": pool.ports, "tenants": tenants}
-            print(json.dumps({**result, "curl": curl, "hint": hint}), flush=True)
+            result |= {"curl": curl, "chat_curl": chat_curl, "hint": hint}
+            print(json.dumps(result), flush=True)
         else:
             title = f"On {device}, where embed has an SLO of {rows[0].slo_ms:g} ms:"
-            print(f"\n{title}\n\n{report.table(rows)}\n\n{hint}\n\n{curl}\n", flush=True)
+            parts = [title, report.table(rows), report.token_lines(rows), hint, curl, chat_curl]
+            print("", "\n\n".join(filter(None, parts)), "", sep="\n", flush=True)
 
         if not arguments.exit:
             say(f"Serving until Ctrl-C, with metrics on port {pool.ports['metrics']} at /metrics")
@@ -102,7 +119,8 @@ def main() -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
-        run(arguments)
+        with tempfile.TemporaryDirectory(prefix="rateio-demo-") as folder:
+            run(arguments, Path(folder, "rateio.yaml"))
     except KeyboardInterrupt:
         say("Stopped")
     except (DemoError, OSError, http.client.HTTPException) as error:

@@ -1,8 +1,10 @@
-# The pool that ./run demo starts: an online service and two bad neighbours.
+# The pool that ./run demo starts: two online services and two bad neighbours.
 # It names no devices, so it runs on a card where there is one, and otherwise on the CPU.
 tenants:
   search:
     keys: [env:SEARCH_KEY]
+  assistant:
+    keys: [env:ASSISTANT_KEY]
   # Its work takes whatever time the online tenants leave.
   audiobooks:
     keys: [env:AUDIOBOOKS_KEY]
@@ -16,6 +18,13 @@ models:
     path: hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx
     tenants: [search, crawler]
     slo: 100ms
+  chat:
+    # The demo fills in the file that smollm2.py makes.
+    path: $CHAT
+    tenants: [assistant]
+    slo: {first_token: 2s, next_token: 250ms}
+    context: 2048
+    max_batch: 4
   voice:
     path: hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
     tenants: [audiobooks]

@@ -12,6 +12,13 @@ _GREETING = [101, 7592, 2088, 102]
 
 
 @dataclass(frozen=True)
+class TokenLatency:
+    p50_ms: float
+    p99_ms: float
+    slo_ms: float
+
+
+@dataclass(frozen=True)
 class Row:
     """Latency is as the client saw it, and cost is as the server counted it."""
 
@@ -26,11 +33,20 @@ class Row:
     # A refused request counts as a miss.
     slo_attainment: float | None
     device_seconds: float
+    # Only a chat that was answered has these.
+    first_token: TokenLatency | None
+    next_token: TokenLatency | None
 
 
 def row_for(phase: str, stream: dict[str, Any], before: Metrics, after: Metrics) -> Row:
     def used(metrics: Metrics) -> float:
         return metrics.total("rateio_device_seconds_total", tenant=stream["tenant"])
+
+    def token_latency(name: str) -> TokenLatency | None:
+        times = stream["tokens"] and stream["tokens"][name]
+        if not times or not times["latency_ms"]:
+            return None
+        return TokenLatency(times["latency_ms"]["p50"], times["latency_ms"]["p99"], times["slo_ms"])
 
     latency = stream["latency_ms"] or {}
     return Row(
@@ -42,8 +58,10 @@ def row_for(phase: str, stream: dict[str, Any], before: Metrics, after: Metrics)
         p50_ms=latency.get("p50"),
         p99_ms=latency.get("p99"),
         slo_ms=stream["slo_ms"],
-        slo_attainment=stream["attainment"] if stream["slo_ms"] else None,
+        slo_attainment=stream["attainment"] if stream["target"] else None,
         device_seconds=used(after) - used(before),
+        first_token=token_latency("first_token"),
+        next_token=token_latency("next_token"),
     )
 
 
@@ -71,6 +89,27 @@ def table(rows: list[Row]) -> str:
     return "\n".join("  ".join(line) for line in zip(*padded, strict=True))
 
 
+def token_lines(rows: list[Row]) -> str:
+    return "\n".join(
+        f"{row.model}'s {name}: p50 {times.p50_ms:.0f} ms, p99 {times.p99_ms:.0f} ms,"
+        f" with an SLO of {times.slo_ms:g} ms"
+        for row in rows
+        for name, times in [("first token", row.first_token), ("next tokens", row.next_token)]
+        if times
+    )
+
+
+def _curl(port: int, key: str, path: str, body: dict[str, Any]) -> str:
+    command = ["curl", "-sS", f"http://{HOST}:{port}{path}", "-H", f"Authorization: Bearer {key}"]
+    return shlex.join([*command, "-d", json.dumps(body, separators=(",", ":"))])
+
+
+def chat_curl_line(port: int, key: str) -> str:
+    question = {"role": "user", "content": "What is the capital of Portugal?"}
+    body = {"model": "chat", "messages": [question], "max_tokens": 24, "temperature": 0}
+    return _curl(port, key, "/v1/chat/completions", body)
+
+
 def curl_line(port: int, key: str) -> str:
     """A command that embeds two words, and shows the start of the 1,536 numbers that come back."""
     tensors = {
@@ -82,7 +121,4 @@ def curl_line(port: int, key: str) -> str:
         {"name": name, "datatype": "INT64", "shape": [1, len(data)], "data": data}
         for name, data in tensors.items()
     ]
-    body = json.dumps({"inputs": inputs}, separators=(",", ":"))
-    command = ["curl", "-sS", f"http://{HOST}:{port}/v2/models/embed/infer"]
-    command += ["-H", f"Authorization: Bearer {key}", "-d", body]
-    return f"{shlex.join(command)} | cut -c1-240"
+    return _curl(port, key, "/v2/models/embed/infer", {"inputs": inputs}) + " | cut -c1-240"

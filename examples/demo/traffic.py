@@ -14,11 +14,14 @@ from pool import HOST, DemoError
 Streams = dict[str, dict[str, object]]
 
 # The tenants of rateio.yaml, each with a key made for this run.
-KEYS = {f"{name}_KEY": secrets.token_hex(16) for name in ("SEARCH", "AUDIOBOOKS", "CRAWLER")}
+_TENANTS = ("SEARCH", "ASSISTANT", "AUDIOBOOKS", "CRAWLER")
+KEYS = {f"{name}_KEY": secrets.token_hex(16) for name in _TENANTS}
 
 # Requests a second. The load shares the server's cores, and must leave it most of them.
 _MAX_RATE = 4000
 _PHONEMES = 40
+# As in rateio.yaml.
+_CHAT_SLO = {"first_token": "2s", "next_token": "250ms"}
 
 
 def _sentences(slo: float) -> dict[str, object]:
@@ -31,26 +34,31 @@ def one_at_a_time(slo: float) -> Streams:
 
 
 def phases(slo: float, lone_seconds: float, lanes: int) -> dict[str, Streams]:
-    """The same searches three times: a quarter of what the lanes could answer one by one."""
+    """The same searches four times: a quarter of what the lanes could answer one by one."""
     one_by_one = lanes / lone_seconds
     search = {**_sentences(slo), "rate": round(min(one_by_one / 4, _MAX_RATE / 16), 1)}
     flood = {**_sentences(slo), "rate": round(min(4 * one_by_one, _MAX_RATE), 1)}
     # The voice's three `scales` are its noise, its slowness and its rhythm's noise.
     sounds = {"input": "14..38", "input_lengths": _PHONEMES, "scales": 0.8}
     job = {"model": "voice", "concurrency": lanes + 1, "length": _PHONEMES, "values": sounds}
+    chat = {"model": "chat", "api": "chat", "concurrency": 1, "slo": _CHAT_SLO}
+    chat |= {"prompt_tokens": 48, "output_tokens": 16}
     return {
         "alone": {"search": search},
         "beside a batch job": {"search": search, "audiobooks": job},
         "beside a flood": {"search": search, "crawler": flood},
+        "beside a chat": {"search": search, "assistant": chat},
     }
 
 
 def send(program: Path, port: int, streams: Streams, seconds: float) -> list[dict[str, Any]]:
     """Returns what `rateio load` reports of each stream."""
+    # A chat that began in the warm-up would not count, and may outlast a short phase.
+    warmup = 0 if "assistant" in streams else min(0.5, seconds / 4)
     scenario = {
         "url": f"http://{HOST}:{port}",
         "duration": f"{seconds:.3f}s",
-        "warmup": f"{min(0.5, seconds / 4):.3f}s",
+        "warmup": f"{warmup:.3f}s",
         "timeout": "2m",
         "streams": {
             tenant: {"key": f"env:{tenant.upper()}_KEY", **stream}
