@@ -160,12 +160,17 @@ def long_prompt(arena: Arena) -> Iterator[Finding]:
     beside = functools.partial(turns.prompt_beside_stream, arena.prompts)
     large = _setups(
         arena,
-        "-np 1 -c 2048 -ub 1024 -fa off",
         "-np 1 -c 2048 -ub 1024 -fa on",
-        "-np 1 -c 2048 -ub 512 -fa off",
+        "-np 1 -c 2048 -ub 1024 -fa off",
+        "-np 1 -c 2048 -ub 256 -fa on",
         "-np 1 -c 2048 -ub 128 -fa off",
     )
-    small = _setups(arena, *(f"-np 2 -c 4096 -b {n} -ub {n} -fa off" for n in (8, 16, 32)))
+    small = _setups(
+        arena,
+        "-np 2 -c 4096 -kvu -b 8 -ub 8 -fa off",
+        "-np 2 -c 4096 -no-kvu -b 8 -ub 8 -fa on",
+        "-np 2 -c 4096 -kvu -b 32 -ub 32 -fa on",
+    )
     with arena.rateio() as rateio:
         alone(rateio, arena.seed())
         lone = arena.against_best(rateio, large, alone, float, rounds=5)
@@ -183,12 +188,13 @@ def long_prompt(arena: Arena) -> Iterator[Finding]:
 
 def twelve(arena: Arena) -> Iterator[Finding]:
     play = functools.partial(turns.behind_crowd, arena.prompts)
-    # With a slot for every request, it never has to wait for an answer to end.
+    # With a slot for every request it waits for no answer, and with small batches maybe for no
+    # prompt either, since it reads them in the order of their slots.
     setups = _setups(
         arena,
-        "-np 13 -c 4096 -kvu -b 64 -ub 64 -fa off",
-        "-np 13 -c 4096 -no-kvu -b 256 -ub 256 -fa off",
-        "-np 13 -c 4096 -no-kvu -fa off",
+        "-np 13 -c 4096 -kvu -b 64 -ub 64 -fa on",
+        "-np 13 -c 4096 -no-kvu -b 128 -ub 128 -fa off",
+        "-np 13 -c 4096 -no-kvu -fa on",
     )
     with arena.rateio() as rateio:
         play(rateio, arena.seed())
