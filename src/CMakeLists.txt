@@ -33,7 +33,7 @@ set_source_files_properties(base/version.cc PROPERTIES
 set_source_files_properties(backend/llama/library.cc PROPERTIES
   COMPILE_DEFINITIONS RATEIO_LLAMA_LIBRARY="${llama_library}")
 if(RATEIO_LLAMA_PREFIX)
-  target_include_directories(rateio_backend BEFORE PRIVATE ${llama_include})
+  target_include_directories(rateio_backend SYSTEM BEFORE PRIVATE ${llama_include})
 endif()
 
 add_executable(rateio cli/main.cc)
