@@ -59,6 +59,7 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
     log::error("{}", permits.error().message);
     return std::unexpected(kBadUsage);
   }
+  engine::give_own_workers(*config, *devices, *permits);
   if (const auto risk = engine::why_quota_hurts_online_work(*config, *devices, device::cpu_quota(),
                                                             device::allowed_cores().size())) {
     log::warning("{}", *risk);

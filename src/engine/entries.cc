@@ -82,8 +82,37 @@ Result<> split_by_sandbox(config::Config& config) {
   return {};
 }
 
+void give_own_workers(config::Config& config, std::span<const device::Device> devices,
+                      const Permits& permits) {
+  const auto is_card = [&](DeviceId id) { return devices[index_of(id)].cuda_index.has_value(); };
+  for (size_t id = 0; id < config.models.size(); ++id) {
+    config::Model& model = config.models[id];
+    if (!model.language || model.sandbox) continue;
+    if (model.language->worker.value_or(std::ranges::any_of(permits.models[id], is_card) ||
+                                        !permits.wings[id].empty())) {
+      model.sandbox = SandboxId{static_cast<uint32_t>(config.tenants.size() + id)};
+    }
+  }
+}
+
+std::optional<ModelId> sole_model_of(const config::Config& config, SandboxId sandbox) {
+  if (index_of(sandbox) < config.tenants.size()) return std::nullopt;
+  return ModelId{static_cast<uint32_t>(index_of(sandbox) - config.tenants.size())};
+}
+
+std::vector<SandboxId> sandboxes_of(const config::Config& config) {
+  std::vector<SandboxId> ids;
+  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
+    if (config.tenants[id].sandboxed) ids.push_back(SandboxId{id});
+  }
+  for (const config::Model& model : config.models) {
+    if (model.sandbox && sole_model_of(config, *model.sandbox)) ids.push_back(*model.sandbox);
+  }
+  return ids;
+}
+
 std::string describe_sandbox(const config::Config& config, const config::Model& model) {
-  if (!model.sandbox || index_of(*model.sandbox) >= config.tenants.size()) return "";
+  if (!model.sandbox || sole_model_of(config, *model.sandbox)) return "";
   return " in the sandbox of tenant " + quote(config.tenants[index_of(*model.sandbox)].name);
 }
 

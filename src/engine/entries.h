@@ -7,6 +7,7 @@
 #include "base/ids.h"
 #include "config/config.h"
 #include "device/device.h"
+#include "engine/permits.h"
 
 namespace rateio::engine {
 
@@ -14,6 +15,17 @@ namespace rateio::engine {
 // model's first entry to the other tenants. Runs, sessions and what is learnt of a model belong to
 // an entry, so none is then shared with a sandbox.
 Result<> split_by_sandbox(config::Config& config);
+
+// Gives a process of its own to each language model's entry that is in no tenant's sandbox, if it
+// asks for one or may run on a card, where a failed allocation aborts the process.
+void give_own_workers(config::Config& config, std::span<const device::Device> devices,
+                      const Permits& permits);
+
+// The one model that this worker is for, unless it is a tenant's.
+std::optional<ModelId> sole_model_of(const config::Config& config, SandboxId sandbox);
+
+// Every worker process that there may be, in order.
+std::vector<SandboxId> sandboxes_of(const config::Config& config);
 
 // To follow the model's name: ` in the sandbox of tenant "ads"`, or nothing.
 std::string describe_sandbox(const config::Config& config, const config::Model& model);

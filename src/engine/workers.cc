@@ -1,5 +1,6 @@
 #include "engine/workers.h"
 
+#include "engine/entries.h"
 #include "engine/local_worker.h"
 #include "engine/sandbox/sandbox.h"
 
@@ -14,17 +15,14 @@ Workers::Workers(const config::Config& config, const std::vector<device::Device>
     if (factory) {
       workers_[sandbox] = factory(sandbox, std::move(reporter));
     } else if (sandbox) {
-      workers_[sandbox] =
-          make_sandbox(config, static_cast<TenantId>(*sandbox), devices, std::move(reporter));
+      workers_[sandbox] = make_sandbox(config, *sandbox, devices, std::move(reporter));
     } else {
       workers_[sandbox] =
           std::make_unique<LocalWorker>(devices, shared_cache_of(config), std::move(reporter));
     }
   };
   add(std::nullopt);
-  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
-    if (config.tenants[id].sandboxed) add(SandboxId{id});
-  }
+  for (const SandboxId id : sandboxes_of(config)) add(id);
 }
 
 void Workers::stop() {
@@ -32,8 +30,7 @@ void Workers::stop() {
 }
 
 config::GraphCache cache_for(const config::Config& config, const config::Model& model) {
-  return model.sandbox ? cache_of(config, static_cast<TenantId>(*model.sandbox))
-                       : shared_cache_of(config);
+  return model.sandbox ? cache_of(config, *model.sandbox) : shared_cache_of(config);
 }
 
 }  // namespace rateio::engine

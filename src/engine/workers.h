@@ -7,7 +7,7 @@
 
 namespace rateio::engine {
 
-// The server's own worker, and one for each sandboxed tenant.
+// The server's own worker, one for each sandboxed tenant, and one for each model that has its own.
 class Workers {
  public:
   // With none, the server's own.

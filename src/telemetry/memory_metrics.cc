@@ -25,7 +25,7 @@ struct MemoryMetrics::State {
   Family<Counter>& out_of_memory =
       make.counter("rateio_out_of_memory_runs_total", "Runs stopped for want of memory");
   Family<Counter>& restarts =
-      make.counter("rateio_sandbox_restarts_total", "Times that a tenant's worker was lost");
+      make.counter("rateio_sandbox_restarts_total", "Times that a worker process was lost");
   Family<Gauge>& budget =
       make.gauge("rateio_device_memory_budget_bytes", "What models may take of a device now");
   Family<Gauge>& device_memory = make.gauge("rateio_device_memory_bytes", "Memory held, by use");
@@ -69,7 +69,12 @@ void MemoryMetrics::count_out_of_memory(ModelId model) {
 }
 
 void MemoryMetrics::count_restart(SandboxId sandbox) {
-  state_->restarts.Add({{"tenant", state_->names.tenants[index_of(sandbox)]}}).Increment();
+  const std::vector<std::string>& tenants = state_->names.tenants;
+  const size_t index = index_of(sandbox);
+  const Labels labels = index < tenants.size()
+                            ? Labels{{"tenant", tenants[index]}}
+                            : labels_of(state_->names.models[index - tenants.size()]);
+  state_->restarts.Add(labels).Increment();
 }
 
 void MemoryMetrics::update(const MemoryUse& use) {

@@ -32,6 +32,7 @@ class MemoryMetrics {
   void count_unload(ModelId model, DeviceId device, const char* reason);
   void count_failure(ModelId model);
   void count_out_of_memory(ModelId model);
+  // A model's own worker has the model's id plus the number of tenants.
   void count_restart(SandboxId sandbox);
   // Call it before a scrape.
   void update(const MemoryUse& use);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/sandbox/protocol.h"
 #include "engine/sandbox/vetting.h"
 
 namespace rateio::engine::sandbox {
@@ -20,10 +21,12 @@ constexpr double kOverheadPart = 0.02;
 constexpr Duration kOverheadOfByte = 2ns;
 // For being alive.
 constexpr double kIdlePart = 0.01;
-// A load, or a run on a card, may keep this many threads busy.
-constexpr int kThreadsOfChore = 2;
+// For each further thread of a script, which spins for a while before it sleeps.
+constexpr Duration kOverheadOfThread = 2ms;
+// A load, or a run on a card, may keep this many threads busy, beside those of libllama.
+constexpr uint32_t kThreadsOfChore = 2;
 
-size_t size_of(const backend::Tensors& tensors) {
+size_t bytes_in(const backend::Tensors& tensors) {
   size_t size = 0;
   for (const Tensor& tensor : tensors) size += tensor.data.size();
   return size;
@@ -71,6 +74,19 @@ void Account::open(const Order& order, Time now) {
   std::visit([&](const auto& kind) { this->note(kind, now); }, order);
 }
 
+std::optional<Error> Account::open_run(RunOrder& order, Time now) {
+  std::optional<Error> refusal;
+  if (size_of(order) + kAlignment > terms_.region_size.count) {
+    refusal = {Code::kTooLarge,
+               "a sandbox takes at most " + to_string(terms_.region_size) + " in one run"};
+    if (!order.script) return refusal;
+    order.script->feeds.clear();
+  }
+  note(order, now);
+  runs_.back().refusal = std::move(refusal);
+  return std::nullopt;
+}
+
 void Account::open_load(const LoadOrder& order, Bytes files, Time now) {
   note(order, now);
   chores_.back().files = files;
@@ -79,18 +95,24 @@ void Account::open_load(const LoadOrder& order, Bytes files, Time now) {
 void Account::note(const RunOrder& order, Time now) {
   const DeviceId device = lanes_[index_of(order.lane)];
   Run& run = runs_.emplace_back(order.run, seat_of(order), now);
-  run.expected = {loaded_.at({order.model, device}).outputs, order.inputs.size()};
-  for (const auto& inputs : order.inputs) run.bytes += size_of(*inputs);
+  run.copy = {order.model, device};
+  Loaded& loaded = loaded_.at(run.copy);
+  run.expected = {loaded.outputs, order.inputs.size()};
+  if (loaded.sequences) run.expected.language = std::make_shared<Due>(loaded.sequences->open(order));
+  run.bytes = size_of(order);
   run.on_card = terms_.devices[index_of(device)].cuda_index.has_value();
+  run.threads = run.on_card ? kThreadsOfChore + (order.script ? terms_.cores : 0)
+                            : 1 + static_cast<uint32_t>(order.more_lanes.size());
 }
 
 void Account::note(const LoadOrder& order, Time now) {
   chores_.push_back({order.weights, order.device, now, order});
+  chores_.back().threads = kThreadsOfChore + (order.layout ? terms_.cores : 0);
 }
 
 void Account::note(const UnloadOrder& order, Time now) {
   chores_.push_back(
-      {.weights = order.weights, .device = order.device, .sent = now, .park = order.park});
+      {.weights = order.weights, .device = order.device, .sent = now, .park = order.park, .threads = kThreadsOfChore});
   std::erase_if(loaded_, [&](const auto& entry) {
     return entry.first.second == order.device && entry.second.weights == order.weights;
   });
@@ -131,9 +153,9 @@ Duration Account::room(Time from, Time now, LeftOut left_out) const {
   Duration sum{};
   const auto span = [&](Time sent) { return std::max(Duration(), now - std::max(from, sent)); };
   for (const Run& run : runs_) {
-    if (!left_out(run)) sum += span(run.sent) * (run.on_card ? kThreadsOfChore : 1);
+    if (!left_out(run)) sum += span(run.sent) * run.threads;
   }
-  for (const Chore& chore : chores_) sum += span(chore.sent) * kThreadsOfChore;
+  for (const Chore& chore : chores_) sum += span(chore.sent) * chore.threads;
   return sum;
 }
 
@@ -150,20 +172,26 @@ void Account::close(RunReport& report, Time now, Duration cpu) {
   report.took = std::max(Duration(), now - run->sent);
   size_t bytes = run->bytes;
   if (report.outputs) {
-    for (const backend::Tensors& outputs : *report.outputs) bytes += size_of(outputs);
+    for (const backend::Tensors& outputs : *report.outputs) bytes += bytes_in(outputs);
   }
-  const Duration overhead = kOverheadOfRun + static_cast<int64_t>(bytes) * kOverheadOfByte;
+  const Duration overhead = kOverheadOfRun + static_cast<int64_t>(bytes) * kOverheadOfByte +
+                            (run->threads - 1) * kOverheadOfThread;
+  const Duration most = report.took * run->threads;
   meter_.observe(cpu);
   if (run->on_card) {
     report.device_time = report.took;
-    meter_.excuse(overhead + report.took * kThreadsOfChore);
+    meter_.excuse(overhead + most);
   } else {
-    const Duration claimed = std::clamp(report.device_time, {}, report.took);
+    const Duration claimed = std::clamp(report.device_time, {}, most);
     report.device_time = meter_.charge(
-        claimed, report.took, room({}, now, [&](const Run& open) { return &open == &*run; }),
+        claimed, most, room({}, now, [&](const Run& open) { return &open == &*run; }),
         overhead + scaled(claimed, kOverheadPart));
   }
-  report.paused = is_lowly(*run) ? report.took - report.device_time : Duration();
+  report.paused = is_lowly(*run) ? report.took - report.device_time / run->threads : Duration();
+  if (run->refusal && report.outputs) report.outputs = std::unexpected(*run->refusal);
+  if (const auto loaded = loaded_.find(run->copy); loaded != loaded_.end() && loaded->second.sequences) {
+    loaded->second.sequences->close(*run->expected.language, report.progress);
+  }
   runs_.erase(run);
   if (!is_busy()) meter_.settle();
 }
@@ -173,13 +201,15 @@ Result<WeightsId> Account::close(LoadReport& report, Time now, Duration cpu) {
     return open.load && open.load->model == report.model && open.device == report.device;
   });
   if (chore == chores_.end()) return unasked();
-  RATEIO_TRY(vet(report, chore->load->settings, terms_.memory));
+  const std::optional<backend::llama::Layout>& layout = chore->load->layout;
+  RATEIO_TRY(vet(report, *chore->load, terms_.memory + (layout ? terms_.language_budget : Bytes{})));
   report.took = std::max(Duration(), now - chore->sent);
   const WeightsId weights = chore->weights;
   if (report.served) {
-    held_.emplace(weights, report.device);
+    held_[{weights, report.device}] = layout ? memory_for(terms_, *layout, chore->files) : Bytes{};
     loaded_[{report.model, report.device}] = {
-        weights, std::make_shared<std::vector<TensorSpec>>(report.served->signature.outputs)};
+        weights, std::make_shared<std::vector<TensorSpec>>(report.served->signature.outputs),
+        std::optional<Sequences>(report.served->language)};
   }
   finish(chore, now, cpu);
   return weights;
@@ -197,9 +227,20 @@ Result<> Account::close(const UnloadReport& report, Time now, Duration cpu) {
 
 void Account::finish(std::vector<Chore>::iterator chore, Time now, Duration cpu) {
   meter_.observe(cpu);
-  meter_.excuse(std::max(Duration(), now - chore->sent) * kThreadsOfChore);
+  meter_.excuse(std::max(Duration(), now - chore->sent) * chore->threads);
   chores_.erase(chore);
   if (!is_busy()) meter_.settle();
+}
+
+Bytes Account::memory_limit() const {
+  Bytes limit = terms_.memory;
+  for (const auto& [weights, more] : held_) limit = limit + more;
+  for (const Chore& chore : chores_) {
+    limit = limit + (chore.load && chore.load->layout
+                         ? memory_for(terms_, *chore.load->layout, chore.files)
+                         : Bytes{kLoadGrowth * chore.files.count});
+  }
+  return limit;
 }
 
 std::optional<std::string> Account::examine(const Vitals& vitals, Time now) {
@@ -208,11 +249,9 @@ std::optional<std::string> Account::examine(const Vitals& vitals, Time now) {
   meter_.excuse(scaled(gap, kIdlePart));
   if (!is_busy()) meter_.settle();
 
-  Bytes limit = terms_.memory;
-  for (const Chore& chore : chores_) limit.count += kLoadGrowth * chore.files.count;
-  if (vitals.memory > limit) {
+  if (const Bytes limit = memory_limit(); vitals.memory > limit) {
     return "held " + to_string(vitals.memory) + " of memory, over its limit of " +
-           to_string(limit) + " (the tenant's memory and sandbox.overhead)";
+           to_string(limit) + " (the " + (terms_.is_for_one_model ? "model" : "tenant") + "'s memory and sandbox.overhead)";
   }
   if (vitals.threads > terms_.threads) {
     return "started more than " + std::to_string(terms_.threads) + " threads";
@@ -262,19 +301,24 @@ std::optional<std::string> Account::examine_ages(Duration passed, bool asleep, T
 }
 
 // Nobody knows which thread has which run. But where some runs have together used more than their
-// number times a limit, one of them has passed it.
+// threads times a limit, one of them has passed it.
 std::optional<std::string> Account::examine_cpu_time(Time now) const {
   const Duration used = meter_.unexplained();
   if (used - room({}, now, [](const Run&) { return false; }) > patience_.hang_limit) {
     return beyond("used the CPU outside its runs", patience_.hang_limit, "sandbox.hang_limit");
   }
+  const auto threads_of = [&](const auto& is_counted) {
+    int64_t threads = 0;
+    for (const Run& run : runs_) threads += is_counted(run) ? run.threads : 0;
+    return threads;
+  };
   const auto lowly = [&](const Run& run) { return is_lowly(run); };
-  if (const auto count = std::ranges::count_if(runs_, lowly);
+  if (const auto count = threads_of(lowly);
       count > 0 && (used - room({}, now, lowly)) / count > patience_.run_limit) {
     return beyond("kept one run going", patience_.run_limit, "sandbox.run_limit");
   }
   const auto cancelled = [&](const Run& run) { return is_lowly(run) && run.cancellation; };
-  const auto count = std::ranges::count_if(runs_, cancelled);
+  const auto count = threads_of(cancelled);
   for (const Run& run : runs_) {
     if (!cancelled(run)) continue;
     const auto [since, used_before] = *run.cancellation;

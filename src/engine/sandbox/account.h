@@ -3,10 +3,10 @@
 #pragma once
 
 #include <map>
-#include <set>
 
 #include "engine/messages.h"
 #include "engine/sandbox/meter.h"
+#include "engine/sandbox/sequences.h"
 #include "engine/sandbox/terms.h"
 
 namespace rateio::engine::sandbox {
@@ -33,6 +33,8 @@ class Account {
   struct Expected {
     std::shared_ptr<const std::vector<TensorSpec>> outputs;
     size_t members = 0;
+    // For a language model, in place of those.
+    std::shared_ptr<const Due> language;
   };
 
   // `cpu` is what the process took to start.
@@ -49,6 +51,9 @@ class Account {
 
   // Before it is sent. A run requires can_run().
   void open(const Order& order, Time now);
+  // For a run that may not fit its seat's region. With an error, it is not opened or sent. A script
+  // instead loses its feeds, since its housekeeping must arrive, and its report gets the error.
+  std::optional<Error> open_run(RunOrder& order, Time now);
   // `files` is the size of what it is given to read.
   void open_load(const LoadOrder& order, Bytes files, Time now);
   // True if the worker should be sent a Ping now.
@@ -83,6 +88,10 @@ class Account {
     Expected expected;
     size_t bytes = 0;
     bool on_card = false;
+    // How many it may keep busy.
+    uint32_t threads = 1;
+    std::pair<ModelId, DeviceId> copy;
+    std::optional<Error> refusal;
     // Counts only the time in which it was not paused, as far as that is known.
     Age age;
     // When it was found cancelled, and what was unexplained then.
@@ -97,12 +106,14 @@ class Account {
     std::optional<LoadOrder> load;
     bool park = false;
     Bytes files;
+    uint32_t threads = 1;
     Age age;
   };
 
   struct Loaded {
     WeightsId weights{};
     std::shared_ptr<const std::vector<TensorSpec>> outputs;
+    std::optional<Sequences> sequences;
   };
 
   // Either order may come before its run's.
@@ -118,6 +129,7 @@ class Account {
   void note(const YieldOrder& order, Time now);
   void note(const CancelOrder& order, Time now);
   void finish(std::vector<Chore>::iterator chore, Time now, Duration cpu);
+  Bytes memory_limit() const;
   // The kernel pauses it for other work, so its age says nothing against it.
   bool is_lowly(const Run& run) const;
   // The most CPU time that open work can have used since `from`, but for the runs `left_out`.
@@ -133,8 +145,8 @@ class Account {
   std::vector<Run> runs_;
   std::vector<Chore> chores_;
   std::map<std::pair<ModelId, DeviceId>, Loaded> loaded_;
-  // Resident or parked.
-  std::set<std::pair<WeightsId, DeviceId>> held_;
+  // Resident or parked, with the memory that each allows beyond the terms.
+  std::map<std::pair<WeightsId, DeviceId>, Bytes> held_;
   Meter meter_;
   Time examined_;
   bool was_stopped_ = false;

@@ -104,12 +104,16 @@ std::vector<fs::path> library_folders() {
   return folders;
 }
 
-void allow_cards(const Ruleset& rules, bool mps) {
+void allow_libraries(const Ruleset& rules) {
   // File by file, since such a folder may hold other things too.
   for (const fs::path& folder : library_folders()) rules.allow_each(folder, ".so", kReadFile);
+  rules.allow("/etc/ld.so.cache", kRead);
+}
+
+void allow_cards(const Ruleset& rules, bool mps) {
   rules.allow_each("/dev", "nvidia", kRead | kWriteFile);
   for (const char* path :
-       {"/etc/ld.so.cache", "/proc/self", "/proc/driver/nvidia", "/proc/devices", "/proc/modules",
+       {"/proc/self", "/proc/driver/nvidia", "/proc/devices", "/proc/modules",
         "/proc/sys/vm", "/sys/bus/pci", "/sys/devices", "/sys/module"}) {
     rules.allow(path, kRead);
   }
@@ -140,6 +144,7 @@ Result<> restrict_files(const Terms& terms, const Confinement& given) {
     rules.allow(path, kRead);
   }
   if (terms.cache.size != Bytes{}) rules.allow(terms.cache.folder, kOwn);
+  if (terms.cards || terms.has_language()) allow_libraries(rules);
   if (terms.cards) allow_cards(rules, terms.mps);
   if (syscall(kRestrictSelf, rules.descriptor.get(), 0) != 0) return refused("apply Landlock");
   return {};
@@ -165,7 +170,7 @@ void lower_limits(const Terms& terms) {
   pthread_attr_init(&defaults);
   pthread_attr_getstacksize(&defaults, &stack);
   pthread_attr_destroy(&defaults);
-  lower_limit(RLIMIT_DATA, kLoadGrowth * terms.memory.count + terms.threads * stack);
+  lower_limit(RLIMIT_DATA, kLoadGrowth * (terms.memory + terms.language_budget).count + terms.threads * stack);
 }
 
 Result<> drop_privileges() {

@@ -2,6 +2,7 @@
 // server. It aims only at what the test has made.
 #include "engine/sandbox/confinement.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -98,6 +99,16 @@ TEST_F(Confined, ReadsWhatItIsGrantedAndNothingBesideIt) {
     EXPECT_EQ(error_of(opening(folder, O_RDONLY | O_DIRECTORY)), EACCES);
     EXPECT_EQ(error_of(opening(terms.cache.folder / "../other.onnx")), EACCES);
   }
+}
+
+TEST_F(Confined, ReadsSharedLibrariesOnlyIfItMayLoadALanguageModel) {
+  Dl_info found{};
+  ASSERT_NE(dladdr(dlsym(RTLD_DEFAULT, "seccomp_init"), &found), 0);
+  const fs::path library = found.dli_fname;
+  EXPECT_EQ(error_of(opening(library)), EACCES);
+  terms.language_budget = mebibytes(1);
+  EXPECT_EQ(error_of(opening(library)), 0);
+  EXPECT_EQ(error_of(opening(library.parent_path() / "pkgconfig/libseccomp.pc")), EACCES);
 }
 
 TEST_F(Confined, ChangesNothingOutsideItsCache) {

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "engine/entries.h"
 
 namespace rateio::engine::sandbox {
 namespace {
@@ -36,7 +37,7 @@ struct Foreign {
   // Another tenant has a model from the same repository of the hub.
   bool shares_repository = false;
 
-  Foreign(const config::Config& config, TenantId tenant, const config::Source& source) {
+  Foreign(const config::Config& config, SandboxId id, const config::Source& source) {
     const auto* hub_file = std::get_if<config::HubFile>(&source);
     std::set<fs::path> own;
     std::set<fs::path> others;
@@ -45,8 +46,8 @@ struct Foreign {
     for (const config::Model& model : config.models) {
       const bool usable =
           model.tenants.empty() ||
-          std::ranges::contains(model.tenants, config.tenants[index_of(tenant)].name);
-      const bool is_own = model.sandbox ? model.sandbox == static_cast<SandboxId>(tenant) : usable;
+          std::ranges::contains(model.tenants, config.tenants[index_of(id)].name);
+      const bool is_own = model.sandbox ? model.sandbox == id : usable;
       if (const auto* path = std::get_if<fs::path>(&model.source)) {
         (is_own ? own : others).insert(*path);
       } else if (const auto& other = std::get<config::HubFile>(model.source);
@@ -107,20 +108,36 @@ std::unexpected<Error> refuse(const fs::path& path, std::string_view why) {
   return fail(Code::kInvalid, "a sandbox is not given {}, since {}", printable(path.string()), why);
 }
 
+// A model with a worker of its own is trusted like one in the server, so its links may lead anywhere
+// but to a secret.
+Result<Grant> grant_trusted(const config::Config& config, const ModelFiles& files) {
+  Grant granted;
+  std::vector<fs::path> paths = files.weights;
+  paths.push_back(files.model);
+  for (const fs::path& path : paths) {
+    const fs::path file = RATEIO_TRY(hold(path, granted));
+    if (std::ranges::contains(config.sandboxes.secrets, file, real)) {
+      return refuse(path, "it is a config or a key");
+    }
+  }
+  return granted;
+}
+
 }  // namespace
 
-Result<Grant> grant_files(const config::Config& config, TenantId tenant,
+Result<Grant> grant_files(const config::Config& config, SandboxId id,
                           const config::Source& source, const ModelFiles& files) {
   if (files.weights.size() > kMostFiles) {
     return fail(Code::kTooLarge, "its weights are in {} files, and a sandbox's limit is {}",
                 files.weights.size(), kMostFiles);
   }
+  if (sole_model_of(config, id)) return grant_trusted(config, files);
   Grant granted;
   const fs::path model = RATEIO_TRY(hold(files.model, granted));
   // The very file that the operator named, and no other.
   if (files.weights.empty() && model == files.model.lexically_normal()) return granted;
 
-  const Foreign foreign(config, tenant, source);
+  const Foreign foreign(config, id, source);
   const fs::path folder = real(folder_of(files.model));
   const bool shares_folder = foreign.has_any_in(folder);
   const auto check = [&](const fs::path& named, const fs::path& file) -> Result<> {

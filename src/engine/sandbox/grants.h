@@ -15,8 +15,8 @@ struct Grant {
   Bytes size;
 };
 
-// Fails, saying what to change, unless all are the tenant's own.
-Result<Grant> grant_files(const config::Config& config, TenantId tenant,
+// Fails, saying what to change, unless all are that worker's own.
+Result<Grant> grant_files(const config::Config& config, SandboxId id,
                           const config::Source& source, const ModelFiles& files);
 
 }  // namespace rateio::engine::sandbox

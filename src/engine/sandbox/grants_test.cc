@@ -24,7 +24,7 @@ class Grants : public config::ScratchFolder {
 
   // Empty if the files are granted.
   std::string refusal(const fs::path& model, std::vector<fs::path> weights = {}) const {
-    const auto granted = grant_files(config, TenantId{0}, model, {model, std::move(weights)});
+    const auto granted = grant_files(config, SandboxId{0}, model, {model, std::move(weights)});
     return granted ? "" : granted.error().message;
   }
 
@@ -66,15 +66,25 @@ TEST_F(Grants, FollowsTheLinksOfTheHubsOwnCache) {
   EXPECT_EQ(refusal(link("models--o--r/snapshots/9a/model.onnx", "../../blobs/1f")), "");
 }
 
+TEST_F(Grants, GivesAModelsOwnWorkerWhatItsLinkLeadsToUnlessThatIsASecret) {
+  const auto granted = [&](const fs::path& model) {
+    return grant_files(config, SandboxId{2}, model, {model});
+  };
+  write("store/chat.gguf", "weights");
+  EXPECT_EQ(granted(link("models/chat.gguf", "../store/chat.gguf")).value().size, Bytes{7});
+  EXPECT_FALSE(granted(link("models/odd.gguf", "../rateio.yaml")));
+}
+
 TEST_F(Grants, PartsTheCacheBetweenWorkers) {
   config.tenants.push_back({.name = "Own", .sandboxed = true});
   config.tenants.push_back({.name = "another"});
   config.graph_cache.size = mebibytes(300);
   std::map<fs::path, Bytes> caches;
-  for (uint32_t id = 0; id < 4; ++id) {
-    const config::GraphCache cache = cache_of(config, TenantId{id});
+  for (const config::GraphCache& cache :
+       {shared_cache_of(config), cache_of(config, SandboxId{0}), cache_of(config, SandboxId{2})}) {
     caches[cache.folder] = cache.size;
   }
+  EXPECT_EQ(cache_of(config, SandboxId{4}).size, Bytes{});
   EXPECT_THAT(caches, testing::AllOf(testing::SizeIs(3),
                                      testing::Each(testing::Pair(testing::_, mebibytes(100)))));
 }

@@ -15,7 +15,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "engine/sandbox/broker.h"
 #include "engine/sandbox/vetting.h"
 
@@ -144,7 +143,7 @@ std::string signal_name(int number) {
 
 }  // namespace
 
-Result<std::shared_ptr<Process>> Process::start(const std::string& tenant, const Terms& terms) {
+Result<std::shared_ptr<Process>> Process::start(const Terms& terms) {
   if (std::error_code error; terms.cache.size != Bytes{}) {
     // If this fails, so does caching, and the worker says so.
     std::filesystem::create_directories(terms.cache.folder, error);
@@ -177,16 +176,16 @@ Result<std::shared_ptr<Process>> Process::start(const std::string& tenant, const
                          their_socket.get(), their_inputs.get(), outputs.get()};
   static_assert(kSocketDescriptor == 3 && kInputsDescriptor == 4 && kOutputsDescriptor == 5);
   const pid_t id =
-      RATEIO_TRY(spawn({"rateio", "worker", "--", tenant}, environment_for(terms), given));
-  auto process = std::make_shared<Process>(tenant, id, std::move(socket), std::move(inputs),
+      RATEIO_TRY(spawn({"rateio", "worker", "--", terms.name}, environment_for(terms), given));
+  auto process = std::make_shared<Process>(terms.title, id, std::move(socket), std::move(inputs),
                                            std::move(outputs), std::move(log));
   std::ignore = process->channel_.send(encode(ToWorker(terms)));
   return process;
 }
 
-Process::Process(std::string tenant, pid_t id, Descriptor socket, Descriptor inputs,
+Process::Process(std::string title, pid_t id, Descriptor socket, Descriptor inputs,
                  Descriptor outputs, Descriptor log)
-    : tenant_(std::move(tenant)),
+    : title_(std::move(title)),
       id_(id),
       channel_(std::move(socket), std::move(inputs)),
       outputs_(std::move(outputs)),
@@ -236,7 +235,7 @@ void Process::write_line(std::string_view line) {
   if (is_info || prefix.ends_with(" warning") || prefix.ends_with(" error")) {
     line.remove_prefix(end + 2);
   }
-  const std::string text = "the sandbox of tenant " + quote(tenant_) + " says: " + tamed(line);
+  const std::string text = title_ + " says: " + tamed(line);
   is_info ? log::info("{}", text) : log::warning("{}", text);
 }
 

@@ -13,10 +13,10 @@ namespace rateio::engine::sandbox {
 // But for channel(), it belongs to the thread that started it, and dies when that thread ends.
 class Process {
  public:
-  // Runs this binary again as `rateio worker TENANT`, and sends it its terms.
-  static Result<std::shared_ptr<Process>> start(const std::string& tenant, const Terms& terms);
+  // Runs this binary again as `rateio worker NAME`, and sends it its terms.
+  static Result<std::shared_ptr<Process>> start(const Terms& terms);
 
-  Process(std::string tenant, pid_t id, Descriptor socket, Descriptor inputs, Descriptor outputs,
+  Process(std::string title, pid_t id, Descriptor socket, Descriptor inputs, Descriptor outputs,
           Descriptor log);
 
   pid_t id() const { return id_; }
@@ -50,7 +50,7 @@ class Process {
 
   void write_line(std::string_view line);
 
-  const std::string tenant_;
+  const std::string title_;
   const pid_t id_;
   Channel channel_;
   const Descriptor outputs_;

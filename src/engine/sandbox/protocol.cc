@@ -17,6 +17,9 @@ auto fields_of(T& record) -> decltype(boost::pfr::structure_tie(record))
 
 namespace {
 
+// A longer RunOrder would hold up the orders behind it on the socket.
+constexpr size_t kLongestInline = size_t{64} << 10;
+
 // Copied as they are. Any bytes are some value of these; vetting checks an enumeration's range.
 template <typename T>
 concept Plain = (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is_enum_v<T> ||
@@ -27,15 +30,19 @@ template <typename T>
 concept Record = std::is_aggregate_v<T> && !Plain<T>;
 
 struct Writer {
+  bool only_counts = false;
+  size_t count = 0;
   Encoded out;
 
-  void put(const Plain auto& value) {
-    out.head.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  void append(const void* bytes, size_t size) {
+    count += size;
+    if (!only_counts && size > 0) out.head.append(static_cast<const char*>(bytes), size);
   }
+  void put(const Plain auto& value) { append(&value, sizeof(value)); }
   void put(bool value) { put(static_cast<uint8_t>(value)); }
   void put(const std::string& text) {
     put(text.size());
-    out.head += text;
+    append(text.data(), text.size());
   }
   void put(const std::filesystem::path& path) { put(path.native()); }
   void put(const Buffer& bytes) {
@@ -46,7 +53,11 @@ struct Writer {
   template <typename T>
   void put(const std::vector<T>& items) {
     put(items.size());
-    for (const T& item : items) put(item);
+    if constexpr (Plain<T>) {
+      append(items.data(), items.size() * sizeof(T));
+    } else {
+      for (const T& item : items) put(item);
+    }
   }
   template <typename T>
   void put(const std::optional<T>& value) {
@@ -107,7 +118,15 @@ struct Reader {
   template <typename T>
   void get(std::vector<T>& items) {
     items.clear();
-    for (auto count = next<size_t>(); count > 0 && !failed; --count) get(items.emplace_back());
+    auto count = next<size_t>();
+    if constexpr (Plain<T>) {
+      failed = failed || count > rest.size() / sizeof(T);
+      if (failed) return;
+      items.resize(count);
+      take(count * sizeof(T)).copy(reinterpret_cast<char*>(items.data()), count * sizeof(T));
+    } else {
+      for (; count > 0 && !failed; --count) get(items.emplace_back());
+    }
   }
   template <typename T>
   void get(std::optional<T>& value) {
@@ -149,11 +168,35 @@ Result<> read(std::string_view head, const Buffer& tensors, auto& message) {
 
 }  // namespace
 
-Encoded encode(const ToWorker& message) { return write(message); }
+size_t size_of(const RunOrder& order) {
+  if (order.opening || order.script) {
+    Writer writer{.only_counts = true};
+    writer.put(order);
+    // With the bytes that say what kind of message it is.
+    return aligned(writer.count + 2);
+  }
+  size_t size = 0;
+  for (const auto& inputs : order.inputs) {
+    for (const Tensor& input : *inputs) size += aligned(input.data.size());
+  }
+  return size;
+}
+
+Encoded encode(const ToWorker& message) {
+  Encoded encoded = write(message);
+  const auto* run = std::get_if<RunOrder>(std::get_if<Order>(&message));
+  if (run == nullptr || !run->inputs.empty() || encoded.head.size() <= kLongestInline) return encoded;
+  return write(ToWorker(Bulk{Buffer::adopt(std::move(encoded.head))}));
+}
+
 Encoded encode(const FromWorker& message) { return write(message); }
 
 Result<> decode(std::string_view head, const Buffer& tensors, ToWorker& message) {
-  return read(head, tensors, message);
+  RATEIO_TRY(read(head, tensors, message));
+  const auto* bulk = std::get_if<Bulk>(&message);
+  if (bulk == nullptr) return {};
+  const Buffer whole = bulk->head;
+  return read(whole.view(), {}, message);
 }
 
 Result<> decode(std::string_view head, const Buffer& tensors, FromWorker& message) {

@@ -12,7 +12,13 @@ namespace rateio::engine::sandbox {
 // The worker sends each one back.
 struct Ping {};
 
-using ToWorker = std::variant<Terms, Ping, Order>;
+// A language model's RunOrder that is too long for the socket, encoded, to cross as a tensor does.
+// Only encode() and decode() see one.
+struct Bulk {
+  Buffer head;
+};
+
+using ToWorker = std::variant<Terms, Ping, Order, Bulk>;
 using FromWorker = std::variant<Confinement, Ping, Report>;
 
 // Each tensor starts at a multiple of this.
@@ -27,6 +33,9 @@ struct Encoded {
   // Of the tensors, with the gaps that align them.
   size_t size = 0;
 };
+
+// The most that the order takes of its seat's region.
+size_t size_of(const RunOrder& order);
 
 Encoded encode(const ToWorker& message);
 Encoded encode(const FromWorker& message);

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "engine/entries.h"
 #include "engine/sandbox/supervisor.h"
 
 namespace rateio::engine {
@@ -15,9 +16,9 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-Result<sandbox::Confinement> try_a_worker(const std::string& tenant, sandbox::Terms terms) {
+Result<sandbox::Confinement> try_a_worker(sandbox::Terms terms) {
   terms.cache.size = {};
-  const auto process = RATEIO_TRY(sandbox::Process::start(tenant, terms));
+  const auto process = RATEIO_TRY(sandbox::Process::start(terms));
   const Result<sandbox::Confinement> confinement = process->greet(30s);
   process->kill();
   process->reap(5s);
@@ -28,9 +29,7 @@ Result<sandbox::Confinement> try_a_worker(const std::string& tenant, sandbox::Te
 // lately may be another server's.
 void remove_abandoned_caches(const config::Config& config, const fs::path& parent) {
   std::set<fs::path> kept;
-  for (uint32_t id = 0; id < config.tenants.size(); ++id) {
-    kept.insert(cache_of(config, TenantId{id}).folder);
-  }
+  for (const SandboxId id : sandboxes_of(config)) kept.insert(cache_of(config, id).folder);
   const auto long_ago = fs::file_time_type::clock::now() - 24h;
   std::error_code error;
   for (fs::directory_iterator entry(parent, error), end; entry != end; entry.increment(error)) {
@@ -47,11 +46,10 @@ void remove_abandoned_caches(const config::Config& config, const fs::path& paren
 
 Result<> prepare_sandboxes(const config::Config& config,
                            const std::vector<device::Device>& devices) {
-  const auto first = std::ranges::find(config.tenants, true, &config::Tenant::sandboxed);
-  if (first == config.tenants.end()) return {};
-  const TenantId tenant{static_cast<uint32_t>(first - config.tenants.begin())};
-  const sandbox::Terms terms = sandbox::terms_for(config, tenant, devices);
-  const Result<sandbox::Confinement> given = try_a_worker(first->name, terms);
+  const std::vector<SandboxId> ids = sandboxes_of(config);
+  if (ids.empty()) return {};
+  const sandbox::Terms terms = sandbox::terms_for(config, ids.front(), devices);
+  const Result<sandbox::Confinement> given = try_a_worker(terms);
   if (!given) return fail(Code::kUnavailable, "a trial sandbox {}", given.error().message);
 
   const std::vector<std::string> gaps = gaps_in(*given);
@@ -68,13 +66,13 @@ Result<> prepare_sandboxes(const config::Config& config,
   if (config.sandboxes.mps) {
     log::warning("with sandbox.mps, a fault on a card reaches every sandbox that uses that card");
   }
-  remove_abandoned_caches(config, terms.cache.folder.parent_path());
+  if (!terms.is_for_one_model) remove_abandoned_caches(config, terms.cache.folder.parent_path());
   return {};
 }
 
-std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tenant,
+std::unique_ptr<Worker> make_sandbox(const config::Config& config, SandboxId id,
                                      std::vector<device::Device> devices, Worker::Reporter report) {
-  return std::make_unique<sandbox::Supervisor>(config, tenant, std::move(devices),
+  return std::make_unique<sandbox::Supervisor>(config, id, std::move(devices),
                                                std::move(report));
 }
 
@@ -82,10 +80,9 @@ LoadReport load_in_sandbox(const config::Config& config, SandboxId id,
                            std::vector<device::Device> devices, LoadOrder order) {
   std::promise<LoadReport> answer;
   std::future<LoadReport> answered = answer.get_future();
-  const auto sandbox =
-      make_sandbox(config, static_cast<TenantId>(id), std::move(devices), [&](Report report) {
-        if (auto* load = std::get_if<LoadReport>(&report)) answer.set_value(std::move(*load));
-      });
+  const auto sandbox = make_sandbox(config, id, std::move(devices), [&](Report report) {
+    if (auto* load = std::get_if<LoadReport>(&report)) answer.set_value(std::move(*load));
+  });
   sandbox->send(std::move(order));
   return answered.get();
 }

@@ -1,5 +1,5 @@
-// A sandboxed tenant's worker: a confined process, which the server trusts with nothing.
-// docs/isolation.md says what that protects against.
+// A sandboxed tenant's worker, or one model's: a confined process, which the server trusts with
+// nothing. docs/isolation.md says what that protects against.
 #pragma once
 
 #include <memory>
@@ -11,23 +11,23 @@
 
 namespace rateio::engine {
 
-// Once, at start-up. If any tenant is sandboxed, it tries a worker and logs how far the kernel
+// Once, at start-up. If there will be any worker process, it tries one and logs how far the kernel
 // confines it. Fails if none can start, or if `sandbox.strict` asks for more.
 Result<> prepare_sandboxes(const config::Config& config,
                            const std::vector<device::Device>& devices);
 
 // Costs no process and no thread until its first order. `devices` are all of the server's, so that
 // ids and lanes mean what they do for any other worker. `config` must outlive it.
-std::unique_ptr<Worker> make_sandbox(const config::Config& config, TenantId tenant,
+std::unique_ptr<Worker> make_sandbox(const config::Config& config, SandboxId id,
                                      std::vector<device::Device> devices, Worker::Reporter report);
 
 // Loads one model in a sandbox that ends with the call. For trying it out.
 LoadReport load_in_sandbox(const config::Config& config, SandboxId id,
                            std::vector<device::Device> devices, LoadOrder order);
 
-// The graph cache of the worker that serves `tenant`: its own if it is sandboxed, and otherwise the
-// one that the rest share. Together they stay within the configured size.
-config::GraphCache cache_of(const config::Config& config, TenantId tenant);
+// Together with the shared one, these stay within the configured size. A language model's own worker
+// has no graphs to keep.
+config::GraphCache cache_of(const config::Config& config, SandboxId id);
 
 // The graph cache of the server's own worker.
 config::GraphCache shared_cache_of(const config::Config& config);

@@ -8,9 +8,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/text.h"
-#include "engine/mailbox_thread.h"
 #include "engine/sandbox/broker.h"
+#include "engine/sandbox/starter.h"
 #include "engine/sandbox/vetting.h"
 
 namespace rateio::engine::sandbox {
@@ -31,42 +30,15 @@ constexpr Duration kHealthyLife = 1min;
 // Copying more would hold up the sender, which serves other tenants too.
 constexpr size_t kMostCopiedBySender = size_t{1} << 20;
 
-// A thread inherits its creator's core and priority, and a worker those of the thread that starts
-// it. Orders come from any thread, so this one, which comes from start-up, makes the supervisors'.
-MailboxThread<std::function<void()>>& starter() {
-  static MailboxThread<std::function<void()>> thread(
-      [] { pthread_setname_np(pthread_self(), "starter"); },
-      [](const std::function<void()>& body) {
-        while (true) {
-          try {
-            std::thread(body).detach();
-            return;
-          } catch (const std::system_error& error) {
-            log::error("cannot start a sandbox's thread, and will try again: {}", error.what());
-            std::this_thread::sleep_for(1s);
-          }
-        }
-      });
-  return thread;
-}
-
-size_t size_of(const RunOrder& order) {
-  size_t size = 0;
-  for (const auto& inputs : order.inputs) {
-    for (const Tensor& input : *inputs) size += aligned(input.data.size());
-  }
-  return size;
-}
-
 bool steers_a_run(const Order& order) {
   return std::holds_alternative<YieldOrder>(order) || std::holds_alternative<CancelOrder>(order);
 }
 
 }  // namespace
 
-Supervisor::Supervisor(const config::Config& config, TenantId tenant,
+Supervisor::Supervisor(const config::Config& config, SandboxId id,
                        std::vector<device::Device> devices, Reporter report)
-    : config_(config), tenant_(tenant), devices_(std::move(devices)), report_(std::move(report)) {
+    : config_(config), id_(id), devices_(std::move(devices)), report_(std::move(report)) {
   starter();
 }
 
@@ -120,7 +92,7 @@ void Supervisor::transmit(Process& process, Order order) {
 
 void Supervisor::supervise() {
   pthread_setname_np(pthread_self(), "sandbox");
-  if (!terms_) terms_ = terms_for(config_, tenant_, devices_);
+  if (!terms_) terms_ = terms_for(config_, id_, devices_);
   {
     const std::scoped_lock lock(mutex_);
     // Without one, orders wait for the next examination.
@@ -175,30 +147,20 @@ void Supervisor::dispatch(Order order) {
       return waiting.weights == cancel->weights && waiting.device == cancel->device;
     });
     if (load != waiting_.end()) {
-      fail_load(*load, {Code::kUnavailable, "its sandbox is waiting to restart"});
+      fail_load(*load, {Code::kUnavailable, "its worker is waiting to restart"});
       waiting_.erase(load);
     }
   }
   std::unique_lock lock(mutex_);
   std::optional<Report> answer;
-  if (const auto* run = std::get_if<RunOrder>(&order)) {
-    RunReport refusal{.run = run->run, .started = now()};
-    if (!account_ || !account_->can_run(*run)) {
-      refusal.outputs = fail(Code::kUnavailable, "its sandbox was lost before the run began");
-      refusal.mishap = RunReport::Mishap::kNotLoaded;
-    } else if (size_of(*run) + kAlignment > terms_->region_size.count) {
-      refusal.outputs = fail(Code::kTooLarge, "a sandbox takes at most {} in one run",
-                             to_string(terms_->region_size));
-    } else {
-      regions_[seat_of(*run)] = now();
-    }
-    if (!refusal.outputs) answer = std::move(refusal);
-  } else if (const auto* unload = std::get_if<UnloadOrder>(&order)) {
-    if (!account_ || !account_->holds(unload->weights, unload->device)) {
-      answer = UnloadReport{unload->weights, unload->device};
-    }
+  const auto* unload = std::get_if<UnloadOrder>(&order);
+  if (auto* run = std::get_if<RunOrder>(&order)) {
+    answer = take_on(*run);
+  } else if (unload != nullptr && !(account_ && account_->holds(unload->weights, unload->device))) {
+    answer = UnloadReport{unload->weights, unload->device};
+  } else if (account_) {
+    account_->open(order, now());
   }
-  if (!answer && account_) account_->open(order, now());
   lock.unlock();
   if (answer) {
     report_(*std::move(answer));
@@ -207,17 +169,35 @@ void Supervisor::dispatch(Order order) {
   }
 }
 
+std::optional<Report> Supervisor::take_on(RunOrder& order) {
+  if (!account_ || !account_->can_run(order)) {
+    return RunReport{.run = order.run,
+                     .outputs = fail(Code::kUnavailable, "its worker was lost before the run began"),
+                     .started = now(),
+                     .mishap = RunReport::Mishap::kNotLoaded};
+  }
+  const std::optional<Error> refusal = account_->open_run(order, now());
+  if (refusal) return RunReport{order.run, std::unexpected(*refusal), now()};
+  regions_[seat_of(order)] = now();
+  return std::nullopt;
+}
+
 void Supervisor::begin_load(LoadOrder order) {
-  auto granted = grant_files(config_, tenant_, order.settings.source, order.files);
+  auto granted = grant_files(config_, id_, order.settings.source, order.files);
   if (!granted) {
     fail_load(order, granted.error());
     return;
   }
-  const Bytes size = granted->size;
-  grants_[{order.weights, order.device}] = *std::move(granted);
   // Other tenants' names are none of its business.
   order.settings.tenants.clear();
   order.settings.source = order.files.model;
+  if (encode(ToWorker(order)).head.size() > kLargestHead.count) {
+    fail_load(order, {Code::kTooLarge,
+                      "its settings take more than a worker's limit of " + to_string(kLargestHead)});
+    return;
+  }
+  const Bytes size = granted->size;
+  grants_[{order.weights, order.device}] = *std::move(granted);
   {
     const std::scoped_lock lock(mutex_);
     account_->open_load(order, size, now());
@@ -231,7 +211,7 @@ void Supervisor::fail_load(const LoadOrder& order, Error error) {
 
 Supervisor::Verdict Supervisor::launch() {
   started_ = now();
-  const auto process = Process::start(config_.tenants[index_of(tenant_)].name, *terms_);
+  const auto process = Process::start(*terms_);
   if (!process) return process.error().message;
   {
     const std::scoped_lock lock(mutex_);
@@ -316,7 +296,8 @@ Result<> Supervisor::accept(const Channel::Frame& frame) {
   if (auto* run = std::get_if<RunReport>(report)) {
     const Account::Expected expected = RATEIO_TRY(account_->expect(run->run));
     lock.unlock();
-    RATEIO_TRY(vet(*run, *expected.outputs, expected.members));
+    RATEIO_TRY(expected.language ? vet(*run, *expected.language)
+                                 : vet(*run, *expected.outputs, expected.members));
     lock.lock();
     account_->close(*run, time, cpu);
   } else if (auto* load = std::get_if<LoadReport>(report)) {
@@ -371,8 +352,8 @@ void Supervisor::release_idle_regions(Time time) {
 }
 
 void Supervisor::end_process(const Verdict& reason) {
-  const Error error{Code::kUnavailable,
-                    "this tenant's sandbox " + reason.value_or("") + "; it will be restarted"};
+  const char* whose = terms_->is_for_one_model ? "its worker process " : "this tenant's sandbox ";
+  const Error error{Code::kUnavailable, whose + reason.value_or("") + "; it will be restarted"};
   std::vector<Report> reports;
   {
     const std::scoped_lock lock(mutex_);
@@ -394,8 +375,7 @@ void Supervisor::end_process(const Verdict& reason) {
   if (time - started_ > kHealthyLife) back_off_ = {};
   back_off_ = std::clamp(2 * back_off_, kShortestBackOff, kLongestBackOff);
   next_start_ = time + back_off_;
-  log::error("the sandbox of tenant {} {}; it may restart in {}",
-             quote(config_.tenants[index_of(tenant_)].name), *reason, to_string(back_off_));
+  log::error("{} {}; it may restart in {}", terms_->title, *reason, to_string(back_off_));
   report_(LossReport{*reason});
   for (Report& report : reports) report_(std::move(report));
   for (const LoadOrder& order : std::exchange(waiting_, {})) fail_load(order, error);

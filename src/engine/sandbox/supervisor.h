@@ -10,12 +10,12 @@
 
 namespace rateio::engine::sandbox {
 
-// Starts a tenant's worker process when there is work for it, stands between it and the engine,
+// Starts a worker process when there is work for it, stands between it and the engine,
 // and ends it when it is idle or unsound. It has a thread only while there is a process or an
 // order.
 class Supervisor final : public Worker {
  public:
-  Supervisor(const config::Config& config, TenantId tenant, std::vector<device::Device> devices,
+  Supervisor(const config::Config& config, SandboxId id, std::vector<device::Device> devices,
              Reporter report);
   ~Supervisor() override { Supervisor::stop(); }
 
@@ -37,6 +37,8 @@ class Supervisor final : public Worker {
   bool is_finished();
   void dispatch();
   void dispatch(Order order);
+  // With the lock held. Opens the run in the account, or else answers for the worker.
+  std::optional<Report> take_on(RunOrder& order);
   void begin_load(LoadOrder order);
   void fail_load(const LoadOrder& order, Error error);
   Verdict launch();
@@ -49,7 +51,7 @@ class Supervisor final : public Worker {
   void end_process(const Verdict& reason);
 
   const config::Config& config_;
-  const TenantId tenant_;
+  const SandboxId id_;
   const std::vector<device::Device> devices_;
   const Reporter report_;
 

@@ -1,9 +1,10 @@
-// What a tenant's worker is allowed, and what the kernel holds it to.
+// What a worker is allowed, and what the kernel holds it to.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "backend/llama/layout.h"
 #include "config/config.h"
 #include "device/device.h"
 
@@ -17,17 +18,30 @@ struct Terms {
   // All of the server's.
   std::vector<device::Device> devices;
   config::GraphCache cache;
-  // The tenant may use a card.
+  // It may use a card.
   bool cards = false;
   bool mps = false;
-  // The most host memory that the process may hold.
+  // The most host memory that the process may hold, before memory_for() each language model.
   Bytes memory;
   // The most that one run's inputs may take, and its outputs too.
   Bytes region_size;
   uint32_t threads = 0;
+  // The budgets of the devices on which it may load language models. Zero if it has none.
+  Bytes language_budget;
+  // The server's, all of which libllama may use for a load, and for the layers that a card lacks.
+  uint32_t cores = 1;
+  bool is_for_one_model = false;
+  // For `ps`, and for the log: `the sandbox of tenant "ads"`.
+  std::string name;
+  std::string title;
+
+  bool has_language() const { return language_budget != Bytes{}; }
 };
 
-Terms terms_for(const config::Config& config, TenantId tenant, std::vector<device::Device> devices);
+Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::Device> devices);
+
+// The host memory that a worker gets beyond its terms while it holds this language model.
+Bytes memory_for(const Terms& terms, const backend::llama::Layout& layout, Bytes files);
 
 // A worker's answer, given before it has seen any model.
 struct Confinement {

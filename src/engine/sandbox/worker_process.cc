@@ -123,7 +123,11 @@ class Relay {
     }
     if (sent) return;
     auto& unsent = std::get<Report>(message);
-    if (auto* ran = std::get_if<RunReport>(&unsent)) ran->outputs = std::unexpected(sent.error());
+    if (auto* ran = std::get_if<RunReport>(&unsent)) {
+      ran->outputs = std::unexpected(sent.error());
+      ran->opened = {};
+      ran->progress.clear();
+    }
     if (auto* load = std::get_if<LoadReport>(&unsent)) load->served = std::unexpected(sent.error());
     std::ignore = channel_.send(encode(message), offset);
   }
