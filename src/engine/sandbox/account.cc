@@ -98,7 +98,8 @@ void Account::note(const RunOrder& order, Time now) {
   run.copy = {order.model, device};
   Loaded& loaded = loaded_.at(run.copy);
   run.expected = {loaded.outputs, order.inputs.size()};
-  if (loaded.sequences) run.expected.language = std::make_shared<Due>(loaded.sequences->open(order));
+  if (loaded.sequences)
+    run.expected.language = std::make_shared<Due>(loaded.sequences->open(order));
   run.bytes = size_of(order);
   run.on_card = terms_.devices[index_of(device)].cuda_index.has_value();
   run.threads = run.on_card ? kThreadsOfChore + (order.script ? terms_.cores : 0)
@@ -111,8 +112,11 @@ void Account::note(const LoadOrder& order, Time now) {
 }
 
 void Account::note(const UnloadOrder& order, Time now) {
-  chores_.push_back(
-      {.weights = order.weights, .device = order.device, .sent = now, .park = order.park, .threads = kThreadsOfChore});
+  chores_.push_back({.weights = order.weights,
+                     .device = order.device,
+                     .sent = now,
+                     .park = order.park,
+                     .threads = kThreadsOfChore});
   std::erase_if(loaded_, [&](const auto& entry) {
     return entry.first.second == order.device && entry.second.weights == order.weights;
   });
@@ -183,13 +187,14 @@ void Account::close(RunReport& report, Time now, Duration cpu) {
     meter_.excuse(overhead + most);
   } else {
     const Duration claimed = std::clamp(report.device_time, {}, most);
-    report.device_time = meter_.charge(
-        claimed, most, room({}, now, [&](const Run& open) { return &open == &*run; }),
-        overhead + scaled(claimed, kOverheadPart));
+    report.device_time =
+        meter_.charge(claimed, most, room({}, now, [&](const Run& open) { return &open == &*run; }),
+                      overhead + scaled(claimed, kOverheadPart));
   }
   report.paused = is_lowly(*run) ? report.took - report.device_time / run->threads : Duration();
   if (run->refusal && report.outputs) report.outputs = std::unexpected(*run->refusal);
-  if (const auto loaded = loaded_.find(run->copy); loaded != loaded_.end() && loaded->second.sequences) {
+  if (const auto loaded = loaded_.find(run->copy);
+      loaded != loaded_.end() && loaded->second.sequences) {
     loaded->second.sequences->close(*run->expected.language, report.progress);
   }
   runs_.erase(run);
@@ -202,7 +207,8 @@ Result<WeightsId> Account::close(LoadReport& report, Time now, Duration cpu) {
   });
   if (chore == chores_.end()) return unasked();
   const std::optional<backend::llama::Layout>& layout = chore->load->layout;
-  RATEIO_TRY(vet(report, *chore->load, terms_.memory + (layout ? terms_.language_budget : Bytes{})));
+  RATEIO_TRY(
+      vet(report, *chore->load, terms_.memory + (layout ? terms_.language_budget : Bytes{})));
   report.took = std::max(Duration(), now - chore->sent);
   const WeightsId weights = chore->weights;
   if (report.served) {
@@ -251,7 +257,8 @@ std::optional<std::string> Account::examine(const Vitals& vitals, Time now) {
 
   if (const Bytes limit = memory_limit(); vitals.memory > limit) {
     return "held " + to_string(vitals.memory) + " of memory, over its limit of " +
-           to_string(limit) + " (the " + (terms_.is_for_one_model ? "model" : "tenant") + "'s memory and sandbox.overhead)";
+           to_string(limit) + " (the " + (terms_.is_for_one_model ? "model" : "tenant") +
+           "'s memory and sandbox.overhead)";
   }
   if (vitals.threads > terms_.threads) {
     return "started more than " + std::to_string(terms_.threads) + " threads";

@@ -81,7 +81,8 @@ Result<Descriptor> make_shared_file(const char* name, Bytes size) {
 
 Result<> Channel::send(const Encoded& message, uint64_t offset) {
   if (message.head.size() > kLargestHead.count) {
-    return fail(Code::kTooLarge, "a message takes {} beside its tensors, and a worker's limit is {}",
+    return fail(Code::kTooLarge,
+                "a message takes {} beside its tensors, and a worker's limit is {}",
                 to_string(Bytes{message.head.size()}), to_string(kLargestHead));
   }
   RATEIO_TRY(write_tensors(outgoing_.get(), message, offset));

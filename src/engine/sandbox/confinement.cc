@@ -112,9 +112,8 @@ void allow_libraries(const Ruleset& rules) {
 
 void allow_cards(const Ruleset& rules, bool mps) {
   rules.allow_each("/dev", "nvidia", kRead | kWriteFile);
-  for (const char* path :
-       {"/proc/self", "/proc/driver/nvidia", "/proc/devices", "/proc/modules",
-        "/proc/sys/vm", "/sys/bus/pci", "/sys/devices", "/sys/module"}) {
+  for (const char* path : {"/proc/self", "/proc/driver/nvidia", "/proc/devices", "/proc/modules",
+                           "/proc/sys/vm", "/sys/bus/pci", "/sys/devices", "/sys/module"}) {
     rules.allow(path, kRead);
   }
   // The driver names its threads.
@@ -170,7 +169,8 @@ void lower_limits(const Terms& terms) {
   pthread_attr_init(&defaults);
   pthread_attr_getstacksize(&defaults, &stack);
   pthread_attr_destroy(&defaults);
-  lower_limit(RLIMIT_DATA, kLoadGrowth * (terms.memory + terms.language_budget).count + terms.threads * stack);
+  lower_limit(RLIMIT_DATA,
+              kLoadGrowth * (terms.memory + terms.language_budget).count + terms.threads * stack);
 }
 
 Result<> drop_privileges() {

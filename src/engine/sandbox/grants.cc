@@ -44,9 +44,8 @@ struct Foreign {
     std::set<std::string> own_in_repository;
     std::set<std::string> others_in_repository;
     for (const config::Model& model : config.models) {
-      const bool usable =
-          model.tenants.empty() ||
-          std::ranges::contains(model.tenants, config.tenants[index_of(id)].name);
+      const bool usable = model.tenants.empty() ||
+                          std::ranges::contains(model.tenants, config.tenants[index_of(id)].name);
       const bool is_own = model.sandbox ? model.sandbox == id : usable;
       if (const auto* path = std::get_if<fs::path>(&model.source)) {
         (is_own ? own : others).insert(*path);
@@ -108,8 +107,8 @@ std::unexpected<Error> refuse(const fs::path& path, std::string_view why) {
   return fail(Code::kInvalid, "a sandbox is not given {}, since {}", printable(path.string()), why);
 }
 
-// A model with a worker of its own is trusted like one in the server, so its links may lead anywhere
-// but to a secret.
+// A model with a worker of its own is trusted like one in the server, so its links may lead
+// anywhere but to a secret.
 Result<Grant> grant_trusted(const config::Config& config, const ModelFiles& files) {
   Grant granted;
   std::vector<fs::path> paths = files.weights;
@@ -125,8 +124,8 @@ Result<Grant> grant_trusted(const config::Config& config, const ModelFiles& file
 
 }  // namespace
 
-Result<Grant> grant_files(const config::Config& config, SandboxId id,
-                          const config::Source& source, const ModelFiles& files) {
+Result<Grant> grant_files(const config::Config& config, SandboxId id, const config::Source& source,
+                          const ModelFiles& files) {
   if (files.weights.size() > kMostFiles) {
     return fail(Code::kTooLarge, "its weights are in {} files, and a sandbox's limit is {}",
                 files.weights.size(), kMostFiles);

@@ -16,7 +16,7 @@ struct Grant {
 };
 
 // Fails, saying what to change, unless all are that worker's own.
-Result<Grant> grant_files(const config::Config& config, SandboxId id,
-                          const config::Source& source, const ModelFiles& files);
+Result<Grant> grant_files(const config::Config& config, SandboxId id, const config::Source& source,
+                          const ModelFiles& files);
 
 }  // namespace rateio::engine::sandbox

@@ -104,7 +104,8 @@ TEST(LanguageLoads, AreHeldToTheirLayout) {
   LoadOrder order{.layout = layout()};
   order.layout->parts.push_back({.device = kCard, .weights = mebibytes(7)});
   LoadReport report{
-      .served = ServedModel{.language = {{.context = 999, .cells = 64, .sequences = 0, .chunk = 33}}},
+      .served =
+          ServedModel{.language = {{.context = 999, .cells = 64, .sequences = 0, .chunk = 33}}},
       .footprint = {.weights = mebibytes(200), .cache = mebibytes(300), .wings = {{DeviceId{9}}}}};
   ASSERT_TRUE(vet(report, order, kBudget));
   const language::Traits& traits = *report.served->language;

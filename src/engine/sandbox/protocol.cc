@@ -185,7 +185,8 @@ size_t size_of(const RunOrder& order) {
 Encoded encode(const ToWorker& message) {
   Encoded encoded = write(message);
   const auto* run = std::get_if<RunOrder>(std::get_if<Order>(&message));
-  if (run == nullptr || !run->inputs.empty() || encoded.head.size() <= kLongestInline) return encoded;
+  if (run == nullptr || !run->inputs.empty() || encoded.head.size() <= kLongestInline)
+    return encoded;
   return write(ToWorker(Bulk{Buffer::adopt(std::move(encoded.head))}));
 }
 

@@ -72,8 +72,7 @@ Result<> prepare_sandboxes(const config::Config& config,
 
 std::unique_ptr<Worker> make_sandbox(const config::Config& config, SandboxId id,
                                      std::vector<device::Device> devices, Worker::Reporter report) {
-  return std::make_unique<sandbox::Supervisor>(config, id, std::move(devices),
-                                               std::move(report));
+  return std::make_unique<sandbox::Supervisor>(config, id, std::move(devices), std::move(report));
 }
 
 LoadReport load_in_sandbox(const config::Config& config, SandboxId id,

@@ -25,8 +25,8 @@ std::unique_ptr<Worker> make_sandbox(const config::Config& config, SandboxId id,
 LoadReport load_in_sandbox(const config::Config& config, SandboxId id,
                            std::vector<device::Device> devices, LoadOrder order);
 
-// Together with the shared one, these stay within the configured size. A language model's own worker
-// has no graphs to keep.
+// Together with the shared one, these stay within the configured size. A language model's own
+// worker has no graphs to keep.
 config::GraphCache cache_of(const config::Config& config, SandboxId id);
 
 // The graph cache of the server's own worker.

@@ -171,10 +171,11 @@ void Supervisor::dispatch(Order order) {
 
 std::optional<Report> Supervisor::take_on(RunOrder& order) {
   if (!account_ || !account_->can_run(order)) {
-    return RunReport{.run = order.run,
-                     .outputs = fail(Code::kUnavailable, "its worker was lost before the run began"),
-                     .started = now(),
-                     .mishap = RunReport::Mishap::kNotLoaded};
+    return RunReport{
+        .run = order.run,
+        .outputs = fail(Code::kUnavailable, "its worker was lost before the run began"),
+        .started = now(),
+        .mishap = RunReport::Mishap::kNotLoaded};
   }
   const std::optional<Error> refusal = account_->open_run(order, now());
   if (refusal) return RunReport{order.run, std::unexpected(*refusal), now()};
@@ -192,8 +193,8 @@ void Supervisor::begin_load(LoadOrder order) {
   order.settings.tenants.clear();
   order.settings.source = order.files.model;
   if (encode(ToWorker(order)).head.size() > kLargestHead.count) {
-    fail_load(order, {Code::kTooLarge,
-                      "its settings take more than a worker's limit of " + to_string(kLargestHead)});
+    fail_load(order, {Code::kTooLarge, "its settings take more than a worker's limit of " +
+                                           to_string(kLargestHead)});
     return;
   }
   const Bytes size = granted->size;

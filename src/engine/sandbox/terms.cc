@@ -82,10 +82,10 @@ Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::
     terms.cards = terms.cards || device.cuda_index;
     models = models + device.budget;
   }
-  const auto language_models = static_cast<uint32_t>(std::ranges::count_if(
-      config.models,
-      [&](const config::Model& model) { return model.sandbox == id && model.language; }));
-  if (language_models > 0) terms.language_budget = models;
+  const auto is_language_here = [&](const config::Model& model) {
+    return model.sandbox == id && model.language;
+  };
+  if (std::ranges::any_of(config.models, is_language_here)) terms.language_budget = models;
   terms.cores = static_cast<uint32_t>(device::allowed_cores().size());
   terms.mps = terms.cards && config.sandboxes.mps;
   terms.memory =
@@ -106,8 +106,9 @@ Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::
   if (terms.has_language()) terms.region_size = std::max(terms.region_size, kLeastRegionForScripts);
   terms.threads = kThreadsBesideSeats;
   for (const device::Device& device : terms.devices) {
-    // A seat's last thread may still be ending.
-    terms.threads += 2 * device.lanes.size() * pool::kSeats;
+    // A seat that has run a script keeps its team, and its last thread may still be ending.
+    const size_t team = device.cuda_index ? terms.cores : device.lanes.size();
+    terms.threads += ((terms.has_language() ? team : 1) + 1) * device.lanes.size() * pool::kSeats;
   }
   return terms;
 }

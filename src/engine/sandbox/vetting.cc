@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/text.h"
 #include "config/triton_config.h"
@@ -124,7 +125,8 @@ bool vet_outcome(RunReport& report) {
 Result<> vet(const language::Opened& opened, const Due& due) {
   if (opened.prompts.size() != due.prompts) return wrong("the wrong number of prompts");
   const language::Traits& traits = due.traits;
-  const uint32_t longest = traits.is_encoder ? std::min(traits.context, traits.chunk) : traits.context;
+  const uint32_t longest =
+      traits.is_encoder ? std::min(traits.context, traits.chunk) : traits.context;
   size_t total = 0;
   for (const std::vector<language::Token>& prompt : opened.prompts) {
     total += prompt.size();
@@ -219,7 +221,8 @@ Result<> vet(RunReport& report, const Due& due) {
   }
   // A model can give these by itself, so it is the run that fails and not the worker.
   if (!std::ranges::all_of(report.progress, is_finite)) {
-    report.outputs = fail(Code::kInternal, "an embedding holds a value that is not a finite number");
+    report.outputs =
+        fail(Code::kInternal, "an embedding holds a value that is not a finite number");
     report.progress.clear();
   }
   return {};
