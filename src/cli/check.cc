@@ -132,7 +132,8 @@ Verdict try_model(size_t id, const Setup& setup, const std::vector<Bytes>& room,
 Verdict try_version(std::span<const config::Model> entries, const Setup& setup,
                     const std::vector<Bytes>& room, engine::ModelLoader& loader) {
   const auto first = static_cast<size_t>(entries.data() - setup.config.models.data());
-  if (entries.size() > 1 && !entries.front().sandbox) {
+  const std::optional<SandboxId> front = entries.front().sandbox;
+  if (entries.size() > 1 && (!front || engine::sole_model_of(setup.config, *front))) {
     Verdict sandboxed = try_model(first + 1, setup, room, loader);
     if (!sandboxed.servable) return sandboxed;
   }

@@ -14,6 +14,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "backend/llama/library.h"
 #include "engine/sandbox/broker.h"
 
 namespace rateio::engine::sandbox {
@@ -88,6 +89,7 @@ struct Ruleset {
 std::vector<fs::path> library_folders() {
   std::vector<fs::path> folders{"/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib/wsl/lib",
                                 "/usr/local/nvidia/lib64", "/usr/local/cuda/compat"};
+  folders.push_back(backend::llama::library_path().parent_path());
   dl_iterate_phdr(
       [](dl_phdr_info* library, size_t /*size*/, void* found) {
         const fs::path file = library->dlpi_name;
@@ -144,6 +146,8 @@ Result<> restrict_files(const Terms& terms, const Confinement& given) {
   }
   if (terms.cache.size != Bytes{}) rules.allow(terms.cache.folder, kOwn);
   if (terms.cards || terms.has_language()) allow_libraries(rules);
+  // Some builds of libllama look there for a library for each kind of device.
+  if (terms.has_language()) rules.allow(backend::llama::library_path().parent_path(), kReadFolder);
   if (terms.cards) allow_cards(rules, terms.mps);
   if (syscall(kRestrictSelf, rules.descriptor.get(), 0) != 0) return refused("apply Landlock");
   return {};
