@@ -212,7 +212,7 @@ Result<WeightsId> Account::close(LoadReport& report, Time now, Duration cpu) {
   report.took = std::max(Duration(), now - chore->sent);
   const WeightsId weights = chore->weights;
   if (report.served) {
-    held_[{weights, report.device}] = layout ? memory_for(terms_, *layout, chore->files) : Bytes{};
+    held_[{weights, report.device}] = layout ? memory_for(terms_, *layout) : Bytes{};
     loaded_[{report.model, report.device}] = {
         weights, std::make_shared<std::vector<TensorSpec>>(report.served->signature.outputs),
         std::optional<Sequences>(report.served->language)};
@@ -243,7 +243,7 @@ Bytes Account::memory_limit() const {
   for (const auto& [weights, more] : held_) limit = limit + more;
   for (const Chore& chore : chores_) {
     limit = limit + (chore.load && chore.load->layout
-                         ? memory_for(terms_, *chore.load->layout, chore.files)
+                         ? memory_for(terms_, *chore.load->layout) + chore.files
                          : Bytes{kLoadGrowth * chore.files.count});
   }
   return limit;

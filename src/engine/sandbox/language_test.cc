@@ -72,7 +72,7 @@ TEST(OwnWorkers, GoToModelsThatAskOrMayRunOnACard) {
 TEST(OwnWorkers, GetMemoryForOffloadedLayersAndParkedSequencesButNotForACards) {
   const Terms terms{.devices = devices(), .is_for_one_model = true};
   const auto more = [&](const Layout& given) {
-    return memory_for(terms, given, {}) - memory_for(terms, {}, {});
+    return memory_for(terms, given) - memory_for(terms, {});
   };
   const auto with_slack = [](uint64_t size) { return Bytes{mebibytes(size).count / 16 * 17}; };
   EXPECT_EQ(more(layout()), with_slack(2000));
@@ -186,8 +186,9 @@ TEST_F(Scripted, RefusesProgressThatItsFeedCannotHaveMade) {
   };
   EXPECT_TRUE(passes([](Progress&) {}));
   EXPECT_FALSE(passes([](Progress& p) { p.fed = 9; }));
-  EXPECT_FALSE(passes([](Progress& p) { p.cached = 101; }));
-  EXPECT_FALSE(passes([](Progress& p) { p.pending = 101; }));
+  EXPECT_FALSE(passes([](Progress& p) { p.cached = 9; }));
+  EXPECT_FALSE(passes([](Progress& p) { p.pending = 10; }));
+  EXPECT_FALSE(passes([](Progress& p) { p.pending = 0; }));
   EXPECT_FALSE(passes([](Progress& p) { p.piece.index = 0; }));
   EXPECT_FALSE(passes([](Progress& p) { p.piece.finish = Finish{3}; }));
   EXPECT_FALSE(passes([](Progress& p) { p.piece.text = "\xc3"; }));
@@ -243,7 +244,7 @@ TEST_F(Scripted, BillsTheTimeOfAllARunsThreads) {
 }
 
 TEST_F(Scripted, AllowsAModelsMemoryOnlyWhileItIsHeld) {
-  vitals.memory = mebibytes(3500);
+  vitals.memory = mebibytes(2700);
   EXPECT_EQ(account.examine(vitals, time), std::nullopt);
   account.open(UnloadOrder{}, time);
   ASSERT_TRUE(account.close(UnloadReport{}, time, {}));

@@ -14,7 +14,8 @@ struct Due {
     SequenceId sequence;
     uint32_t tokens = 0;
     bool embeds = false;
-    // That it may still gain.
+    // The tokens that it has, and that it may still gain.
+    uint32_t length = 0;
     uint32_t tokens_left = 0;
   };
 
@@ -36,9 +37,11 @@ class Sequences {
       Known& known = known_[feed.sequence];
       if (feed.start) {
         known.embeds = feed.start->task == language::Ask::Task::kEmbed;
+        known.length = static_cast<uint32_t>(feed.start->prompt.size());
         known.tokens_left = known.embeds ? 0 : feed.start->max_tokens;
       }
-      due.feeds.push_back({feed.sequence, feed.tokens, known.embeds, known.tokens_left});
+      due.feeds.push_back(
+          {feed.sequence, feed.tokens, known.embeds, known.length, known.tokens_left});
     }
     return due;
   }
@@ -50,7 +53,8 @@ class Sequences {
       if (progress[i].piece.finish != language::Finish::kNotYet) {
         known_.erase(id);
       } else if (progress[i].has_gained) {
-        known_[id].tokens_left = due.feeds[i].tokens_left - 1;
+        known_[id] = {.length = due.feeds[i].length + 1,
+                      .tokens_left = due.feeds[i].tokens_left - 1};
       }
     }
   }
@@ -58,6 +62,7 @@ class Sequences {
  private:
   struct Known {
     bool embeds = false;
+    uint32_t length = 0;
     uint32_t tokens_left = 0;
   };
 

@@ -113,9 +113,8 @@ Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::
   return terms;
 }
 
-Bytes memory_for(const Terms& terms, const backend::llama::Layout& layout, Bytes files) {
-  // The files stay mapped, even where their weights are copied to a card or into another form.
-  Bytes sum = files + layout.host.total() + layout.host.cache;
+Bytes memory_for(const Terms& terms, const backend::llama::Layout& layout) {
+  Bytes sum = layout.host.total() + layout.host.cache;
   for (const backend::llama::Layout::Part& part : layout.parts) {
     // Parked sequences may take as much as the cache.
     sum = sum + part.cache;

@@ -41,7 +41,7 @@ struct Terms {
 Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::Device> devices);
 
 // The host memory that a worker gets beyond its terms while it holds this language model.
-Bytes memory_for(const Terms& terms, const backend::llama::Layout& layout, Bytes files);
+Bytes memory_for(const Terms& terms, const backend::llama::Layout& layout);
 
 // A worker's answer, given before it has seen any model.
 struct Confinement {

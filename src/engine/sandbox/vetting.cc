@@ -145,8 +145,12 @@ Result<> vet(const language::Progress& progress, const Due::Feed& feed, uint32_t
   if (piece.finish < Finish::kNotYet || piece.finish > Finish::kLength) {
     return wrong("an unknown reason to finish");
   }
-  if (progress.fed > feed.tokens || progress.cached > context || progress.pending > context) {
+  const uint32_t length = std::min(feed.length + (progress.has_gained ? 1 : 0), context);
+  if (progress.fed > feed.tokens || progress.cached > feed.length || progress.pending > length) {
     return wrong("more tokens than a sequence has");
+  }
+  if (progress.pending == 0 && piece.finish == Finish::kNotYet) {
+    return wrong("a sequence that neither ends nor goes on");
   }
   if (progress.has_gained && feed.tokens_left == 0) return wrong("more tokens than were asked for");
   if (piece.text.size() > kLongestPiece || !is_utf8(piece.text)) {
