@@ -31,12 +31,13 @@ WORKERS = {"tenant's": TENANTS_WORKER, "model's": MODELS_WORKER}
 def server(tmp_path_factory, tiny_encoder, chat_model):
     folder = tmp_path_factory.mktemp("workers")
     tiny = {"path": gguf_models.llama(folder / "tiny.gguf", context=65536), "context": 65536}
+    tiny["kv_cache"] = {"tokens": 65536}
     shared = {"tenants": ["plain", "other"], "worker": True}
     served = {
         "tiny": tiny,
         "apart": tiny | shared,
         "encoder": {"path": tiny_encoder},
-        "real": {"path": chat_model, "context": 512, "cache_tokens": 1024, "load": "on_demand"},
+        "real": {"path": chat_model, "context": 512, "kv_cache": {"tokens": 1024}, "load": "on_demand"},
     }
     config = write_config(folder, devices=DEVICES, models=served, tenants=TEAMS)
     with Server(folder, "--config", config) as running:
@@ -138,7 +139,7 @@ def test_a_worker_killed_mid_stream_fails_only_its_own_streams_and_comes_back(se
             next(event for event in events if text_of([event]))
         os.kill(int(worker.name), signal.SIGABRT)
         *_, last = doomed
-        assert "killed by SIGABRT" in last["error"]["message"]
+        assert "with the worker that held it" in last["error"]["message"]
         assert answer(server, model, tenant) == expected
         assert server.total("rateio_requests_in_flight", tenant=spared_tenant) == 1
     server.wait_for_in_flight(0)
@@ -158,7 +159,7 @@ def test_a_sandbox_is_billed_the_cpu_time_of_all_its_threads(server):
         return np.array([billed, cpu_seconds(worker)])
 
     before = read()
-    answer(server, "real", "boxed", text="Count from one to fifty. " * 5, max_tokens=20)
+    answer(server, "real", "boxed", text="Count from one to fifty.", max_tokens=16)
     billed, used = read() - before
     assert 0.8 * used < billed <= 1.02 * used
     assert sum(ran > 0.1 * used for _, _, ran in threads_of(worker)) >= len(CORES)
