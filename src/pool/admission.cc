@@ -144,9 +144,8 @@ void Pool::refuse_held_steps() {
     const Quota& quota = quotas_[index_of(tenant)];
     if (quota.spent_until() > now_) {
       answer(id, Outcome::kOverDeviceTimeQuota);
-    } else if (quota.throttled_until() > now_) {
-      answer(id, Outcome::kOverTokenQuota);
-      std::get<Answer>(actions_.back()).retry_after = quota.throttled_until() - now_;
+    } else {
+      refuse_if_throttled(id);
     }
   }
   for (uint32_t tenant = 0; tenant < quotas_.size(); ++tenant) {

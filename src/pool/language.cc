@@ -112,6 +112,7 @@ void Pool::withdraw(const Withdrawn& gone) {
     close_stage(*stage);
   } else {
     devices_.copy(gone.model, gone.device)->is_draining = true;
+    next_seating_ = now_;
   }
 }
 
@@ -127,6 +128,22 @@ void Pool::close_stage(const Stage& stage) {
   if (!devices_.is_card(stage.device)) residency_.lend(stage.device, stage.parked, -1);
   devices_.withdraw(stage.model, stage.device);
   sequences_.stages().erase({stage.model, stage.device});
+}
+
+// A quota could keep them for hours, and with them the copy that others are waiting to be rid of.
+void Pool::refuse_throttled_on_draining_copies() {
+  std::set<RequestId> requests;
+  for (const auto& [key, stage] : sequences_.stages()) {
+    if (devices_.copy(stage.model, stage.device)->is_draining) requests.merge(sequences_.requests_on(stage));
+  }
+  for (const RequestId id : requests) refuse_if_throttled(id);
+}
+
+void Pool::refuse_if_throttled(RequestId id) {
+  const Time until = quotas_[index_of(requests_.at(id).terms.tenant)].throttled_until();
+  if (until <= now_) return;
+  answer(id, Outcome::kOverTokenQuota);
+  std::get<Answer>(actions_.back()).retry_after = until - now_;
 }
 
 // A request is refused when it is too late to begin, if other requests are what it has waited for.

@@ -206,6 +206,8 @@ class Pool {
   void withdraw(const Withdrawn& gone);
   void lose_stages(const std::function<bool(const Stage&)>& is_lost);
   void close_stage(const Stage& stage);
+  void refuse_throttled_on_draining_copies();
+  void refuse_if_throttled(RequestId id);
   void shed_late_prompts();
   bool is_held_back(TenantId tenant) const;
 

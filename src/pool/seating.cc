@@ -18,6 +18,7 @@ Bytes size_of_cells(uint64_t cells, const Stage& stage) {
 void Pool::seat_sequences() {
   if (next_seating_ > now_) return;
   short_of_quota_.clear();
+  refuse_throttled_on_draining_copies();
   for (auto& [key, stage] : sequences_.stages()) {
     if (!stage.run) trim(stage);
   }
@@ -125,6 +126,11 @@ Pool::Seating Pool::try_to_seat(Sequence& sequence) {
     }
   }
   if (cells > residency_.ledger().room(feed.tenant)) {
+    const auto has_its_tenant = [&](const Stage* stage) { return stage->cells_used(feed.tenant) > 0; };
+    if (now_ - sequence.since >= settings_.load_timeout && std::ranges::none_of(stages, has_its_tenant)) {
+      answer(feed.request, Outcome::kWaitedForMemory);
+      return Seating::kSeated;
+    }
     short_of_quota_.push_back({feed.step.model,
                                feed.tenant,
                                feed.work_class,
