@@ -15,6 +15,7 @@ add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
 
 include(cmake/dependencies.cmake)
 include(cmake/layer.cmake)
+include(cmake/standard_headers.cmake)
 enable_testing()
 
 add_subdirectory(src)

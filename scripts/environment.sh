@@ -87,6 +87,8 @@ enter_environment() {
   export PATH=$RATEIO_PREFIX/bin:$PATH
   # Relative paths in the cache's keys let every checkout share it.
   export CCACHE_DIR=$RATEIO_CACHE/ccache CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+  # For cmake/standard_headers.cmake.
+  export CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_PCH_EXTSUM=1
   export RUFF_CACHE_DIR=$RATEIO_CACHE/ruff MYPY_CACHE_DIR=$RATEIO_CACHE/mypy
   export PYTHONDONTWRITEBYTECODE=1
   unset PYTHONPATH PYTHONHOME CFLAGS CXXFLAGS CPPFLAGS LDFLAGS

@@ -17,6 +17,8 @@ _INCLUDE_FLAG = re.compile(r"(-I|-isystem|-iquote)(.*)")
 _TARGET = "x86_64-conda-linux-gnu"
 # The analyser's steps for one function. At the default, 225,000, it takes most of a cold run.
 _ANALYSER_BUDGET = "-Xclang -analyzer-config -Xclang max-nodes=50000"
+# See cmake/standard_headers.cmake.
+_PRECOMPILED = "precompiled/standard.h"
 
 
 @dataclass(frozen=True)
@@ -131,8 +133,11 @@ class Tidy:
     def run(self, unit: Unit) -> str | None:
         """Returns the findings, or None for a pass."""
         key = self.key(unit)
+        header = self.database.parent / _PRECOMPILED
+        quicker = ["-Wno-ignored-gch", "-include-pch", f"{header}.clang"]
+        extra = [f"--extra-arg={word}" for word in quicker if str(header) in unit.arguments]
         result = subprocess.run(
-            [*self.command, str(unit.file)],
+            [*self.command, *extra, str(unit.file)],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -12,6 +12,7 @@ add_dependencies(protos generated)
 
 # From the bottom up: a layer may use only those before it.
 rateio_layer(base fmt::fmt spdlog::spdlog OpenSSL::Crypto Threads::Threads)
+use_standard_headers(rateio_base)
 rateio_layer(net rateio_base CURL::libcurl OpenSSL::SSL ZLIB::ZLIB nghttp2)
 rateio_layer(wire rateio_base protos simdjson::simdjson FastFloat::fast_float absl::log_globals)
 rateio_layer(language rateio_wire)

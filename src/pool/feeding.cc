@@ -210,7 +210,8 @@ void Pool::finish_feeds(Run& run, const RunFinished& event, const Lane::Occupant
   if (stage != nullptr && stage->run == event.run) {
     stage->run.reset();
     stage->disturbance = scaled(stage->disturbance, kDisturbanceLeft);
-    if (head.work_class == Class::kOnline) stage->disturbance = std::max(stage->disturbance, timing.paused);
+    if (head.work_class == Class::kOnline)
+      stage->disturbance = std::max(stage->disturbance, timing.paused);
   }
   next_seating_ = now_;
   if (!event.complete || run.cancelled) return;

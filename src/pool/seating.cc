@@ -126,8 +126,11 @@ Pool::Seating Pool::try_to_seat(Sequence& sequence) {
     }
   }
   if (cells > residency_.ledger().room(feed.tenant)) {
-    const auto has_its_tenant = [&](const Stage* stage) { return stage->cells_used(feed.tenant) > 0; };
-    if (now_ - sequence.since >= settings_.load_timeout && std::ranges::none_of(stages, has_its_tenant)) {
+    const auto has_its_tenant = [&](const Stage* stage) {
+      return stage->cells_used(feed.tenant) > 0;
+    };
+    if (now_ - sequence.since >= settings_.load_timeout &&
+        std::ranges::none_of(stages, has_its_tenant)) {
       answer(feed.request, Outcome::kWaitedForMemory);
       return Seating::kSeated;
     }
