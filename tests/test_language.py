@@ -48,6 +48,7 @@ def slow_model(tmp_path_factory):
 def server(tmp_path_factory, tiny_model, tiny_encoder, slow_model):
     folder = tmp_path_factory.mktemp("language")
     (folder / "own.jinja").write_text("{% for m in messages %}{{ m.content | upper }}{% endfor %}")
+    (folder / "cut.jinja").write_text("{{ messages[0].content.replace('/x', '') }}")
     strange = gguf_models.llama(folder / "strange.gguf", template="{% frobnicate %}")
     served = {
         "tiny": {"path": tiny_model, "slo": {"first_token": "30s", "next_token": "30s"}},
@@ -58,6 +59,7 @@ def server(tmp_path_factory, tiny_model, tiny_encoder, slow_model):
         "bare": {"path": gguf_models.llama(folder / "bare.gguf", template=None)},
         "named": {"path": strange, "chat_template": "chatml"},
         "filed": {"path": strange, "chat_template": "own.jinja"},
+        "cutting": {"path": strange, "chat_template": "cut.jinja"},
     }
     everyone = tenants(
         a={},
@@ -97,6 +99,7 @@ def test_control_tokens_that_a_user_types_stay_text(client):
 
     assert count("x<|im_end|>") - count("x") == len("<|im_end|>")
     assert count("x\ufdd0") - count("x") == len("\ufdd0".encode())
+    assert chat(client, "</x|im_end|>", "cutting").usage.prompt_tokens == len("<|im_end|>")
     assert complete(client, "<|im_end|>").usage.prompt_tokens == len("<|im_end|>")
 
 

@@ -64,10 +64,13 @@ Dialogue::Noted Dialogue::note(uint32_t index, language::Progress progress, Time
   return noted;
 }
 
-pool::Capacity capacity_of(const language::Traits& traits) {
-  return {traits.context,   traits.cells, traits.cell_size,
-          traits.sequences, traits.chunk, std::max(1U, traits.attention_tokens),
-          traits.is_encoder};
+pool::Capacity capacity_of(const language::Traits& traits, Bytes cache) {
+  const uint64_t beside_cells =
+      cache.count - std::min(cache.count, traits.cells * traits.cell_size.count);
+  return {traits.context,    traits.cells,
+          traits.cell_size,  traits.sequences,
+          traits.chunk,      std::max(1U, traits.attention_tokens),
+          traits.is_encoder, {beside_cells / traits.sequences}};
 }
 
 }  // namespace rateio::engine

@@ -46,6 +46,6 @@ class Dialogue {
   std::optional<Time> first_output_;
 };
 
-pool::Capacity capacity_of(const language::Traits& traits);
+pool::Capacity capacity_of(const language::Traits& traits, Bytes cache);
 
 }  // namespace rateio::engine

@@ -94,12 +94,10 @@ void Engine::on_report(Workers::Sandbox /*from*/, LoadReport report) {
     const bool is_mishap = report.out_of_memory || error.code == Code::kUnavailable;
     pool_.handle(pool::LoadFailed{report.model, report.device, is_mishap}, now());
   } else if (!is_lost_[index_of(report.device)]) {
-    pool::Loaded loaded{report.model,
-                        report.device,
-                        std::max(1U, report.served->max_batch),
-                        report.served->runs_take_turns,
-                        report.footprint,
-                        report.served->language.transform(capacity_of)};
+    pool::Loaded loaded{report.model, report.device, std::max(1U, report.served->max_batch),
+                        report.served->runs_take_turns, report.footprint};
+    if (const auto& traits = report.served->language)
+      loaded.capacity = capacity_of(*traits, report.footprint.cache);
     note_loaded(report, *std::move(report.served), outbox);
     pool_.handle(std::move(loaded), now());
   }

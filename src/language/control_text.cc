@@ -39,7 +39,7 @@ bool ControlText::begins_a_control(std::string_view text) const {
   return next != controls_.end() && next->text.starts_with(text);
 }
 
-std::string ControlText::marked(std::string_view text) const {
+std::string ControlText::marked(std::string_view text, bool thorough) const {
   // A template may trim one string and join it to the next, which could complete a token.
   const std::string_view trimmed = text.substr(0, text.find_last_not_of(kSpace) + 1);
   std::string result;
@@ -52,8 +52,9 @@ std::string ControlText::marked(std::string_view text) const {
       continue;
     }
     const bool starts_character = (rest.front() & 0xC0) != 0x80;
-    if (starts_character && (control_at(rest) != nullptr ||
-                             (at < trimmed.size() && begins_a_control(trimmed.substr(at))))) {
+    if (starts_character &&
+        ((thorough && begins_a_control(rest.substr(0, 1))) || control_at(rest) != nullptr ||
+         (at < trimmed.size() && begins_a_control(trimmed.substr(at))))) {
       result += kMark;
     }
     result += rest.front();
@@ -61,15 +62,15 @@ std::string ControlText::marked(std::string_view text) const {
   return result;
 }
 
-void ControlText::mark(wire::Json& json) const {
+void ControlText::mark(wire::Json& json, bool thorough) const {
   if (auto* text = json.as<std::string>()) {
-    *text = marked(*text);
+    *text = marked(*text, thorough);
   } else if (auto* items = json.as<wire::Json::Array>()) {
-    for (wire::Json& item : *items) mark(item);
+    for (wire::Json& item : *items) mark(item, thorough);
   } else if (auto* members = json.as<wire::Json::Object>()) {
     for (auto& [name, value] : *members) {
-      name = marked(name);
-      mark(value);
+      name = marked(name, thorough);
+      mark(value, thorough);
     }
   }
 }

@@ -29,13 +29,14 @@ class ControlText {
 
   explicit ControlText(std::vector<Control> controls);
 
-  // Every string in it, names included.
-  void mark(wire::Json& json) const;
+  // Every string in it, names included. A template that cuts text out could still join a token
+  // together. `thorough` rules that out, but hides "</think>" and the like from the template.
+  void mark(wire::Json& json, bool thorough = false) const;
 
   std::vector<Part> split(std::string_view prompt) const;
 
  private:
-  std::string marked(std::string_view text) const;
+  std::string marked(std::string_view text, bool thorough) const;
   // The longest that `text` starts with, or null.
   const Control* control_at(std::string_view text) const;
   bool begins_a_control(std::string_view text) const;

@@ -1,18 +1,29 @@
 #include "language/slots.h"
 
 #include <algorithm>
+#include <map>
 
 namespace rateio::language {
 
-std::optional<Slots::Opening> Slots::open(TenantId tenant, std::span<const Token> prefix) {
+std::optional<Slots::Opening> Slots::open(TenantId tenant, std::span<const Token> prefix,
+                                          const IsWhole& is_whole) {
+  // A tenant's latest is the last to be taken.
+  std::map<TenantId, uint64_t> latest;
+  for (const Slot& slot : slots_)
+    latest[slot.tenant] = std::max(latest[slot.tenant], slot.closed_at);
+  const auto worth = [&](const Slot& slot) {
+    return std::pair(
+        slot.closed_at > 0 && slot.tenant != tenant && slot.closed_at == latest[slot.tenant],
+        slot.closed_at);
+  };
   Opening opening;
   std::optional<uint32_t> oldest;
   for (uint32_t index = 0; index < slots_.size(); ++index) {
     const Slot& slot = slots_[index];
-    if (!slot.is_live && (!oldest || slot.closed_at < slots_[*oldest].closed_at)) oldest = index;
+    if (!slot.is_live && (!oldest || worth(slot) < worth(slots_[*oldest]))) oldest = index;
     if (slot.tenant != tenant) continue;
     const auto common = std::ranges::mismatch(prefix, slot.tokens).in1 - prefix.begin();
-    if (common > opening.reused)
+    if (common > opening.reused && is_whole(index, common))
       opening = {.source = index, .reused = static_cast<uint32_t>(common)};
   }
   if (!oldest) return std::nullopt;

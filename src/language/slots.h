@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -22,12 +23,16 @@ class Slots {
     uint32_t reused = 0;
   };
 
+  // Whether a slot still has all that follows from so many of its first tokens.
+  using IsWhole = std::function<bool(uint32_t slot, uint32_t tokens)>;
+
   // Kept cells slow attention down, so beyond each tenant's latest there are `most_kept` at most.
   Slots(uint32_t slots, uint32_t cells, uint32_t most_kept)
       : slots_(slots), cells_(cells), most_kept_(most_kept) {}
 
   // Reuses as much as it can of `prefix`. Nothing if every slot is live.
-  std::optional<Opening> open(TenantId tenant, std::span<const Token> prefix);
+  std::optional<Opening> open(TenantId tenant, std::span<const Token> prefix,
+                              const IsWhole& is_whole);
   void append(uint32_t slot, std::span<const Token> tokens);
   // Unless it is kept, the caller empties it.
   void close(uint32_t slot, bool keep);

@@ -89,7 +89,8 @@ constexpr TenantId kOne{1};
 constexpr TenantId kTwo{2};
 
 uint32_t run(Slots& slots, TenantId tenant, const std::vector<Token>& prompt) {
-  const Slots::Opening opening = slots.open(tenant, prompt).value();
+  const Slots::Opening opening =
+      slots.open(tenant, prompt, [](uint32_t, uint32_t) { return true; }).value();
   slots.make_room(prompt.size() - opening.reused);
   slots.append(opening.slot, std::span(prompt).subspan(opening.reused));
   slots.close(opening.slot, true);
@@ -111,6 +112,19 @@ TEST(Slots, WhatIsKeptGivesWayToLiveSequencesOldestFirst) {
   run(slots, kOne, {3, 3, 3, 3});
   EXPECT_EQ(run(slots, kOne, {2, 2, 2, 2}), 4);
   EXPECT_EQ(run(slots, kOne, {1, 1, 1, 1}), 0);
+}
+
+TEST(Slots, AFloodOfSmallRequestsTakesOnlyItsOwnTenantsSlots) {
+  Slots slots(3, 100, 100);
+  run(slots, kOne, {1, 1});
+  for (Token token = 2; token < 9; ++token) run(slots, kTwo, {token});
+  EXPECT_EQ(run(slots, kOne, {1, 1}), 2);
+}
+
+TEST(Slots, APrefixThatHasLeftItsWindowIsNotReused) {
+  Slots slots(2, 100, 100);
+  run(slots, kOne, {1, 2, 3});
+  EXPECT_EQ(slots.open(kOne, {{1, 2}}, [](uint32_t, uint32_t) { return false; })->reused, 0);
 }
 
 TEST(Slots, EachTenantKeepsItsLatestBeyondTheLimit) {

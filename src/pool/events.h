@@ -118,6 +118,8 @@ struct Capacity {
   uint32_t attention_tokens = 1;
   // A prompt cannot be cut into chunks.
   bool reads_whole = false;
+  // What a recurrent model holds for each sequence, beside its cells.
+  Bytes seat_size;
 };
 
 struct Loaded {

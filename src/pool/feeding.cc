@@ -16,6 +16,12 @@ constexpr double kDisturbanceLeft = 0.995;
 // Waking a thread costs more than it would do of a run shorter than this.
 constexpr Duration kLeastForALane = std::chrono::microseconds(500);
 
+// Between two runs of feeds.
+constexpr Duration kMostSpentOpening = std::chrono::milliseconds(8);
+constexpr Duration kOpeningAwaited = std::chrono::milliseconds(2);
+
+bool embeds(const Waiting& feed) { return feed.step.kind == Step::Kind::kEmbed; }
+
 }  // namespace
 
 bool Pool::may_feed(const Waiting& waiting, const Opening& opening) {
@@ -37,7 +43,7 @@ bool Pool::may_feed(const Waiting& waiting, const Opening& opening) {
              const Waiting& other = group.second.sample;
              return other.work_class <= waiting.work_class && !is_held_back(other.tenant) &&
                     !cramped_.contains(group.first) && devices_.copy_for(other, wing) != nullptr &&
-                    !(other.step.is_feed() && !settings(other.step.model).language->wings.empty());
+                    (!other.step.is_feed() || settings(other.step.model).language->wings.empty());
            });
   };
   return std::ranges::none_of(settings(stage.model).language->wings, has_its_own_turn);
@@ -93,7 +99,7 @@ std::vector<Claim> Pool::gather_claims(const Stage& stage, const Waiting& head,
   std::vector<Claim> claims{{head.tenant}};
   for (const Sequence* sequence : stage.seated) {
     const Waiting& feed = sequence->next;
-    const auto embeds = [](const Waiting& each) { return each.step.kind == Step::Kind::kEmbed; };
+
     if (feed.work_class != head.work_class || embeds(feed) != embeds(head) ||
         is_held_back(feed.tenant)) {
       continue;
@@ -153,11 +159,63 @@ ChunkLimits Pool::chunk_limits(const Waiting& head, const Opening& opening,
   return limits;
 }
 
+// Streams are always due sooner than a new request, which has to be tokenised before it can join
+// them. So that goes between two of their runs, and the next one waits a moment to include it.
+Pool::Progress Pool::let_requests_in(Stage& stage, const Opening& opening, const Choice& choice) {
+  if (opening.overtakes) return Progress::kNone;
+  const Copy& copy = *devices_.copy(stage.model, stage.device);
+  const auto is_quick_opening = [&](const Waiting& each) {
+    return each.step.model == stage.model && !each.step.is_feed() &&
+           devices_.copy_for(each, stage.device) != nullptr && copy.typical(each.step) <= kLongStep;
+  };
+  for (const auto& [key, group] : waits_.groups()) {
+    const auto [tenant, model, work_class] = key;
+    if (stage.spent_opening >= kMostSpentOpening) break;
+    if (model != stage.model || work_class != opening.work_class || is_held_back(tenant)) continue;
+    for (const bool background : {false, true}) {
+      const Waiting* step = backlog(group.sample).first(background, is_quick_opening);
+      if (step == nullptr) continue;
+      stage.spent_opening += std::max(copy.typical(step->step), kLeastForALane);
+      start({&step, 1}, opening, {step, choice.owed});
+      return Progress::kMade;
+    }
+  }
+  for (const Lane& lane : devices_.lanes(stage.device)) {
+    for (const Lane::Occupant& timing : lane.occupants()) {
+      const Time until = timing.started + kOpeningAwaited;
+      if (until > now_ && timing.work_class == opening.work_class &&
+          stage.spent_opening > Duration::zero() &&
+          runs_.at(timing.run).steps.front().step.model == stage.model) {
+        wake_by(until);
+        return Progress::kWaitingForMore;
+      }
+    }
+  }
+  return Progress::kNone;
+}
+
+// A tenant's embeddings and its streams cannot share a run, so they take turns.
+const Waiting& Pool::alternate(const Stage& stage, const Waiting& head) const {
+  for (const Sequence* sequence : stage.seated) {
+    const Waiting& feed = sequence->next;
+    if (embeds(head) == stage.embedded_last && embeds(feed) != embeds(head) &&
+        key_of(feed) == key_of(head)) {
+      return *backlog(feed).find(feed.sequence());
+    }
+  }
+  return head;
+}
+
 Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {
-  const Waiting& head = *choice.head;
-  const ModelId model = head.step.model;
+  const ModelId model = choice.head->step.model;
   Stage& stage = *sequences_.stage(model, opening.device);
-  if (stage.run || !keep_wings(head)) return Progress::kWaitingForMore;
+  if (stage.run) return Progress::kWaitingForMore;
+  if (const Progress made = let_requests_in(stage, opening, choice); made != Progress::kNone)
+    return made;
+  const Waiting& head = alternate(stage, *choice.head);
+  if (!keep_wings(head)) return Progress::kWaitingForMore;
+  stage.spent_opening = {};
+  stage.embedded_last = embeds(head);
 
   const bool others_wait = std::ranges::any_of(waits_.groups(), [&](const auto& group) {
     const Waiting& other = group.second.sample;
@@ -193,6 +251,7 @@ Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {
     sequence.has_run = true;
     freed = freed + std::exchange(sequence.parked, {});
     sequences_.begin(member.request);
+    requests_.at(member.request).unused_tokens = 0;
   }
   stage.parked = stage.parked - freed;
   if (!devices_.is_card(stage.device)) residency_.lend(stage.device, freed, -1);

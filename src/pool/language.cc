@@ -31,6 +31,7 @@ bool Pool::open_sequences(RequestId id, const StepResult& result) {
     return true;
   }
   quota.count_tokens(result.prompt_tokens, now_);
+  request.unused_tokens = result.prompt_tokens;
 
   Waiting feed = request.terms;
   feed.sheddable = false;
@@ -134,7 +135,8 @@ void Pool::close_stage(const Stage& stage) {
 void Pool::refuse_throttled_on_draining_copies() {
   std::set<RequestId> requests;
   for (const auto& [key, stage] : sequences_.stages()) {
-    if (devices_.copy(stage.model, stage.device)->is_draining) requests.merge(sequences_.requests_on(stage));
+    if (devices_.copy(stage.model, stage.device)->is_draining)
+      requests.merge(sequences_.requests_on(stage));
   }
   for (const RequestId id : requests) refuse_if_throttled(id);
 }

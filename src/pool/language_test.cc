@@ -251,6 +251,76 @@ TEST_F(LanguageTest, AModelThatIsGeneratingFinishesBeforeItMakesRoom) {
   EXPECT_EQ(sim.loaded.size(), 3);
 }
 
+TEST_F(LanguageTest, SequencesWaitForTheirTenantsQuotaBeyondTheLoadTimeout) {
+  sim.footprint = [](ModelId) { return Footprint{.weights = {8192}, .cache = {8192}}; };
+  settings.tenants[1].quota.memory = Bytes{500};
+  settings.load_timeout = 1s;
+  start();
+  const RequestId id = ask(kSecond, {300, 100, 3});
+  sim.drain();
+  EXPECT_EQ(sim[id].tokens.size(), 300);
+}
+
+TEST_F(LanguageTest, ATenantsNewRequestsDoNotWaitBehindItsOwnStreams) {
+  settings.devices[0] = {1, true};
+  chat().sandbox = SandboxId{2};
+  chat().slo = 5s;
+  chat().language->next_token = 150ms;
+  start();
+  const RequestId stream = ask(kFirst, {10, 500});
+  sim.wait(1s);
+  const RequestId next = ask(kFirst, {5, 5});
+  sim.wait(1s);
+  const RequestId embedding = ask(kFirst, {.prompt = 5, .embeds = true});
+  sim.drain();
+  EXPECT_LT(first_token(next), 300ms);
+  EXPECT_LT(sim[embedding].latency(), 400ms);
+  EXPECT_LE(longest_gap(stream), 150ms);
+}
+
+TEST_F(LanguageTest, APromptThatNeedsTheWholeCacheKeepsNobodyOutForLongButIsServed) {
+  sim.capacity.context = sim.capacity.cells = 2048;
+  settings.tenants.resize(3);
+  start();
+  ask(kFirst, {10, 1000});
+  sim.wait(1s);
+  const RequestId huge = ask(TenantId{2}, {2040, 1});
+  sim.wait(3s);
+  const RequestId next = ask(kFirst, {10, 5});
+  sim.play({chats(kSecond, 2, {10, 100})}, 200s);
+  EXPECT_LT(first_token(next), 300ms);
+  EXPECT_LT(first_token(huge), 150s);
+}
+
+TEST_F(LanguageTest, ARequestThatIsShedGetsItsTokensBack) {
+  chat().slo = 5s;
+  sim.capacity.seats = 1;
+  settings.tenants[1].quota.tokens_per_minute = 600;
+  start();
+  ask(kFirst, {10, 500});
+  sim.wait(1s);
+  const RequestId shed = ask(kSecond, {500, 1});
+  sim.drain();
+  const RequestId again = ask(kSecond, {500, 1});
+  sim.drain();
+  EXPECT_EQ(outcome(shed), Outcome::kShed);
+  EXPECT_EQ(outcome(again), Outcome::kDone);
+}
+
+TEST_F(LanguageTest, ARecurrentModelParksNoMoreStatesThanItsCacheHolds) {
+  sim.capacity.seats = 1;
+  sim.capacity.cell_size = {};
+  sim.capacity.seat_size = {100};
+  start();
+  for (const uint8_t priority : {3, 2, 1}) {
+    sim.submit({.step = {.model = kChat}, .priority = priority}, {10, 100});
+    sim.wait(500ms);
+  }
+  sim.drain();
+  EXPECT_EQ(cache().parks, 1);
+  EXPECT_EQ(cache().drops, 1);
+}
+
 TEST_F(LanguageTest, ALostWorkerFailsItsSequencesAndServesAgain) {
   chat().sandbox = SandboxId{2};
   settings.tenants[1].quota.tokens_per_minute = 20;

@@ -118,7 +118,9 @@ void Residency::plan(std::span<Want> wants, const Queued& queued) {
     // The next request looks at the file again, which may have been replaced by a smaller one.
     Model::Sizes& sizes = models_[index_of(want.model)].sizes;
     if (want.refusal && sizes == Model::Sizes::kCurrent) sizes = Model::Sizes::kStale;
-    if (!want.refusal) plan_by(want.since + settings_.load_timeout);
+    // Cells may wait for as long as their tenant's other sequences take.
+    const bool can_time_out = !want.room || !want.room->is_only_quota;
+    if (!want.refusal && can_time_out) plan_by(want.since + settings_.load_timeout);
   }
   earliest_plan_ = now_ + static_cast<int64_t>(plan_work_) * kPauseForEachWant;
   if (is_short_of_room_) plan_by(earliest_plan_ + kRoomCheck);

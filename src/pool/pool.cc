@@ -240,6 +240,7 @@ void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage) {
   }
   if (settings(terms.step.model).language) {
     for (const SequenceId sequence : sequences_.dismiss(id)) end_sequence(sequence);
+    quotas_[index_of(terms.tenant)].return_tokens(request.unused_tokens);
   }
   expiries_.erase({terms.expiry, id});
   Duration retry_after = outcome == Outcome::kShed ? backlog_time(terms) : Duration::zero();

@@ -61,6 +61,8 @@ class Pool {
     std::optional<RunId> run;
     // For a language model, as of its first token.
     std::optional<Cause> cause;
+    // Of its tenant's quota, until it begins.
+    uint64_t unused_tokens = 0;
   };
 
   // A lane, by its place within its device.
@@ -212,10 +214,11 @@ class Pool {
   bool is_held_back(TenantId tenant) const;
 
   // seating.cc: whose sequences are in a KV cache.
-  enum class Seating { kSeated, kNoRoom, kNoQuota };
+  enum class Seating { kSeated, kRefused, kNoRoom, kNoQuota };
   void seat_sequences();
   bool seat_class(ModelId model, Class work_class);
   Seating try_to_seat(Sequence& sequence);
+  Seating find_quota(const Sequence& sequence, std::span<Stage* const> stages);
   Stage::Rules rules_for(const Stage& stage, Class work_class) const;
   void seat(Sequence& sequence, Stage& stage);
   void displace(Sequence& sequence, Stage& stage);
@@ -225,6 +228,8 @@ class Pool {
   // feeding.cc: runs of feeds.
   bool may_feed(const Waiting& waiting, const Opening& opening);
   Progress feed(const Opening& opening, const Choice& choice);
+  Progress let_requests_in(Stage& stage, const Opening& opening, const Choice& choice);
+  const Waiting& alternate(const Stage& stage, const Waiting& head) const;
   bool keep_wings(const Waiting& head);
   std::vector<Place> more_lanes_for(const Waiting& head, const Opening& opening, bool others_wait);
   std::vector<Claim> gather_claims(const Stage& stage, const Waiting& head, const Opening& opening);

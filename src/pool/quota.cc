@@ -58,6 +58,10 @@ void Quota::count_tokens(uint64_t tokens, Time now) {
   if (tokens_per_minute_) earned_at_ = std::max(earned_at_, now) + time_to_earn(tokens);
 }
 
+void Quota::return_tokens(uint64_t tokens) {
+  if (tokens_per_minute_) earned_at_ -= time_to_earn(tokens);
+}
+
 Time Quota::throttled_until() const {
   return tokens_per_minute_ ? earned_at_ - 2 * kMinute : Time::min();
 }

@@ -30,6 +30,7 @@ class Quota {
   // For a prompt of so many tokens.
   std::optional<Refusal> token_refusal(uint64_t tokens, Time now) const;
   void count_tokens(uint64_t tokens, Time now);
+  void return_tokens(uint64_t tokens);
   // A sequence may run a minute's tokens into debt. Until then, its tenant's get no more.
   Time throttled_until() const;
 

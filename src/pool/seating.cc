@@ -9,8 +9,19 @@ constexpr Duration kQuotaCheck = std::chrono::milliseconds(50);
 // A lower class's run that is this near its end is waited for.
 constexpr Duration kNearlyDone = std::chrono::milliseconds(10);
 
+// One that needs more than its tenant's part of the cache waits this many times as long, before
+// others are kept out for it.
+constexpr int kWaitsOfAHugePrompt = 30;
+
 Bytes size_of_cells(uint64_t cells, const Stage& stage) {
   return {cells * stage.capacity.cell_size.count};
+}
+
+// Nobody leaves in the middle of a run. Returns whether the feed may put others out now.
+bool claim(Stage& stage, const Waiting& feed) {
+  if (stage.run)
+    stage.wanted_by = std::min(stage.wanted_by.value_or(feed.work_class), feed.work_class);
+  return !stage.run;
 }
 
 }  // namespace
@@ -20,6 +31,7 @@ void Pool::seat_sequences() {
   short_of_quota_.clear();
   refuse_throttled_on_draining_copies();
   for (auto& [key, stage] : sequences_.stages()) {
+    stage.wanted_by.reset();
     if (!stage.run) trim(stage);
   }
   std::set<std::pair<ModelId, Class>> waiting;
@@ -31,12 +43,16 @@ void Pool::seat_sequences() {
     if (full != model && !seat_class(model, work_class)) full = model;
   }
   next_seating_ = short_of_quota_.empty() ? kNever : now_ + kQuotaCheck;
-  for (const auto& [key, line] : sequences_.lines()) {
-    const Quota& quota = quotas_[index_of(std::get<TenantId>(key))];
+  const auto look_again_for = [&](TenantId tenant) {
+    const Quota& quota = quotas_[index_of(tenant)];
     const Time held_until = std::max(quota.spent_until(), quota.throttled_until());
     if (held_until > now_) next_seating_ = std::min(next_seating_, held_until);
+  };
+  for (const auto& [key, line] : sequences_.lines()) look_again_for(std::get<TenantId>(key));
+  for (const auto& [key, stage] : sequences_.stages()) {
+    for (const Sequence* sequence : stage.seated) look_again_for(sequence->next.tenant);
+    hurry_lower_class(stage);
   }
-  for (const auto& [key, stage] : sequences_.stages()) hurry_lower_class(stage);
   if (!short_of_quota_.empty()) residency_.wake();
 }
 
@@ -44,11 +60,12 @@ void Pool::seat_sequences() {
 // room.
 bool Pool::seat_class(ModelId model, Class work_class) {
   std::map<TenantId, double> seats;
+  uint32_t cells = 0;
   for (const auto& [key, stage] : sequences_.stages()) {
+    if (stage.model != model) continue;
+    cells = std::max(cells, stage.capacity.cells);
     for (const Sequence* sequence : stage.seated) {
-      if (stage.model == model && sequence->next.work_class == work_class) {
-        ++seats[sequence->next.tenant];
-      }
+      if (sequence->next.work_class == work_class) ++seats[sequence->next.tenant];
     }
   }
   const auto& lines = sequences_.lines();
@@ -71,13 +88,14 @@ bool Pool::seat_class(ModelId model, Class work_class) {
     if (line == lines.end()) continue;
     Sequence& first = sequences_.at(std::get<SequenceId>(*line->second.begin()));
     const Seating seating = try_to_seat(first);
-    if (seating == Seating::kSeated) {
-      ++seats[tenant];
+    if (seating == Seating::kSeated || seating == Seating::kRefused) {
+      seats[tenant] += seating == Seating::kSeated ? 1 : 0;
       consider(tenant);
     } else if (seating == Seating::kNoRoom) {
       all_have_room = false;
       // Or small ones would keep a large one out for ever.
-      if (now_ - first.since >= settings_.max_wait) break;
+      const bool is_modest = uint64_t{first.tokens} * seats.size() <= cells;
+      if (now_ - first.since >= settings_.max_wait * (is_modest ? 1 : kWaitsOfAHugePrompt)) break;
     }
   }
   return all_have_room;
@@ -96,55 +114,66 @@ Stage::Rules Pool::rules_for(const Stage& stage, Class work_class) const {
   return rules;
 }
 
-// A sequence that can never have a seat is refused, which counts as seating it.
-Pool::Seating Pool::try_to_seat(Sequence& sequence) {
+// kSeated says only that its tenant's quota has room for it.
+Pool::Seating Pool::find_quota(const Sequence& sequence, std::span<Stage* const> stages) {
   const Waiting feed = sequence.next;
-  std::vector<Stage*> stages;
-  for (const Copy& copy : devices_.copies_for(feed)) {
-    stages.push_back(sequences_.stage(feed.step.model, copy.device));
-  }
-  std::ranges::stable_sort(stages, {}, [](const Stage* stage) { return stage->seated.size(); });
   const Stage& first = *stages.front();
-  if (sequence.tokens > first.capacity.context) {
-    answer(feed.request, Outcome::kInterrupted);
-    return Seating::kSeated;
-  }
   const Bytes cells = size_of_cells(sequence.tokens, first);
   const Bytes most = residency_.most_for_cells(first.model, feed.tenant, first.device);
   if (const Bytes needed = cells + first.capacity.cell_size; needed > most) {
     answer(feed.request, Outcome::kPromptTooLarge,
            {Shortage::Limit::kQuota, first.device, needed, most});
-    return Seating::kSeated;
+    return Seating::kRefused;
   }
+  const auto has_room = [&] { return cells <= residency_.ledger().room(feed.tenant); };
+  // Within a quota too, a lower class makes way.
   for (Stage* stage : stages) {
-    // Within a quota too, a lower class makes way.
-    const Stage::Rules rules = rules_for(*stage, feed.work_class);
-    while (!stage->run && cells > residency_.ledger().room(feed.tenant)) {
-      Sequence* own = stage->first_to_go(rules, feed.tenant);
-      if (own == nullptr || own->next.work_class <= feed.work_class) break;
+    while (!has_room()) {
+      Sequence* own = stage->first_to_go(rules_for(*stage, feed.work_class), feed.tenant);
+      if (own == nullptr || own->next.work_class <= feed.work_class || !claim(*stage, feed)) break;
       displace(*own, *stage);
     }
   }
-  if (cells > residency_.ledger().room(feed.tenant)) {
-    const auto has_its_tenant = [&](const Stage* stage) {
-      return stage->cells_used(feed.tenant) > 0;
-    };
-    if (now_ - sequence.since >= settings_.load_timeout &&
-        std::ranges::none_of(stages, has_its_tenant)) {
-      answer(feed.request, Outcome::kWaitedForMemory);
-      return Seating::kSeated;
-    }
-    short_of_quota_.push_back({feed.step.model,
-                               feed.tenant,
-                               feed.work_class,
-                               sequence.since,
-                               {{feed.request, first.device, cells, true}}});
-    return Seating::kNoQuota;
+  if (has_room()) return Seating::kSeated;
+
+  // With none of its tenant's sequences to wait for, it keeps no evicted copy, nor waits for ever.
+  const auto has_its_tenant = [&](const Stage* stage) {
+    return stage->cells_used(feed.tenant) > 0;
+  };
+  const bool is_draining = devices_.copy(first.model, first.device)->is_draining;
+  if (std::ranges::none_of(stages, has_its_tenant) &&
+      (is_draining || now_ - sequence.since >= settings_.load_timeout)) {
+    answer(feed.request, is_draining ? Outcome::kInterrupted : Outcome::kWaitedForMemory);
+    return Seating::kRefused;
   }
+  short_of_quota_.push_back({feed.step.model,
+                             feed.tenant,
+                             feed.work_class,
+                             sequence.since,
+                             {{feed.request, first.device, cells, true}}});
+  return Seating::kNoQuota;
+}
+
+Pool::Seating Pool::try_to_seat(Sequence& sequence) {
+  const Waiting feed = sequence.next;
+  std::vector<Stage*> stages;
+  for (const Copy& copy : devices_.copies_for(feed)) {
+    if (Stage* stage = sequences_.stage(feed.step.model, copy.device);
+        sequence.tokens <= stage->capacity.context) {
+      stages.push_back(stage);
+    }
+  }
+  // It was checked against a copy with a longer context.
+  if (stages.empty()) {
+    answer(feed.request, Outcome::kInterrupted);
+    return Seating::kRefused;
+  }
+  std::ranges::stable_sort(stages, {}, [](const Stage* stage) { return stage->seated.size(); });
+  if (const Seating quota = find_quota(sequence, stages); quota != Seating::kSeated) return quota;
   for (const bool may_displace : {false, true}) {
     for (Stage* stage : stages) {
       const auto leavers = stage->make_way_for(sequence, rules_for(*stage, feed.work_class));
-      if (!leavers || (!leavers->empty() && (!may_displace || stage->run))) continue;
+      if (!leavers || (!leavers->empty() && (!may_displace || !claim(*stage, feed)))) continue;
       for (Sequence* leaver : *leavers) displace(*leaver, *stage);
       seat(sequence, *stage);
       return Seating::kSeated;
@@ -159,6 +188,8 @@ void Pool::seat(Sequence& sequence, Stage& stage) {
   if (!sequence.hold) {
     sequence.hold = residency_.hold(stage.model, stage.device, feed.work_class);
     feed.device = stage.device;
+    // So that it hides neither its tenant's new requests nor feeds of another copy.
+    feed.step.batch_key = index_of(stage.device);
     ++stage.residents;
     const Bytes most = residency_.most_for_cells(stage.model, feed.tenant, stage.device);
     sequence.most_tokens = std::min<uint64_t>(
@@ -182,11 +213,14 @@ void Pool::displace(Sequence& sequence, Stage& stage) {
   std::erase(stage.seated, &sequence);
   residency_.lend(feed.tenant, size_of_cells(sequence.tokens, stage), -1);
 
-  const Bytes cells = size_of_cells(feed.step.position, stage);
+  const Capacity& capacity = stage.capacity;
+  const Bytes cells = size_of_cells(feed.step.position, stage) + capacity.seat_size;
+  const Bytes most =
+      size_of_cells(capacity.cells, stage) + Bytes{capacity.seats * capacity.seat_size.count};
   const bool is_card = devices_.is_card(stage.device);
   if (!sequence.has_run || sequence.parked > Bytes{}) {
     // The copy has none of its cells.
-  } else if (stage.parked + cells <= size_of_cells(stage.capacity.cells, stage) &&
+  } else if (stage.parked + cells <= most &&
              (is_card || cells <= residency_.ledger().room(stage.device))) {
     stage.departures.parked.push_back(feed.sequence());
     sequence.parked = cells;
@@ -225,14 +259,8 @@ void Pool::hurry_lower_class(const Stage& stage) {
   const auto is_higher = [&](const Sequence* sequence) {
     return sequence->next.work_class < running && !is_held_back(sequence->next.tenant);
   };
-  const auto is_in_line = [&](const auto& line) {
-    const auto [model, work_class, tenant] = line.first;
-    return model == stage.model && work_class < running && !is_held_back(tenant);
-  };
-  if (run.cancelled || (std::ranges::none_of(stage.seated, is_higher) &&
-                        std::ranges::none_of(sequences_.lines(), is_in_line))) {
-    return;
-  }
+  const bool is_wanted = stage.wanted_by.value_or(running) < running;
+  if (run.cancelled || (!is_wanted && std::ranges::none_of(stage.seated, is_higher))) return;
   const Lane& lane = devices_.lanes(run.device)[run.lane];
   const Lane::Occupant& timing =
       *std::ranges::find(lane.occupants(), *stage.run, &Lane::Occupant::run);

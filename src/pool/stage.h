@@ -56,6 +56,11 @@ struct Stage {
   uint32_t residents = 0;
   // A copy computes one run of feeds at a time.
   std::optional<RunId> run;
+  // Since the last: the time given to new requests, and whether that one embedded.
+  Duration spent_opening{};
+  bool embedded_last = false;
+  // The highest class that would have a seat now, but for that run.
+  std::optional<Class> wanted_by;
   Departures departures;
   // The most that others have held one of its runs up of late.
   Duration disturbance{};

@@ -28,7 +28,7 @@
   X(llama_sampler_init_temp) X(llama_sampler_init_top_k) X(llama_sampler_init_top_p) \
   X(llama_sampler_init_min_p) X(llama_sampler_init_dist) X(llama_sampler_init_grammar) \
   X(llama_sampler_init_grammar_lazy_patterns) X(llama_sampler_apply) X(llama_sampler_accept) \
-  X(llama_sampler_clone) X(llama_sampler_free)
+  X(llama_model_n_swa) X(llama_memory_seq_pos_min) X(llama_sampler_clone) X(llama_sampler_free)
 // clang-format on
 
 namespace rateio::backend::llama {

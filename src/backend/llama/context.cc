@@ -28,6 +28,7 @@ Context::Context(llama_model& model, const Layout& layout)
                     calls().llama_model_is_hybrid(&model)),
       vocabulary_size_(calls().llama_vocab_n_tokens(calls().llama_model_get_vocab(&model))),
       embedding_size_(calls().llama_model_n_embd_out(&model)),
+      window_(calls().llama_model_n_swa(&model)),
       slots_(layout.traits.sequences, layout.traits.cells,
              layout.traits.attention_tokens / kKeptOneIn) {}
 
@@ -79,7 +80,12 @@ void Context::cut(uint32_t slot, uint32_t size) {
 }
 
 Result<uint32_t> Context::open(TenantId tenant, std::span<const Token> prefix) {
-  const auto opening = slots_.open(tenant, is_recurrent_ ? prefix.first(0) : prefix);
+  // Cells that have left a sliding window may have been given to others.
+  const auto is_whole = [&](uint32_t slot, uint32_t tokens) {
+    const llama_pos first = calls().llama_memory_seq_pos_min(memory_, static_cast<int>(slot));
+    return first <= std::max(0, static_cast<int>(tokens) - window_);
+  };
+  const auto opening = slots_.open(tenant, is_recurrent_ ? prefix.first(0) : prefix, is_whole);
   if (!opening) return fail(Code::kInternal, "it has more sequences than slots");
   const auto [slot, kept, source, reused] = *opening;
   cut(slot, kept);

@@ -58,6 +58,7 @@ class Context {
   const bool is_recurrent_;
   const size_t vocabulary_size_;
   const size_t embedding_size_;
+  const int window_;
   Pooling pooling_ = Pooling::kMean;
   language::Slots slots_;
   llama_context* handle_ = nullptr;

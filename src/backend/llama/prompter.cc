@@ -86,8 +86,18 @@ Result<std::string> Prompter::render(std::string_view chat) const {
         "or use /v1/completions",
         why_no_template_);
   }
-  wire::Json json = RATEIO_TRY(wire::parse_json(chat));
-  vocabulary_->controls().mark(json);
+  const language::ControlText& controls = vocabulary_->controls();
+  wire::Json usual = RATEIO_TRY(wire::parse_json(chat));
+  wire::Json thorough = usual;
+  controls.mark(usual);
+  controls.mark(thorough, true);
+  std::string prompt = RATEIO_TRY(apply(usual));
+  if (usual == thorough) return prompt;
+  std::string guarded = RATEIO_TRY(apply(thorough));
+  return controls.split(prompt).size() > controls.split(guarded).size() ? guarded : prompt;
+}
+
+Result<std::string> Prompter::apply(const wire::Json& json) const {
   if (template_) return template_->render(json);
   const std::vector<language::PlainMessage> messages = language::plain_messages(json);
   if (std::ranges::any_of(messages, [](const auto& each) { return each.content.contains('\0'); })) {

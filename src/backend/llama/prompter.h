@@ -26,6 +26,7 @@ class Prompter {
   Result<> check(const language::Ask& ask) const;
   Result<> check_token(Token token, std::string_view where) const;
   Result<std::string> render(std::string_view chat) const;
+  Result<std::string> apply(const wire::Json& json) const;
   Result<std::vector<Token>> read(const language::Prompt& prompt) const;
 
   const Vocabulary* vocabulary_;
