@@ -1,5 +1,7 @@
 #include "language/chat_template.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <ctime>
 
@@ -56,7 +58,7 @@ void append_after(std::string& out, std::string_view gap, std::string_view text)
 
 std::string written_call(const Json& call) {
   const Json& function = member_of(call, "function");
-  std::string out = std::string(kCallOpens) + "\n{\"name\": ";
+  std::string out = fmt::format("{}\n{{\"name\": ", kCallOpens);
   jinja::append_spaced_json(out, member_of(function, "name"));
   jinja::append_spaced_json(out += ", \"arguments\": ", member_of(function, "arguments"));
   return out.append("}\n").append(kCallCloses);

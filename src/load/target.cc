@@ -27,7 +27,7 @@ Result<std::vector<TensorSpec>> fetch_inputs(const net::Peer& peer, const Stream
   const net::Url& url = peer.url;
   net::ClientRequest request =
       url.grpc
-          ? net::make_grpc_request(url, std::string(kService) + "ModelMetadata", stream.headers,
+          ? net::make_grpc_request(url, fmt::format("{}ModelMetadata", kService), stream.headers,
                                    wire::encode_proto_metadata_request(stream.model))
           : net::make_http_request(url, model_path(stream.model), stream.headers, "");
   request.keep = kLargestMetadata;
@@ -54,7 +54,7 @@ Result<net::ClientRequest> encode(const net::Url& url, const Stream& stream,
                                   const wire::InferRequest& sample) {
   if (url.grpc) {
     return net::make_grpc_request(
-        url, std::string(kService) + "ModelInfer", stream.headers,
+        url, fmt::format("{}ModelInfer", kService), stream.headers,
         wire::encode_proto_request(stream.model, sample, stream.parameters));
   }
   const auto [body, json_size] =

@@ -111,6 +111,17 @@ void Pool::on(Configured event) {
     if (!model.language) continue;
     for (const DeviceId wing : model.language->wings) wings_.try_emplace(wing);
   }
+    // A sequence cannot move to another device.
+  std::set<RequestId> barred;
+  for (const auto& [key, stage] : sequences_.stages()) {
+    for (const RequestId id : sequences_.requests_on(stage)) {
+      if (!devices_.permits(requests_.at(id).terms.tenant, stage.device) ||
+          !devices_.permits(stage.model, stage.device)) {
+        barred.insert(id);
+      }
+    }
+  }
+  for (const RequestId id : barred) answer(id, Outcome::kInterrupted);
   chill_steps();
   warm_steps();
 }
