@@ -60,7 +60,9 @@ std::vector<uint32_t> Slots::make_room(uint32_t cells) {
   uint64_t beyond_latest = 0;
   for (const uint32_t index : kept) {
     const bool is_latest = !std::ranges::contains(served, slots_[index].tenant);
-    if (used + size(index) > cells_ || (!is_latest && beyond_latest + size(index) > most_kept_)) {
+    const bool is_worth_it =
+        size(index) >= least_kept_ && beyond_latest + size(index) <= most_kept_;
+    if (used + size(index) > cells_ || (!is_latest && !is_worth_it)) {
       slots_[index] = {};
       emptied.push_back(index);
       continue;

@@ -26,9 +26,10 @@ class Slots {
   // Whether a slot still has all that follows from so many of its first tokens.
   using IsWhole = std::function<bool(uint32_t slot, uint32_t tokens)>;
 
-  // Kept cells slow attention down, so beyond each tenant's latest there are `most_kept` at most.
-  Slots(uint32_t slots, uint32_t cells, uint32_t most_kept)
-      : slots_(slots), cells_(cells), most_kept_(most_kept) {}
+  // Kept cells slow every step down. So beyond each tenant's latest, only sequences of `least_kept`
+  // tokens stay, and `most_kept` tokens in all.
+  Slots(uint32_t slots, uint32_t cells, uint32_t most_kept, uint32_t least_kept = 0)
+      : slots_(slots), cells_(cells), most_kept_(most_kept), least_kept_(least_kept) {}
 
   // Reuses as much as it can of `prefix`. Nothing if every slot is live.
   std::optional<Opening> open(TenantId tenant, std::span<const Token> prefix,
@@ -54,6 +55,7 @@ class Slots {
   std::vector<Slot> slots_;
   uint32_t cells_;
   uint32_t most_kept_;
+  uint32_t least_kept_;
   uint64_t clock_ = 0;
 };
 

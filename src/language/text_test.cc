@@ -127,6 +127,15 @@ TEST(Slots, APrefixThatHasLeftItsWindowIsNotReused) {
   EXPECT_EQ(slots.open(kOne, {{1, 2}}, [](uint32_t, uint32_t) { return false; })->reused, 0);
 }
 
+TEST(Slots, OfATenantsEarlierSequencesOnlyLongOnesStay) {
+  Slots slots(8, 100, 100, 3);
+  run(slots, kOne, {1, 1, 1});
+  run(slots, kOne, {2, 2});
+  run(slots, kOne, {3, 3});
+  EXPECT_EQ(run(slots, kOne, {1, 1, 1}), 3);
+  EXPECT_EQ(run(slots, kOne, {2, 2}), 0);
+}
+
 TEST(Slots, EachTenantKeepsItsLatestBeyondTheLimit) {
   Slots slots(8, 100, 0);
   run(slots, kOne, {1, 1});

@@ -21,6 +21,7 @@ constexpr double kNearlyFree = 1.25;
 constexpr uint32_t kFirstTokens = 8;
 // A prompt is passed by those that come up to this many times its own length later.
 constexpr int kPatienceOfAPrompt = 4;
+constexpr uint64_t kMuchLonger = 2;
 // Beyond this, a choice waits for its sibling's prompt in order to reuse it.
 constexpr uint32_t kShortPrompt = 16;
 
@@ -125,15 +126,17 @@ class Planner {
           std::ranges::any_of(chunk_.feeds, is_its_sibling)) {
         continue;
       }
-      const uint32_t tokens = tokens_that_fit(prompt->step, allowed);
+      // A first token does not wait for much longer prompts.
+      const bool is_much_longer = has_prompt_ && prompt->step.rows > kMuchLonger * shortest_;
+      const uint32_t tokens =
+          tokens_that_fit(prompt->step, is_much_longer ? std::min(allowed, patience_) : allowed);
       if (tokens > 0) add(*prompt, tokens);
       has_prompt_ = has_prompt_ || tokens > 0;
       if (tokens < prompt->step.rows) return;
-      // Its first token does not wait for much longer prompts, nor miss its deadline for them.
-      Duration patience = std::max(kLongestGap, 2 * promise(chunk_.all));
-      if (!prompt->rank.background) patience = std::min(patience, prompt->deadline - limits_.now);
-      if (!limits_.capacity.reads_whole) allowed = std::min(allowed, patience);
-      room_ = std::min(room_, allowed);
+      if (limits_.capacity.reads_whole) continue;
+      shortest_ = std::min<uint64_t>(shortest_, tokens);
+      patience_ = std::min(patience_, std::max(kLongestGap, 2 * promise(chunk_.all)));
+      if (!prompt->rank.background) room_ = std::min(room_, prompt->deadline - limits_.now);
     }
   }
 
@@ -174,7 +177,10 @@ class Planner {
   const Pace& pace_;
   const ChunkLimits& limits_;
   const Duration budget_;
+  // For the sake of the prompts that this run finishes.
   Duration room_ = kLongestDuration;
+  Duration patience_ = kLongestDuration;
+  uint64_t shortest_ = UINT32_MAX;
   Chunk chunk_;
   bool has_prompt_ = false;
   bool has_left_out_ = false;

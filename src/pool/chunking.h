@@ -8,6 +8,9 @@
 
 namespace rateio::pool {
 
+// For a run of prompts alone, where others may soon want the copy, or it may soon have more lanes.
+inline constexpr Duration kLongestAmongOthers = std::chrono::milliseconds(500);
+
 // One tenant's feeds.
 struct Claim {
   TenantId tenant{};

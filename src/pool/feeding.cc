@@ -5,10 +5,10 @@
 namespace rateio::pool {
 namespace {
 
-// For a run of prompts alone: with no SLO on the first token, and where others may soon want the
-// copy, or it may soon have more lanes.
+// For a run of prompts alone, with no SLO on the first token.
 constexpr Duration kLongestUnasked = std::chrono::seconds(2);
-constexpr Duration kLongestAmongOthers = std::chrono::milliseconds(500);
+// After a long one has been stopped for another tenant, they stay short for this long.
+constexpr Duration kShortAfterAStop = std::chrono::seconds(5);
 
 // After each run.
 constexpr double kDisturbanceLeft = 0.995;
@@ -184,9 +184,10 @@ Pool::Progress Pool::let_requests_in(Stage& stage, const Opening& opening, const
     for (const Lane::Occupant& timing : lane.occupants()) {
       const Time until = timing.started + kOpeningAwaited;
       if (until > now_ && timing.work_class == opening.work_class &&
-          stage.spent_opening > Duration::zero() &&
+          stage.spent_opening < kMostSpentOpening &&
           runs_.at(timing.run).steps.front().step.model == stage.model) {
-        wake_by(until);
+        stage.spent_opening += kLeastForALane;
+wake_by(until);
         return Progress::kWaitingForMore;
       }
     }
@@ -228,8 +229,9 @@ Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {
   limits.capacity = stage.capacity;
   limits.disturbance = stage.disturbance;
   limits.lanes = 1 + more_lanes.size();
-  if (limits.lanes <
-      std::min<size_t>(devices_.lanes(opening.device).size(), settings(model).language->threads)) {
+  if (stage.stopped_at > now_ - kShortAfterAStop ||
+      limits.lanes < std::min<size_t>(devices_.lanes(opening.device).size(),
+                                      settings(model).language->threads)) {
     limits.longest_alone = std::min(limits.longest_alone, kLongestAmongOthers);
   }
   const Chunk chunk = plan_chunk(gather_claims(stage, head, opening), pace, limits);
@@ -244,6 +246,7 @@ Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {
   StartRun& action = start(chunk.feeds, opening, choice, &feeding);
   action.departures = std::exchange(stage.departures, {});
   stage.run = action.run;
+  stage.reading_since = std::min(stage.reading_since, now_);
   Bytes freed = std::exchange(stage.lingering, {});
   for (StartRun::Member& member : action.steps) {
     Sequence& sequence = sequences_.at({member.request, member.tag});
@@ -268,6 +271,7 @@ void Pool::finish_feeds(Run& run, const RunFinished& event, const Lane::Occupant
   Stage* stage = sequences_.stage(head.step.model, run.device);
   if (stage != nullptr && stage->run == event.run) {
     stage->run.reset();
+    if (!run.cancelled || stage->seated.empty()) stage->reading_since = kNever;
     stage->disturbance = scaled(stage->disturbance, kDisturbanceLeft);
     if (head.work_class == Class::kOnline)
       stage->disturbance = std::max(stage->disturbance, timing.paused);

@@ -321,6 +321,32 @@ TEST_F(LanguageTest, ARecurrentModelParksNoMoreStatesThanItsCacheHolds) {
   EXPECT_EQ(cache().drops, 1);
 }
 
+TEST_F(LanguageTest, ABurstOfPromptsIsReadInOneRun) {
+  start();
+  std::vector<RequestId> ids;
+  for (int i = 0; i < 8; ++i) {
+    ids.push_back(ask(kFirst, {20, 2}));
+    sim.wait(2ms);
+  }
+  sim.drain();
+  EXPECT_EQ(sim[ids.front()].tokens.front(), sim[ids.back()].tokens.front());
+  EXPECT_LT(first_token(ids.front()), sim.token_time(160, 2) + 25ms);
+}
+
+TEST_F(LanguageTest, ALongRunOfPromptsIsStoppedForAnotherTenantButNotAgainAndAgain) {
+  start();
+  const RequestId long_one = ask(kFirst, {2000, 1});
+  sim.wait(300ms);
+  const RequestId first = ask(kSecond, {10, 1});
+  for (int i = 0; i < 10; ++i) {
+    sim.wait(1500ms);
+    ask(kSecond, {10, 1});
+  }
+  sim.drain();
+  EXPECT_LT(first_token(first), 100ms);
+  EXPECT_LT(first_token(long_one), scaled(sim.token_time(2000, 2), 1.25));
+}
+
 TEST_F(LanguageTest, ALostWorkerFailsItsSequencesAndServesAgain) {
   chat().sandbox = SandboxId{2};
   settings.tenants[1].quota.tokens_per_minute = 20;

@@ -224,6 +224,7 @@ class Pool {
   void displace(Sequence& sequence, Stage& stage);
   void trim(Stage& stage);
   void hurry_lower_class(const Stage& stage);
+  void restart_prompts(Stage& stage);
 
   // feeding.cc: runs of feeds.
   bool may_feed(const Waiting& waiting, const Opening& opening);

@@ -6,8 +6,6 @@ namespace {
 
 // Memory comes free within a quota with no event of a language model's to say so.
 constexpr Duration kQuotaCheck = std::chrono::milliseconds(50);
-// A lower class's run that is this near its end is waited for.
-constexpr Duration kNearlyDone = std::chrono::milliseconds(10);
 
 // One that needs more than its tenant's part of the cache waits this many times as long, before
 // others are kept out for it.
@@ -49,9 +47,11 @@ void Pool::seat_sequences() {
     if (held_until > now_) next_seating_ = std::min(next_seating_, held_until);
   };
   for (const auto& [key, line] : sequences_.lines()) look_again_for(std::get<TenantId>(key));
-  for (const auto& [key, stage] : sequences_.stages()) {
+  for (auto& [key, stage] : sequences_.stages()) {
     for (const Sequence* sequence : stage.seated) look_again_for(sequence->next.tenant);
+    if (!stage.run || devices_.is_card(stage.device)) continue;
     hurry_lower_class(stage);
+    restart_prompts(stage);
   }
   if (!short_of_quota_.empty()) residency_.wake();
 }
@@ -248,26 +248,6 @@ void Pool::trim(Stage& stage) {
     if (!is_quota && stage.cells_used() <= stage.capacity.cells) return;
     const auto tenant = is_quota ? std::optional((*over)->next.tenant) : std::nullopt;
     displace(*stage.first_to_go(rules_for(stage, Class::kOnline), tenant), stage);
-  }
-}
-
-// A paused run holds its whole copy, so on cores one of a lower class is stopped instead.
-void Pool::hurry_lower_class(const Stage& stage) {
-  if (!stage.run || devices_.is_card(stage.device)) return;
-  Run& run = runs_.at(*stage.run);
-  const Class running = run.steps.front().work_class;
-  const auto is_higher = [&](const Sequence* sequence) {
-    return sequence->next.work_class < running && !is_held_back(sequence->next.tenant);
-  };
-  const bool is_wanted = stage.wanted_by.value_or(running) < running;
-  if (run.cancelled || (!is_wanted && std::ranges::none_of(stage.seated, is_higher))) return;
-  const Lane& lane = devices_.lanes(run.device)[run.lane];
-  const Lane::Occupant& timing =
-      *std::ranges::find(lane.occupants(), *stage.run, &Lane::Occupant::run);
-  if (lane.kept_for() == running || (timing.speed > 0 && timing.outlook() <= kNearlyDone)) {
-    next_seating_ = std::min(next_seating_, now_ + kNearlyDone);
-  } else {
-    cancel(*stage.run, run);
   }
 }
 

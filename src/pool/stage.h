@@ -61,6 +61,10 @@ struct Stage {
   bool embedded_last = false;
   // The highest class that would have a seat now, but for that run.
   std::optional<Class> wanted_by;
+  // Since when it has been reading prompts with nothing to show for it, and when a long run of them
+  // was last stopped for another tenant.
+  Time reading_since = kNever;
+  Time stopped_at = Time::min();
   Departures departures;
   // The most that others have held one of its runs up of late.
   Duration disturbance{};

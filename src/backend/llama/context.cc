@@ -8,6 +8,8 @@ namespace {
 constexpr int kAborted = 2;
 // Kept cells are at most this part of those that would double the cost of a token.
 constexpr uint32_t kKeptOneIn = 4;
+// libllama attends to cells in blocks of this many. Less is quicker to compute again than to skip.
+constexpr uint32_t kWorthKeeping = 256;
 
 std::string metadata(const llama_model& model, const std::string& key) {
   std::array<char, 128> value{};
@@ -30,7 +32,7 @@ Context::Context(llama_model& model, const Layout& layout)
       embedding_size_(calls().llama_model_n_embd_out(&model)),
       window_(calls().llama_model_n_swa(&model)),
       slots_(layout.traits.sequences, layout.traits.cells,
-             layout.traits.attention_tokens / kKeptOneIn) {}
+             layout.traits.attention_tokens / kKeptOneIn, kWorthKeeping) {}
 
 Context::~Context() {
   if (handle_ != nullptr) calls().llama_free(handle_);

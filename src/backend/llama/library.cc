@@ -78,10 +78,10 @@ void prepare_process() {
   constexpr auto kSettings = std::to_array<std::pair<const char*, const char*>>({
       // Only the devices of the config are used.
       {"GGML_DISABLE_VULKAN", "1"},
-      // Threads are pinned to their lanes, spin for a millisecond rather than 200, and stay with
+      // Threads are pinned to their lanes, spin for 4 ms rather than 200, and stay with
       // the seat whose priority they have.
       {"KMP_AFFINITY", "disabled"},
-      {"KMP_BLOCKTIME", "1"},
+      {"KMP_BLOCKTIME", "4"},
       {"KMP_HOT_TEAMS_MODE", "1"},
       // Otherwise an abort starts a debugger.
       {"GGML_NO_BACKTRACE", "1"},

@@ -46,6 +46,19 @@ void fill(Sampler::Scratch& scratch, std::span<const float> logits) {
   }
 }
 
+// Several running maxima are much quicker than one.
+Token likeliest_of(std::span<const float> logits) {
+  std::array<float, 16> most{};
+  most.fill(-INFINITY);
+  size_t at = 0;
+  for (; at + most.size() <= logits.size(); at += most.size()) {
+    for (size_t i = 0; i < most.size(); ++i) most[i] = std::max(most[i], logits[at + i]);
+  }
+  for (; at < logits.size(); ++at) most[0] = std::max(most[0], logits[at]);
+  const auto found = std::ranges::find(logits, std::ranges::max(most));
+  return found == logits.end() ? 0 : static_cast<Token>(found - logits.begin());
+}
+
 bool is_allowed(const llama_token_data& candidate) { return candidate.logit > -INFINITY; }
 
 }  // namespace
@@ -93,7 +106,7 @@ void Sampler::adjust(std::span<float> logits) const {
 }
 
 Token Sampler::draw(std::span<const float> logits, Scratch& scratch) const {
-  if (!chain_) return static_cast<Token>(std::ranges::max_element(logits) - logits.begin());
+  if (!chain_) return likeliest_of(logits);
   fill(scratch, logits);
   llama_token_data_array candidates{scratch.data(), scratch.size(), -1, false};
   calls().llama_sampler_apply(chain_.get(), &candidates);
