@@ -68,7 +68,9 @@ def server(tmp_path_factory, tiny_model, tiny_encoder, slow_model):
         metered={"quota": {"tokens_per_minute": 100}},
         counted={},
     )
-    with Server(folder, "--config", write_config(folder, models=served, tenants=everyone)) as running:
+    with Server(
+        folder, "--config", write_config(folder, models=served, tenants=everyone)
+    ) as running:
         yield running
 
 
@@ -124,7 +126,9 @@ def test_a_model_with_no_usable_template_names_the_override_and_still_completes(
 
 def test_a_template_is_overridden_by_name_or_by_file(client):
     assert chat(client, "hi", "named").choices[0].message == chat(client, "hi").choices[0].message
-    assert chat(client, "hi", "filed").choices[0].message.content == text(client, "HI", max_tokens=4)
+    assert chat(client, "hi", "filed").choices[0].message.content == text(
+        client, "HI", max_tokens=4
+    )
 
 
 def test_an_unknown_template_name_lists_those_that_are_known(tmp_path, tiny_model):
@@ -160,7 +164,9 @@ def test_a_stop_string_is_never_leaked_and_no_character_is_split(client):
 
 
 def test_a_quantised_cache_is_smaller_and_still_works(server, client):
-    sizes = [server.total("rateio_model_weights_bytes", model=name) for name in ["quantised", "tiny"]]
+    sizes = [
+        server.total("rateio_model_weights_bytes", model=name) for name in ["quantised", "tiny"]
+    ]
     assert sizes[0] < sizes[1] - 1.5e6
     assert complete(client, model="quantised").usage.completion_tokens == 6
 
@@ -218,7 +224,10 @@ def test_tokens_a_minute_are_a_quota(server):
     with pytest.raises(openai.RateLimitError, match="tokens_per_minute") as refusal:
         complete(metered, "z" * 60)
     assert 20 <= int(refusal.value.response.headers["Retry-After"]) <= 30
-    assert server.total("rateio_quota_refusals_total", tenant="metered", quota="tokens_per_minute") == 2
+    assert (
+        server.total("rateio_quota_refusals_total", tenant="metered", quota="tokens_per_minute")
+        == 2
+    )
 
 
 def test_metrics_count_tokens_and_time_them(server):

@@ -1,20 +1,18 @@
 """OpenAI's client and LangChain, on a real model."""
 
 import json
-import subprocess
-from contextlib import contextmanager
 from typing import Literal
 
-import httpx
 import openai
 import pytest
 from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel, Field
 
+from harness.llama_server import llama_server
 from harness.server import Server, write_config
 from harness.tenants import tenants
-from harness.waiting import PATIENCE, wait_until
+from harness.waiting import PATIENCE
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 WEATHER = "What is the weather in Paris?"
@@ -169,31 +167,6 @@ def test_json_mode_gives_an_object(client):
     messages = [{"role": "user", "content": 'Repeat this JSON: {"city": "Paris"}'}]
     completion = chat(client, False, messages=messages, response_format={"type": "json_object"})
     assert isinstance(json.loads(completion.choices[0].message.content), dict)
-
-
-@contextmanager
-def llama_server(folder, model):
-    """A client of llama.cpp's own server, which listens on a socket in `folder`."""
-    path = folder / "llama.sock"
-    command = ["llama-server", "-m", model, "--host", path.name, "-c", "512", "-np", "1"]
-    with (folder / "llama.log").open("wb") as log:
-        process = subprocess.Popen([*command, "--no-warmup"], cwd=folder, stdout=log, stderr=log)
-    try:
-        transport = httpx.HTTPTransport(uds=str(path))
-        with httpx.Client(transport=transport, base_url="http://peer", timeout=PATIENCE) as peer:
-
-            def is_ready():
-                assert process.poll() is None, (folder / "llama.log").read_text()
-                try:
-                    return peer.get("/health").status_code == 200
-                except httpx.ConnectError:
-                    return False
-
-            wait_until(is_ready, "llama-server")
-            yield peer
-    finally:
-        process.kill()
-        process.wait()
 
 
 def test_greedy_output_is_that_of_llama_server(server, chat_model, tmp_path_factory):

@@ -37,7 +37,12 @@ def server(tmp_path_factory, tiny_encoder, chat_model):
         "tiny": tiny,
         "apart": tiny | shared,
         "encoder": {"path": tiny_encoder},
-        "real": {"path": chat_model, "context": 512, "kv_cache": {"tokens": 1024}, "load": "on_demand"},
+        "real": {
+            "path": chat_model,
+            "context": 512,
+            "kv_cache": {"tokens": 1024},
+            "load": "on_demand",
+        },
     }
     config = write_config(folder, devices=DEVICES, models=served, tenants=TEAMS)
     with Server(folder, "--config", config) as running:

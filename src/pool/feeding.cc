@@ -20,6 +20,19 @@ constexpr Duration kLeastForALane = std::chrono::microseconds(500);
 constexpr Duration kMostSpentOpening = std::chrono::milliseconds(8);
 constexpr Duration kOpeningAwaited = std::chrono::milliseconds(2);
 
+// A run's threads meet hundreds of times, so if other processes take their cores, fewer are
+// quicker.
+void watch_for_contention(Stage& stage, int64_t cores, const Lane::Occupant& timing,
+                          Duration cpu_time, Time now) {
+  constexpr Duration kNarrowFor = std::chrono::seconds(3);
+  const bool was_starved = cores > 1 && timing.paused == Duration::zero() &&
+                           timing.progress > kLongStep && timing.progress > 2 * cpu_time / cores;
+  stage.starved_runs = was_starved ? stage.starved_runs + 1 : 0;
+  if (!was_starved || (stage.starved_runs < 2 && timing.progress < kLongestAmongOthers)) return;
+  stage.narrow_lanes = cores / 2;
+  stage.narrow_until = now + kNarrowFor + timing.progress;
+}
+
 bool embeds(const Waiting& feed) { return feed.step.kind == Step::Kind::kEmbed; }
 
 }  // namespace
@@ -75,6 +88,8 @@ std::vector<Pool::Place> Pool::more_lanes_for(const Waiting& head, const Opening
 
   const std::span<const Lane> lanes = devices_.lanes(opening.device);
   size_t most = std::min<size_t>(language.threads, others_wait ? lanes.size() / 2 : lanes.size());
+  const Stage& stage = *sequences_.stage(head.step.model, opening.device);
+  if (now_ < stage.narrow_until) most = std::min(most, stage.narrow_lanes);
   const Pace& pace = devices_.copy(head.step.model, opening.device)->pace;
   if (pace.is_known()) {
     const Duration on_one = pace.typical({std::min(head.step.rows, 64U)}, 1);
@@ -187,7 +202,7 @@ Pool::Progress Pool::let_requests_in(Stage& stage, const Opening& opening, const
           stage.spent_opening < kMostSpentOpening &&
           runs_.at(timing.run).steps.front().step.model == stage.model) {
         stage.spent_opening += kLeastForALane;
-wake_by(until);
+        wake_by(until);
         return Progress::kWaitingForMore;
       }
     }
@@ -271,6 +286,7 @@ void Pool::finish_feeds(Run& run, const RunFinished& event, const Lane::Occupant
   Stage* stage = sequences_.stage(head.step.model, run.device);
   if (stage != nullptr && stage->run == event.run) {
     stage->run.reset();
+    watch_for_contention(*stage, cores_of(run), timing, event.device_time, now_);
     if (!run.cancelled || stage->seated.empty()) stage->reading_since = kNever;
     stage->disturbance = scaled(stage->disturbance, kDisturbanceLeft);
     if (head.work_class == Class::kOnline)

@@ -56,6 +56,15 @@ TEST_F(LanguageTest, ALoneStreamHasEveryCore) {
   EXPECT_EQ(longest_gap(id), 16ms);
 }
 
+TEST_F(LanguageTest, WhereOtherProcessesTakeTheCoresRunsGetFewerOfThem) {
+  start();
+  sim.wide_runs_get = 0.2;
+  sim.token_time = [](uint32_t, size_t lanes) { return lanes > 1 ? 300ms : 60ms; };
+  const RequestId id = ask(kFirst, {10, 200});
+  sim.drain();
+  EXPECT_LT(sim[id].latency(), 200 * 80ms);
+}
+
 TEST_F(LanguageTest, StreamsShareTheirRuns) {
   start();
   const RequestId first = ask(kFirst, {10, 100});

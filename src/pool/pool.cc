@@ -111,7 +111,7 @@ void Pool::on(Configured event) {
     if (!model.language) continue;
     for (const DeviceId wing : model.language->wings) wings_.try_emplace(wing);
   }
-    // A sequence cannot move to another device.
+  // A sequence cannot move to another device.
   std::set<RequestId> barred;
   for (const auto& [key, stage] : sequences_.stages()) {
     for (const RequestId id : sequences_.requests_on(stage)) {

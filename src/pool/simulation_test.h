@@ -62,6 +62,8 @@ class Simulation {
   std::function<Duration(const LoadModel&)> load_time = [](const LoadModel&) { return 0ns; };
   std::function<Bytes(const RunRecord&)> working_memory = [](const RunRecord&) { return Bytes{}; };
   bool runs_take_turns = false;
+  // The part of a run's time that the threads of a wide one spend on their cores.
+  double wide_runs_get = 1;
   std::function<StepResult(const Step&)> step_result = [](const Step&) { return StepResult{}; };
   std::function<void(const Record&)> on_answer;
   // Of every language model. By default like a small one on cores: 16 ms a token on two of them.
@@ -307,7 +309,8 @@ class Simulation {
   void finish(RunRecord& record) {
     record.ended = now_;
     const bool is_card = settings_.devices[index_of(record.start.device)].is_card;
-    const Duration lane_time = record.work * std::ssize(record.start.lanes);
+    const int64_t lanes = std::ssize(record.start.lanes);
+    const Duration lane_time = lanes > 1 ? scaled(record.work * lanes, wide_runs_get) : record.work;
     RunFinished event{.run = record.start.run,
                       .device_time = is_card ? now_ - record.started : lane_time,
                       .complete = !record.out_of_memory,

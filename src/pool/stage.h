@@ -66,6 +66,10 @@ struct Stage {
   Time reading_since = kNever;
   Time stopped_at = Time::min();
   Departures departures;
+  // Wide runs in a row whose threads were mostly off their cores, and what follows from that.
+  uint32_t starved_runs = 0;
+  size_t narrow_lanes = 1;
+  Time narrow_until = Time::min();
   // The most that others have held one of its runs up of late.
   Duration disturbance{};
   // Host memory for parked cells, and the part of it whose sequences have ended since the last run.
