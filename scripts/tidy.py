@@ -134,7 +134,9 @@ class Tidy:
         """Returns the findings, or None for a pass."""
         key = self.key(unit)
         header = self.database.parent / _PRECOMPILED
-        quicker = ["-Wno-ignored-gch", "-include-pch", f"{header}.clang"]
+        # The header fixes the level of optimisation, and the macros that would be predefined.
+        quicker = ["-O2", "-D__clang_analyzer__", "-Wno-ignored-gch"]
+        quicker += ["-include-pch", f"{header}.clang"]
         extra = [f"--extra-arg={word}" for word in quicker if str(header) in unit.arguments]
         result = subprocess.run(
             [*self.command, *extra, str(unit.file)],

@@ -22,9 +22,10 @@ std::optional<Slots::Opening> Slots::open(TenantId tenant, std::span<const Token
     const Slot& slot = slots_[index];
     if (!slot.is_live && (!oldest || worth(slot) < worth(slots_[*oldest]))) oldest = index;
     if (slot.tenant != tenant) continue;
-    const auto common = std::ranges::mismatch(prefix, slot.tokens).in1 - prefix.begin();
+    const auto common =
+        static_cast<uint32_t>(std::ranges::mismatch(prefix, slot.tokens).in1 - prefix.begin());
     if (common > opening.reused && is_whole(index, common))
-      opening = {.source = index, .reused = static_cast<uint32_t>(common)};
+      opening = {.source = index, .reused = common};
   }
   if (!oldest) return std::nullopt;
   // A conversation goes on in its own slot. One that only begins alike leaves the other whole.

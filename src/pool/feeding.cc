@@ -212,14 +212,11 @@ Pool::Progress Pool::let_requests_in(Stage& stage, const Opening& opening, const
 
 // A tenant's embeddings and its streams cannot share a run, so they take turns.
 const Waiting& Pool::alternate(const Stage& stage, const Waiting& head) const {
-  for (const Sequence* sequence : stage.seated) {
-    const Waiting& feed = sequence->next;
-    if (embeds(head) == stage.embedded_last && embeds(feed) != embeds(head) &&
-        key_of(feed) == key_of(head)) {
-      return *backlog(feed).find(feed.sequence());
-    }
-  }
-  return head;
+  const auto other = std::ranges::find_if(stage.seated, [&](const Sequence* sequence) {
+    return embeds(sequence->next) != embeds(head) && key_of(sequence->next) == key_of(head);
+  });
+  const bool changes = embeds(head) == stage.embedded_last && other != stage.seated.end();
+  return *backlog(head).find((changes ? (*other)->next : head).sequence());
 }
 
 Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {

@@ -89,7 +89,7 @@ void Pool::end_sequence(SequenceId id) {
   const Sequence sequence = sequences_.at(id);
   Stage* stage =
       sequence.hold ? sequences_.stage(sequence.next.step.model, sequence.hold->device) : nullptr;
-  if (sequence.is_seated) {
+  if (stage != nullptr && sequence.is_seated) {
     std::erase(stage->seated, &sequences_.at(id));
     residency_.lend(sequence.next.tenant, {sequence.tokens * stage->capacity.cell_size.count}, -1);
   }

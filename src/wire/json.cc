@@ -142,6 +142,13 @@ Result<Json> parse_json(std::string_view text) {
   }
   if (error == simdjson::DEPTH_ERROR) return too_deep();
   if (error != simdjson::SUCCESS) {
+    if (error == simdjson::STRING_ERROR) {
+      return fail(
+          Code::kInvalid,
+          "it is not valid JSON: a string has an unknown escape, or half of a surrogate pair");
+    }
+    if (error == simdjson::INCOMPLETE_ARRAY_OR_OBJECT)
+      return fail(Code::kInvalid, "it is not valid JSON: it ends too soon");
     const std::string_view reason = simdjson::error_message(error);
     // Each starts with the name of its code.
     const size_t colon = reason.find(": ");

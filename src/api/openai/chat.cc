@@ -64,7 +64,10 @@ Checked<> append_arguments(std::string& out, const Field& field, Bytes& total) {
                         kBeyondContext);
   }
   const Result<Json> arguments = wire::parse_json(text.empty() ? "{}" : text);
-  if (!arguments) return field.refuse("must hold a JSON object, but " + arguments.error().message);
+  if (!arguments) {
+    return field.refuse("must hold a JSON object (leave out a call that was cut short), but " +
+                        arguments.error().message);
+  }
   if (arguments->as<Json::Object>() == nullptr)
     return field.refuse(fmt::format("must hold a JSON object, not {}", type_name(*arguments)));
   append_json(out, *arguments);
@@ -96,6 +99,7 @@ Checked<> append_message(std::string& out, const Field& message, Bytes& argument
   }
   append(out, R"({"role":)", role == "developer" ? "system" : role);
   const Field content = message["content"];
+  if (!content && role != "assistant") return content.refuse_type("a string or an array of parts");
   append(out, R"(,"content":)", RATEIO_TRY(read_content(content ? content : message["refusal"])));
   if (const Field name = message["name"]) append(out, R"(,"name":)", RATEIO_TRY(name.text()));
   if (role == "assistant") RATEIO_TRY(append_calls(out, message["tool_calls"], arguments));

@@ -119,6 +119,7 @@ TEST(OpenAiRequest, RefusesByName) {
       {std::string(kTools) + R"(,"stop":"\n")", "stop"},
       {R"("messages":[])", "messages"},
       {R"("messages":[{"role":"function"}])", "messages[0].role"},
+      {R"("messages":[{"role":"user","contnet":"x"}])", "messages[0].content"},
       {R"("messages":[{"role":"tool","content":""}])", "messages[0].tool_call_id"},
       {R"("messages":[{"role":"user","content":[{"type":"file"}]}])",
        "messages[0].content[0].type"},

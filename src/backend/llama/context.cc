@@ -40,8 +40,8 @@ Context::~Context() {
 
 Result<std::unique_ptr<Context>> Context::make(llama_model& model, const Layout& layout) {
   std::unique_ptr<Context> made(new Context(model, layout));
-  const int pooling =
-      std::atoi(metadata(model, metadata(model, "general.architecture") + ".pooling_type").c_str());
+  const std::string key = metadata(model, "general.architecture") + ".pooling_type";
+  const int64_t pooling = std::strtol(metadata(model, key).c_str(), nullptr, 10);
   if (pooling == LLAMA_POOLING_TYPE_RANK) {
     return fail(Code::kUnsupported, "it is a reranker, and those are served only as ONNX");
   }

@@ -72,12 +72,13 @@ void Vocabulary::append(std::string_view text, std::vector<Token>& tokens) const
   const bool uses_regex = calls().llama_vocab_type(vocab_) == LLAMA_VOCAB_TYPE_BPE;
   while (!text.empty()) {
     const auto length = static_cast<int>(uses_regex ? safe_length(text) : text.size());
+    const std::string part(text.substr(0, length));
     const size_t had = tokens.size();
     // Given too little room, it says how much it needs.
     for (int room = length + 4; room != 0;) {
       tokens.resize(had + room);
       const int count =
-          calls().llama_tokenize(vocab_, text.data(), length, &tokens[had], room, false, false);
+          calls().llama_tokenize(vocab_, part.c_str(), length, &tokens[had], room, false, false);
       if (count >= 0) tokens.resize(had + count);
       room = std::max(0, -count);
     }
