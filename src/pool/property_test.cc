@@ -94,7 +94,15 @@ class RandomWorld {
     }
     for (uint32_t device = 0; device < settings_.devices.size(); ++device) {
       const MemoryLedger::Totals& held = future.residency().ledger().of(DeviceId{device});
-      EXPECT_EQ(held.loading + held.working + held.leaving, Bytes{}) << "memory was not given back";
+      // A worker still has the cells of parked sequences that have ended since its last run.
+      Bytes lingering;
+      for (const auto& [key, stage] : future.sequences().stages()) {
+        EXPECT_EQ(stage.parked, stage.lingering);
+        if (stage.device == DeviceId{device} && !settings_.devices[device].is_card)
+          lingering = lingering + stage.lingering;
+      }
+      EXPECT_EQ(held.loading + held.working + held.leaving, lingering)
+          << "memory was not given back";
       EXPECT_LE(held.weights, settings_.devices[device].budget);
     }
     for (uint32_t tenant = 0; tenant < kTenants; ++tenant) {

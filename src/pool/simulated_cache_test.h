@@ -59,7 +59,8 @@ class SimulatedCache {
     own.held += fed.tokens;
     expect_to_fit();
     fed.has_gained = own.held == own.tokens && !embeds;
-    fed.has_ended = own.held == own.tokens && (embeds || ++own.tokens >= own.most);
+    if (fed.has_gained) ++own.tokens;
+    fed.has_ended = fed.has_gained ? own.tokens >= own.most : own.held == own.tokens;
     fed.pending = own.tokens - own.held;
     if (fed.has_ended) sequences_.erase({member.request, member.tag});
     return fed;

@@ -102,6 +102,7 @@ class Simulation {
 
   Time now() const { return now_; }
   const Residency& residency() const { return pool_.residency(); }
+  const Sequences& sequences() const { return pool_.sequences(); }
   const Record& operator[](RequestId id) const { return requests[index_of(id)]; }
 
   // Tells the pool of an arrival, but leaves the decision to the next event or wait.
@@ -338,7 +339,7 @@ class Simulation {
     }
     uncharged_ += lane_time;
     // A run on several cards is charged for the moments at which it had them all.
-    is_exact_ = is_exact_ && !(is_card && record.start.lanes.size() > 1);
+    is_exact_ = is_exact_ && (!is_card || lanes == 1);
     pool_.handle(event, now_);
   }
 
