@@ -286,8 +286,11 @@ void Pool::finish_feeds(Run& run, const RunFinished& event, const Lane::Occupant
     watch_for_contention(*stage, cores_of(run), timing, event.device_time, now_);
     if (!run.cancelled || stage->seated.empty()) stage->reading_since = kNever;
     stage->disturbance = scaled(stage->disturbance, kDisturbanceLeft);
-    if (head.work_class == Class::kOnline)
-      stage->disturbance = std::max(stage->disturbance, timing.paused);
+    // Attention may also slow down sooner than the model's shape suggests.
+    const Duration overrun = std::max(Duration::zero(), timing.progress - run.promised);
+    if (head.work_class == Class::kOnline && head.step.kind == Step::Kind::kDecode) {
+      stage->disturbance = std::max(stage->disturbance, timing.paused + overrun);
+    }
   }
   next_seating_ = now_;
   if (!event.complete || run.cancelled) return;

@@ -16,6 +16,8 @@ constexpr uint32_t kCellStep = 256;
 constexpr uint32_t kLongestDefaultContext = 32'768;
 constexpr uint32_t kDefaultCells = 16'384;
 constexpr uint32_t kChunk = 512;
+// Of a device's memory: what longer runs may cost.
+constexpr uint64_t kSpareOneIn = 128;
 // Defaults shrink no further. On a card, layers then go to the host; on cores nothing else can
 // give.
 constexpr uint32_t kFewestOnCards = 4096;
@@ -81,10 +83,21 @@ class Planner {
     const uint32_t steps = last_good(fewest / kCellStep, most / kCellStep, [&](uint32_t tried) {
       return leaves_as_much(place(traits_for(tried * kCellStep, running)));
     });
-    return place(traits_for(steps * kCellStep, running));
+    return with_longer_runs(place(traits_for(steps * kCellStep, running)));
   }
 
  private:
+  // On cores each run of a prompt converts all the weights anew, so fewer runs are quicker.
+  Layout with_longer_runs(Layout layout) const {
+    Traits traits = layout.traits;
+    if (sites_.front().is_card || traits.is_encoder || traits.cells < 2 * kChunk) return layout;
+    traits.chunk = 2 * kChunk;
+    const Layout longer = place(traits);
+    const Bytes spare{sites_.front().room.count / kSpareOneIn};
+    const bool is_cheap = longer.parts.front().total() <= layout.parts.front().total() + spare;
+    return is_cheap && leaves_as_much(longer) ? longer : layout;
+  }
+
   Result<> check_settings() const {
     if (outline_.has_learned_positions && settings_.context > outline_.trained_context) {
       return fail(Code::kInvalid, "its context is set to {} tokens, but it has only {} positions",

@@ -223,6 +223,7 @@ TEST(Layout, TheDefaultCacheLeavesAsMuchAsItTakes) {
 
   const Layout least = on_cores(large(), gibibytes(1)).value();
   EXPECT_EQ(least.traits.context, 512);
+  EXPECT_EQ(least.traits.chunk, 512);
   EXPECT_GT(least.parts[0].total(), large().weights());
 }
 
