@@ -39,6 +39,9 @@ dependencies:
   - fmt=12.1
   - spdlog=1.17
   - prometheus-cpp=1.3
+  - libopentelemetry-cpp=1.27
+  - libsqlite=3
+  - tzdata
   - indicators=2.3
   # Tests, checks and the demo
   - gtest=1.17
@@ -50,3 +53,4 @@ dependencies:
   - python=3.11
   - pip=26
   - curl=8.23
+  - prometheus=2.34

@@ -14,6 +14,7 @@ LAYERS = [
     "api",
     "kube",
     "plan",
+    "compare",
     "load",
     "engine",
     "backend",

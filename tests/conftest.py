@@ -55,6 +55,7 @@ def cache(tmp_path_factory):
         (folder / name).symlink_to(kept)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RATEIO_CACHE", str(folder))
+        patch.setenv("XDG_STATE_HOME", str(folder / "state"))
         yield folder
     shutil.rmtree(folder)
 

@@ -1,25 +1,77 @@
 #include "api/caller.h"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace rateio::api {
+namespace {
 
-Result<Caller> authenticate(engine::Engine& engine, std::optional<std::string_view> authorization) {
+std::optional<std::string_view> key_of(const net::HttpRequest& request) {
   constexpr std::string_view kScheme = "Bearer ";
-  std::optional<std::string_view> key;
-  if (authorization) {
-    // Another scheme is a wrong key rather than none, so it is never served as the anonymous
-    // tenant.
-    const bool is_bearer = equal_ignoring_case(authorization->substr(0, kScheme.size()), kScheme);
-    key = is_bearer ? trim(authorization->substr(kScheme.size())) : std::string_view();
+  const std::optional<std::string_view> authorization = request.header("Authorization");
+  if (!authorization) return std::nullopt;
+  // Another scheme is a wrong key rather than none, so it is never served as the anonymous tenant.
+  const bool is_bearer = equal_ignoring_case(authorization->substr(0, kScheme.size()), kScheme);
+  return is_bearer ? trim(authorization->substr(kScheme.size())) : std::string_view();
+}
+
+// The place of the request's key among `digests`.
+std::optional<size_t> find_key(std::span<const Sha256> digests, const net::HttpRequest& request) {
+  const std::optional<std::string_view> key = key_of(request);
+  if (!key || digests.empty()) return std::nullopt;
+  const Sha256 digest = sha256(*key);
+  const auto found = std::ranges::find_if(
+      digests, [&](const Sha256& each) { return equal_in_constant_time(each, digest); });
+  return found == digests.end() ? std::nullopt : std::optional(found - digests.begin());
+}
+
+std::unexpected<Error> refuse(engine::Engine& engine, const net::HttpRequest& request,
+                              std::string_view door, std::string message) {
+  engine.metrics().count_unauthenticated();
+  engine.audit().note_failed_login(door, request.peer, key_of(request).has_value());
+  return std::unexpected(Error{Code::kUnauthenticated, std::move(message)});
+}
+
+}  // namespace
+
+Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& request) {
+  Caller caller{engine.catalog()};
+  const Result<TenantId> tenant = caller.catalog->authenticate(key_of(request));
+  if (!tenant) return refuse(engine, request, "tenant", tenant.error().message);
+  caller.tenant = *tenant;
+  if (caller.catalog->config().tracing) {
+    // Longer ones are malformed, and are cut to a length at which they still are.
+    caller.traceparent = request.header("traceparent").value_or("").substr(0, 1024);
+    caller.tracestate = request.header("tracestate").value_or("").substr(0, 1024);
   }
-  std::shared_ptr<const engine::Catalog> catalog = engine.catalog();
-  const Result<TenantId> tenant = catalog->authenticate(key);
-  if (!tenant) {
-    engine.metrics().count_unauthenticated();
-    return std::unexpected(tenant.error());
+  return caller;
+}
+
+bool has_admin_key(const engine::Catalog& catalog, const net::HttpRequest& request) {
+  return find_key(catalog.config().admin_keys, request).has_value();
+}
+
+Result<std::string> authenticate_admin(engine::Engine& engine, const net::HttpRequest& request) {
+  const std::shared_ptr<const engine::Catalog> catalog = engine.catalog();
+  const std::vector<Sha256>& keys = catalog->config().admin_keys;
+  if (const std::optional<size_t> place = find_key(keys, request)) {
+    return fmt::format("admin key {:02x} from {}", fmt::join(std::span(keys[*place]).first(4), ""),
+                       request.peer);
   }
-  return Caller{std::move(catalog), *tenant};
+  return refuse(engine, request, "admin",
+                keys.empty() ? "the admin API is closed, since the config has no admin_keys"
+                             : R"(this needs an admin key: send "Authorization: Bearer KEY")");
+}
+
+Result<> authenticate_scraper(engine::Engine& engine, const net::HttpRequest& request) {
+  const std::shared_ptr<const engine::Catalog> catalog = engine.catalog();
+  const std::vector<Sha256>& keys = catalog->config().metrics_keys;
+  if (keys.empty() || find_key(keys, request) || has_admin_key(*catalog, request)) return {};
+  return refuse(engine, request, "metrics",
+                R"(this needs one of metrics_keys: send "Authorization: Bearer KEY")");
 }
 
 }  // namespace rateio::api

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "net/http_message.h"
 
 namespace rateio::api {
 
@@ -8,9 +9,18 @@ namespace rateio::api {
 struct Caller {
   std::shared_ptr<const engine::Catalog> catalog;
   TenantId tenant{};
+  // For the job. Empty unless the server traces.
+  std::string traceparent;
+  std::string tracestate;
 };
 
-// `authorization` is the header, or the gRPC metadata, of that name.
-Result<Caller> authenticate(engine::Engine& engine, std::optional<std::string_view> authorization);
+// These count a failure, and note it in the audit log.
+Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& request);
+// Returns the administrator as the audit log names them.
+Result<std::string> authenticate_admin(engine::Engine& engine, const net::HttpRequest& request);
+// Admits anyone, unless the config has `metrics_keys`. An admin key will do too.
+Result<> authenticate_scraper(engine::Engine& engine, const net::HttpRequest& request);
+
+bool has_admin_key(const engine::Catalog& catalog, const net::HttpRequest& request);
 
 }  // namespace rateio::api

@@ -11,8 +11,8 @@ class EngineHandler : public net::HttpHandler {
   explicit EngineHandler(engine::Engine& engine) : engine_(engine) {}
 
   // Someone with no key gets no memory or time spent on their body.
-  std::optional<net::HttpProblem> screen(const net::HttpRequest& head) final {
-    const Result<Caller> caller = authenticate(engine_, head.header("Authorization"));
+  std::optional<net::HttpProblem> screen(const net::HttpRequest& head) override {
+    const Result<Caller> caller = authenticate(engine_, head);
     if (caller) return std::nullopt;
     return net::HttpProblem{401, caller.error().message};
   }

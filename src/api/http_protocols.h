@@ -5,11 +5,16 @@
 
 namespace rateio::api {
 
-// The HTTP port: OpenAI's API under /v1, and KServe's everywhere else.
+// The HTTP port: OpenAI's API under /v1, the admin API under /admin, the dashboard under /ui, and
+// KServe's API everywhere else.
 class HttpProtocols final : public EngineHandler {
  public:
-  explicit HttpProtocols(engine::Engine& engine)
-      : EngineHandler(engine), kserve_(engine), openai_(engine) {}
+  HttpProtocols(engine::Engine& engine, net::HttpHandler& admin, net::HttpHandler& dashboard)
+      : EngineHandler(engine),
+        kserve_(engine),
+        openai_(engine),
+        admin_(admin),
+        dashboard_(dashboard) {}
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override {
@@ -17,18 +22,31 @@ class HttpProtocols final : public EngineHandler {
     handler.handle(std::move(request), exchange);
   }
 
+  std::optional<net::HttpProblem> screen(const net::HttpRequest& head) override {
+    return handler_of(head.target).screen(head);
+  }
+
   net::HttpResponse explain(const net::HttpProblem& problem) override {
     return handler_of(problem.target).explain(problem);
   }
 
  private:
+  static bool is_under(std::string_view target, std::string_view root) {
+    return target.starts_with(root) && (target.size() == root.size() ||
+                                        target[root.size()] == '/' || target[root.size()] == '?');
+  }
+
   net::HttpHandler& handler_of(std::string_view target) {
-    if (target == "/v1" || target.starts_with("/v1/") || target.starts_with("/v1?")) return openai_;
+    if (is_under(target, "/v1")) return openai_;
+    if (is_under(target, "/admin")) return admin_;
+    if (is_under(target, "/ui")) return dashboard_;
     return kserve_;
   }
 
   kserve::HttpHandler kserve_;
   openai::HttpHandler openai_;
+  net::HttpHandler& admin_;
+  net::HttpHandler& dashboard_;
 };
 
 }  // namespace rateio::api

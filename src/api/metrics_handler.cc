@@ -1,5 +1,6 @@
 #include "api/metrics_handler.h"
 
+#include "api/caller.h"
 #include "api/status.h"
 
 namespace rateio::api {
@@ -8,6 +9,10 @@ void MetricsHandler::handle(net::HttpRequest request,
                             const std::shared_ptr<net::HttpExchange>& exchange) {
   if (request.path() != std::vector<std::string>{"metrics"}) {
     exchange->respond(error_response(404, "this port serves only /metrics"));
+    return;
+  }
+  if (const Result<> known = authenticate_scraper(engine_, request); !known) {
+    exchange->respond(error_response(known.error()));
     return;
   }
   net::HttpResponse response{.body = {Buffer::adopt(engine_.scrape())}};

@@ -15,7 +15,7 @@ enum class DeviceId : uint32_t {};
 enum class LaneId : uint32_t {};
 enum class RequestId : uint64_t {};
 enum class RunId : uint64_t {};
-// A worker process. A sandboxed tenant's has that tenant's index; those of single models follow.
+// A worker process. engine/entries.h says whose.
 enum class SandboxId : uint32_t {};
 
 // One stream of tokens. A request to a language model has one for each prompt and choice.

@@ -19,6 +19,9 @@ spdlog::logger& logger() {
 
 }  // namespace
 
+// PLACEHOLDER
+void use_json(bool) {}
+
 void write(Level level, fmt::string_view format, fmt::format_args args) {
   const std::string line = printable(fmt::vformat(format, args));
   switch (level) {

@@ -7,6 +7,9 @@ namespace rateio::log {
 
 enum class Level { kInfo, kWarning, kError };
 
+// From now on each line is a JSON object, or plain text as at first.
+void use_json(bool is_json);
+
 void write(Level level, fmt::string_view format, fmt::format_args args);
 
 template <typename... Args>

@@ -104,7 +104,8 @@ Verdict try_model(size_t id, const Setup& setup, const std::vector<Bytes>& room,
   Verdict verdict{printable(model.name), model.version};
   const std::optional<SandboxId> sandbox = model.sandbox;
   const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
-    if (sandbox) return engine::load_in_sandbox(config, *sandbox, setup.devices, order);
+    if (sandbox)
+      return engine::load_in_sandbox({config, setup.permits}, *sandbox, setup.devices, order);
     const Result<engine::LoadedModel> loaded = loader.load(order, {}, {});
     if (!loaded) return {.served = std::unexpected(loaded.error())};
     return {.served = loaded->served, .footprint = loaded->footprint()};
@@ -133,7 +134,7 @@ Verdict try_version(std::span<const config::Model> entries, const Setup& setup,
                     const std::vector<Bytes>& room, engine::ModelLoader& loader) {
   const auto first = static_cast<size_t>(entries.data() - setup.config.models.data());
   const std::optional<SandboxId> front = entries.front().sandbox;
-  if (entries.size() > 1 && (!front || engine::sole_model_of(setup.config, *front))) {
+  if (entries.size() > 1 && (!front || engine::sole_model_of(*front))) {
     Verdict sandboxed = try_model(first + 1, setup, room, loader);
     if (!sandboxed.servable) return sandboxed;
   }

@@ -1,14 +1,11 @@
 // The subcommands. Each returns the process's exit status.
 #pragma once
 
+#include "cli/command.h"
 #include "config/load.h"
 #include "load/flags.h"
 
 namespace rateio::cli {
-
-inline constexpr int kDone = 0;
-inline constexpr int kFailed = 1;
-inline constexpr int kBadUsage = 2;
 
 enum class Format { kTable, kJson };
 

@@ -1,4 +1,4 @@
-// Every subcommand's flags are here, so that only one file pays for compiling CLI11.
+// Only this file pays for compiling CLI11.
 #include <CLI/CLI.hpp>
 
 #include "backend/llama/library.h"
@@ -87,6 +87,30 @@ void add_fit_flags(CLI::App& command, FitArguments& arguments) {
   command.footer("With neither --memory nor --card, it is for this machine's largest device.");
 }
 
+void add_command(CLI::App& app, const Command& command) {
+  CLI::App* added = app.add_subcommand(command.name, command.summary)->footer(command.footer);
+  for (const Option& own : command.options) {
+    if (own.value.empty() && own.name.starts_with('-')) {
+      added->add_flag(own.name)->description(own.help);
+      continue;
+    }
+    CLI::Option* option = added->add_option(own.name)->description(own.help)->type_name(own.value);
+    option->required(own.is_required);
+    if (own.repeats) option->take_all();
+    if (own.repeats && option->get_positional()) option->expected(1, -1)->allow_extra_args();
+    if (!own.choices.empty()) option->transform(CLI::IsMember(own.choices, CLI::ignore_case));
+  }
+}
+
+Given given_to(const CLI::App& command) {
+  Given given;
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() == 0) continue;
+    given.values[option->get_name()] = option->as<std::vector<std::string>>();
+  }
+  return given;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Rateio shares GPUs between teams.", "rateio");
   app.set_version_flag("--version", "rateio " + std::string(version()));
@@ -97,6 +121,8 @@ int run(int argc, char** argv) {
   CLI::App* serving =
       app.add_subcommand("serve", "Serve models to KServe v2, Triton and OpenAI clients");
   add_model_flags(*serving, arguments);
+  serving->add_option("--log-format", arguments.log_format, "Default text")
+      ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case));
   CLI::App* checking =
       app.add_subcommand("check", "Load what serve would, report on each model, and exit");
   add_model_flags(*checking, arguments);
@@ -112,6 +138,9 @@ int run(int argc, char** argv) {
     command->add_option("--format", format, "How to print the report")
         ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case));
   }
+  const std::array commands = {usage_command(), rollout_command(), compare_command(),
+                               key_command()};
+  for (const Command& command : commands) add_command(app, command);
   // The empty group hides it. Its argument only tells `ps` whose it is.
   std::string tenant;
   CLI::App* working = app.add_subcommand("worker")->group("");
@@ -124,6 +153,10 @@ int run(int argc, char** argv) {
   }
   if (serving->parsed()) return serve(arguments);
   if (working->parsed()) return worker();
+  for (const Command& command : commands) {
+    if (app.got_subcommand(command.name))
+      return command.run(given_to(*app.get_subcommand(command.name)));
+  }
   const Format chosen = format == "json" ? Format::kJson : Format::kTable;
   if (checking->parsed()) return check(arguments, chosen);
   if (fitting->parsed()) return fit(fit_arguments, chosen);

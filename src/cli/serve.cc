@@ -3,20 +3,24 @@
 
 #include <csignal>
 
+#include "api/admin/http_handler.h"
+#include "api/dashboard/http_handler.h"
 #include "api/http_protocols.h"
 #include "api/kserve/grpc_handler.h"
 #include "api/metrics_handler.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/listeners.h"
+#include "cli/reloader.h"
 #include "cli/setup.h"
-#include "device/cpu/cores.h"
 #include "engine/card_watch.h"
+#include "engine/changes.h"
+#include "engine/tracer.h"
+#include "usage/records.h"
 #include "wire/proto_codec.h"
 
 namespace rateio::cli {
 namespace {
-
-constexpr unsigned kMostThreadsPerListener = 8;
 
 // Blocked in every thread, which inherits the mask, so that only sigwait() sees them.
 sigset_t block_signals() {
@@ -26,12 +30,6 @@ sigset_t block_signals() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   return signals;
-}
-
-void wait_for_stop(const sigset_t& signals) {
-  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
-    log::warning("SIGHUP is ignored: restart the server to apply a new config");
-  }
 }
 
 // From now on Ctrl-C ends the process at once.
@@ -50,64 +48,57 @@ void raise_descriptor_limit() {
   }
 }
 
-Result<net::Listener> listen_for(std::string_view name, const net::Address& address) {
-  Result<net::Listener> listener = net::Listener::open(address);
-  if (listener) return listener;
-  return fail(listener.error().code,
-              "cannot listen for {0}: {1}; change it with --{0}-port, --{0}-address or listen.{0}",
-              name, listener.error().message);
-}
-
-Result<> run_server(Setup setup, const sigset_t& signals) {
-  // Ports come before models, so that a busy one is known before any long download.
-  net::Listener http = RATEIO_TRY(listen_for("http", setup.config.listen.http));
-  net::Listener grpc = RATEIO_TRY(listen_for("grpc", setup.config.listen.grpc));
-  net::Listener metrics = RATEIO_TRY(listen_for("metrics", setup.config.listen.metrics));
-  log::info("listening: http={} grpc={} metrics={}", to_string(http.address()),
-            to_string(grpc.address()), to_string(metrics.address()));
+Result<> run_server(const config::Arguments& arguments, Setup setup, const sigset_t& signals) {
+  // Ports and records come before models, so that a clash is known before any long download.
+  const usage::Records records = RATEIO_TRY(usage::Records::claim(setup.config.state));
+  Listeners listeners = RATEIO_TRY(Listeners::open(setup.config));
   for (const device::Device& device : setup.devices) {
     log::info("device {}: {}, with a budget of {} for models after a reserve of {}", device.name,
               device.description, to_string(device.budget), to_string(device.reserve));
   }
 
-  const config::Limits limits = setup.config.limits;
+  engine::Engine engine(std::move(setup.config), setup.devices, setup.permits);
+  RATEIO_TRY(engine.audit().open(records.folder()));
+  const auto accountant = RATEIO_TRY(engine::Accountant::open(engine, records.folder()));
+  const auto rollouts = RATEIO_TRY(engine::Rollouts::open(engine, records.folder()));
+  const engine::Tracer tracer(engine);
+  Reloader reloader(arguments, engine, listeners, *accountant);
+  api::admin::HttpHandler admin(engine, *rollouts, std::bind_front(&Reloader::ask, &reloader));
+  api::dashboard::HttpHandler dashboard(engine, *accountant, *rollouts);
+  api::HttpProtocols http(engine, admin, dashboard);
+  api::kserve::GrpcHandler grpc(engine);
+  api::MetricsHandler metrics(engine);
+
   std::atomic<bool> nothing_to_serve = false;
-  const auto on_started = [&](engine::Engine::Census census) {
+  engine.audit().record({.actor = "server",
+                         .action = "start",
+                         .details = engine::list_contents(engine.catalog()->config())});
+  engine.start([&](engine::Engine::Census census) {
     if (census.servable > 0) {
       log::info("ready: serving {} of {} model{}", census.servable, census.models,
                 census.models == 1 ? "" : "s");
+      reloader.allow();
       return;
     }
     nothing_to_serve = true;
     kill(getpid(), SIGTERM);
-  };
-  engine::Engine engine(std::move(setup.config), setup.devices, setup.permits, on_started);
+  });
   std::optional<engine::CardWatch> card_watch(std::in_place, setup.devices, engine);
-  net::HttpServer::Options options{
-      .threads = std::min(device::usable_cores(), kMostThreadsPerListener),
-      .max_body = limits.request_size,
-      .max_connections = limits.connections,
-      .max_arriving = std::max(limits.queued_size, limits.request_size)};
-  api::HttpProtocols http_handler(engine);
-  net::HttpServer http_server(std::move(http), http_handler, options);
-  options.grpc = true;
-  api::kserve::GrpcHandler grpc_handler(engine);
-  net::HttpServer grpc_server(std::move(grpc), grpc_handler, options);
-  api::MetricsHandler metrics_handler(engine);
-  const net::HttpServer metrics_server(std::move(metrics), metrics_handler,
-                                       {.max_connections = limits.connections});
+  listeners.serve({http, grpc, metrics});
 
-  wait_for_stop(signals);
+  for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
+    reloader.ask("SIGHUP", {});
+  }
   if (!nothing_to_serve)
     log::info("stopping once the requests in flight are answered; Ctrl-C stops at once");
   allow_interruption();
-  http_server.drain();
-  grpc_server.drain();
+  listeners.drain();
   engine.drain();
-  http_server.wait();
-  grpc_server.wait();
+  reloader.stop();
+  listeners.close();
   card_watch.reset();
   engine.stop();
+  engine.audit().record({.actor = "server", .action = "stop"});
   if (nothing_to_serve) return fail(Code::kUnavailable, "no model can be served");
   return {};
 }
@@ -121,7 +112,7 @@ int serve(const config::Arguments& arguments) {
   if (!setup) return setup.error();
   raise_descriptor_limit();
   wire::silence_protobuf();
-  const Result<> served = run_server(std::move(*setup), signals);
+  const Result<> served = run_server(arguments, std::move(*setup), signals);
   if (served) return kDone;
   log::error("{}", served.error().message);
   return served.error().code == Code::kInvalid ? kBadUsage : kFailed;

@@ -27,12 +27,25 @@ void log_dedicated_devices(const Setup& setup) {
 
 }  // namespace
 
+Result<engine::Permits> allot(config::Config& config, const std::vector<device::Device>& devices) {
+  RATEIO_TRY(engine::split_by_sandbox(config));
+  engine::Permits permits = RATEIO_TRY(engine::permit_devices(config, devices));
+  engine::give_own_workers(config, devices, permits);
+  return permits;
+}
+
+void choose_log_format(const config::Arguments& arguments, const config::Config& config) {
+  log::use_json(arguments.log_format ? *arguments.log_format == "json" : config.logs_json);
+}
+
 std::expected<Setup, int> set_up(const config::Arguments& arguments) {
+  choose_log_format(arguments, {});
   Result<config::Config> config = config::load(arguments);
   if (!config) {
     log::error("{}", config.error().message);
     return std::unexpected(kBadUsage);
   }
+  choose_log_format(arguments, *config);
   for (const std::string& warning : config->warnings) log::warning("{}", warning);
   for (const net::Address& address : {config->listen.http, config->listen.grpc}) {
     if (config->open && !net::is_loopback(address)) {
@@ -40,10 +53,6 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
           "no tenants are configured, so anyone who can reach {} may use every model with no key",
           to_string(address));
     }
-  }
-  if (const Result<> split = engine::split_by_sandbox(*config); !split) {
-    log::error("{}", split.error().message);
-    return std::unexpected(kBadUsage);
   }
   auto devices = engine::open_devices(config->devices);
   if (!devices) {
@@ -54,17 +63,16 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
   if (config->parked_memory > Bytes{} && std::ranges::none_of(*devices, is_card)) {
     log::warning("parked_memory has no effect, since only cards park their models");
   }
-  auto permits = engine::permit_devices(*config, *devices);
+  auto permits = allot(*config, *devices);
   if (!permits) {
     log::error("{}", permits.error().message);
     return std::unexpected(kBadUsage);
   }
-  engine::give_own_workers(*config, *devices, *permits);
   if (const auto risk = engine::why_quota_hurts_online_work(*config, *devices, device::cpu_quota(),
                                                             device::allowed_cores().size())) {
     log::warning("{}", *risk);
   }
-  if (const Result<> prepared = engine::prepare_sandboxes(*config, *devices); !prepared) {
+  if (const Result<> prepared = engine::prepare_sandboxes(*config, *permits, *devices); !prepared) {
     log::error("{}", prepared.error().message);
     return std::unexpected(kFailed);
   }

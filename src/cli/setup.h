@@ -18,4 +18,9 @@ struct Setup {
 // Logs the config's warnings; on failure logs why, and returns the exit status.
 std::expected<Setup, int> set_up(const config::Arguments& arguments);
 
+// Gives the config its entries and their workers, and says which devices each may use.
+Result<engine::Permits> allot(config::Config& config, const std::vector<device::Device>& devices);
+
+void choose_log_format(const config::Arguments& arguments, const config::Config& config);
+
 }  // namespace rateio::cli

@@ -4,12 +4,14 @@
 
 #include <array>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "base/ids.h"
+#include "base/money.h"
 #include "base/sha256.h"
 #include "base/signature.h"
 #include "base/units.h"
@@ -18,10 +20,18 @@
 
 namespace rateio::config {
 
+// Each stands beside its reader, so that only its users are rebuilt when it changes.
+struct Billing;
+struct Canary;
+struct Tls;
+struct Tracing;
+
 struct Listen {
   net::Address http{.port = 8000};
   net::Address grpc{.port = 8001};
   net::Address metrics{.port = 8002};
+
+  bool operator==(const Listen&) const = default;
 };
 
 // Every limit on queued bytes is below this.
@@ -34,6 +44,8 @@ struct Limits {
   Bytes queued_size = mebibytes(1024);
   // Open connections on one listener.
   uint32_t connections = 10'000;
+
+  bool operator==(const Limits&) const = default;
 };
 
 struct Device {
@@ -48,6 +60,9 @@ struct Device {
   // What its models may take, before the reserve. Absent means all that it has.
   std::optional<Bytes> memory;
   std::optional<Bytes> reserve;
+  std::optional<Money> price_per_hour;
+
+  bool operator==(const Device&) const = default;
 };
 
 // Limits that hold even on an idle device.
@@ -63,6 +78,11 @@ struct Quota {
   std::optional<Bytes> memory;
   // Read and written by language models.
   std::optional<uint64_t> tokens_per_minute;
+  std::optional<Money> monthly_budget;
+  // Past the budget it is refused, rather than only warned of.
+  bool refuses_over_budget = true;
+
+  bool operator==(const Quota&) const = default;
 };
 
 struct Tenant {
@@ -81,6 +101,11 @@ struct Tenant {
   // As written; engine/permits.h resolves them. Empty means all, or one if it is dedicated.
   std::vector<std::string> devices;
   Quota quota;
+  // A reload has removed it, or has yet to bring it in. It has no keys. See engine/edition.h.
+  bool is_retired = false;
+  // A reload may replace its sandbox: the number of the present one, and of the latest to be tried.
+  uint32_t sandbox_generation = 0;
+  uint32_t sandboxes_tried = 0;
 };
 
 // hf://OWNER/REPO[@REVISION]/FILE
@@ -88,6 +113,8 @@ struct HubFile {
   std::string repository;  // "OWNER/REPO"
   std::string revision = "main";
   std::string file;  // Relative, with no "." or ".." in it.
+
+  bool operator==(const HubFile&) const = default;
 };
 
 // A local path is absolute.
@@ -112,6 +139,8 @@ struct Padding {
     std::vector<uint32_t> axes{1};
     // What an input is padded with, as written.
     std::string value;
+
+    bool operator==(const Tensor&) const = default;
   };
 
   // Never empty.
@@ -119,6 +148,8 @@ struct Padding {
   // To be trimmed.
   std::vector<Tensor> outputs;
   bool left = false;
+
+  bool operator==(const Padding&) const = default;
 };
 
 // What only a GGUF model has. Its SLO on the first token is the model's `slo`, and the most
@@ -140,13 +171,17 @@ struct Language {
   std::string template_name;
   // Whether it has a process of its own. Absent means where it may run on a card.
   std::optional<bool> worker;
+
+  bool operator==(const Language&) const = default;
 };
 
-// One version of a model. Versions of one model differ only in `version` and `source`.
+// One version of a model. Versions of one model differ only in their files and in `canary`.
 struct Model {
   enum class Overload { kShed, kQueue };
   // A loaded Config has no kDefault.
   enum class Load { kDefault, kOnDemand, kPreload, kPinned };
+  // Only a live one can be asked for. See engine/edition.h.
+  enum class Standing { kLive, kStaged, kRetired };
 
   std::string name;
   int64_t version = 1;
@@ -179,6 +214,23 @@ struct Model {
   std::optional<TritonConfig> triton;
   // Why it cannot be served, where that is known without loading it. It then fails alone.
   std::optional<std::string> problem;
+  // Both are set on a version that is being tried, and only there: the version that it is to
+  // replace, which is served too, and on what terms.
+  std::optional<int64_t> replaces;
+  std::shared_ptr<const Canary> canary;
+  // Tells a local file from another that stood at its path before.
+  std::string stamp;
+  Standing standing = Standing::kLive;
+};
+
+// Where the ledger, the audit log and the rollouts are kept.
+struct State {
+  // Empty where there is no config file to tell one server's from another's.
+  std::filesystem::path folder;
+  // By `state`, rather than by default.
+  bool is_chosen = false;
+
+  bool operator==(const State&) const = default;
 };
 
 // Where optimised graphs are kept.
@@ -207,6 +259,15 @@ struct Sandboxes {
 struct Config {
   Listen listen;
   Limits limits;
+  State state;
+  // Digests, like a tenant's. With none, the admin API is closed and the metrics port is open.
+  std::vector<Sha256> admin_keys;
+  std::vector<Sha256> metrics_keys;
+  // Only the first is never null in a loaded Config.
+  std::shared_ptr<const Billing> billing;
+  std::shared_ptr<const Tls> tls;
+  std::shared_ptr<const Tracing> tracing;
+  bool logs_json = false;
   // Where files from the hub are kept.
   std::filesystem::path hub_cache;
   GraphCache graph_cache;
@@ -226,7 +287,7 @@ struct Config {
   std::vector<Tenant> tenants;
   // No tenants are configured, so keys are ignored.
   bool open = false;
-  // Never empty. Sorted by name, then by version.
+  // Never empty. Sorted by name, then by version, until a reload adds to it.
   std::vector<Model> models;
   // For the operator, once: keys that have no effect, folders that were passed over.
   std::vector<std::string> warnings;

@@ -1,6 +1,6 @@
 #include "config/load.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <pwd.h>
 #include <unistd.h>
 
@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "config/billing.h"
 #include "config/devices.h"
 #include "config/listen.h"
 #include "config/loading.h"
@@ -20,6 +21,8 @@
 #include "config/source.h"
 #include "config/tenants.h"
 #include "config/text_file.h"
+#include "config/tls.h"
+#include "config/tracing.h"
 #include "config/yaml.h"
 
 namespace rateio::config {
@@ -44,19 +47,22 @@ Result<Limits> read_limits(const Setting& section) {
   return limits;
 }
 
-Result<> check_keys_without_effect(const Section& keys) {
-  if (const Setting* list = keys["admin_keys"]) RATEIO_TRY(check_key_list(*list));
+// Services often run with no HOME, and containers with no account either.
+std::string home_folder() {
+  if (std::string home = environment_variable("HOME"); !home.empty()) return home;
+  const passwd* account = getpwuid(getuid());
+  return account ? account->pw_dir : ".";
+}
 
-  if (const Setting* section = keys["billing"]) {
-    const Section billing = RATEIO_TRY(section->section({"currency", "timezone"}));
-    for (const char* key : {"currency", "timezone"}) {
-      if (const Setting* setting = billing[key]) RATEIO_TRY(setting->text());
-    }
-  }
-  for (const char* key : {"admin_keys", "billing"}) {
-    if (const Setting* setting = keys[key]) setting->warn_of_no_effect();
-  }
-  return {};
+// By default each config file has a folder of its own, so that `rateio usage` finds it by the file.
+Result<State> find_state(const Setting* chosen, const fs::path& file, const fs::path& here) {
+  if (chosen) return State{RATEIO_TRY(chosen->path()), true};
+  if (file.empty()) return State{};
+  std::string base = environment_variable("XDG_STATE_HOME");
+  if (base.empty()) base = home_folder() + "/.local/state";
+  const Sha256 digest = sha256(file.lexically_normal().string());
+  return State{RATEIO_TRY(resolve_path(
+      fmt::format("{}/rateio/{:02x}", base, fmt::join(std::span(digest).first(8), "")), here))};
 }
 
 Result<fs::path> find_hub_cache(const Setting* state, const fs::path& here) {
@@ -67,13 +73,7 @@ Result<fs::path> find_hub_cache(const Setting* state, const fs::path& here) {
   if (const std::string cache = environment_variable("XDG_CACHE_HOME"); !cache.empty()) {
     return resolve_path(cache + "/rateio/hub", here);
   }
-  // Services often run with no HOME, and containers with no account either.
-  std::string home = environment_variable("HOME");
-  if (home.empty()) {
-    const passwd* account = getpwuid(getuid());
-    home = account ? account->pw_dir : ".";
-  }
-  return resolve_path(home + "/.cache/rateio/hub", here);
+  return resolve_path(home_folder() + "/.cache/rateio/hub", here);
 }
 
 // Adds the models of each repository once, however often it is named.
@@ -145,12 +145,44 @@ Result<> gather_models(const Arguments& arguments, const Section& keys, const fs
   return fail(Code::kInvalid, "no models to serve; give a MODEL, --model-repository or --config");
 }
 
-Result<Config> assemble(const Arguments& arguments, const Section& keys, const fs::path& here) {
+// `file` is empty unless the config is a regular file.
+using Assembler = Result<Config> (*)(const Arguments& arguments, const Section& keys,
+                                     const fs::path& file, const fs::path& here);
+
+Result<Config> assemble_site(const Arguments& arguments, const Section& keys, const fs::path& file,
+                             const fs::path& here) {
   Config config;
   config.listen = RATEIO_TRY(read_listen(keys["listen"], arguments));
+  config.state = RATEIO_TRY(find_state(keys["state"], file, here));
+  config.billing = std::make_shared<const Billing>(RATEIO_TRY(read_billing(keys["billing"])));
+  if (const Setting* tls = keys["tls"]) {
+    config.tls = std::make_shared<const Tls>(RATEIO_TRY(read_tls(*tls)));
+  }
+  return config;
+}
+
+Result<> read_operations(const Section& keys, Config& config) {
+  if (const Setting* list = keys["admin_keys"]) {
+    config.admin_keys = RATEIO_TRY(read_operator_keys(*list, config.tenants));
+  }
+  if (const Setting* list = keys["metrics_keys"]) {
+    if (list->empty()) return list->refuse("is empty; add a key, or remove it to ask for none");
+    config.metrics_keys = RATEIO_TRY(read_operator_keys(*list, config.tenants));
+  }
+  if (const Setting* tracing = keys["tracing"]) {
+    config.tracing = std::make_shared<const Tracing>(RATEIO_TRY(read_tracing(*tracing)));
+  }
+  if (const Setting* format = keys["log_format"]) {
+    config.logs_json = RATEIO_TRY(format->choice({"text", "json"})) == "json";
+  }
+  return {};
+}
+
+Result<Config> assemble(const Arguments& arguments, const Section& keys, const fs::path& file,
+                        const fs::path& here) {
+  Config config = RATEIO_TRY(assemble_site(arguments, keys, file, here));
   config.hub_cache = RATEIO_TRY(find_hub_cache(keys["state"], here));
   config.graph_cache.folder = config.hub_cache.parent_path() / "graphs";
-  RATEIO_TRY(check_keys_without_effect(keys));
   if (const Setting* size = keys["parked_memory"]) {
     config.parked_memory = RATEIO_TRY(size->size());
     if (config.parked_memory != Bytes{}) RATEIO_TRY(size->size_limit(kMemoryBound));
@@ -165,18 +197,17 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
     config.tenants = {Tenant{.name = "default", .anonymous = true}};
     config.open = true;
   }
+  RATEIO_TRY(read_operations(keys, config));
   RATEIO_TRY(gather_models(arguments, keys, here, config));
   RATEIO_TRY(read_loading(keys["loading"], config));
   return config;
 }
 
-}  // namespace
-
-Result<Config> load(const Arguments& arguments) {
+Result<Config> read(const Arguments& arguments, Assembler assembler) {
   std::error_code error;
   const fs::path here = fs::current_path(error);
   if (error) return fail(Code::kInvalid, "the working folder is unusable: {}", error.message());
-  if (!arguments.file) return assemble(arguments, {}, here);
+  if (!arguments.file) return assembler(arguments, {}, {}, here);
 
   const std::string given = arguments.file->string();
   const Result<fs::path> path = resolve_path(given, here);
@@ -192,13 +223,20 @@ Result<Config> load(const Arguments& arguments) {
   if (root.empty()) return root.refuse(R"(the file is empty; it needs "models" or "repository")");
   const Section keys = RATEIO_TRY(
       root.section({"models", "repository", "tenants", "devices", "floor", "listen", "limits",
-                    "state", "admin_keys", "billing", "parked_memory", "loading", "sandbox"}));
-  Config config = RATEIO_TRY(assemble(arguments, keys, here));
+                    "state", "admin_keys", "metrics_keys", "billing", "parked_memory", "loading",
+                    "sandbox", "tls", "tracing", "log_format"}));
+  Config config = RATEIO_TRY(assembler(arguments, keys, piped ? fs::path() : *path, here));
   config.sandboxes.secrets = document.key_files;
   config.sandboxes.secrets.push_back(*path);
   config.warnings.insert(config.warnings.begin(), document.warnings.begin(),
                          document.warnings.end());
   return config;
 }
+
+}  // namespace
+
+Result<Config> load(const Arguments& arguments) { return read(arguments, assemble); }
+
+Result<Config> load_site(const Arguments& arguments) { return read(arguments, assemble_site); }
 
 }  // namespace rateio::config

@@ -25,10 +25,16 @@ struct Arguments {
   ListenFlags http;
   ListenFlags grpc;
   ListenFlags metrics;
+  // "text" or "json", over the file's `log_format`.
+  std::optional<std::string> log_format;
 };
 
 // Reads the config file, keys and repositories, but no weights and nothing from the network.
 // An error means that the config is malformed, and names the file, line and key where it can.
 Result<Config> load(const Arguments& arguments);
+
+// Only `listen`, `tls`, `state` and `billing`: what a command needs to find a server and its
+// records. It reads no key and looks for no model.
+Result<Config> load_site(const Arguments& arguments);
 
 }  // namespace rateio::config

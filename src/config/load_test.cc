@@ -302,23 +302,16 @@ TEST_F(Load, BoundsSizeDepthAndAliases) {
   EXPECT_THAT(refusal(std::string("\x08\x07\x12\0\0", 5)), HasSubstr("is not a text file"));
 }
 
-TEST_F(Load, WarnsOnceOfEachKeyWithoutEffectAndStillChecksIt) {
-  const Config config = loaded(R"(admin_keys: [env:UNSET_KEY]
-billing: {currency: USD, timezone: UTC}
-parked_memory: 8GiB
-devices: {c: {kind: cpu, memory: 2GiB, reserve: 1GiB, price_per_hour: 0.05}}
-tenants:
-  a: {keys: env:A_KEY, share: 3, class: batch, isolation: sandboxed}
-  b:
-    keys: env:B_KEY
-    share: 1
-    quota: {requests_per_second: 200, tokens_per_minute: 60000, device_time: 50%, memory: 1GiB,
-            monthly_budget: 300, over_budget: warn}
-models: {m: {path: m.onnx, class: online}})");
-  EXPECT_EQ(config.warnings.size(), 5);
-  EXPECT_THAT(config.warnings,
-              testing::Contains(HasSubstr(
-                  "rateio.yaml:11: tenants.b.quota.monthly_budget: this key has no effect")));
+TEST_F(Load, KeepsTheOperatorsKeysApartFromEveryTenants) {
+  const std::string tenants = "tenants: {a: {keys: env:A_KEY}}\n";
+  EXPECT_EQ(loaded(tenants + "admin_keys: [env:B_KEY]\n" + kModel).admin_keys.size(), 1);
+  for (const std::string key : {"admin_keys", "metrics_keys"}) {
+    EXPECT_THAT(refusal(tenants + key + ": [env:A_KEY]\n" + kModel),
+                HasSubstr(R"(tenant "a" has the same key)"));
+  }
+}
+
+TEST_F(Load, NamesAMisspeltQuota) {
   expect_refused({{"tenants: {a: {anonymous: true, quota: {memroy: 1GiB}}}",
                    R"(1: tenants.a.quota.memroy: unknown key; did you mean "memory"?)"}},
                  kModel);

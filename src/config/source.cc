@@ -1,6 +1,7 @@
 #include "config/source.h"
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
 #include "base/text.h"
 #include "config/hub.h"
@@ -35,6 +36,13 @@ std::optional<std::string> find_file(fs::path& path) {
   return error ? name + " cannot be read: " + error.message() : name + " is not a regular file";
 }
 
+std::string stamp_of(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return "";
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec);
+}
+
 }  // namespace
 
 Result<Source> parse_source(std::string_view text, const fs::path& folder) {
@@ -48,7 +56,10 @@ Result<Source> parse_source(std::string_view text, const fs::path& folder) {
 }
 
 void set_source(Model& model, Source source) {
-  if (auto* path = std::get_if<fs::path>(&source)) model.problem = find_file(*path);
+  if (auto* path = std::get_if<fs::path>(&source)) {
+    model.problem = find_file(*path);
+    model.stamp = stamp_of(*path);
+  }
   if (lower(file_of(source).extension().string()) == ".gguf") {
     model.language.emplace();
     // A config.pbtxt describes tensors, and a language model has none.

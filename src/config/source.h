@@ -12,8 +12,8 @@ namespace rateio::config {
 // An hf:// name, or a path from the absolute `folder`.
 Result<Source> parse_source(std::string_view text, const std::filesystem::path& folder);
 
-// Sets `source`, `language` for a GGUF file, and `problem` if the file is missing. A folder stands
-// for the model.onnx in it.
+// Sets `source` and `stamp`, `language` for a GGUF file, and `problem` if the file is missing. A
+// folder stands for the model.onnx in it.
 void set_source(Model& model, Source source);
 
 // A MODEL argument: a path or an hf:// name, alone or after "NAME=".

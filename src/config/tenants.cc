@@ -110,9 +110,13 @@ Result<std::vector<Tenant>> read_tenants(const Setting& section) {
   return tenants;
 }
 
-Result<> check_key_list(const Setting& list) {
-  for (const Setting& item : list.items()) RATEIO_TRY(read_key_source(item));
-  return {};
+Result<std::vector<Sha256>> read_operator_keys(const Setting& list,
+                                               std::span<const Tenant> tenants) {
+  std::map<Sha256, std::string> owners;
+  for (const Tenant& tenant : tenants) {
+    for (const Sha256& key : tenant.keys) owners.emplace(key, tenant.name);
+  }
+  return read_keys(list, "", owners);
 }
 
 }  // namespace rateio::config

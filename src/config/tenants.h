@@ -1,6 +1,7 @@
 // The `tenants` section, and keys wherever they appear. No error repeats a key.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "config/config.h"
@@ -11,7 +12,8 @@ namespace rateio::config {
 // Reads the variables and files that hold their keys.
 Result<std::vector<Tenant>> read_tenants(const Setting& section);
 
-// Checks how a list of keys is written, without reading them.
-Result<> check_key_list(const Setting& list);
+// A list of the operator's own keys, of which no tenant may have one.
+Result<std::vector<Sha256>> read_operator_keys(const Setting& list,
+                                               std::span<const Tenant> tenants);
 
 }  // namespace rateio::config

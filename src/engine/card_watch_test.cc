@@ -210,8 +210,8 @@ class WatchedEngine : public StandInMachine {
       worker = made.get();
       return made;
     };
-    engine.emplace(
-        config, devices, permit_devices(config, devices).value(), [](auto) {}, make_worker);
+    engine.emplace(config, devices, permit_devices(config, devices).value(), make_worker);
+    engine->start([](auto) {});
     watch_.emplace(devices, *engine, 1ms);
   }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <random>
 #include <ranges>
 
 #include "base/text.h"
@@ -16,27 +17,53 @@ uint64_t prefix_of(const Sha256& digest) {
 
 }  // namespace
 
-Catalog::Catalog(config::Config config)
-    : config_(std::move(config)), entries_(config_.models.size()) {
-  std::map<std::string_view, uint32_t> tenant_ids;
-  for (uint32_t id = 0; id < config_.tenants.size(); ++id) {
-    const config::Tenant& tenant = config_.tenants[id];
-    tenant_ids.emplace(tenant.name, id);
-    if (tenant.anonymous) anonymous_ = TenantId{id};
-    for (const Sha256& key : tenant.keys)
-      keys_.emplace(prefix_of(key), std::pair(key, TenantId{id}));
+Catalog::Catalog(std::shared_ptr<const Edition> edition, const Catalog* before)
+    : edition_(std::move(edition)) {
+  if (before != nullptr) {
+    known_ = before->known_;
+    accounts_ = before->accounts_;
+    is_starting_ = before->is_starting_;
   }
-  for (uint32_t id = 0; id < config_.models.size(); ++id) {
-    const config::Model& model = config_.models[id];
-    by_name_[model.name].push_back(ModelId{id});
-    entries_[id].visible.assign(config_.tenants.size(), model.tenants.empty());
-    for (const std::string& name : model.tenants) entries_[id].visible[tenant_ids.at(name)] = true;
-    set_failure(ModelId{id}, model.problem);
+  for (uint32_t id = 0; id < config().tenants.size(); ++id) {
+    const config::Tenant& own = config().tenants[id];
+    if (id == accounts_.size()) accounts_.push_back(std::make_shared<Account>());
+    if (own.anonymous) anonymous_ = TenantId{id};
+    for (const Sha256& key : own.keys) keys_.emplace(prefix_of(key), std::pair(key, TenantId{id}));
+  }
+  index_models(before);
+}
+
+void Catalog::index_models(const Catalog* before) {
+  std::map<std::string_view, size_t> tenant_ids;
+  for (const config::Tenant& own : config().tenants)
+    tenant_ids.emplace(own.name, tenant_ids.size());
+  visible_.resize(config().models.size());
+  for (uint32_t id = 0; id < config().models.size(); ++id) {
+    const config::Model& own = config().models[id];
+    if (id == known_.size()) {
+      known_.push_back(std::make_shared<Known>());
+      set_failure(ModelId{id}, own.problem);
+    }
+    if (own.standing != config::Model::Standing::kLive) continue;
+    visible_[id].assign(config().tenants.size(), own.tenants.empty());
+    for (const std::string& name : own.tenants) visible_[id][tenant_ids.at(name)] = true;
+    Named& named = by_name_[own.name];
+    named.ids.push_back(ModelId{id});
+    if (!own.replaces || named.trial) continue;
+    // Another file under the same version is another canary.
+    const bool goes_on = before != nullptr && id < before->config().models.size() &&
+                         before->model(ModelId{id}).standing == config::Model::Standing::kLive &&
+                         before->model(ModelId{id}).replaces == own.replaces;
+    named.trial = goes_on ? before->by_name_.at(own.name).trial
+                          : std::make_shared<Trial>(*own.replaces, own.version);
+  }
+  for (auto& [name, named] : by_name_) {
+    std::ranges::stable_sort(named.ids, {}, [&](ModelId id) { return model(id).version; });
   }
 }
 
 Result<TenantId> Catalog::authenticate(std::optional<std::string_view> key) const {
-  if (!key || config_.open) {
+  if (!key || config().open) {
     if (anonymous_) return *anonymous_;
     return fail(Code::kUnauthenticated,
                 "this server needs a key: send \"Authorization: Bearer KEY\"");
@@ -49,15 +76,90 @@ Result<TenantId> Catalog::authenticate(std::optional<std::string_view> key) cons
   return fail(Code::kUnauthenticated, "the key is not valid: send \"Authorization: Bearer KEY\"");
 }
 
+Result<> Catalog::check_admission(TenantId tenant) const {
+  const Account& account = *accounts_[index_of(tenant)];
+  if (account.is_barred) {
+    if (const auto refusal = account.refusal.load()) return std::unexpected(*refusal);
+  }
+  const Bytes limit = config().limits.queued_size;
+  if (Bytes{account.unread_bytes} <= limit) return {};
+  auto refusal = fail(Code::kOverloaded,
+                      "this tenant's clients have left more than {} of replies unread "
+                      "(limits.queued_size); read those first",
+                      to_string(limit));
+  refusal.error().retry_after = std::chrono::seconds(1);
+  return refusal;
+}
+
+void Catalog::bar(TenantId tenant, std::optional<Error> refusal) const {
+  Account& account = *accounts_[index_of(tenant)];
+  account.is_barred = refusal.has_value();
+  account.refusal = refusal ? std::make_shared<const Error>(*std::move(refusal)) : nullptr;
+}
+
+std::shared_ptr<std::atomic<uint64_t>> Catalog::unread_bytes(TenantId tenant) const {
+  const std::shared_ptr<Account>& account = accounts_[index_of(tenant)];
+  return {account, &account->unread_bytes};
+}
+
+const Catalog::Trial* Catalog::trial_of(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second.trial.get();
+}
+
+std::optional<ModelId> Catalog::entry_of(TenantId tenant, const Named& named,
+                                         int64_t version) const {
+  for (const ModelId id : named.ids) {
+    if (model(id).version == version && may_see(tenant, id)) return id;
+  }
+  return std::nullopt;
+}
+
+Result<Catalog::Route> Catalog::route(TenantId tenant, std::string_view name,
+                                      std::string_view version) const {
+  const ModelId id = RATEIO_TRY(find(tenant, name, version));
+  const Trial* trial = version.empty() ? trial_of(name) : nullptr;
+  if (trial == nullptr || trial->winner != Split::Winner::kNone) return Route{id};
+  const std::optional<ModelId> canary =
+      entry_of(tenant, by_name_.find(name)->second, trial->canary);
+  thread_local std::mt19937_64 random(std::random_device{}());
+  const double lot = std::uniform_real_distribution<double>()(random);
+  if (lot < trial->canary_part) return Route{canary.value_or(id)};
+  return Route{id, lot < trial->canary_part + trial->shadow_part ? canary : std::nullopt};
+}
+
+void Catalog::set_split(std::string_view name, Split split) const {
+  const auto found = by_name_.find(name);
+  if (found == by_name_.end() || !found->second.trial) return;
+  Trial& trial = *found->second.trial;
+  trial.canary_part = split.canary;
+  trial.shadow_part = split.shadow;
+  trial.winner = split.winner;
+}
+
+bool Catalog::is_dormant(ModelId id) const {
+  const config::Model& own = model(id);
+  if (own.standing != config::Model::Standing::kLive) {
+    return own.standing == config::Model::Standing::kRetired;
+  }
+  const Trial* trial = trial_of(own.name);
+  const Split::Winner winner = trial != nullptr ? trial->winner.load() : Split::Winner::kNone;
+  if (winner == Split::Winner::kNone) return false;
+  return own.version == (winner == Split::Winner::kCanary ? trial->stable : trial->canary);
+}
+
 Result<ModelId> Catalog::find(TenantId tenant, std::string_view name,
                               std::string_view version) const {
   const auto found = by_name_.find(name);
-  const std::span ids = found != by_name_.end() ? found->second : std::span<const ModelId>();
-  auto visible = ids | std::views::filter([&](ModelId id) {
-                   return entries_[index_of(id)].visible[index_of(tenant)];
-                 });
+  const std::span ids = found != by_name_.end() ? found->second.ids : std::span<const ModelId>();
+  auto visible = ids | std::views::filter([&](ModelId id) { return may_see(tenant, id); });
   if (visible.empty()) return fail(Code::kNotFound, "unknown model {}", quote(name));
-  if (version.empty()) return visible.back();
+  if (version.empty()) {
+    const Trial* trial = found->second.trial.get();
+    if (trial == nullptr) return visible.back();
+    const int64_t chosen = trial->winner == Split::Winner::kCanary ? trial->canary : trial->stable;
+    return entry_of(tenant, found->second, chosen).value_or(visible.back());
+  }
   std::string served;
   for (const ModelId id : visible) {
     const std::string number = std::to_string(model(id).version);
@@ -73,31 +175,32 @@ std::vector<ModelId> Catalog::versions(TenantId tenant, std::string_view name) c
   const auto [first, last] =
       name.empty() ? std::pair(by_name_.begin(), by_name_.end()) : by_name_.equal_range(name);
   for (auto named = first; named != last; ++named) {
-    for (const ModelId id : named->second) {
-      if (entries_[index_of(id)].visible[index_of(tenant)]) ids.push_back(id);
+    for (const ModelId id : named->second.ids) {
+      if (may_see(tenant, id)) ids.push_back(id);
     }
   }
   return ids;
 }
 
-void Catalog::publish(ModelId id, ServedModel served) {
-  entries_[index_of(id)].description = std::make_shared<const ServedModel>(std::move(served));
+void Catalog::publish(ModelId id, ServedModel served) const {
+  known_[index_of(id)]->description = std::make_shared<const ServedModel>(std::move(served));
 }
 
 std::optional<Error> Catalog::failure(ModelId id) const {
-  const auto reason = entries_[index_of(id)].failure.load();
+  const auto reason = known_[index_of(id)]->failure.load();
   if (!reason) return std::nullopt;
   return fail(Code::kUnavailable, "{} cannot be served: {}", describe(model(id)), *reason).error();
 }
 
-void Catalog::set_failure(ModelId id, std::optional<std::string> reason) {
-  entries_[index_of(id)].failure =
+void Catalog::set_failure(ModelId id, std::optional<std::string> reason) const {
+  known_[index_of(id)]->failure =
       reason ? std::make_shared<const std::string>(std::move(*reason)) : nullptr;
 }
 
 Result<> Catalog::check_ready(ModelId id) const {
   if (std::optional<Error> error = failure(id)) return std::unexpected(std::move(*error));
-  if (is_starting_ && model(id).load != config::Model::Load::kOnDemand && !description(id)) {
+  if (*is_starting_ && model(id).load != config::Model::Load::kOnDemand && !is_dormant(id) &&
+      !description(id)) {
     return fail(Code::kUnavailable, "{} is still loading", describe(model(id)));
   }
   return {};

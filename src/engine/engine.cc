@@ -28,35 +28,6 @@ struct Receipt {
 
 }  // namespace
 
-Engine::Engine(config::Config config, const std::vector<device::Device>& devices,
-               const Permits& permits, std::function<void(Census)> on_started,
-               const Workers::Factory& make_worker)
-    : catalog_(std::make_shared<Catalog>(std::move(config))),
-      devices_(devices),
-      wings_(permits.wings),
-      metrics_(names_of(catalog_->config(), devices)),
-      memory_metrics_(metrics_.registry(), names_of(catalog_->config(), devices)),
-      token_metrics_(metrics_.registry(), names_of(catalog_->config(), devices)),
-      unread_bytes_(
-          std::make_shared<std::vector<std::atomic<uint64_t>>>(catalog_->config().tenants.size())),
-      on_started_(std::move(on_started)),
-      inferences_(devices.size()),
-      models_(catalog_->config().models.size()),
-      is_lost_(devices.size()),
-
-      workers_(catalog_->config(), devices, make_worker,
-               [this](Workers::Sandbox from, Report report) {
-                 std::visit([&](auto& message) { on_report(from, std::move(message)); }, report);
-               }) {
-  for (uint32_t id = 0; id < devices.size(); ++id) {
-    lane_devices_.insert(lane_devices_.end(), devices[id].lanes.size(), DeviceId{id});
-  }
-  timer_ = std::thread([this] { keep_time(); });
-  std::unique_lock lock(mutex_);
-  pool_.handle(settings_of(catalog_->config(), devices, permits), now());
-  decide(std::move(lock));
-}
-
 Engine::~Engine() { stop(); }
 
 void Engine::stop() {
@@ -71,19 +42,8 @@ void Engine::stop() {
   if (timer_.joinable()) timer_.join();
 }
 
-Result<> Engine::check_back_pressure(TenantId tenant) const {
-  const Bytes limit = catalog_->config().limits.queued_size;
-  if (Bytes{(*unread_bytes_)[index_of(tenant)]} <= limit) return {};
-  auto refusal = fail(Code::kOverloaded,
-                      "this tenant's clients have left more than {} of replies unread "
-                      "(limits.queued_size); read those first",
-                      to_string(limit));
-  refusal.error().retry_after = std::chrono::seconds(1);
-  return refusal;
-}
-
 RequestId Engine::submit(Job job) {
-  if (!job.is_inquiry) metrics_.begin(job.step.model, job.tenant);
+  if (!job.is_inquiry && !job.is_shadow) metrics_.begin(job.step.model, job.tenant);
   std::unique_ptr<Speech> speech;
   if (job.ask) {
     job.step = Dialogue::opening_step(job);
@@ -99,7 +59,7 @@ RequestId Engine::submit(Job job) {
   const bool is_over = own.complete && catalog_->description(own.step.model) && !complete(pending);
   const Time expiry = own.timeout ? own.arrived + *own.timeout : kNever;
   pool_.handle(pool::Arrived{id, own.tenant, own.step, own.arrived, expiry, own.asked_class,
-                             rank_of_priority(own.priority)},
+                             rank_of_priority(own.priority), own.is_shadow || own.is_trial},
                now());
   if (is_over) pool_.handle(pool::Described{id}, now());
   return id;
@@ -129,15 +89,23 @@ void Engine::tell(pool::Event event) {
 
 void Engine::count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived) {
   metrics_.begin(model, tenant);
-  const config::Config& config = catalog_->config();
-  const bool has_slo =
-      config.tenants[index_of(tenant)].highest_class <= catalog_->model(model).highest_class;
-  metrics_.finish(model, tenant,
-                  {.outcome = outcome_of(error),
-                   .latency = now() - arrived,
-                   .has_slo = has_slo,
-                   .cause = error.code == Code::kUnavailable ? telemetry::Cause::kColdLoad
-                                                             : telemetry::Cause::kOwnLoad});
+  const std::scoped_lock lock(mutex_);
+  const telemetry::FinishedRequest finished{
+      .outcome = outcome_of(error),
+      .latency = now() - arrived,
+      .has_slo = catalog_->tenant(tenant).highest_class <= catalog_->model(model).highest_class,
+      .cause = error.code == Code::kUnavailable ? telemetry::Cause::kColdLoad
+                                                : telemetry::Cause::kOwnLoad};
+  // The only quota that refuses before the pool is asked.
+  if (error.code == Code::kOverQuota) metrics_.count_over_quota(tenant, "monthly_budget");
+  count({tenant, model, arrived, finished, finished.met(catalog_->model(model).slo), &error});
+}
+
+void Engine::count(const Ending& ending) {
+  if (ending.job == nullptr || !ending.job->is_shadow) {
+    metrics_.finish(ending.model, ending.tenant, ending.request);
+  }
+  for (Observer* observer : observers_) observer->on_ending(ending);
 }
 
 void Engine::on_report(Workers::Sandbox /*from*/, RunReport report) {
@@ -157,12 +125,16 @@ void Engine::on_report(Workers::Sandbox /*from*/, RunReport report) {
     --busy.runs;
     metrics_.add_busy_time(lane_devices_[index_of(lane)], ended - std::exchange(busy.since, ended));
   }
+  for (Observer* observer : observers_) {
+    observer->on_run({run, report.started, report.took, report.device_time, !finished.complete});
+  }
   Outbox outbox;
   finished.results.resize(members.size());
   for (size_t i = 0; i < members.size(); ++i) {
     // A request that timed out or was cancelled meanwhile has had its answer.
     const auto pending = pending_.find(members[i].request);
     if (pending == pending_.end()) continue;
+    if (!pending->second.first_run) pending->second.first_run = report.started;
     if (pending->second.speech) {
       finished.results[i] = follow(pending->second, run, report, i, outbox);
     } else {
@@ -256,6 +228,7 @@ void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
     Pending& pending = pending_.at(member.request);
     pending.run = action.run;
     pending.run_rows = rows;
+    pending.device = action.device;
     if (!pending.speech) order.inputs.push_back(pending.job.inputs);
   }
   if (order.inputs.empty()) write_script(action, order);
@@ -279,11 +252,13 @@ void Engine::carry_out(const pool::YieldRun& action, Outbox& outbox) {
 
 void Engine::carry_out(const pool::Waited& action, Outbox& /*outbox*/) {
   metrics_.add_waiting(action.tenant, action.holder, action.time);
+  for (Observer* observer : observers_) observer->on_waited(action);
 }
 
 void Engine::carry_out(const pool::Charge& action, Outbox& /*outbox*/) {
   metrics_.charge(action.model, action.tenant, action.device, action.work_class,
                   action.device_time);
+  for (Observer* observer : observers_) observer->on_charge(action);
 }
 
 void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
@@ -300,7 +275,8 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
     }
   }
   if (job.is_inquiry) return;
-  if (const auto quota = quota_of(action)) metrics_.count_over_quota(job.tenant, *quota);
+  if (const auto quota = quota_of(action); quota && !job.is_shadow)
+    metrics_.count_over_quota(job.tenant, *quota);
   telemetry::FinishedRequest finished{
       .latency = decided_at_ - job.arrived,
       .has_slo = action.served_as == catalog_->model(job.step.model).highest_class,
@@ -327,7 +303,11 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
     finished.outcome = action.outcome == pool::Outcome::kShed ? telemetry::Outcome::kShed
                                                               : outcome_of(pending.reply.error());
   }
-  metrics_.finish(job.step.model, job.tenant, finished);
+  count({job.tenant, job.step.model, job.arrived, finished,
+         finished.met(catalog_->model(job.step.model).slo),
+         pending.reply ? nullptr : &pending.reply.error(), &job, action.served_as,
+         action.device_time, action.load, pending.device, pending.first_run,
+         speech != nullptr ? speech->dialogue.usage() : language::Usage{}});
   if (speech == nullptr) return;
   speech->outlet->put(std::move(pending.reply));
   outbox.outlets.push_back(speech->outlet);
@@ -340,9 +320,7 @@ void Engine::deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element
     for (const language::Piece& piece : element->pieces) {
       size += kSizeOfAnEvent + piece.text.size() + piece.embedding.size() * sizeof(float);
     }
-    std::atomic<uint64_t>* total = &(*unread_bytes_)[index_of(tenant)];
-    element->receipt = std::make_shared<Receipt>(
-        std::shared_ptr<std::atomic<uint64_t>>(unread_bytes_, total), size);
+    element->receipt = std::make_shared<Receipt>(catalog()->unread_bytes(tenant), size);
   }
   stream.write(std::move(element));
 }

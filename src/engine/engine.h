@@ -11,12 +11,12 @@
 #include "engine/dialogue.h"
 #include "engine/errands.h"
 #include "engine/job.h"
+#include "engine/observer.h"
 #include "engine/outlet.h"
-#include "engine/permits.h"
 #include "engine/workers.h"
 #include "pool/pool.h"
 #include "telemetry/memory_metrics.h"
-#include "telemetry/token_metrics.h"
+#include "usage/audit.h"
 
 namespace rateio::engine {
 
@@ -32,23 +32,37 @@ class Engine {
     size_t servable = 0;
   };
 
-  // Starts to load the models that are not left to demand, and calls `on_started` when that has
-  // ended: on any thread, perhaps before it returns. `config` has been through split_by_sandbox().
+  // `config` has been through split_by_sandbox().
   Engine(config::Config config, const std::vector<device::Device>& devices, const Permits& permits,
-         std::function<void(Census)> on_started, const Workers::Factory& make_worker = {});
+         const Workers::Factory& make_worker = {});
   ~Engine();
 
-  std::shared_ptr<const Catalog> catalog() const { return catalog_; }
+  // Before start(). The observer must outlive stop().
+  void observe(Observer& observer);
+
+  // Starts to load the models that are not left to demand, and calls `on_started` when that has
+  // ended: on any thread, perhaps before it returns.
+  void start(std::function<void(Census)> on_started);
+
+  std::shared_ptr<const Catalog> catalog() const { return published_; }
+  const std::vector<device::Device>& devices() const { return devices_; }
   telemetry::Metrics& metrics() { return metrics_; }
+  usage::AuditLog& audit() { return audit_; }
+
+  // Replaces the config with one that has all of its ids. engine/reload.h is the way to do so.
+  // Worker processes are confined by the edition that is `coming`, if one is.
+  void install(Edition edition, const Edition* coming = nullptr);
+  // Call it when a rollout has found a winner, or has lost one.
+  void follow_splits();
+  // By model, as last loaded.
+  std::vector<pool::Footprint> footprints();
+  Occupancy occupancy();
 
   // Prometheus's text format.
   std::string scrape();
 
   // The first loads have ended, and some model may be served.
   bool is_ready() const { return ready_; }
-
-  // Refuses a tenant that has left too many replies unread.
-  Result<> check_back_pressure(TenantId tenant) const;
 
   // Queues the job, whose stream will get exactly one answer. Call dispatch() soon after; jobs
   // that are submitted before the same call may share a run.
@@ -91,6 +105,8 @@ class Engine {
     Result<Reply> reply;
     RunId run{};
     uint32_t run_rows = 0;
+    std::optional<DeviceId> device;
+    std::optional<Time> first_run;
     std::unique_ptr<Speech> speech;
   };
 
@@ -104,6 +120,7 @@ class Engine {
     // As last inspected.
     ModelFiles files;
     std::vector<backend::llama::Layout> layouts;
+    pool::Footprint footprint;
     uint32_t copies = 0;
     std::string last_failure;
   };
@@ -133,7 +150,11 @@ class Engine {
   void carry_out(const pool::Waited& action, Outbox& outbox);
   void carry_out(const pool::Charge& action, Outbox& outbox);
   void carry_out(const pool::Answer& action, Outbox& outbox);
+  void count(const Ending& ending);
   void deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element);
+
+  // engine_config.cc
+  void configure_pool();
 
   // engine_language.cc
   void write_script(pool::StartRun& action, RunOrder& order);
@@ -160,22 +181,22 @@ class Engine {
   std::string name_in_log(ModelId id) const;
   void announce_start();
 
-  const std::shared_ptr<Catalog> catalog_;
+  std::atomic<std::shared_ptr<const Catalog>> published_;
   const std::vector<device::Device> devices_;
   std::vector<DeviceId> lane_devices_;
-  const std::vector<std::vector<DeviceId>> wings_;  // By model.
   telemetry::Metrics metrics_;
   telemetry::MemoryMetrics memory_metrics_;
   telemetry::TokenMetrics token_metrics_;
-  // By tenant. Shared with receipts, which may outlive the engine.
-  const std::shared_ptr<std::vector<std::atomic<uint64_t>>> unread_bytes_;
+  usage::AuditLog audit_;
 
-  const std::function<void(Census)> on_started_;
+  std::function<void(Census)> on_started_;
   std::atomic<bool> ready_ = false;
   std::vector<std::atomic<uint64_t>> inferences_;  // By device.
 
   // Guards everything from here to `timer_`.
   std::mutex mutex_;
+  std::shared_ptr<const Catalog> catalog_;
+  std::vector<Observer*> observers_;
   pool::Pool pool_;
   std::vector<Model> models_;
   // Loads that have timed out and are yet to be reported.

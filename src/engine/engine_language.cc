@@ -52,15 +52,16 @@ pool::StepResult Engine::follow(Pending& pending, const pool::StartRun& run, Run
   const language::Usage before = std::exchange(speech.counted, usage);
   const Class served_as =
       std::max(job.asked_class, catalog_->config().tenants[index_of(job.tenant)].highest_class);
-  token_metrics_.count(
-      run.model, job.tenant,
-      {.input = usage.prompt_tokens - before.prompt_tokens,
-       .cached = usage.cached_tokens - before.cached_tokens,
-       .output = usage.completion_tokens - before.completion_tokens,
-       .first_token = is_first && noted.has_output ? std::optional(at - job.arrived) : std::nullopt,
-       .gap = noted.gap,
-       .next_token_slo =
-           served_as <= model.highest_class ? model.language->next_token : std::nullopt});
+  const telemetry::TokenCount count{
+      .input = usage.prompt_tokens - before.prompt_tokens,
+      .cached = usage.cached_tokens - before.cached_tokens,
+      .output = usage.completion_tokens - before.completion_tokens,
+      .first_token = is_first && noted.has_output ? std::optional(at - job.arrived) : std::nullopt,
+      .gap = noted.gap,
+      .next_token_slo =
+          served_as <= model.highest_class ? model.language->next_token : std::nullopt};
+  if (!job.is_shadow) token_metrics_.count(run.model, job.tenant, count);
+  for (Observer* observer : observers_) observer->on_tokens(job, run.device, count);
   if (noted.result.fed.has_ended) ++inferences_[index_of(run.device)];
   if (std::vector<language::Piece> pieces = speech.dialogue.take_pieces(); !pieces.empty()) {
     speech.outlet->put(Reply{.pieces = std::move(pieces), .is_last = false});

@@ -33,8 +33,10 @@ void Engine::carry_out(const pool::InspectModel& action, Outbox& outbox) {
 void Engine::inspect(pool::InspectModel action) {
   const ModelId id = action.model;
   Space space{std::move(action.room)};
-  if (index_of(id) < wings_.size()) space.wings = wings_[index_of(id)];
-  inspections_.start([this, catalog = catalog_, devices = devices_, id, space = std::move(space),
+  const std::shared_ptr<const Catalog> catalog = published_;
+  const std::vector<std::vector<DeviceId>>& wings = catalog->edition().permits.wings;
+  if (index_of(id) < wings.size()) space.wings = wings[index_of(id)];
+  inspections_.start([this, catalog, devices = devices_, id, space = std::move(space),
                       stop = stopping_.get_token()]() -> Errands::Ending {
     const config::Config& config = catalog->config();
     const config::Model& model = catalog->model(id);
@@ -117,6 +119,7 @@ void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& o
   }
   memory_metrics_.count_load(report.model, report.device, kSources[index_of(report.from)],
                              report.took, report.footprint.weights, served.max_batch);
+  models_[index_of(report.model)].footprint = report.footprint;
   if (models_[index_of(report.model)].copies++ == 0)
     catalog_->publish(report.model, std::move(served));
   catalog_->set_failure(report.model, std::nullopt);
@@ -183,10 +186,11 @@ void Engine::carry_out(pool::Preloaded /*action*/, Outbox& outbox) {
 void Engine::announce_start() {
   // Entries of one version stand together.
   Census census;
-  const std::vector<config::Model>& models = catalog_->config().models;
+  const std::shared_ptr<const Catalog> catalog = published_;
+  const std::vector<config::Model>& models = catalog->config().models;
   bool is_servable = false;
   for (uint32_t id = 0; id < models.size(); ++id) {
-    is_servable = is_servable || (!catalog_->failure(ModelId{id}) && !models[id].problem);
+    is_servable = is_servable || (!catalog->failure(ModelId{id}) && !models[id].problem);
     if (id + 1 < models.size() && models[id + 1].name == models[id].name &&
         models[id + 1].version == models[id].version) {
       continue;
@@ -200,7 +204,11 @@ void Engine::announce_start() {
 
 void Engine::on_report(Workers::Sandbox from, const LossReport& /*report*/) {
   if (!from) return;
-  memory_metrics_.count_restart(*from);
+  if (const std::optional<ModelId> model = sole_model_of(*from)) {
+    memory_metrics_.count_restart(*model);
+  } else {
+    memory_metrics_.count_restart(owner_of(*from));
+  }
   tell(pool::WorkerLost{*from});
 }
 
@@ -219,8 +227,10 @@ void Engine::lose_device(DeviceId device, const std::string& reason) {
 
 std::string Engine::scrape() {
   telemetry::MemoryUse use;
+  std::shared_ptr<const Catalog> catalog;
   {
     const std::scoped_lock lock(mutex_);
+    catalog = catalog_;
     const pool::MemoryLedger& ledger = pool_.residency().ledger();
     for (uint32_t index = 0; index < devices_.size(); ++index) {
       const DeviceId id{index};
@@ -234,8 +244,9 @@ std::string Engine::scrape() {
     token_metrics_.update(cache_use());
     use.parked = pool_.residency().parked();
   }
-  for (uint32_t id = 0; id < models_.size(); ++id) {
-    use.is_ready.push_back(catalog_->check_ready(ModelId{id}).has_value());
+  for (uint32_t id = 0; id < catalog->config().models.size(); ++id) {
+    use.is_ready.push_back(catalog->model(ModelId{id}).standing == config::Model::Standing::kLive &&
+                           catalog->check_ready(ModelId{id}));
   }
   memory_metrics_.update(use);
   return metrics_.scrape();

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "backend/onnx/outline.h"
@@ -12,7 +13,10 @@
 namespace rateio::engine {
 namespace {
 
-constexpr size_t kMostEntries = 100'000;
+// A SandboxId holds an index, then whether that is a model's, and then a generation.
+constexpr uint32_t kOfOneModel = 1U << 17;
+constexpr uint32_t kOneGeneration = 1U << 18;
+static_assert(kMostEntries <= kOfOneModel);
 
 // The same text for the same path.
 std::string path_of(const config::Source& source) {
@@ -64,7 +68,7 @@ Result<> split_by_sandbox(config::Config& config) {
       if (!users.empty() && !std::ranges::contains(users, tenant.name)) continue;
       if (tenant.sandboxed) {
         own.emplace_back(model).tenants = {tenant.name};
-        own.back().sandbox = SandboxId{id};
+        own.back().sandbox = sandbox_of(TenantId{id}, 0);
       } else {
         others.push_back(tenant.name);
       }
@@ -90,30 +94,42 @@ void give_own_workers(config::Config& config, std::span<const device::Device> de
     if (!model.language || model.sandbox) continue;
     if (model.language->worker.value_or(std::ranges::any_of(permits.models[id], is_card) ||
                                         !permits.wings[id].empty())) {
-      model.sandbox = SandboxId{static_cast<uint32_t>(config.tenants.size() + id)};
+      model.sandbox = worker_of(ModelId{static_cast<uint32_t>(id)});
     }
   }
 }
 
-std::optional<ModelId> sole_model_of(const config::Config& config, SandboxId sandbox) {
-  if (index_of(sandbox) < config.tenants.size()) return std::nullopt;
-  return ModelId{static_cast<uint32_t>(index_of(sandbox) - config.tenants.size())};
+SandboxId sandbox_of(TenantId tenant, uint32_t generation) {
+  return SandboxId{static_cast<uint32_t>(tenant) + generation * kOneGeneration};
+}
+
+SandboxId worker_of(ModelId model) { return SandboxId{static_cast<uint32_t>(model) + kOfOneModel}; }
+
+std::optional<ModelId> sole_model_of(SandboxId sandbox) {
+  const auto id = static_cast<uint32_t>(sandbox);
+  return (id & kOfOneModel) == 0 ? std::nullopt : std::optional(ModelId{id % kOfOneModel});
+}
+
+TenantId owner_of(SandboxId sandbox) {
+  return TenantId{static_cast<uint32_t>(sandbox) % kOfOneModel};
 }
 
 std::vector<SandboxId> sandboxes_of(const config::Config& config) {
-  std::vector<SandboxId> ids;
+  std::set<SandboxId> ids;
   for (uint32_t id = 0; id < config.tenants.size(); ++id) {
-    if (config.tenants[id].sandboxed) ids.push_back(SandboxId{id});
+    const config::Tenant& tenant = config.tenants[id];
+    if (tenant.sandboxed) ids.insert(sandbox_of(TenantId{id}, tenant.sandbox_generation));
   }
   for (const config::Model& model : config.models) {
-    if (model.sandbox && sole_model_of(config, *model.sandbox)) ids.push_back(*model.sandbox);
+    if (model.sandbox) ids.insert(*model.sandbox);
   }
-  return ids;
+  return {ids.begin(), ids.end()};
 }
 
 std::string describe_sandbox(const config::Config& config, const config::Model& model) {
-  if (!model.sandbox || sole_model_of(config, *model.sandbox)) return "";
-  return " in the sandbox of tenant " + quote(config.tenants[index_of(*model.sandbox)].name);
+  if (!model.sandbox || sole_model_of(*model.sandbox)) return "";
+  return " in the sandbox of tenant " +
+         quote(config.tenants[index_of(owner_of(*model.sandbox))].name);
 }
 
 std::vector<WeightsId> identify_weights(const config::Config& config,
@@ -121,7 +137,7 @@ std::vector<WeightsId> identify_weights(const config::Config& config,
   const bool has_card = std::ranges::any_of(
       devices, [](const device::Device& device) { return device.cuda_index.has_value(); });
   Links links;
-  std::map<std::tuple<std::string, std::optional<SandboxId>, bool>, WeightsId> known;
+  std::map<std::tuple<std::string, std::string, std::optional<SandboxId>, bool>, WeightsId> known;
   std::vector<WeightsId> ids;
   for (const config::Model& model : config.models) {
     const WeightsId own{static_cast<uint32_t>(ids.size())};
@@ -131,9 +147,11 @@ std::vector<WeightsId> identify_weights(const config::Config& config,
       continue;
     }
     const bool has_priority = has_card && model.highest_class == Class::kOnline;
-    ids.push_back(
-        known.try_emplace({links.name_of(path_of(model.source)), model.sandbox, has_priority}, own)
-            .first->second);
+    ids.push_back(known
+                      .try_emplace({links.name_of(path_of(model.source)), model.stamp,
+                                    model.sandbox, has_priority},
+                                   own)
+                      .first->second);
   }
   return ids;
 }

@@ -1,6 +1,7 @@
 // The config's models as the pool sees them: who has a copy of their own, and who shares weights.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,8 +22,16 @@ Result<> split_by_sandbox(config::Config& config);
 void give_own_workers(config::Config& config, std::span<const device::Device> devices,
                       const Permits& permits);
 
+inline constexpr size_t kMostEntries = 100'000;
+inline constexpr uint32_t kMostSandboxGenerations = 1U << 14;
+
+SandboxId sandbox_of(TenantId tenant, uint32_t generation);
+SandboxId worker_of(ModelId model);
+
 // The one model that this worker is for, unless it is a tenant's.
-std::optional<ModelId> sole_model_of(const config::Config& config, SandboxId sandbox);
+std::optional<ModelId> sole_model_of(SandboxId sandbox);
+// Requires a tenant's sandbox.
+TenantId owner_of(SandboxId sandbox);
 
 // Every worker process that there may be, in order.
 std::vector<SandboxId> sandboxes_of(const config::Config& config);

@@ -73,13 +73,14 @@ std::vector<std::optional<std::string>> find_misfits(const config::Config& confi
       using enum pool::Shortage::Limit;
       if (weights > budget) {
         misfits[id] = why_too_large({kBudget, device, weights, budget}, devices, tenant);
-      } else if (is_charged && weights > quotas[tenant]) {
-        misfits[id] = why_too_large({kQuota, device, weights, quotas[tenant]}, devices, tenant);
+      } else if (is_charged && sizes[id].charged() > quotas[tenant]) {
+        misfits[id] =
+            why_too_large({kQuota, device, sizes[id].charged(), quotas[tenant]}, devices, tenant);
       } else if (pins) {
         pinned.insert(ids[id]);
         budget = budget - weights;
         take_from(budgets, sizes[id].wings);
-        if (is_charged) quotas[tenant] = quotas[tenant] - weights;
+        if (is_charged) quotas[tenant] = quotas[tenant] - sizes[id].charged();
       }
     }
   }

@@ -50,9 +50,17 @@ struct Job {
   std::move_only_function<Result<>(Job&)> complete;
   // It only waits for the model to be described. Its reply is empty, and it is not counted.
   bool is_inquiry = false;
+  // An inquiry by a reload, which uses up no quota.
+  bool is_trial = false;
   // For a language model, in place of `inputs`, `served` and `complete`. Of `step`, only the model
   // and the bytes need be set. A prompt beyond the context fails with kTooLarge.
   std::shared_ptr<const language::Ask> ask;
+  // A copy for a canary, which no client waits for. It uses up no quota, and only its device time
+  // is counted.
+  bool is_shadow = false;
+  // Its W3C trace context as it was sent, where the server traces.
+  std::string traceparent;
+  std::string tracestate;
 };
 
 }  // namespace rateio::engine

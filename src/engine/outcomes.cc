@@ -47,6 +47,7 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
   const config::Model& model = config.models[index_of(job.step.model)];
   const std::string name = describe(model);
   const config::Tenant& tenant = config.tenants[index_of(job.tenant)];
+  // A reload may have lifted a limit since it refused the request, so none is taken to be set.
   const auto overloaded = [&](std::unexpected<Error> refusal) {
     refusal.error().retry_after = std::max(
         std::chrono::seconds(1), std::chrono::ceil<std::chrono::seconds>(answer.retry_after));
@@ -65,7 +66,7 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
       return overloaded(fail(Code::kOverloaded,
                              "the device is overloaded, so this request to {} was shed: it would "
                              "miss the SLO of {}; retry later",
-                             name, to_string(*model.slo)));
+                             name, to_string(model.slo.value_or(Duration()))));
     case pool::Outcome::kQueueFull:
       return overloaded(
           fail(Code::kOverloaded,
@@ -78,23 +79,25 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
                              to_string(job.step.bytes), to_string(config.limits.queued_size)));
     case pool::Outcome::kOverRateQuota:
       return over_quota(fmt::format("{:g} requests a second, in bursts of {}",
-                                    *tenant.quota.requests_per_second, tenant.quota.burst));
+                                    tenant.quota.requests_per_second.value_or(0),
+                                    tenant.quota.burst));
     case pool::Outcome::kOverDeviceTimeQuota:
       return over_quota(fmt::format("{:g}% of device time over {}, counting what it has waiting",
-                                    *tenant.quota.device_time * 100,
+                                    tenant.quota.device_time.value_or(0) * 100,
                                     to_string(pool::kQuotaWindow)));
     case pool::Outcome::kOverQueuedQuota:
       return over_quota(fmt::format("{} of waiting requests, with this one of {}",
-                                    to_string(*tenant.quota.queued_size),
+                                    to_string(tenant.quota.queued_size.value_or(Bytes{})),
                                     to_string(job.step.bytes)));
     case pool::Outcome::kOverTokenQuota:
       if (answer.retry_after > Duration::zero()) {
-        return over_quota(fmt::format("{} tokens a minute", *tenant.quota.tokens_per_minute));
+        return over_quota(
+            fmt::format("{} tokens a minute", tenant.quota.tokens_per_minute.value_or(0)));
       }
       return fail(Code::kInvalid,
                   "this request's prompts alone are more than the {} tokens a minute of tenant {} "
                   "(quota.tokens_per_minute); send less at a time",
-                  *tenant.quota.tokens_per_minute, quote(tenant.name))
+                  tenant.quota.tokens_per_minute.value_or(0), quote(tenant.name))
           .error();
     case pool::Outcome::kPromptTooLarge:
       return fail(Code::kTooLarge,

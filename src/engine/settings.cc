@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <map>
 
-#include "engine/entries.h"
-
 namespace rateio::engine {
 namespace {
 
 // Those beyond it count as equal to it.
 constexpr uint64_t kLowestPriority = 32;
+
+// Outlasts the requests that were routed to it just before.
+constexpr Duration kStayOfTheDormant = std::chrono::seconds(1);
 
 pool::ModelSettings::Load load_of(const config::Model& model) {
   using enum pool::ModelSettings::Load;
@@ -27,8 +28,8 @@ void add_language(pool::ModelSettings& model, const config::Language& language,
 
 }  // namespace
 
-pool::Configured settings_of(const config::Config& config,
-                             const std::vector<device::Device>& devices, const Permits& permits) {
+pool::Configured settings_of(const Catalog& catalog, const std::vector<device::Device>& devices) {
+  const auto& [config, permits, weights] = catalog.edition();
   pool::Configured settings{.max_queued = config.limits.queued_size,
                             .tenants = {},
                             .floor = config.floor,
@@ -41,7 +42,6 @@ pool::Configured settings_of(const config::Config& config,
                                 device.cuda_index.has_value(), device.budget, device.total_memory,
                                 device.reserve});
   }
-  const std::vector<WeightsId> weights = identify_weights(config, devices);
   std::map<std::string_view, TenantId> tenant_ids;
   for (uint32_t id = 0; id < config.tenants.size(); ++id) {
     const config::Tenant& tenant = config.tenants[id];
@@ -68,6 +68,12 @@ pool::Configured settings_of(const config::Config& config,
                                .sandbox = model.sandbox,
                                .is_remote = std::holds_alternative<config::HubFile>(model.source)});
     if (model.language) add_language(settings.models.back(), *model.language, permits.wings[id]);
+    const bool is_dormant = catalog.is_dormant(ModelId{static_cast<uint32_t>(id)});
+    if (is_dormant || model.standing == config::Model::Standing::kStaged) {
+      settings.models.back().load = pool::ModelSettings::Load::kOnDemand;
+      settings.models.back().unload_after =
+          is_dormant ? std::optional(kStayOfTheDormant) : std::nullopt;
+    }
     for (const std::string& name : model.tenants) {
       settings.models.back().tenants.push_back(tenant_ids.at(name));
     }
@@ -79,7 +85,8 @@ telemetry::Names names_of(const config::Config& config,
                           const std::vector<device::Device>& devices) {
   telemetry::Names names;
   for (const auto& model : config.models)
-    names.models.push_back({model.name, model.version, model.slo});
+    names.models.push_back(
+        {model.name, model.version, model.slo, model.standing != config::Model::Standing::kLive});
   for (const auto& tenant : config.tenants) names.tenants.push_back(tenant.name);
   for (const auto& device : devices) names.devices.push_back({device.name, device.lanes.size()});
   return names;

@@ -1,14 +1,13 @@
 // The config, in the terms of the pool and of the metrics.
 #pragma once
 
-#include "engine/permits.h"
+#include "engine/catalog.h"
 #include "pool/settings.h"
 #include "telemetry/metrics.h"
 
 namespace rateio::engine {
 
-pool::Configured settings_of(const config::Config& config,
-                             const std::vector<device::Device>& devices, const Permits& permits);
+pool::Configured settings_of(const Catalog& catalog, const std::vector<device::Device>& devices);
 
 telemetry::Names names_of(const config::Config& config, const std::vector<device::Device>& devices);
 

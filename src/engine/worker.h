@@ -6,6 +6,8 @@
 
 namespace rateio::engine {
 
+struct Edition;
+
 // Holds models and runs them: in the server's process, or in a sandbox. Lanes are numbered in the
 // order of their devices.
 class Worker {
@@ -17,6 +19,9 @@ class Worker {
 
   // From any thread. Never waits for the work, and never reports from within the call.
   virtual void send(Order order) = 0;
+
+  // A reload has replaced the config. From any thread.
+  virtual void follow(std::shared_ptr<const Edition> /*edition*/) {}
 
   // Abandons what is under way. No report follows its return.
   virtual void stop() = 0;

@@ -6,26 +6,40 @@
 
 namespace rateio::engine {
 
-Workers::Workers(const config::Config& config, const std::vector<device::Device>& devices,
-                 const Factory& factory, const std::function<void(Sandbox, Report)>& report) {
+Workers::Workers(std::vector<device::Device> devices, Factory factory,
+                 std::function<void(Sandbox, Report)> report)
+    : devices_(std::move(devices)), factory_(std::move(factory)), report_(std::move(report)) {}
+
+void Workers::follow(const std::shared_ptr<const Edition>& edition) {
+  const std::vector<SandboxId> ids = sandboxes_of(edition->config);
+  const std::scoped_lock lock(mutex_);
   const auto add = [&](Sandbox sandbox) {
-    Worker::Reporter reporter = [report, sandbox](Report each) {
-      report(sandbox, std::move(each));
-    };
-    if (factory) {
-      workers_[sandbox] = factory(sandbox, std::move(reporter));
+    std::unique_ptr<Worker>& worker = workers_[sandbox];
+    Worker::Reporter reporter = [this, sandbox](Report each) { report_(sandbox, std::move(each)); };
+    if (worker) {
+      worker->follow(edition);
+    } else if (factory_) {
+      worker = factory_(sandbox, std::move(reporter));
     } else if (sandbox) {
-      workers_[sandbox] = make_sandbox(config, *sandbox, devices, std::move(reporter));
+      worker = make_sandbox(edition, *sandbox, devices_, std::move(reporter));
     } else {
-      workers_[sandbox] =
-          std::make_unique<LocalWorker>(devices, shared_cache_of(config), std::move(reporter));
+      worker = std::make_unique<LocalWorker>(devices_, shared_cache_of(edition->config),
+                                             std::move(reporter));
     }
   };
   add(std::nullopt);
-  for (const SandboxId id : sandboxes_of(config)) add(id);
+  for (const SandboxId id : ids) add(id);
+}
+
+void Workers::send(Sandbox sandbox, Order order) {
+  std::shared_lock lock(mutex_);
+  Worker& worker = *workers_.at(sandbox);
+  lock.unlock();
+  worker.send(std::move(order));
 }
 
 void Workers::stop() {
+  const std::shared_lock lock(mutex_);
   for (const auto& [sandbox, worker] : workers_) worker->stop();
 }
 

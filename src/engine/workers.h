@@ -2,7 +2,9 @@
 
 #include <map>
 #include <memory>
+#include <shared_mutex>
 
+#include "engine/edition.h"
 #include "engine/worker.h"
 
 namespace rateio::engine {
@@ -14,14 +16,21 @@ class Workers {
   using Sandbox = std::optional<SandboxId>;
   using Factory = std::function<std::unique_ptr<Worker>(Sandbox, Worker::Reporter)>;
 
-  // `config` must outlive this. With no `factory`, the workers are real ones.
-  Workers(const config::Config& config, const std::vector<device::Device>& devices,
-          const Factory& factory, const std::function<void(Sandbox, Report)>& report);
+  // With no `factory`, the workers are real ones.
+  Workers(std::vector<device::Device> devices, Factory factory,
+          std::function<void(Sandbox, Report)> report);
 
-  void send(Sandbox sandbox, Order order) { workers_.at(sandbox)->send(std::move(order)); }
+  // Adds the workers that it lacks. One that the config no longer needs ends when it falls idle.
+  void follow(const std::shared_ptr<const Edition>& edition);
+  void send(Sandbox sandbox, Order order);
   void stop();
 
  private:
+  const std::vector<device::Device> devices_;
+  const Factory factory_;
+  const std::function<void(Sandbox, Report)> report_;
+  // Guards the map, from which nothing is ever removed.
+  std::shared_mutex mutex_;
   std::map<Sandbox, std::unique_ptr<Worker>> workers_;
 };
 

@@ -20,6 +20,8 @@ struct HttpRequest {
   bool keep_alive = true;
   // Its client knows no chunks.
   bool is_http_1_0 = false;
+  // The client's IP address. Valid only within the handler.
+  std::string_view peer;
 
   // The first header of that name, in any letter case.
   std::optional<std::string_view> header(std::string_view name) const;

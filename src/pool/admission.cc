@@ -20,7 +20,9 @@ std::optional<Refusal> Pool::admit(Waiting& newcomer) {
   if (is_cold && residency_.is_out_of_reach(newcomer.step.model, newcomer.tenant)) {
     return Refusal{Outcome::kUnavailable};
   }
-  if (const auto refusal = quota_refusal(newcomer)) return refusal;
+  if (const auto refusal = newcomer.is_free ? std::nullopt : quota_refusal(newcomer)) {
+    return refusal;
+  }
 
   const std::optional<Duration> slo = newcomer.slo();
   const bool has_late_steps = backlog(newcomer).totals(newcomer.step.model).background_steps > 0;
@@ -29,7 +31,7 @@ std::optional<Refusal> Pool::admit(Waiting& newcomer) {
   price(newcomer);
   add_demand(newcomer);
   if (const auto refusal = overload_refusal(newcomer)) return refusal;
-  quotas_[index_of(newcomer.tenant)].count_request(now_);
+  if (!newcomer.is_free) quotas_[index_of(newcomer.tenant)].count_request(now_);
   return std::nullopt;
 }
 

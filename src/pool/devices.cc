@@ -75,10 +75,8 @@ const Copy* Devices::copy(ModelId model, DeviceId device) const {
 }
 
 const Copy* Devices::copy_for(const Waiting& waiting, DeviceId device) const {
-  const ModelId model = waiting.step.model;
-  if (!permits(waiting.tenant, device) || !permits(model, device)) return nullptr;
-  const Copy* held = copy(model, device);
-  return held != nullptr && held->takes(waiting) ? held : nullptr;
+  const Copy* held = copy(waiting.step.model, device);
+  return held != nullptr && may_run(waiting, *held) ? held : nullptr;
 }
 
 uint32_t Devices::count_open_lanes(DeviceId device, Class work_class) const {

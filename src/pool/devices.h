@@ -72,10 +72,8 @@ class Devices {
   // The copies that the step may run on.
   auto copies_for(const Waiting& waiting) const {
     return copies_[index_of(waiting.step.model)] |
-           std::views::filter([this, &waiting](const Copy& held) {
-             return held.takes(waiting) && permits(waiting.tenant, held.device) &&
-                    permits(waiting.step.model, held.device);
-           });
+           std::views::filter(
+               [this, &waiting](const Copy& held) { return may_run(waiting, held); });
   }
 
   // A lost device has none.
@@ -104,6 +102,12 @@ class Devices {
     std::map<ModelId, std::pair<Class, Duration>> slack;
     ByClass<std::set<std::pair<Duration, ModelId>>> slack_order;
   };
+
+  // A step that is bound to its device was permitted there when it was bound.
+  bool may_run(const Waiting& waiting, const Copy& held) const {
+    return held.takes(waiting) && (waiting.device || (permits(waiting.tenant, held.device) &&
+                                                      permits(waiting.step.model, held.device)));
+  }
 
   const Device& at(DeviceId device) const { return devices_[index_of(device)]; }
   Device& at(DeviceId device) { return devices_[index_of(device)]; }

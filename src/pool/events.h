@@ -48,6 +48,8 @@ struct Arrived {
   Class asked_class = Class::kOnline;
   // Among its own tenant's requests, the lowest goes first.
   uint8_t priority = 0;
+  // The server asks for it, not its tenant, so it uses up no quota of requests, time or tokens.
+  bool is_free = false;
 };
 
 // What a request's step really is, which could not be known before its model first loaded. It comes

@@ -25,13 +25,14 @@ bool Pool::open_sequences(RequestId id, const StepResult& result) {
   if (result.next.empty() || !result.next.front().is_feed()) return false;
   Request& request = requests_.at(id);
   Quota& quota = quotas_[index_of(request.terms.tenant)];
-  if (const std::optional<Refusal> refusal = quota.token_refusal(result.prompt_tokens, now_)) {
+  const uint64_t tokens = request.terms.is_free ? 0 : result.prompt_tokens;
+  if (const std::optional<Refusal> refusal = quota.token_refusal(tokens, now_)) {
     answer(id, refusal->outcome);
     std::get<Answer>(actions_.back()).retry_after = refusal->retry_after;
     return true;
   }
-  quota.count_tokens(result.prompt_tokens, now_);
-  request.unused_tokens = result.prompt_tokens;
+  quota.count_tokens(tokens, now_);
+  request.unused_tokens = tokens;
 
   Waiting feed = request.terms;
   feed.sheddable = false;
@@ -56,7 +57,7 @@ void Pool::advance(Sequence& sequence, const StepResult::Fed& fed) {
   Waiting& next = sequence.next;
   const RequestId id = next.request;
   Request& request = requests_.at(id);
-  if (fed.has_gained) quotas_[index_of(next.tenant)].count_tokens(1, now_);
+  if (fed.has_gained && !next.is_free) quotas_[index_of(next.tenant)].count_tokens(1, now_);
   if (fed.has_gained && !request.cause) request.cause = cause_of_miss(request, Outcome::kDone);
   if (fed.has_ended) {
     sequence.has_run = false;

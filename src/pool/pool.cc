@@ -93,7 +93,15 @@ void Pool::on(Configured event) {
   residency_.configure(settings_);
   has_sandboxes_ = std::ranges::any_of(
       settings_.models, [](const ModelSettings& model) { return model.sandbox.has_value(); });
-  for (Queue& each : queues_) each.configure(settings_.tenants, devices_.size(), now_);
+  // A sequence cannot move, so it ends on its device even if its tenant has lost that.
+  std::vector<TenantSettings> queued = settings_.tenants;
+  for (const auto& [key, stage] : sequences_.stages()) {
+    for (const RequestId id : sequences_.requests_on(stage)) {
+      std::vector<DeviceId>& own = queued[index_of(requests_.at(id).terms.tenant)].devices;
+      if (!own.empty() && !std::ranges::contains(own, stage.device)) own.push_back(stage.device);
+    }
+  }
+  for (Queue& each : queues_) each.configure(queued, devices_.size(), now_);
   quotas_.resize(settings_.tenants.size());
   apart_until_.resize(settings_.tenants.size());
   for (uint32_t tenant = 0; tenant < quotas_.size(); ++tenant) {
@@ -111,17 +119,6 @@ void Pool::on(Configured event) {
     if (!model.language) continue;
     for (const DeviceId wing : model.language->wings) wings_.try_emplace(wing);
   }
-  // A sequence cannot move to another device.
-  std::set<RequestId> barred;
-  for (const auto& [key, stage] : sequences_.stages()) {
-    for (const RequestId id : sequences_.requests_on(stage)) {
-      if (!devices_.permits(requests_.at(id).terms.tenant, stage.device) ||
-          !devices_.permits(stage.model, stage.device)) {
-        barred.insert(id);
-      }
-    }
-  }
-  for (const RequestId id : barred) answer(id, Outcome::kInterrupted);
   chill_steps();
   warm_steps();
 }
@@ -143,6 +140,7 @@ void Pool::on(const Arrived& event) {
                   .arrived = event.at,
                   .deadline = has_slo ? event.at + *model.slo : kNever,
                   .expiry = event.expiry,
+                  .is_free = event.is_free,
                   .rank = {.priority = event.priority}};
   const std::optional<Shortage> shortage = residency_.over_quota(event.step.model, event.tenant);
   const bool is_resident = !devices_.copies_for(waiting).empty();

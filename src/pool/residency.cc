@@ -22,7 +22,7 @@ constexpr int64_t kMostInspections = 8;
 }  // namespace
 
 void Residency::configure(const Configured& settings) {
-  settings_ = settings;
+  const Configured before = std::exchange(settings_, settings);
   ledger_.configure(settings);
   devices_.resize(settings.devices.size());
   models_.resize(settings.models.size());
@@ -33,7 +33,30 @@ void Residency::configure(const Configured& settings) {
     weights_[index_of(weights_of(ModelId{index}))].has_slo |=
         settings.models[index].slo.has_value();
   }
+  for (const DeviceId device : device_ids()) {
+    const auto pins = [&](ModelId model) {
+      const ModelSettings& own = settings.models[index_of(model)];
+      return own.load == ModelSettings::Load::kPinned &&
+             (own.devices.empty() || std::ranges::contains(own.devices, device));
+    };
+    for (auto& [weights, holding] : at(device).holdings) {
+      if (std::ranges::any_of(holding.models, pins) ||
+          (holding.loading && pins(*holding.loading))) {
+        continue;
+      }
+      ledger_.change(device, holding.entry,
+                     [](MemoryLedger::Entry& entry) { entry.is_pinned = false; });
+    }
+  }
+  std::set<ModelId> awaited;
+  for (const Goal& goal : goals_) awaited.insert(goal.model);
   set_goals(std::nullopt);
+  // What was preloaded once, and has since been evicted or fallen idle, stays out.
+  std::erase_if(goals_, [&](const Goal& goal) {
+    return goal.kind == Goal::Kind::kPreloaded && !awaited.contains(goal.model) &&
+           index_of(goal.model) < before.models.size() &&
+           before.models[index_of(goal.model)].load != ModelSettings::Load::kOnDemand;
+  });
 }
 
 Residency::Holding* Residency::holding_of(ModelId model, DeviceId device) {

@@ -106,6 +106,15 @@ class Residency {
   }
   void note_wish(DeviceId device, Bytes bytes) { ledger_.note_wish(device, bytes, now_); }
 
+  // Calls `visit` with the device, the entry and the models of all that is held.
+  void for_each_holding(const auto& visit) const {
+    for (uint32_t device = 0; device < devices_.size(); ++device) {
+      for (const auto& [weights, holding] : devices_[device].holdings) {
+        visit(DeviceId{device}, holding.entry, holding.models);
+        for (const auto& [wing, entry] : holding.wings) visit(wing, entry, holding.models);
+      }
+    }
+  }
   const MemoryLedger& ledger() const { return ledger_; }
   Bytes parked() const { return parked_total_; }
 

@@ -137,7 +137,9 @@ void Pool::bill(Run& run, const RunFinished& event, const Lane::Occupant& timing
           Charge{part.tenant, head.step.model, device, head.work_class, part.bill});
     }
     charge(run, part.tenant, part.bill - part.estimate);
-    if (cards > 1) quotas_[index_of(part.tenant)].charge(part.bill * (cards - 1), now_);
+    if (cards > 1 && !head.is_free) {
+      quotas_[index_of(part.tenant)].charge(part.bill * (cards - 1), now_);
+    }
   }
 }
 
@@ -196,7 +198,12 @@ void Pool::charge_overrun(const Lane::Occupant& timing) {
 
 void Pool::charge(const Run& run, TenantId tenant, Duration device_time) {
   queue(run.steps.front().work_class).shares(run.device).charge(tenant, device_time);
-  quotas_[index_of(tenant)].charge(device_time, now_);
+  const auto is_charged = [&](const Waiting& step) {
+    return step.tenant == tenant && !step.is_free;
+  };
+  if (!run.steps.front().is_free || std::ranges::any_of(run.steps, is_charged)) {
+    quotas_[index_of(tenant)].charge(device_time, now_);
+  }
 }
 
 void Pool::learn(const Run& run, const RunFinished& event, const Lane::Occupant& timing) {

@@ -26,6 +26,7 @@ struct Waiting {
   Time deadline = kNever;
   Time expiry = kNever;
   bool sheddable = false;
+  bool is_free = false;
   // Lane time that it will take as part of a well-filled batch.
   Duration cost{};
   // And in a run of its own, on its quickest device.

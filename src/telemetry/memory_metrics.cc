@@ -1,5 +1,6 @@
 #include "telemetry/memory_metrics.h"
 
+#include <atomic>
 #include <map>
 
 #include "telemetry/families.h"
@@ -8,7 +9,7 @@ namespace rateio::telemetry {
 
 struct MemoryMetrics::State {
   FamilyMaker make;
-  const Names names;
+  std::atomic<std::shared_ptr<const Names>> names;
 
   Family<Gauge>& ready = make.gauge("rateio_model_ready", "1 if the model takes requests");
   Family<Gauge>& copies = make.gauge("rateio_model_copies", "Copies of the model on a device");
@@ -34,16 +35,22 @@ struct MemoryMetrics::State {
   Gauge& parked =
       make.gauge("rateio_parked_memory_bytes", "Host memory of models taken off a card").Add({});
 
-  Labels labels(ModelId model) const { return labels_of(names.models[index_of(model)]); }
+  Labels labels(ModelId model) const { return labels_of(names.load()->models[index_of(model)]); }
   Labels labels(ModelId model, DeviceId device) const {
-    return with(labels(model), "device", names.devices[index_of(device)].name);
+    return with(labels(model), "device", names.load()->devices[index_of(device)].name);
   }
 };
 
 MemoryMetrics::MemoryMetrics(prometheus::Registry& registry, Names names)
-    : state_(std::make_unique<State>(FamilyMaker{registry}, std::move(names))) {}
+    : state_(std::make_unique<State>(FamilyMaker{registry})) {
+  rename(std::move(names));
+}
 
 MemoryMetrics::~MemoryMetrics() = default;
+
+void MemoryMetrics::rename(Names names) {
+  state_->names = std::make_shared<const Names>(std::move(names));
+}
 
 void MemoryMetrics::count_load(ModelId model, DeviceId device, const char* from, Duration took,
                                Bytes weights, uint32_t max_batch) {
@@ -68,20 +75,20 @@ void MemoryMetrics::count_out_of_memory(ModelId model) {
   state_->out_of_memory.Add(state_->labels(model)).Increment();
 }
 
-void MemoryMetrics::count_restart(SandboxId sandbox) {
-  const std::vector<std::string>& tenants = state_->names.tenants;
-  const size_t index = index_of(sandbox);
-  const Labels labels = index < tenants.size()
-                            ? Labels{{"tenant", tenants[index]}}
-                            : labels_of(state_->names.models[index - tenants.size()]);
-  state_->restarts.Add(labels).Increment();
+void MemoryMetrics::count_restart(TenantId tenant) {
+  state_->restarts.Add({{"tenant", state_->names.load()->tenants[index_of(tenant)]}}).Increment();
+}
+
+void MemoryMetrics::count_restart(ModelId model) {
+  state_->restarts.Add(state_->labels(model)).Increment();
 }
 
 void MemoryMetrics::update(const MemoryUse& use) {
+  const std::shared_ptr<const Names> names = state_->names;
   const auto set = [](Gauge& gauge, Bytes bytes) { gauge.Set(static_cast<double>(bytes.count)); };
   for (size_t id = 0; id < use.devices.size(); ++id) {
     const MemoryUse::Device& device = use.devices[id];
-    const Labels labels{{"device", state_->names.devices[id].name}};
+    const Labels labels{{"device", names->devices[id].name}};
     set(state_->budget.Add(labels), device.budget);
     for (const auto& [name, bytes] :
          {std::pair("weights", device.weights), std::pair("loading", device.loading),
@@ -90,7 +97,7 @@ void MemoryMetrics::update(const MemoryUse& use) {
     }
   }
   for (size_t id = 0; id < use.tenants.size(); ++id) {
-    set(state_->tenant_memory.Add({{"tenant", state_->names.tenants[id]}}), use.tenants[id]);
+    set(state_->tenant_memory.Add({{"tenant", names->tenants[id]}}), use.tenants[id]);
   }
   set(state_->parked, use.parked);
   std::map<Gauge*, bool> ready;

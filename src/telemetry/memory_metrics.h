@@ -27,13 +27,17 @@ class MemoryMetrics {
   MemoryMetrics(prometheus::Registry& registry, Names names);
   ~MemoryMetrics();
 
+  void rename(Names names);
+
   void count_load(ModelId model, DeviceId device, const char* from, Duration took, Bytes weights,
                   uint32_t max_batch);
   void count_unload(ModelId model, DeviceId device, const char* reason);
   void count_failure(ModelId model);
   void count_out_of_memory(ModelId model);
   // A model's own worker has the model's id plus the number of tenants.
-  void count_restart(SandboxId sandbox);
+  // Of a tenant's sandbox, or of a model's own worker.
+  void count_restart(TenantId tenant);
+  void count_restart(ModelId model);
   // Call it before a scrape.
   void update(const MemoryUse& use);
 

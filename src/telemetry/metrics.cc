@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 
 #include "telemetry/families.h"
@@ -66,40 +67,44 @@ struct Families {
   Counter& unauthenticated =
       make.counter("rateio_unauthenticated_requests_total", "Requests with a missing or wrong key")
           .Add({});
+  Family<Counter>& reloads = make.counter("rateio_config_reloads_total", "Reloads, by result");
+  Counter& applied = reloads.Add({{"result", "applied"}});
+  Counter& refused = reloads.Add({{"result", "refused"}});
+  Gauge& is_stale =
+      make.gauge("rateio_config_reload_refused", "1 if the latest reload was refused").Add({});
 };
 
 // The series of one model and tenant, resolved at the pair's first request.
 struct Series {
-  Series(Families& families, const Labels& labels, const Names& names,
-         std::optional<Duration> model_slo)
+  Series(Families& families, const Labels& labels, const Names& names)
       : in_flight(families.in_flight.Add(labels)),
         latency(add_histogram(families.latency, labels, kSecondsBuckets)),
         queue(add_histogram(families.queue, labels, kSecondsBuckets)),
-        batch(add_histogram(families.batch, labels, kRowsBuckets)),
-        slo(model_slo) {
+        batch(add_histogram(families.batch, labels, kRowsBuckets)) {
     for (size_t i = 0; i < kOutcomes.size(); ++i) {
       requests[i] = &families.requests.Add(with(labels, "outcome", kOutcomes[i]));
     }
     for (const Names::Device& device : names.devices) {
       device_time.push_back(&families.device_time.Add(with(labels, "device", device.name)));
     }
-    if (!slo) return;
+  }
+
+  void set_slo(Families& families, const Labels& labels, std::optional<Duration> model_slo) {
+    slo = model_slo;
+    if (!slo || met != nullptr) return;
     met = &families.slo_requests.Add(with(labels, "result", "met"));
     missed = &families.slo_requests.Add(with(labels, "result", "missed"));
     for (size_t i = 0; i < kCauses.size(); ++i) {
       misses[i] = &families.misses.Add(with(labels, "cause", kCauses[i]));
     }
     attainment = &families.attainment.Add(labels);
-    attainment->Set(1);
+    if (met->Value() + missed->Value() == 0) attainment->Set(1);
   }
 
   void judge(const FinishedRequest& request) const {
-    if (!slo || !request.has_slo || request.outcome == Outcome::kInvalid) return;
-    const bool in_time = request.first_token.value_or(request.latency) <= *slo;
-    // A client that left before the deadline was not failed.
-    const bool has_left = request.outcome == Outcome::kCancelled;
-    if (has_left && in_time && !request.first_token) return;
-    if ((request.outcome == Outcome::kOk || has_left) && in_time) {
+    const std::optional<bool> was_met = request.met(slo);
+    if (!was_met) return;
+    if (*was_met) {
       met->Increment();
     } else {
       missed->Increment();
@@ -143,16 +148,26 @@ uint64_t key_of(auto first, TenantId second) { return index_of(first) << 32 | in
 
 }  // namespace
 
+std::optional<bool> FinishedRequest::met(std::optional<Duration> slo) const {
+  if (!slo || !has_slo || outcome == Outcome::kInvalid) return std::nullopt;
+  const bool in_time = first_token.value_or(latency) <= *slo;
+  // A client that left before the deadline was not failed.
+  const bool has_left = outcome == Outcome::kCancelled;
+  if (has_left && in_time && !first_token) return std::nullopt;
+  return (outcome == Outcome::kOk || has_left) && in_time;
+}
+
 struct Metrics::State {
-  const Names names;
+  Names names;
   Families families;
   std::vector<Counter*> busy;
   std::vector<std::array<Counter*, kClassCount>> class_time;  // By device.
 
-  // Guards the maps.
+  // Guards `names` and the maps.
   std::mutex mutex;
   std::unordered_map<uint64_t, Series> pairs;
   std::unordered_map<uint64_t, Counter*> waiting;
+  std::set<Gauge*> slos;
   std::map<std::pair<TenantId, std::string_view>, Counter*> over_quota;
 
   Labels labels(ModelId id) const { return labels_of(names.models[index_of(id)]); }
@@ -161,8 +176,21 @@ struct Metrics::State {
     const uint64_t key = key_of(model, tenant);
     if (const auto found = pairs.find(key); found != pairs.end()) return found->second;
     const Labels both = with(labels(model), "tenant", names.tenants[index_of(tenant)]);
-    return pairs.try_emplace(key, families, both, names, names.models[index_of(model)].slo)
-        .first->second;
+    Series& made = pairs.try_emplace(key, families, both, names).first->second;
+    made.set_slo(families, both, names.models[index_of(model)].slo);
+    return made;
+  }
+
+  void publish_slos() {
+    std::set<Gauge*> stale = std::exchange(slos, {});
+    for (const Names::Model& model : names.models) {
+      if (!model.slo || model.is_retired) continue;
+      Gauge& gauge = families.slo.Add(labels_of(model));
+      gauge.Set(to_seconds(*model.slo));
+      slos.insert(&gauge);
+      stale.erase(&gauge);
+    }
+    for (Gauge* gauge : stale) families.slo.Remove(gauge);
   }
 };
 
@@ -177,12 +205,22 @@ Metrics::Metrics(Names names) : state_(std::make_unique<State>(std::move(names))
     }
     families.lanes.Add({{"device", device.name}}).Set(static_cast<double>(device.lanes));
   }
-  for (const Names::Model& model : state_->names.models) {
-    if (model.slo) families.slo.Add(labels_of(model)).Set(to_seconds(*model.slo));
-  }
+  state_->publish_slos();
 }
 
 Metrics::~Metrics() = default;
+
+void Metrics::rename(Names names) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->names = std::move(names);
+  state_->publish_slos();
+  for (auto& [key, series] : state_->pairs) {
+    const Names::Model& model = state_->names.models[key >> 32];
+    if (series.slo == model.slo) continue;
+    const std::string& tenant = state_->names.tenants[static_cast<uint32_t>(key)];
+    series.set_slo(state_->families, with(labels_of(model), "tenant", tenant), model.slo);
+  }
+}
 
 void Metrics::begin(ModelId model, TenantId tenant) {
   const std::scoped_lock lock(state_->mutex);
@@ -234,6 +272,7 @@ void Metrics::count_over_quota(TenantId tenant, std::string_view quota) {
 }
 
 void Metrics::count_overtaken(ModelId model) {
+  const std::scoped_lock lock(state_->mutex);
   state_->families.overtaken.Add(state_->labels(model)).Increment();
 }
 
@@ -242,6 +281,11 @@ void Metrics::add_busy_time(DeviceId device, Duration time) {
 }
 
 void Metrics::count_unauthenticated() { state_->families.unauthenticated.Increment(); }
+
+void Metrics::count_reload(bool succeeded) {
+  (succeeded ? state_->families.applied : state_->families.refused).Increment();
+  state_->families.is_stale.Set(succeeded ? 0 : 1);
+}
 
 prometheus::Registry& Metrics::registry() { return state_->families.registry; }
 

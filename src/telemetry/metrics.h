@@ -37,6 +37,8 @@ struct Names {
     std::string name;
     int64_t version = 1;
     std::optional<Duration> slo;
+    // It has left the config, or has yet to enter it.
+    bool is_retired = false;
   };
   struct Device {
     std::string name;
@@ -63,12 +65,18 @@ struct FinishedRequest {
   uint32_t run_rows = 0;
   // Once a language model's has had a token, that is what its SLO is on.
   std::optional<Duration> first_token;
+
+  // Absent where it counts neither way.
+  std::optional<bool> met(std::optional<Duration> slo) const;
 };
 
 class Metrics {
  public:
   explicit Metrics(Names names);
   ~Metrics();
+
+  // After a reload. Each list may only grow, and the devices stay.
+  void rename(Names names);
 
   // A request has begun; finish() must follow.
   void begin(ModelId model, TenantId tenant);
@@ -83,6 +91,7 @@ class Metrics {
   // `quota` is a constant, and outlives this.
   void count_over_quota(TenantId tenant, std::string_view quota);
   void count_unauthenticated();
+  void count_reload(bool succeeded);
 
   // For the series of other subjects, which scrape() includes.
   prometheus::Registry& registry();

@@ -22,7 +22,7 @@ struct Series {
 
 struct TokenMetrics::State {
   FamilyMaker make;
-  const Names names;
+  Names names;
 
   Family<Counter>& tokens = make.counter("rateio_tokens_total", "Tokens read and written");
   Family<Counter>& cached =
@@ -41,7 +41,7 @@ struct TokenMetrics::State {
   Family<Gauge>& parked =
       make.gauge("rateio_kv_cache_parked_bytes", "Host memory of parked sequences");
 
-  // Guards the maps.
+  // Guards `names` and the maps.
   std::mutex mutex;
   std::map<std::pair<ModelId, TenantId>, Series> pairs;
   std::map<Gauge*, double> gauges;
@@ -67,6 +67,11 @@ TokenMetrics::TokenMetrics(prometheus::Registry& registry, Names names)
 
 TokenMetrics::~TokenMetrics() = default;
 
+void TokenMetrics::rename(Names names) {
+  const std::scoped_lock lock(state_->mutex);
+  state_->names = std::move(names);
+}
+
 void TokenMetrics::count(ModelId model, TenantId tenant, const TokenCount& count) {
   const std::scoped_lock lock(state_->mutex);
   Series& series = state_->series(model, tenant);
@@ -86,6 +91,7 @@ void TokenMetrics::count(ModelId model, TenantId tenant, const TokenCount& count
 }
 
 void TokenMetrics::count_displaced(ModelId model, size_t parked, size_t dropped) {
+  const std::scoped_lock lock(state_->mutex);
   const Labels labels = state_->labels(model);
   state_->displaced.Add(with(labels, "how", "parked")).Increment(static_cast<double>(parked));
   state_->displaced.Add(with(labels, "how", "dropped")).Increment(static_cast<double>(dropped));

@@ -39,6 +39,8 @@ class TokenMetrics {
   TokenMetrics(prometheus::Registry& registry, Names names);
   ~TokenMetrics();
 
+  void rename(Names names);
+
   void count(ModelId model, TenantId tenant, const TokenCount& count);
   void count_displaced(ModelId model, size_t parked, size_t dropped);
   // Call it before a scrape, with every copy.

@@ -39,7 +39,7 @@ net::HttpResponse encode(Result<InferReply> reply) {
 Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
                      const std::shared_ptr<net::HttpExchange>& exchange) {
   const Time arrived = now();
-  const Caller caller = RATEIO_TRY(authenticate(engine, request.header("authorization")));
+  const Caller caller = RATEIO_TRY(authenticate(engine, request));
   wire::ProtoRequest parsed = RATEIO_TRY(wire::decode_proto_request(request.body));
   const auto decode = [&]() -> Result<Decoded> {
     wire::InferRequest decoded = RATEIO_TRY(std::move(parsed.request));
@@ -79,7 +79,7 @@ Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_
     return fail(Code::kUnsupported, "the call {} is not supported", quote(request.target));
   }
 
-  const Caller caller = RATEIO_TRY(authenticate(engine, request.header("authorization")));
+  const Caller caller = RATEIO_TRY(authenticate(engine, request));
   if (method == "ServerMetadata") return server_metadata().SerializeAsString();
   inference::ModelSelector model;
   if (!model.ParseFromString(request.body.view())) {

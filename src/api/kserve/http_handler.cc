@@ -103,7 +103,7 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
     return health(ready, ready || route.call == Call::kLive ? 200 : 503);
   }
 
-  const Caller caller = RATEIO_TRY(authenticate(engine, request.header("Authorization")));
+  const Caller caller = RATEIO_TRY(authenticate(engine, request));
   if (route.call == Call::kModelMetadata || route.call == Call::kModelConfig) {
     const auto respond = [&engine, caller, path](const Result<>& loaded) {
       const auto json = loaded.and_then([&] { return describe(engine, caller, find_route(path)); });

@@ -94,7 +94,9 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& 
                   .timeout = model.timeout,
                   .priority = model.default_priority,
                   .stream = stream,
-                  .served = caller.catalog->description(id)};
+                  .served = caller.catalog->description(id),
+                  .traceparent = caller.traceparent,
+                  .tracestate = caller.tracestate};
   if (const auto* request = std::get_if<wire::InferRequest>(&decoded)) {
     if (request->timeout && (!job.timeout || request->timeout < job.timeout)) {
       job.timeout = request->timeout;
@@ -120,7 +122,7 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& 
 Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& call,
                const std::shared_ptr<net::HttpExchange>& exchange) {
   const ModelId id = RATEIO_TRY(caller.catalog->find(caller.tenant, call.model, call.version));
-  Result<engine::Job> job = engine.check_back_pressure(caller.tenant).and_then([&] {
+  Result<engine::Job> job = caller.catalog->check_admission(caller.tenant).and_then([&] {
     return make_job(caller, id, call, exchange);
   });
   if (!job) {

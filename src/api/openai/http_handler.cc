@@ -87,7 +87,7 @@ Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std:
   const config::Model& model = caller.catalog->model(id);
   Checked<Request> request =
       check_language(model)
-          .and_then([&] { return checked(engine.check_back_pressure(caller.tenant)); })
+          .and_then([&] { return checked(caller.catalog->check_admission(caller.tenant)); })
           .and_then([&] { return decode_request(route, body); });
   if (!request) {
     engine.count_refusal(id, caller.tenant, request.error().error, arrived);
@@ -101,7 +101,9 @@ Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std:
                   .asked_class = request->asked_class,
                   .priority = request->priority > 0 ? request->priority : model.default_priority,
                   .stream = make_reply_stream(std::move(heading), exchange),
-                  .ask = std::make_shared<const language::Ask>(std::move(request->ask))};
+                  .ask = std::make_shared<const language::Ask>(std::move(request->ask)),
+                  .traceparent = caller.traceparent,
+                  .tracestate = caller.tracestate};
   exchange->on_disconnect(
       [&engine, submitted = engine.submit(std::move(job))] { engine.cancel(submitted); });
   return {};
@@ -131,7 +133,7 @@ Checked<std::optional<net::HttpResponse>> serve(
     response.add_header("Allow", route ? "POST" : "GET, HEAD");
     return response;
   }
-  const Caller caller = RATEIO_TRY(checked(authenticate(engine, request.header("Authorization"))));
+  const Caller caller = RATEIO_TRY(checked(authenticate(engine, request)));
   if (!route) return json_response(RATEIO_TRY(describe_models(caller, path.subspan(1), started)));
   RATEIO_TRY(submit(engine, caller, *route, request.body.view(), exchange));
   return std::nullopt;

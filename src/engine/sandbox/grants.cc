@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "engine/entries.h"
+#include "usage/records.h"
 
 namespace rateio::engine::sandbox {
 namespace {
@@ -44,9 +45,12 @@ struct Foreign {
     std::set<std::string> own_in_repository;
     std::set<std::string> others_in_repository;
     for (const config::Model& model : config.models) {
-      const bool usable = model.tenants.empty() ||
-                          std::ranges::contains(model.tenants, config.tenants[index_of(id)].name);
-      const bool is_own = model.sandbox ? model.sandbox == id : usable;
+      const bool usable =
+          model.tenants.empty() ||
+          std::ranges::contains(model.tenants, config.tenants[index_of(owner_of(id))].name);
+      const bool is_in_a_sandbox = model.sandbox && !sole_model_of(*model.sandbox);
+      const bool is_own = is_in_a_sandbox ? owner_of(*model.sandbox) == owner_of(id) : usable;
+      if (is_own && model.standing == config::Model::Standing::kRetired) continue;
       if (const auto* path = std::get_if<fs::path>(&model.source)) {
         (is_own ? own : others).insert(*path);
       } else if (const auto& other = std::get<config::HubFile>(model.source);
@@ -59,6 +63,7 @@ struct Foreign {
     }
     shares_repository = !std::ranges::includes(own_in_repository, others_in_repository);
     for (const fs::path& path : config.sandboxes.secrets) secrets.insert(real(path));
+    if (!config.state.folder.empty()) secrets.insert(real(usage::records_folder(config.state)));
     // Every tenant's models pass through these.
     secrets.insert(real(config.graph_cache.folder));
     secrets.insert(real(config.graph_cache.folder.parent_path() / "sandboxes"));
@@ -130,7 +135,7 @@ Result<Grant> grant_files(const config::Config& config, SandboxId id, const conf
     return fail(Code::kTooLarge, "its weights are in {} files, and a sandbox's limit is {}",
                 files.weights.size(), kMostFiles);
   }
-  if (sole_model_of(config, id)) return grant_trusted(config, files);
+  if (sole_model_of(id)) return grant_trusted(config, files);
   Grant granted;
   const fs::path model = RATEIO_TRY(hold(files.model, granted));
   // The very file that the operator named, and no other.

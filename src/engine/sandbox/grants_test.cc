@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "config/scratch_folder.h"
+#include "engine/entries.h"
 #include "engine/sandbox/sandbox.h"
 
 namespace rateio::engine::sandbox {
@@ -68,7 +69,7 @@ TEST_F(Grants, FollowsTheLinksOfTheHubsOwnCache) {
 
 TEST_F(Grants, GivesAModelsOwnWorkerWhatItsLinkLeadsToUnlessThatIsASecret) {
   const auto granted = [&](const fs::path& model) {
-    return grant_files(config, SandboxId{2}, model, {model});
+    return grant_files(config, worker_of(ModelId{}), model, {model});
   };
   write("store/chat.gguf", "weights");
   EXPECT_EQ(granted(link("models/chat.gguf", "../store/chat.gguf")).value().size, Bytes{7});
@@ -84,7 +85,7 @@ TEST_F(Grants, PartsTheCacheBetweenWorkers) {
        {shared_cache_of(config), cache_of(config, SandboxId{0}), cache_of(config, SandboxId{2})}) {
     caches[cache.folder] = cache.size;
   }
-  EXPECT_EQ(cache_of(config, SandboxId{4}).size, Bytes{});
+  EXPECT_EQ(cache_of(config, worker_of(ModelId{1})).size, Bytes{});
   EXPECT_THAT(caches, testing::AllOf(testing::SizeIs(3),
                                      testing::Each(testing::Pair(testing::_, mebibytes(100)))));
 }

@@ -56,17 +56,19 @@ TEST(OwnWorkers, GoToModelsThatAskOrMayRunOnACard) {
   add("gpu0", std::nullopt);
   add("gpu0", config::Language{.worker = true}, "boxed");
   ASSERT_TRUE(split_by_sandbox(config));
-  give_own_workers(config, devices(), permit_devices(config, devices()).value());
-  EXPECT_EQ(sandboxes_of(config), (std::vector{SandboxId{0}, SandboxId{3}, SandboxId{4}}));
+  const Permits permits = permit_devices(config, devices()).value();
+  give_own_workers(config, devices(), permits);
+  EXPECT_EQ(sandboxes_of(config),
+            (std::vector{SandboxId{0}, worker_of(ModelId{1}), worker_of(ModelId{2})}));
   EXPECT_EQ(config.models[5].sandbox, SandboxId{0});
-  EXPECT_EQ(sole_model_of(config, SandboxId{3}), ModelId{1});
+  EXPECT_EQ(sole_model_of(worker_of(ModelId{1})), ModelId{1});
 
-  const Terms terms = terms_for(config, SandboxId{4}, devices());
+  const Terms terms = terms_for(config, permits, worker_of(ModelId{2}), devices());
   EXPECT_EQ(terms.title, "the worker of model \"m\"");
   EXPECT_FALSE(terms.cards);
   EXPECT_EQ(terms.memory, mebibytes(256));
-  EXPECT_TRUE(terms_for(config, SandboxId{3}, devices()).cards);
-  EXPECT_TRUE(terms_for(config, SandboxId{0}, devices()).has_language());
+  EXPECT_TRUE(terms_for(config, permits, worker_of(ModelId{1}), devices()).cards);
+  EXPECT_TRUE(terms_for(config, permits, SandboxId{0}, devices()).has_language());
 }
 
 TEST(OwnWorkers, GetMemoryForOffloadedLayersAndParkedSequencesButNotForACards) {

@@ -44,11 +44,11 @@ void remove_abandoned_caches(const config::Config& config, const fs::path& paren
 
 }  // namespace
 
-Result<> prepare_sandboxes(const config::Config& config,
+Result<> prepare_sandboxes(const config::Config& config, const Permits& permits,
                            const std::vector<device::Device>& devices) {
   const std::vector<SandboxId> ids = sandboxes_of(config);
   if (ids.empty()) return {};
-  const sandbox::Terms terms = sandbox::terms_for(config, ids.front(), devices);
+  const sandbox::Terms terms = sandbox::terms_for(config, permits, ids.front(), devices);
   const Result<sandbox::Confinement> given = try_a_worker(terms);
   if (!given) return fail(Code::kUnavailable, "a trial sandbox {}", given.error().message);
 
@@ -70,18 +70,21 @@ Result<> prepare_sandboxes(const config::Config& config,
   return {};
 }
 
-std::unique_ptr<Worker> make_sandbox(const config::Config& config, SandboxId id,
+std::unique_ptr<Worker> make_sandbox(std::shared_ptr<const Edition> edition, SandboxId id,
                                      std::vector<device::Device> devices, Worker::Reporter report) {
-  return std::make_unique<sandbox::Supervisor>(config, id, std::move(devices), std::move(report));
+  return std::make_unique<sandbox::Supervisor>(std::move(edition), id, std::move(devices),
+                                               std::move(report));
 }
 
-LoadReport load_in_sandbox(const config::Config& config, SandboxId id,
-                           std::vector<device::Device> devices, LoadOrder order) {
+LoadReport load_in_sandbox(Edition edition, SandboxId id, std::vector<device::Device> devices,
+                           LoadOrder order) {
   std::promise<LoadReport> answer;
   std::future<LoadReport> answered = answer.get_future();
-  const auto sandbox = make_sandbox(config, id, std::move(devices), [&](Report report) {
-    if (auto* load = std::get_if<LoadReport>(&report)) answer.set_value(std::move(*load));
-  });
+  const auto sandbox = make_sandbox(std::make_shared<const Edition>(std::move(edition)), id,
+                                    std::move(devices), [&](Report report) {
+                                      if (auto* load = std::get_if<LoadReport>(&report))
+                                        answer.set_value(std::move(*load));
+                                    });
   sandbox->send(std::move(order));
   return answered.get();
 }

@@ -36,9 +36,12 @@ bool steers_a_run(const Order& order) {
 
 }  // namespace
 
-Supervisor::Supervisor(const config::Config& config, SandboxId id,
+Supervisor::Supervisor(std::shared_ptr<const Edition> edition, SandboxId id,
                        std::vector<device::Device> devices, Reporter report)
-    : config_(config), id_(id), devices_(std::move(devices)), report_(std::move(report)) {
+    : edition_(std::move(edition)),
+      id_(id),
+      devices_(std::move(devices)),
+      report_(std::move(report)) {
   starter();
 }
 
@@ -92,7 +95,10 @@ void Supervisor::transmit(Process& process, Order order) {
 
 void Supervisor::supervise() {
   pthread_setname_np(pthread_self(), "sandbox");
-  if (!terms_) terms_ = terms_for(config_, id_, devices_);
+  if (!terms_) {
+    const std::shared_ptr<const Edition> edition = edition_;
+    terms_ = terms_for(edition->config, edition->permits, id_, devices_);
+  }
   {
     const std::scoped_lock lock(mutex_);
     // Without one, orders wait for the next examination.
@@ -184,7 +190,7 @@ std::optional<Report> Supervisor::take_on(RunOrder& order) {
 }
 
 void Supervisor::begin_load(LoadOrder order) {
-  auto granted = grant_files(config_, id_, order.settings.source, order.files);
+  auto granted = grant_files(edition_.load()->config, id_, order.settings.source, order.files);
   if (!granted) {
     fail_load(order, granted.error());
     return;
@@ -220,11 +226,13 @@ Supervisor::Verdict Supervisor::launch() {
   }
   const Result<Confinement> confinement = process_->greet(kStartLimit);
   if (!confinement) return confinement.error().message;
-  if (const auto gaps = gaps_in(*confinement); config_.sandboxes.strict && !gaps.empty()) {
+  const std::shared_ptr<const Edition> edition = edition_;
+  const config::Config& config = edition->config;
+  if (const auto gaps = gaps_in(*confinement); config.sandboxes.strict && !gaps.empty()) {
     return "was refused by sandbox.strict: it has " + gaps.front();
   }
-  const Patience patience{config_.sandboxes.hang_limit, config_.sandboxes.run_limit,
-                          config_.load_timeout};
+  const Patience patience{config.sandboxes.hang_limit, config.sandboxes.run_limit,
+                          config.load_timeout};
   {
     const std::scoped_lock lock(mutex_);
     account_.emplace(*terms_, patience, now(), process_->cpu_time());

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
 
+#include "engine/edition.h"
 #include "engine/sandbox/grants.h"
 #include "engine/sandbox/process.h"
 #include "engine/worker.h"
@@ -15,12 +17,13 @@ namespace rateio::engine::sandbox {
 // order.
 class Supervisor final : public Worker {
  public:
-  Supervisor(const config::Config& config, SandboxId id, std::vector<device::Device> devices,
-             Reporter report);
+  Supervisor(std::shared_ptr<const Edition> edition, SandboxId id,
+             std::vector<device::Device> devices, Reporter report);
   ~Supervisor() override { Supervisor::stop(); }
 
   void send(Order order) override;
   void stop() override;
+  void follow(std::shared_ptr<const Edition> edition) override { edition_ = std::move(edition); }
 
  private:
   // Why the process must end: "was killed by SIGSEGV".
@@ -50,7 +53,7 @@ class Supervisor final : public Worker {
   // Without a reason, it was merely idle.
   void end_process(const Verdict& reason);
 
-  const config::Config& config_;
+  std::atomic<std::shared_ptr<const Edition>> edition_;
   const SandboxId id_;
   const std::vector<device::Device> devices_;
   const Reporter report_;

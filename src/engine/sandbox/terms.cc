@@ -43,9 +43,9 @@ config::GraphCache shared_cache_of(const config::Config& config) {
 }
 
 config::GraphCache cache_of(const config::Config& config, SandboxId id) {
-  if (sole_model_of(config, id)) return {.size = {}};
+  if (sole_model_of(id)) return {.size = {}};
   // By digest, since names may differ only in letter case, which some file systems ignore.
-  const Sha256 digest = sha256(config.tenants[index_of(id)].name);
+  const Sha256 digest = sha256(config.tenants[index_of(owner_of(id))].name);
   const std::string name = fmt::format("{:02x}", fmt::join(std::span(digest).first(16), ""));
   return {config.graph_cache.folder.parent_path() / "sandboxes" / name, part_of_cache(config)};
 }
@@ -54,14 +54,13 @@ namespace sandbox {
 namespace {
 
 // Sets whose worker it is, and returns the devices that it may use.
-std::vector<DeviceId> assign(Terms& terms, const config::Config& config, SandboxId id) {
-  // The server would not have started if this failed.
-  const Permits permits = permit_devices(config, terms.devices).value();
-  const std::optional<ModelId> sole = sole_model_of(config, id);
+std::vector<DeviceId> assign(Terms& terms, const config::Config& config, const Permits& permits,
+                             SandboxId id) {
+  const std::optional<ModelId> sole = sole_model_of(id);
   if (!sole) {
-    terms.name = config.tenants[index_of(id)].name;
+    terms.name = config.tenants[index_of(owner_of(id))].name;
     terms.title = "the sandbox of tenant " + quote(terms.name);
-    return permits.tenants[index_of(id)];
+    return permits.tenants[index_of(owner_of(id))];
   }
   const config::Model& model = config.models[index_of(*sole)];
   terms.is_for_one_model = true;
@@ -74,10 +73,11 @@ std::vector<DeviceId> assign(Terms& terms, const config::Config& config, Sandbox
 
 }  // namespace
 
-Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::Device> devices) {
+Terms terms_for(const config::Config& config, const Permits& permits, SandboxId id,
+                std::vector<device::Device> devices) {
   Terms terms{.devices = std::move(devices), .cache = cache_of(config, id)};
   Bytes models;
-  for (const DeviceId permitted : assign(terms, config, id)) {
+  for (const DeviceId permitted : assign(terms, config, permits, id)) {
     const device::Device& device = terms.devices[index_of(permitted)];
     terms.cards = terms.cards || device.cuda_index;
     models = models + device.budget;
@@ -91,7 +91,7 @@ Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::
   terms.memory =
       config.sandboxes.overhead.value_or(terms.cards ? kOverheadOnCards : kOverheadOnCores);
   if (!terms.is_for_one_model) {
-    models = std::min(models, config.tenants[index_of(id)].quota.memory.value_or(models));
+    models = std::min(models, config.tenants[index_of(owner_of(id))].quota.memory.value_or(models));
     // A worker's allocators keep a part of each budget in free blocks.
     for (device::Device& device : terms.devices) device.budget = std::min(device.budget, models);
     // Weights pass through the host on their way to a card, and may be parked there.

@@ -7,6 +7,7 @@
 #include "backend/llama/layout.h"
 #include "config/config.h"
 #include "device/device.h"
+#include "engine/permits.h"
 
 namespace rateio::engine::sandbox {
 
@@ -38,7 +39,8 @@ struct Terms {
   bool has_language() const { return language_budget != Bytes{}; }
 };
 
-Terms terms_for(const config::Config& config, SandboxId id, std::vector<device::Device> devices);
+Terms terms_for(const config::Config& config, const Permits& permits, SandboxId id,
+                std::vector<device::Device> devices);
 
 // The host memory that a worker gets beyond its terms while it holds this language model.
 Bytes memory_for(const Terms& terms, const backend::llama::Layout& layout);

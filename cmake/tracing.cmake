@@ -1,0 +1,1 @@
+# What rateio_telemetry needs to export traces.

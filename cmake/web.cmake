@@ -1,0 +1,1 @@
+# Embeds web/ in rateio_api.

@@ -1,0 +1,8 @@
+#include "cli/command.h"
+
+namespace rateio::cli {
+
+// PLACEHOLDER
+Command compare_command() { return {.name = "compare"}; }
+
+}  // namespace rateio::cli

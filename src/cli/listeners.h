@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+
+#include "config/config.h"
+#include "net/http_server.h"
+
+namespace rateio::cli {
+
+// The server's three ports.
+class Listeners {
+ public:
+  struct Handlers {
+    net::HttpHandler& http;
+    net::HttpHandler& grpc;
+    net::HttpHandler& metrics;
+  };
+
+  // Binds them, and answers nobody yet.
+  static Result<Listeners> open(const config::Config& config);
+  Listeners(Listeners&& other) noexcept;
+  ~Listeners();
+
+  // The handlers must outlive close().
+  void serve(const Handlers& handlers);
+
+  // For a reload, from one other thread: refuses what it could not apply, and then applies it.
+  Result<> check(const config::Config& fresh) const;
+  void apply(const config::Config& fresh);
+
+  // Takes no more work. Metrics are served until close().
+  void drain();
+  // Returns once the requests in flight are answered.
+  void close();
+
+ private:
+  struct State;
+
+  explicit Listeners(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace rateio::cli

@@ -1,0 +1,8 @@
+#include "cli/command.h"
+
+namespace rateio::cli {
+
+// PLACEHOLDER
+Command usage_command() { return {.name = "usage"}; }
+
+}  // namespace rateio::cli

@@ -1,0 +1,113 @@
+#include "engine/reload.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "engine/fit.h"
+
+namespace rateio::engine {
+namespace {
+
+class Awaited final : public ReplyStream {
+ public:
+  void write(Result<Reply> element) override {
+    const std::scoped_lock lock(mutex_);
+    outcome_ = element.transform([](const Reply&) {});
+    written_.notify_all();
+  }
+
+  // Empty if it was stopped first.
+  std::optional<Result<>> wait(const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    written_.wait(lock, stop, [&] { return outcome_.has_value(); });
+    return outcome_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any written_;
+  std::optional<Result<>> outcome_;
+};
+
+TenantId first_user(const config::Config& config, const config::Model& model) {
+  const auto user = std::ranges::find_if(config.tenants, [&](const config::Tenant& tenant) {
+    return model.tenants.empty() ? !tenant.is_retired : tenant.name == model.tenants.front();
+  });
+  return TenantId{static_cast<uint32_t>(user - config.tenants.begin())};
+}
+
+Result<> try_loading(Engine& engine, TenantId tenant, ModelId model, const std::stop_token& stop) {
+  const auto answer = std::make_shared<Awaited>();
+  const RequestId request = engine.submit({.tenant = tenant,
+                                           .step = {.model = model},
+                                           .arrived = now(),
+                                           .stream = answer,
+                                           .complete = [](Job&) { return Result<>(); },
+                                           .is_inquiry = true,
+                                           .is_trial = true});
+  engine.dispatch();
+  if (std::optional<Result<>> outcome = answer->wait(stop)) return *std::move(outcome);
+  engine.cancel(request);
+  return fail(Code::kUnavailable, "the server is stopping");
+}
+
+// What is left to demand waits for it, unless it takes the place of a model that is in memory.
+Result<> try_incoming(Engine& engine, const Succession& succession, const std::stop_token& stop) {
+  const config::Config& next = succession.committed.config;
+  std::set<std::string_view> in_memory;
+  for (const Occupancy::Weights& weights : engine.occupancy().weights) {
+    for (const ModelId id : weights.models) in_memory.insert(next.models[index_of(id)].name);
+  }
+  for (const ModelId id : succession.incoming) {
+    const config::Model& model = next.models[index_of(id)];
+    if (model.load == config::Model::Load::kOnDemand && !in_memory.contains(model.name)) continue;
+    RATEIO_TRY(try_loading(engine, first_user(next, model), id, stop));
+  }
+  return {};
+}
+
+// Each was tried alone, and with a quota that had room for both editions.
+Result<> check_fit(Engine& engine, const Edition& fresh, std::span<const ModelId> ids) {
+  const std::vector<pool::Footprint> known = engine.footprints();
+  const std::shared_ptr<const Catalog> catalog = engine.catalog();
+  std::vector<pool::Footprint> sizes;
+  for (const ModelId id : ids) {
+    sizes.push_back(catalog->failure(id) ? pool::Footprint{} : known[index_of(id)]);
+  }
+  const auto misfits = find_misfits(fresh.config, engine.devices(), fresh.permits, sizes);
+  for (size_t place = 0; place < misfits.size(); ++place) {
+    if (!misfits[place]) continue;
+    return fail(Code::kInvalid, "{} could not be served: {}", describe(fresh.config.models[place]),
+                *misfits[place]);
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
+                                        const std::stop_token& stop) {
+  Succession succession = RATEIO_TRY(succeed(engine.catalog()->edition(), fresh, engine.devices()));
+  for (const ModelId id : succession.incoming) {
+    const config::Model& model = succession.committed.config.models[index_of(id)];
+    if (!model.problem) continue;
+    return fail(Code::kInvalid, "{} cannot be served: {}", describe(model), *model.problem);
+  }
+  if (!succession.incoming.empty()) {
+    engine.install(std::move(succession.staged), &succession.committed);
+  }
+  const Result<> tried = try_incoming(engine, succession, stop).and_then([&] {
+    return check_fit(engine, fresh, succession.ids);
+  });
+  if (tried) {
+    engine.install(std::move(succession.committed));
+    return std::move(succession.changes);
+  }
+  if (!succession.incoming.empty()) engine.install(std::move(succession.abandoned));
+  return std::unexpected(
+      Error{stop.stop_requested() ? Code::kUnavailable : Code::kInvalid, tried.error().message});
+}
+
+}  // namespace rateio::engine

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <stop_token>
+
+#include "engine/engine.h"
+
+namespace rateio::engine {
+
+// Loads what is new in `fresh` beside what is being served, and only then switches to it. Returns
+// the changes. If it fails, the old config stays whole. It blocks meanwhile, and only one may run
+// at a time, once the engine has started.
+Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
+                                        const std::stop_token& stop);
+
+}  // namespace rateio::engine

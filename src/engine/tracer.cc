@@ -1,0 +1,10 @@
+#include "engine/tracer.h"
+
+namespace rateio::engine {
+
+// PLACEHOLDER
+struct Tracer::State {};
+Tracer::Tracer(Engine&) {}
+Tracer::~Tracer() = default;
+
+}  // namespace rateio::engine
