@@ -56,6 +56,35 @@ TEST_F(LanguageTest, ALoneStreamHasEveryCore) {
   EXPECT_EQ(longest_gap(id), 16ms);
 }
 
+TEST_F(LanguageTest, AStreamEndsWhereItBeganThoughItsTenantHasLostThatDevice) {
+  settings.devices = {{2}, {2}};
+  settings.tenants[0].devices = {kDevice};
+  start();
+  const RequestId stream = ask(kFirst, {10, 200});
+  sim.wait(1s);
+  settings.tenants[0].devices = {DeviceId{1}};
+  sim.tell(settings);
+  const RequestId later = ask(kFirst, {10, 5});
+  sim.drain();
+  EXPECT_EQ(sim[stream].tokens.size(), 200);
+  EXPECT_EQ(outcome(later), Outcome::kDone);
+  EXPECT_TRUE(sim.caches.contains({kChat, DeviceId{1}}));
+}
+
+TEST_F(LanguageTest, WhatTheServerAsksForUsesUpNoQuota) {
+  start();
+  settings.tenants[1].quota = {
+      .requests_per_second = 0.001, .device_time = 0.01, .tokens_per_minute = 50};
+  sim.tell(settings);
+  const RequestId copy =
+      sim.submit({.tenant = kSecond, .step = {.model = kChat}, .is_free = true}, {100, 100});
+  sim.drain();
+  const RequestId own = ask(kSecond, {10, 2});
+  sim.drain();
+  EXPECT_EQ(outcome(copy), Outcome::kDone);
+  EXPECT_EQ(outcome(own), Outcome::kDone);
+}
+
 TEST_F(LanguageTest, WhereOtherProcessesTakeTheCoresRunsGetFewerOfThem) {
   start();
   sim.wide_runs_get = 0.2;
