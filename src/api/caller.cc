@@ -28,6 +28,18 @@ std::optional<size_t> find_key(std::span<const Sha256> digests, const net::HttpR
   return found == digests.end() ? std::nullopt : std::optional(found - digests.begin());
 }
 
+// Repeats are one list. What is longer than this is malformed, and still is when cut.
+std::string joined(const net::HttpRequest& request, std::string_view name) {
+  constexpr size_t kLongest = 1024;
+  std::string list;
+  for (const auto& [key, value] : request.headers) {
+    if (list.size() >= kLongest || !equal_ignoring_case(key, name)) continue;
+    if (!list.empty()) list += ',';
+    list.append(value, 0, kLongest - list.size());
+  }
+  return list;
+}
+
 std::unexpected<Error> refuse(engine::Engine& engine, const net::HttpRequest& request,
                               std::string_view door, std::string message) {
   engine.metrics().count_unauthenticated();
@@ -43,9 +55,8 @@ Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& requ
   if (!tenant) return refuse(engine, request, "tenant", tenant.error().message);
   caller.tenant = *tenant;
   if (caller.catalog->config().tracing) {
-    // Longer ones are malformed, and are cut to a length at which they still are.
-    caller.traceparent = request.header("traceparent").value_or("").substr(0, 1024);
-    caller.tracestate = request.header("tracestate").value_or("").substr(0, 1024);
+    caller.traceparent = joined(request, "traceparent");
+    caller.tracestate = joined(request, "tracestate");
   }
   return caller;
 }

@@ -25,7 +25,8 @@ void log_outcome(const Reloader::Changes& changes) {
     log::info("reloaded the config: nothing has changed");
   } else {
     const size_t shown = std::min(changes->size(), kMostChangesLogged);
-    log::info("reloaded the config: {}{}", fmt::join(std::span(*changes).first(shown), "; "),
+    log::info("reloaded the config: {}{}",
+              fmt::to_string(fmt::join(std::span(*changes).first(shown), "; ")),
               shown < changes->size() ? fmt::format("; and {} more", changes->size() - shown) : "");
   }
 }

@@ -214,8 +214,8 @@ struct Model {
   std::optional<TritonConfig> triton;
   // Why it cannot be served, where that is known without loading it. It then fails alone.
   std::optional<std::string> problem;
-  // Both are set on a version that is being tried, and only there: the version that it is to
-  // replace, which is served too, and on what terms.
+  // On a version that is being tried: the version that it is to replace, which is served too, and
+  // on what terms. A repository's model that awaits a newer version has only the terms.
   std::optional<int64_t> replaces;
   std::shared_ptr<const Canary> canary;
   // Tells a local file from another that stood at its path before.

@@ -131,7 +131,8 @@ Result<> check_needs_no_restart(const config::Config& before, const config::Conf
           .of("sandbox", sandbox_of)
           .keys;
   if (keys.empty()) return {};
-  return fail(Code::kInvalid, "a change to {} needs a restart", fmt::join(keys, ", "));
+  return fail(Code::kInvalid, "a change to {} needs a restart",
+              fmt::to_string(fmt::join(keys, ", ")));
 }
 
 std::vector<std::string> list_contents(const config::Config& config) {

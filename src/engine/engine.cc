@@ -87,7 +87,8 @@ void Engine::tell(pool::Event event) {
   decide(std::move(lock));
 }
 
-void Engine::count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived) {
+void Engine::count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived,
+                           std::string_view traceparent, std::string_view tracestate) {
   metrics_.begin(model, tenant);
   const std::scoped_lock lock(mutex_);
   const telemetry::FinishedRequest finished{
@@ -98,7 +99,14 @@ void Engine::count_refusal(ModelId model, TenantId tenant, const Error& error, T
                                                 : telemetry::Cause::kOwnLoad};
   // The only quota that refuses before the pool is asked.
   if (error.code == Code::kOverQuota) metrics_.count_over_quota(tenant, "monthly_budget");
-  count({tenant, model, arrived, finished, finished.met(catalog_->model(model).slo), &error});
+  count({.tenant = tenant,
+         .model = model,
+         .arrived = arrived,
+         .request = finished,
+         .met_slo = finished.met(catalog_->model(model).slo),
+         .error = &error,
+         .traceparent = traceparent,
+         .tracestate = tracestate});
 }
 
 void Engine::count(const Ending& ending) {
@@ -307,7 +315,8 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
          finished.met(catalog_->model(job.step.model).slo),
          pending.reply ? nullptr : &pending.reply.error(), &job, action.served_as,
          action.device_time, action.load, pending.device, pending.first_run,
-         speech != nullptr ? speech->dialogue.usage() : language::Usage{}});
+         speech != nullptr ? speech->dialogue.usage() : language::Usage{}, job.traceparent,
+         job.tracestate});
   if (speech == nullptr) return;
   speech->outlet->put(std::move(pending.reply));
   outbox.outlets.push_back(speech->outlet);

@@ -73,7 +73,8 @@ class Engine {
   void cancel(RequestId request);
 
   // Counts a request that was refused before it became a job.
-  void count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived);
+  void count_refusal(ModelId model, TenantId tenant, const Error& error, Time arrived,
+                     std::string_view traceparent = {}, std::string_view tracestate = {});
 
   // What a card says that all processes together are using.
   void note_memory_used(DeviceId device, Bytes used);

@@ -106,6 +106,14 @@ Occupancy Engine::occupancy() {
     found.weights.push_back({device, models, entry.holder, entry.weights, entry.cache});
   });
   found.caches = cache_use();
+  for (const auto& [id, run] : runs_) {
+    for (const pool::StartRun::Member& step : run.steps) {
+      const auto pending = pending_.find(step.request);
+      if (pending == pending_.end()) continue;
+      found.runs.push_back({id, run.device, run.lanes.size(), pending->second.job.tenant});
+      break;
+    }
+  }
   return found;
 }
 

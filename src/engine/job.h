@@ -61,6 +61,8 @@ struct Job {
   // Its W3C trace context as it was sent, where the server traces.
   std::string traceparent;
   std::string tracestate;
+  // Its client chose the version, so it is no fair sample for a rollout.
+  bool names_version = false;
 };
 
 }  // namespace rateio::engine

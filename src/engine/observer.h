@@ -28,6 +28,9 @@ struct Ending {
   std::optional<DeviceId> device;
   std::optional<Time> first_run;
   language::Usage usage;
+  // As in Job, and set for a refusal too.
+  std::string_view traceparent;
+  std::string_view tracestate;
 };
 
 // Comes before the endings of the run's requests.
@@ -78,10 +81,19 @@ struct Occupancy {
     bool is_lost = false;
   };
 
+  // One that is under way, and the tenant of its first request that still waits for it.
+  struct Run {
+    RunId id{};
+    DeviceId device{};
+    size_t lanes = 1;
+    TenantId tenant{};
+  };
+
   std::shared_ptr<const Catalog> catalog;
   std::vector<Device> devices;
   std::vector<Weights> weights;
   std::vector<telemetry::CacheUse> caches;
+  std::vector<Run> runs;
 };
 
 }  // namespace rateio::engine

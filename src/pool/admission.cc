@@ -45,7 +45,7 @@ std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
   for (const Queue& each : queues_) {
     const Backlog& own = each.backlog(newcomer.tenant);
     held = held + own.bytes();
-    work += own.urgent_work() + own.background_work();
+    work += own.urgent_work() + own.background_work() - own.free_work();
   }
   if (const auto refusal = quotas_[index_of(newcomer.tenant)].refusal(work, now_)) return refusal;
   const Bytes wanted = held + newcomer.step.bytes;

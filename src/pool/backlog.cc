@@ -146,6 +146,7 @@ void Backlog::count(const Waiting& waiting, int sign) {
   Totals& totals = totals_[waiting.step.model];
   totals.steps += sign;
   bytes_ = sign > 0 ? bytes_ + waiting.step.bytes : bytes_ - waiting.step.bytes;
+  if (waiting.is_free) free_work_ += sign * waiting.cost;
   if (waiting.rank.background) {
     totals.background_steps += sign;
     totals.background_work += sign * waiting.cost;

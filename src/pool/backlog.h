@@ -61,6 +61,8 @@ class Backlog {
   Totals totals(ModelId model) const;
   Duration urgent_work() const { return urgent_work_; }
   Duration background_work() const { return background_work_; }
+  // The part of both that counts against no quota.
+  Duration free_work() const { return free_work_; }
   // The cost of the steps that an urgent newcomer would follow. It stops counting past `enough`.
   Duration work_ahead_of(const Waiting& newcomer, Duration enough) const;
 
@@ -81,6 +83,7 @@ class Backlog {
   std::unordered_map<ModelId, Totals> totals_;
   Duration urgent_work_{};
   Duration background_work_{};
+  Duration free_work_{};
   Bytes bytes_;
   Time virtual_now_;
   uint64_t next_sequence_ = 0;

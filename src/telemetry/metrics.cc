@@ -148,6 +148,9 @@ uint64_t key_of(auto first, TenantId second) { return index_of(first) << 32 | in
 
 }  // namespace
 
+std::string_view to_string(Outcome outcome) { return kOutcomes[index_of(outcome)]; }
+std::string_view to_string(Cause cause) { return kCauses[index_of(cause)]; }
+
 std::optional<bool> FinishedRequest::met(std::optional<Duration> slo) const {
   if (!slo || !has_slo || outcome == Outcome::kInvalid) return std::nullopt;
   const bool in_time = first_token.value_or(latency) <= *slo;
@@ -201,7 +204,8 @@ Metrics::Metrics(Names names) : state_(std::make_unique<State>(std::move(names))
     auto& by_class = state_->class_time.emplace_back();
     for (size_t i = 0; i < kClassCount; ++i) {
       by_class[i] = &families.class_time.Add(
-          {{"device", device.name}, {"class", std::string(to_string(static_cast<Class>(i)))}});
+          {{"device", device.name},
+           {"class", std::string(rateio::to_string(static_cast<Class>(i)))}});
     }
     families.lanes.Add({{"device", device.name}}).Set(static_cast<double>(device.lanes));
   }

@@ -31,6 +31,10 @@ enum class Outcome {
 // Why a request missed its SLO.
 enum class Cause { kOwnLoad, kNeighbour, kColdLoad, kSlowRun, kError };
 
+// As in the metrics' labels.
+std::string_view to_string(Outcome outcome);
+std::string_view to_string(Cause cause);
+
 // Each list is indexed by id.
 struct Names {
   struct Model {

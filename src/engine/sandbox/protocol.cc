@@ -73,6 +73,8 @@ struct Writer {
   void put(const std::shared_ptr<const T>& value) {
     put(*value);
   }
+  // A rollout is none of a worker's business.
+  static void put(const std::shared_ptr<const config::Canary>& /*canary*/) {}
   template <typename... Kinds>
   void put(const std::variant<Kinds...>& value) {
     put(static_cast<uint8_t>(value.index()));
@@ -140,6 +142,7 @@ struct Reader {
   void get(std::shared_ptr<const T>& value) {
     value = std::make_shared<const T>(next<T>());
   }
+  static void get(std::shared_ptr<const config::Canary>& /*canary*/) {}
   template <typename... Kinds>
   void get(std::variant<Kinds...>& value) {
     const auto wanted = next<uint8_t>();
