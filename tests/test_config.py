@@ -96,11 +96,11 @@ def test_bad_usage_exits_2_and_says_what_is_wrong(double, arguments, word):
     assert word in result.stderr
 
 
-def test_a_key_of_the_contract_that_has_no_effect_yet_gives_a_warning(config):
+def test_a_budget_where_no_device_has_a_price_gives_a_warning(config):
     config.write_text(MODEL + "tenants:\n  a: {anonymous: true, quota: {monthly_budget: 300}}\n")
     result = rateio("check", "--config", config)
     assert result.returncode == 0
-    assert "monthly_budget: this key has no effect" in result.stderr
+    assert "no device has a price" in result.stderr
 
 
 @pytest.mark.parametrize("command", [["check"], ["serve", *FREE_PORTS]])

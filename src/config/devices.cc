@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "config/billing.h"
 #include "config/loading.h"
 #include "config/names.h"
 
@@ -83,8 +84,7 @@ Result<Device> read_device(const Setting& entry) {
   }
   RATEIO_TRY(read_memory(keys, device));
   if (const Setting* price = keys["price_per_hour"]) {
-    RATEIO_TRY(price->check_number());
-    price->warn_of_no_effect();
+    device.price_per_hour = RATEIO_TRY(read_money(*price, kHighestPrice));
   }
   return device;
 }

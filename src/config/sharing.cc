@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/ids.h"
+#include "config/billing.h"
 #include "config/devices.h"
 #include "config/loading.h"
 
@@ -41,13 +42,18 @@ Result<uint64_t> read_token_rate(const Setting& setting) {
   return taken;
 }
 
-Result<> check_quotas_without_effect(const Section& keys) {
-  if (const Setting* amount = keys["monthly_budget"]) RATEIO_TRY(amount->check_number());
-  if (const Setting* over = keys["over_budget"]) RATEIO_TRY(over->choice({"refuse", "warn"}));
-  for (const char* key : {"monthly_budget", "over_budget"}) {
-    if (const Setting* setting = keys[key]) {
-      setting->warn("this key has no effect in this version: the quota is not enforced");
+Result<> read_budget(const Section& keys, Quota& quota) {
+  if (const Setting* amount = keys["monthly_budget"]) {
+    quota.monthly_budget = RATEIO_TRY(read_money(*amount, kHighestBudget));
+    // "1.500" is fifteen hundred to some.
+    const std::string written = RATEIO_TRY(amount->text());
+    if (written.size() > 4 && written[written.size() - 4] == '.' && !written.starts_with('0')) {
+      amount->warn("its dot is taken as a decimal point; write thousands with no separator");
     }
+  }
+  if (const Setting* over = keys["over_budget"]) {
+    quota.refuses_over_budget = RATEIO_TRY(over->choice({"refuse", "warn"})) == "refuse";
+    if (!quota.monthly_budget) over->warn("has no effect without monthly_budget");
   }
   return {};
 }
@@ -98,7 +104,7 @@ Result<Quota> read_quota(const Setting& section) {
   if (const Setting* rate = keys["tokens_per_minute"]) {
     quota.tokens_per_minute = RATEIO_TRY(read_token_rate(*rate));
   }
-  RATEIO_TRY(check_quotas_without_effect(keys));
+  RATEIO_TRY(read_budget(keys, quota));
   return quota;
 }
 

@@ -1,0 +1,240 @@
+#include "usage/bill.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <ranges>
+
+namespace rateio::usage {
+namespace {
+
+using Wide = __int128_t;
+
+constexpr double kByteSecondsInAGibHour = 3600.0 * (1 << 30);
+// Leaves room to round.
+constexpr Money kLargestBill{9'000'000'000'000'000'000};
+
+// In millionths.
+int64_t unit_of(int decimals) {
+  int64_t unit = 1;
+  for (int place = decimals; place < kMostDecimals; ++place) unit *= 10;
+  return unit;
+}
+
+int64_t sum_of(std::span<const int64_t> numbers) {
+  return std::reduce(numbers.begin(), numbers.end());
+}
+
+// Rounds each numerator over `denominator` down, and then up those that lost most, as far as
+// `total` asks.
+std::vector<int64_t> round_to(int64_t total, std::span<const Wide> numerators, Wide denominator) {
+  std::vector<int64_t> parts;
+  std::vector<std::pair<Wide, size_t>> losses;
+  for (const Wide numerator : numerators) {
+    losses.emplace_back(-(numerator % denominator), parts.size());
+    parts.push_back(static_cast<int64_t>(numerator / denominator));
+  }
+  std::ranges::sort(losses);
+  for (const auto& [loss, place] : losses | std::views::take(total - sum_of(parts))) ++parts[place];
+  return parts;
+}
+
+std::vector<int64_t> round_to(int64_t total, std::span<const int64_t> amounts, int64_t unit) {
+  return round_to(total, std::vector<Wide>(amounts.begin(), amounts.end()), unit);
+}
+
+// The lines of one tenant, or those that have none.
+struct Payer {
+  std::vector<Line*> lines;
+
+  std::vector<int64_t> costs() const {
+    std::vector<int64_t> all;
+    all.reserve(lines.size());
+    for (const Line* line : lines) all.push_back(line->cost.millionths);
+    return all;
+  }
+};
+
+// By name, which settles ties alike in every grouping.
+std::vector<Payer> payers_of(std::vector<Line>& lines) {
+  std::map<std::string, Payer> by_name;
+  for (Line& line : lines) by_name[line.item.tenant].lines.push_back(&line);
+  std::vector<Payer> payers;
+  payers.reserve(by_name.size());
+  for (auto& [name, payer] : by_name) payers.push_back(std::move(payer));
+  return payers;
+}
+
+std::vector<int64_t> totals_of(std::span<const Payer> payers) {
+  std::vector<int64_t> totals;
+  for (const Payer& payer : payers) totals.push_back(sum_of(payer.costs()));
+  return totals;
+}
+
+void spread_idle(std::vector<Line>& lines, Money total) {
+  Money idle;
+  for (const Line& line : lines) idle = idle + line.idle_cost;
+  if (idle == total) return;
+  for (Line& line : lines) line.cost = line.cost - std::exchange(line.idle_cost, {});
+  std::erase_if(lines, [](const Line& line) {
+    return line.item.tenant.empty() && line.item.model.empty() && line.cost == Money{};
+  });
+  const std::vector<Payer> payers = payers_of(lines);
+  const std::vector<int64_t> shares = apportion(idle.millionths, totals_of(payers));
+  for (const auto& [payer, share] : std::views::zip(payers, shares)) {
+    const std::vector<int64_t> parts = apportion(share, payer.costs());
+    for (const auto& [line, part] : std::views::zip(payer.lines, parts)) {
+      line->idle_cost = {part};
+      line->cost.millionths += part;
+    }
+  }
+}
+
+void round_costs(std::vector<Line>& lines, Money total, int64_t unit) {
+  const auto nearest = [&](Money money) { return (money.millionths + unit / 2) / unit; };
+  const std::vector<Payer> payers = payers_of(lines);
+  const std::vector<int64_t> shares = round_to(nearest(total), totals_of(payers), unit);
+  for (const auto& [payer, share] : std::views::zip(payers, shares)) {
+    const std::vector<int64_t> parts = round_to(share, payer.costs(), unit);
+    for (const auto& [line, part] : std::views::zip(payer.lines, parts)) {
+      const bool is_all_idle = line->idle_cost == line->cost;
+      line->cost = {part * unit};
+      line->idle_cost = {(is_all_idle ? part : std::min(part, nearest(line->idle_cost))) * unit};
+    }
+  }
+}
+
+}  // namespace
+
+std::string to_string(Money money, int decimals) {
+  const int64_t unit = unit_of(decimals);
+  const int64_t units = (money.millionths + unit / 2) / unit;
+  if (decimals == 0) return std::to_string(units);
+  const int64_t in_one = 1'000'000 / unit;
+  return fmt::format("{}.{:0{}}", units / in_one, units % in_one, decimals);
+}
+
+std::vector<int64_t> apportion(int64_t total, std::span<const int64_t> weights) {
+  const int64_t whole = sum_of(weights);
+  if (whole == 0) return std::vector<int64_t>(weights.size());
+  std::vector<Wide> dues;
+  for (const int64_t weight : weights) dues.push_back(Wide{total} * weight);
+  return round_to(total, dues, whole);
+}
+
+Line& Line::operator+=(const Line& more) {
+  requests += more.requests;
+  refused += more.refused;
+  device_seconds += more.device_seconds;
+  memory_gib_hours += more.memory_gib_hours;
+  input_tokens += more.input_tokens;
+  output_tokens += more.output_tokens;
+  cost = cost + more.cost;
+  idle_cost = idle_cost + more.idle_cost;
+  return *this;
+}
+
+Line& Bill::line_of(Moment start, const Item& item) {
+  const Item kept{grouping_.tenant ? item.tenant : "", grouping_.model ? item.model : "",
+                  grouping_.version ? item.version : 0, grouping_.device ? item.device : ""};
+  const auto [entry, is_new] = lines_.try_emplace({start, kept});
+  if (is_new) entry->second = {start, kept};
+  return entry->second;
+}
+
+Result<> Bill::add(size_t server, const Page& page) {
+  if (std::exchange(quarter_, page.start) != page.start) end_quarter();
+  Moment start;
+  if (grouping_.day) start = calendar_.start_of_day(page.start);
+  if (grouping_.hour) start = calendar_.start_of_hour(page.start);
+
+  std::map<std::string_view, const Tariff*> tariffs;
+  for (const Service& service : page.services) {
+    if (service.cost > kLargestBill - total_) {
+      return fail(Code::kTooLarge, "the bill passes the limit of {}; choose a shorter period",
+                  to_string(kLargestBill, 0));
+    }
+    const Device device{server, service.tariff.device};
+    total_ = total_ + service.cost;
+    device_costs_[page.start][device].millionths += service.cost.millionths;
+    served_[device] += to_seconds(service.time);
+    tariffs[service.tariff.device] = &service.tariff;
+    const Money idle = page.idle_cost(service);
+    line_of(start, {.device = device.second}) += {.cost = idle, .idle_cost = idle};
+  }
+  for (const auto& [item, use] : page.uses) {
+    const auto byte_seconds = static_cast<double>(use.byte_seconds);
+    line_of(start, item) += {.requests = use.requests,
+                             .refused = use.refused,
+                             .device_seconds = to_seconds(use.device_time),
+                             .memory_gib_hours = byte_seconds / kByteSecondsInAGibHour,
+                             .input_tokens = use.input_tokens,
+                             .output_tokens = use.output_tokens,
+                             .cost = use.cost};
+    const auto found = tariffs.find(item.device);
+    if (found == tariffs.end()) continue;
+    const Tariff& tariff = *found->second;
+    Demand& demand = demands_[item.tenant][{server, item.device}];
+    demand.time += to_seconds(use.device_time) / static_cast<double>(tariff.lanes);
+    demand.memory += byte_seconds / std::max(1.0, static_cast<double>(tariff.memory.count));
+    if (item.model.empty()) demand.memory = served_[{server, item.device}];
+  }
+  return {};
+}
+
+void Bill::end_quarter() {
+  for (const auto& [tenant, by_device] : demands_) {
+    Needs& needs = needs_[tenant];
+    double devices = 0;
+    for (const auto& [device, demand] : by_device) {
+      const double seconds = std::min(std::max(demand.time, demand.memory), served_[device]);
+      if (seconds <= 0) continue;
+      // Over the whole quarter, so that servers which took turns in it do not count as two.
+      devices += seconds / to_seconds(Quarters(1));
+      needs.seconds[device] += seconds;
+    }
+    needs.peak = std::max(needs.peak, devices);
+  }
+  demands_.clear();
+  served_.clear();
+}
+
+std::map<std::string, Money> Bill::dedicated_costs() {
+  end_quarter();
+  std::map<std::string, Money> costs;
+  for (const auto& [tenant, needs] : needs_) {
+    std::vector<std::pair<double, Device>> used;
+    used.reserve(needs.seconds.size());
+    for (const auto& [device, seconds] : needs.seconds) used.emplace_back(seconds, device);
+    std::ranges::sort(used, std::greater());
+    // Two clocks measure a quarter, and differ by a hair.
+    const int64_t count = std::max<int64_t>(1, std::llround(std::ceil(needs.peak - 1e-3)));
+    Money& cost = costs[tenant];
+    for (const auto& [quarter, in_service] : device_costs_) {
+      int64_t taken = 0;
+      for (const auto& [seconds, device] : used) {
+        const auto found = in_service.find(device);
+        if (found == in_service.end()) continue;
+        cost = cost + found->second;
+        if (++taken == count) break;
+      }
+    }
+  }
+  return costs;
+}
+
+std::vector<Line> Bill::lines(int decimals, bool spreads_idle) const {
+  std::vector<Line> all;
+  all.reserve(lines_.size());
+  for (const auto& [key, line] : lines_) all.push_back(line);
+  std::ranges::stable_sort(all, {}, [](const Line& line) {
+    return std::pair(line.start, line.item.tenant.empty() && line.item.model.empty());
+  });
+  if (spreads_idle && grouping_.has_idle_line()) spread_idle(all, total_);
+  round_costs(all, total_, unit_of(decimals));
+  return all;
+}
+
+}  // namespace rateio::usage

@@ -1,0 +1,98 @@
+// Adds pages up into the lines of a report. It does no I/O.
+#pragma once
+
+#include <span>
+
+#include "usage/calendar.h"
+
+namespace rateio::usage {
+
+inline constexpr int kMostDecimals = 6;
+
+// Rounded to that many places. `money` is not negative.
+std::string to_string(Money money, int decimals);
+
+// Parts `total` in proportion to `weights`, by largest remainders: the parts add up to it, and each
+// is within one of its due. All are zero where the weights are. Nothing may be negative.
+std::vector<int64_t> apportion(int64_t total, std::span<const int64_t> weights);
+
+// What tells lines apart.
+struct Grouping {
+  bool day = false;
+  bool hour = false;
+  bool tenant = false;
+  bool model = false;
+  bool version = false;
+  bool device = false;
+
+  // Otherwise idle cost is a part of every line.
+  bool has_idle_line() const { return tenant || model; }
+};
+
+struct Line {
+  // Of its day or hour. Like each part of `item`, it is set only where lines differ by it.
+  Moment start;
+  Item item;
+  int64_t requests = 0;
+  int64_t refused = 0;
+  double device_seconds = 0;
+  double memory_gib_hours = 0;
+  int64_t input_tokens = 0;
+  int64_t output_tokens = 0;
+  Money cost;
+  // The part of `cost` that is for nobody's use.
+  Money idle_cost;
+
+  // All but `start` and `item`.
+  Line& operator+=(const Line& more);
+};
+
+class Bill {
+ public:
+  Bill(Calendar calendar, Grouping grouping) : calendar_(calendar), grouping_(grouping) {}
+
+  // Pages come in order of their starts. `server` tells apart devices that have one name.
+  Result<> add(size_t server, const Page& page);
+
+  // What the devices cost.
+  Money total() const { return total_; }
+
+  // In order, idle cost after the rest. Their costs are rounded to `decimals` so that they add up
+  // to the rounded cost of the devices, and so that a tenant's add up alike in every grouping.
+  std::vector<Line> lines(int decimals, bool spreads_idle) const;
+
+  // By tenant, what devices of its own would have cost.
+  std::map<std::string, Money> dedicated_costs();
+
+ private:
+  using Device = std::pair<size_t, std::string>;
+
+  // In seconds of a whole device.
+  struct Demand {
+    double time = 0;
+    double memory = 0;
+  };
+
+  struct Needs {
+    // In devices, over its busiest quarter of an hour.
+    double peak = 0;
+    std::map<Device, double> seconds;
+  };
+
+  Line& line_of(Moment start, const Item& item);
+  void end_quarter();
+
+  Calendar calendar_;
+  Grouping grouping_;
+  std::map<std::pair<Moment, Item>, Line> lines_;
+  Money total_;
+
+  std::map<Moment, std::map<Device, Money>> device_costs_;  // By quarter.
+  std::map<std::string, Needs> needs_;
+  // Of the quarter that is being added.
+  Moment quarter_;
+  std::map<Device, double> served_;
+  std::map<std::string, std::map<Device, Demand>> demands_;
+};
+
+}  // namespace rateio::usage
