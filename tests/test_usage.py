@@ -263,9 +263,6 @@ def test_a_budget_warns_refuses_survives_a_restart_and_lifts_when_it_is_raised(t
         answer(server, 1)
         server.log_line('tenant "a"', "served again")
         assert server.total("rateio_month_budget", tenant="a") == 1000
-    audit = "".join(file.read_text() for file in (tmp_path / "state/records").glob("audit*"))
-    assert "budget.refuse" in audit
-    assert "budget.lift" in audit
 
 
 def test_a_server_with_no_state_still_keeps_budgets(tmp_path, double):

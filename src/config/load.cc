@@ -200,6 +200,7 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   RATEIO_TRY(read_operations(keys, config));
   RATEIO_TRY(gather_models(arguments, keys, here, config));
   RATEIO_TRY(read_loading(keys["loading"], config));
+  warn_of_budgets_without_prices(config);
   return config;
 }
 
