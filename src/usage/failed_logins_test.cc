@@ -1,0 +1,72 @@
+#include "usage/failed_logins.h"
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+namespace rateio::usage {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Time kStart{1h};
+
+uint64_t lines_for(FailedLogins& logins, std::string_view peer, int tries) {
+  uint64_t lines = 0;
+  for (int i = 0; i < tries; ++i)
+    lines += uint64_t{logins.note("tenant", peer, i % 2 == 0, kStart)};
+  return lines;
+}
+
+TEST(FailedLogins, AFloodIsCountedAndHidesNoOtherPeer) {
+  FailedLogins logins;
+  EXPECT_EQ(lines_for(logins, "10.0.0.1", 1003), 3);
+  EXPECT_EQ(lines_for(logins, "10.0.0.2", 1), 1);
+  const auto left = logins.end_period();
+  ASSERT_EQ(left.size(), 1);
+  EXPECT_EQ(left[0].source, "10.0.0.1");
+  EXPECT_EQ(left[0].count, 1000);
+  EXPECT_EQ(left[0].with_key, 500);
+  EXPECT_EQ(lines_for(logins, "10.0.0.1", 1), 1);
+}
+
+TEST(FailedLogins, APeriodRunsFromItsFirstFailure) {
+  FailedLogins logins;
+  EXPECT_FALSE(logins.period_end());
+  logins.note("admin", "10.0.0.1", true, kStart);
+  logins.note("admin", "10.0.0.1", true, kStart + 59s);
+  EXPECT_EQ(logins.period_end(), kStart + 1min);
+  logins.end_period();
+  EXPECT_FALSE(logins.period_end());
+}
+
+TEST(FailedLogins, OneIpv6NetworkIsOneSource) {
+  FailedLogins logins;
+  for (int i = 0; i < 1000; ++i) lines_for(logins, "2001:db8:0:1::" + std::to_string(i), 1);
+  EXPECT_EQ(lines_for(logins, "2001:db8:0:2::1", 1), 1);
+  const auto left = logins.end_period();
+  ASSERT_EQ(left.size(), 1);
+  EXPECT_EQ(left[0].source, "2001:db8:0:1::/64");
+  EXPECT_EQ(left[0].count, 997);
+}
+
+TEST(FailedLogins, CountlessPeersAreAllCountedInBoundedRoomAndHideNoOtherDoor) {
+  const unsigned seed = std::random_device()();
+  SCOPED_TRACE("seed " + std::to_string(seed));
+  std::mt19937 random(seed);
+  FailedLogins logins;
+  uint64_t told = 0;
+  for (int i = 0; i < 20'000; ++i) {
+    const std::string network = "10.0." + std::to_string(random() % 20) + ".";
+    told += lines_for(logins, network + std::to_string(random() % 256), 1);
+  }
+  EXPECT_LE(told, FailedLogins::kMostSources * FailedLogins::kLinesEach);
+  EXPECT_TRUE(logins.note("admin", "192.0.2.1", true, kStart));
+  const auto left = logins.end_period();
+  EXPECT_LE(left.size(), FailedLogins::kMostSources + 1);
+  for (const FailedLogins::LeftOut& each : left) told += each.count;
+  EXPECT_EQ(told, 20'000);
+}
+
+}  // namespace
+}  // namespace rateio::usage
