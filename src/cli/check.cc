@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/listeners.h"
 #include "cli/setup.h"
 #include "config/language.h"
 #include "engine/entries.h"
@@ -198,6 +200,10 @@ void print_json(const std::vector<Verdict>& verdicts) {
 int check(const config::Arguments& arguments, Format format) {
   const auto setup = set_up(arguments);
   if (!setup) return setup.error();
+  if (const Result<> usable = check_certificates(setup->config); !usable) {
+    log::error("{}", usable.error().message);
+    return kBadUsage;
+  }
   // By entry.
   std::vector<size_t> rows;
   std::vector<std::span<const config::Model>> versions;

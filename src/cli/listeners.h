@@ -5,7 +5,18 @@
 #include "config/config.h"
 #include "net/http_server.h"
 
+namespace prometheus {
+class Registry;
+}  // namespace prometheus
+
+namespace rateio::usage {
+class AuditLog;
+}  // namespace rateio::usage
+
 namespace rateio::cli {
+
+// Fails where Listeners::open() would refuse the files under `tls`, and warns where it would.
+Result<> check_certificates(const config::Config& config);
 
 // The server's three ports.
 class Listeners {
@@ -21,11 +32,11 @@ class Listeners {
   Listeners(Listeners&& other) noexcept;
   ~Listeners();
 
-  // The handlers must outlive close().
-  void serve(const Handlers& handlers);
+  // All of them must outlive close().
+  void serve(const Handlers& handlers, usage::AuditLog& audit, prometheus::Registry& registry);
 
   // For a reload, from one other thread: refuses what it could not apply, and then applies it.
-  Result<> check(const config::Config& fresh) const;
+  Result<> check(const config::Config& fresh);
   void apply(const config::Config& fresh);
 
   // Takes no more work. Metrics are served until close().

@@ -84,7 +84,7 @@ Result<> run_server(const config::Arguments& arguments, Setup setup, const sigse
     kill(getpid(), SIGTERM);
   });
   std::optional<engine::CardWatch> card_watch(std::in_place, setup.devices, engine);
-  listeners.serve({http, grpc, metrics});
+  listeners.serve({http, grpc, metrics}, engine.audit(), engine.metrics().registry());
 
   for (int signal = 0; sigwait(&signals, &signal) == 0 && signal == SIGHUP;) {
     reloader.ask("SIGHUP", {});

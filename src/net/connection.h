@@ -2,19 +2,15 @@
 #pragma once
 
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <unordered_set>
 
 #include "net/http_reader.h"
 #include "net/http_server.h"
 #include "net/inbox.h"
+#include "net/link.h"
 
 namespace rateio::net {
-
-// The concrete executor type spares every operation a type-erased copy.
-using Executor = boost::asio::io_context::executor_type;
-using Socket = boost::asio::basic_stream_socket<boost::asio::ip::tcp, Executor>;
 
 // Longer than load balancers keep an idle connection, so that it is they who close it.
 inline constexpr int kIdleSeconds = 900;
@@ -67,9 +63,8 @@ struct Loop {
   }
 
   // Ends a connection's life: what is pending on its socket fails, and lets go of it.
-  void close(const std::shared_ptr<Connection>& connection, Socket& socket) {
-    boost::system::error_code ignored;
-    std::ignore = socket.close(ignored);
+  void close(const std::shared_ptr<Connection>& connection, Link& link) {
+    link.close();
     --open_connections;
     connections.erase(connection);
   }
@@ -89,8 +84,13 @@ class Connection {
   virtual void drain() = 0;
 };
 
-// The socket must not block.
-std::shared_ptr<Connection> make_http_connection(Loop& loop, Socket socket);
-std::shared_ptr<Connection> make_grpc_connection(Loop& loop, Socket socket);
+std::shared_ptr<Connection> make_http_connection(Loop& loop, Link link);
+std::shared_ptr<Connection> make_grpc_connection(Loop& loop, Link link);
+// Shakes hands, and then gives its place in the loop to one of the others.
+std::shared_ptr<Connection> make_tls_connection(Loop& loop, Link link);
+
+inline std::shared_ptr<Connection> make_connection(Loop& loop, Link link) {
+  return (loop.options.grpc ? make_grpc_connection : make_http_connection)(loop, std::move(link));
+}
 
 }  // namespace rateio::net

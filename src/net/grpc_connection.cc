@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 #include <nghttp2/nghttp2.h>
 
-#include <boost/asio/write.hpp>
 #include <unordered_map>
 
 #include "base/check.h"
@@ -42,13 +41,11 @@ void add_fields(std::vector<nghttp2_nv>& list, std::span<const HttpField> fields
 class GrpcConnection final : public Connection,
                              public std::enable_shared_from_this<GrpcConnection> {
  public:
-  GrpcConnection(Loop& loop, Socket socket) : loop_(loop), socket_(std::move(socket)) {}
+  GrpcConnection(Loop& loop, Link link) : loop_(loop), link_(std::move(link)) {}
   ~GrpcConnection() override { nghttp2_session_del(session_); }
 
   void start() override;
-  void refuse(const HttpProblem& problem) override {
-    say_goodbye(NGHTTP2_ENHANCE_YOUR_CALM, problem.message);
-  }
+  void refuse(const HttpProblem& problem) override;
   void tick() override;
   void drain() override { say_goodbye(NGHTTP2_NO_ERROR, {}); }
 
@@ -60,7 +57,8 @@ class GrpcConnection final : public Connection,
     Call(std::shared_ptr<GrpcConnection> owner, int32_t stream)
         : connection(std::move(owner)),
           id(stream),
-          reader(std::in_place, connection->loop_.options.max_body, connection->loop_.screen()) {}
+          reader(std::in_place, connection->loop_.options.max_body, connection->loop_.screen(),
+                 connection->link_.peer()) {}
 
     void respond(HttpResponse made) override { connection->respond(*this, std::move(made)); }
 
@@ -101,18 +99,22 @@ class GrpcConnection final : public Connection,
 
   void read();
   void flush();
+  void write();
   void say_goodbye(uint32_t code, std::string_view reason);
   void close();
 
   Loop& loop_;
-  Socket socket_;
+  Link link_;
   nghttp2_session* session_ = nullptr;
   std::unordered_map<int32_t, std::shared_ptr<Call>> calls_;
   // The size of the messages that are still arriving.
   size_t arriving_ = 0;
+  // The answer to every call, if the connection is refused.
+  std::optional<HttpProblem> refusal_;
 
-  std::array<uint8_t, size_t{64} << 10> input_;
+  std::array<char, size_t{64} << 10> input_;
   std::string output_;
+  asio::const_buffer unsent_;
   // nghttp2 must not be asked to send from within its own callbacks.
   bool in_callback_ = false;
   bool writing_ = false;
@@ -200,6 +202,16 @@ void GrpcConnection::start() {
   read();
 }
 
+// A client that is only sent away connects again until its deadline, so one that would never be let
+// in has its call failed.
+void GrpcConnection::refuse(const HttpProblem& problem) {
+  if (problem.status == 503) {
+    say_goodbye(NGHTTP2_ENHANCE_YOUR_CALM, problem.message);
+  } else {
+    refusal_ = problem;
+  }
+}
+
 GrpcConnection::Call* GrpcConnection::find(int32_t stream) {
   const auto found = calls_.find(stream);
   return found == calls_.end() ? nullptr : found->second.get();
@@ -225,8 +237,12 @@ void GrpcConnection::on_data(Call& call, std::string_view bytes) {
 // A call is handled at its first message, so that a streaming one is refused rather than left to
 // wait.
 void GrpcConnection::on_frame(Call& call, bool is_last) {
-  if (!call.reader || (!is_last && !call.reader->is_done())) return;
+  if (!call.reader || (!is_last && !call.reader->is_done() && !refusal_)) return;
   auto request = take_request(call);
+  if (refusal_) {
+    request = std::unexpected(*refusal_);
+    drain();
+  }
   if (!request) {
     respond(call, loop_.handler.explain(request.error()));
     return;
@@ -290,20 +306,20 @@ size_t GrpcConnection::write_body(Call& call, std::span<uint8_t> space, uint32_t
 }
 
 void GrpcConnection::read() {
-  socket_.async_read_some(
-      asio::buffer(input_), [this, self = shared_from_this()](error_code error, size_t count) {
-        in_callback_ = true;
-        const bool failed =
-            error || closed_ ||
-            (!lingering_ && nghttp2_session_mem_recv2(session_, input_.data(), count) < 0);
-        in_callback_ = false;
-        if (failed) {
-          close();
-          return;
-        }
-        flush();
-        read();
-      });
+  link_.read(input_, [this, self = shared_from_this()](error_code error, size_t count) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(input_.data());
+    in_callback_ = true;
+    const bool failed =
+        error || closed_ ||
+        (!lingering_ && nghttp2_session_mem_recv2(session_, bytes, count) < 0);
+    in_callback_ = false;
+    if (failed) {
+      close();
+      return;
+    }
+    flush();
+    read();
+  });
 }
 
 void GrpcConnection::flush() {
@@ -321,21 +337,27 @@ void GrpcConnection::flush() {
     close();
   } else if (!output_.empty()) {
     writing_ = true;
-    asio::async_write(
-        socket_, asio::buffer(output_),
-        [](error_code error, size_t) { return error ? 0 : SIZE_MAX; },
-        [this, self = shared_from_this()](error_code error, size_t) {
-          writing_ = false;
-          error ? close() : flush();
-        });
+    unsent_ = asio::buffer(output_);
+    write();
   } else if (nghttp2_session_want_read(session_) == 0 &&
              nghttp2_session_want_write(session_) == 0) {
     // Closing with bytes unread would reset the connection, and could lose the last answers.
     lingering_ = true;
     quiet_seconds_ = 0;
-    error_code ignored;
-    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+    link_.finish(shared_from_this());
   }
+}
+
+void GrpcConnection::write() {
+  link_.write({&unsent_, 1}, [this, self = shared_from_this()](error_code error, size_t count) {
+    unsent_ += count;
+    if (!error && unsent_.size() > 0) {
+      write();
+      return;
+    }
+    writing_ = false;
+    error ? close() : flush();
+  });
 }
 
 void GrpcConnection::say_goodbye(uint32_t code, std::string_view reason) {
@@ -356,7 +378,7 @@ void GrpcConnection::tick() {
   }
   const bool awaits_us = !calls_.empty() && !writing_ && !lingering_;
   quiet_seconds_ = progressed || awaits_us ? 0 : quiet_seconds_ + 1;
-  int limit = greeted_ && !writing_ ? kIdleSeconds : loop_.stall_seconds();
+  int limit = greeted_ && !writing_ && !refusal_ ? kIdleSeconds : loop_.stall_seconds();
   if (lingering_) limit = loop_.linger_seconds();
   if (quiet_seconds_ <= limit) {
     flush();
@@ -370,14 +392,14 @@ void GrpcConnection::tick() {
 
 void GrpcConnection::close() {
   if (std::exchange(closed_, true)) return;
-  loop_.close(shared_from_this(), socket_);
+  loop_.close(shared_from_this(), link_);
   for (const auto& [id, call] : std::exchange(calls_, {})) call->end();
 }
 
 }  // namespace
 
-std::shared_ptr<Connection> make_grpc_connection(Loop& loop, Socket socket) {
-  return std::make_shared<GrpcConnection>(loop, std::move(socket));
+std::shared_ptr<Connection> make_grpc_connection(Loop& loop, Link link) {
+  return std::make_shared<GrpcConnection>(loop, std::move(link));
 }
 
 }  // namespace rateio::net

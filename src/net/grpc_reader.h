@@ -11,8 +11,9 @@ namespace rateio::net {
 // Gathers one gRPC call's headers and its first message into a request. It does no I/O.
 class GrpcReader {
  public:
-  explicit GrpcReader(Bytes max_message, HttpScreen screen = {})
-      : max_message_(max_message), screen_(std::move(screen)) {}
+  // `peer` must outlive it and its request.
+  explicit GrpcReader(Bytes max_message, HttpScreen screen = {}, std::string_view peer = {})
+      : max_message_(max_message), screen_(std::move(screen)), request_{.peer = peer} {}
 
   void add_header(std::string_view name, std::string_view value);
   // Ignores whatever follows the message.

@@ -27,8 +27,10 @@ class HttpConnection final : public Connection,
                              public HttpExchange,
                              public std::enable_shared_from_this<HttpConnection> {
  public:
-  HttpConnection(Loop& loop, Socket socket)
-      : loop_(loop), socket_(std::move(socket)), reader_(loop.options.max_body, loop.screen()) {}
+  HttpConnection(Loop& loop, Link link)
+      : loop_(loop),
+        link_(std::move(link)),
+        reader_(loop.options.max_body, loop.screen(), link_.peer()) {}
 
   void start() override;
   void refuse(const HttpProblem& problem) override;
@@ -54,7 +56,7 @@ class HttpConnection final : public Connection,
   void close();
 
   Loop& loop_;
-  Socket socket_;
+  Link link_;
   Phase phase_ = Phase::kReading;
   // Ticks since the phase began or the client last made progress in it.
   int quiet_seconds_ = 0;
@@ -96,24 +98,22 @@ void HttpConnection::read() {
   const std::span<char> space = into_body ? reader_.body_space() : std::span(input_).subspan(end_);
   if (space.empty()) return;  // Pipelined requests wait their turn in the kernel.
   read_pending_ = true;
-  socket_.async_read_some(
-      asio::buffer(space.data(), space.size()),
-      [this, self = shared_from_this(), into_body](error_code error, size_t count) {
-        read_pending_ = false;
-        if (error) {
-          // A client that has only stopped sending still gets what is ready.
-          keep_alive_ = false;
-          if (phase_ != Phase::kWriting || has_more_) close();
-          return;
-        }
-        if (into_body) {
-          reader_.fill_body(count);
-        } else {
-          end_ += count;
-        }
-        if (phase_ == Phase::kReading) parse();
-        read();
-      });
+  link_.read(space, [this, self = shared_from_this(), into_body](error_code error, size_t count) {
+    read_pending_ = false;
+    if (error) {
+      // A client that has only stopped sending still gets what is ready.
+      keep_alive_ = false;
+      if (phase_ != Phase::kWriting || has_more_) close();
+      return;
+    }
+    if (into_body) {
+      reader_.fill_body(count);
+    } else {
+      end_ += count;
+    }
+    if (phase_ == Phase::kReading) parse();
+    read();
+  });
 }
 
 void HttpConnection::parse() {
@@ -128,9 +128,7 @@ void HttpConnection::parse() {
   if (!reader_.is_done()) {
     if (reader_.take_expectation()) {
       // If this does not fit, the client sends its body anyway after a pause.
-      constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
-      error_code ignored;
-      socket_.write_some(asio::buffer(kContinue), ignored);
+      link_.offer("HTTP/1.1 100 Continue\r\n\r\n");
     }
   } else if (auto request = reader_.take()) {
     handle(std::move(*request));
@@ -243,24 +241,22 @@ void HttpConnection::write_parts() {
 }
 
 void HttpConnection::write() {
-  socket_.async_write_some(std::span<const asio::const_buffer>(unsent_),
-                           [this, self = shared_from_this()](error_code error, size_t count) {
-                             if (error || phase_ == Phase::kClosed) {
-                               close();
-                               return;
-                             }
-                             auto part = unsent_.begin();
-                             for (; part != unsent_.end() && count >= part->size(); ++part)
-                               count -= part->size();
-                             unsent_.erase(unsent_.begin(), part);
-                             note_progress();
-                             if (unsent_.empty()) {
-                               write_parts();
-                               return;
-                             }
-                             unsent_.front() += count;
-                             write();
-                           });
+  link_.write(unsent_, [this, self = shared_from_this()](error_code error, size_t count) {
+    if (error || phase_ == Phase::kClosed) {
+      close();
+      return;
+    }
+    auto part = unsent_.begin();
+    for (; part != unsent_.end() && count >= part->size(); ++part) count -= part->size();
+    unsent_.erase(unsent_.begin(), part);
+    note_progress();
+    if (unsent_.empty()) {
+      write_parts();
+      return;
+    }
+    unsent_.front() += count;
+    write();
+  });
 }
 
 void HttpConnection::finish_response() {
@@ -277,8 +273,7 @@ void HttpConnection::finish_response() {
     // Closing with bytes unread would reset the connection, and a client that is still sending its
     // body would lose the answer. So read on until it closes its side.
     phase_ = Phase::kLingering;
-    error_code ignored;
-    std::ignore = socket_.shutdown(Socket::shutdown_send, ignored);
+    link_.finish(shared_from_this());
   }
   read();
 }
@@ -309,14 +304,14 @@ void HttpConnection::drain() {
 void HttpConnection::close() {
   if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
   has_more_ = false;
-  loop_.close(shared_from_this(), socket_);
+  loop_.close(shared_from_this(), link_);
   if (auto callback = std::exchange(on_disconnect_, nullptr)) callback();
 }
 
 }  // namespace
 
-std::shared_ptr<Connection> make_http_connection(Loop& loop, Socket socket) {
-  return std::make_shared<HttpConnection>(loop, std::move(socket));
+std::shared_ptr<Connection> make_http_connection(Loop& loop, Link link) {
+  return std::make_shared<HttpConnection>(loop, std::move(link));
 }
 
 }  // namespace rateio::net

@@ -65,9 +65,10 @@ class HttpReader::Parser final : public http::basic_parser<true> {
   // NOLINTEND(readability-named-parameter)
 };
 
-HttpReader::HttpReader(Bytes max_body, HttpScreen screen)
+HttpReader::HttpReader(Bytes max_body, HttpScreen screen, std::string_view peer)
     : max_body_(max_body),
       screen_(std::move(screen)),
+      peer_(peer),
       parser_(std::make_unique<Parser>(max_body)) {}
 
 HttpReader::~HttpReader() = default;
@@ -100,6 +101,7 @@ std::expected<size_t, HttpProblem> HttpReader::feed(std::string_view bytes) try 
 
 std::expected<void, HttpProblem> HttpReader::begin_body() {
   HttpRequest& request = parser_->request;
+  request.peer = peer_;
   const bool chunked = parser_->chunked();
   if (!chunked && request.header("Transfer-Encoding")) {
     return std::unexpected(HttpProblem{400, "the only supported Transfer-Encoding is chunked"});

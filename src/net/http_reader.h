@@ -18,7 +18,8 @@ class HttpReader {
   // A body up to this size costs less to read than a new connection would.
   static constexpr size_t kCheapBody = size_t{64} * 1024;
 
-  explicit HttpReader(Bytes max_body, HttpScreen screen = {});
+  // `peer` must outlive it and its requests.
+  explicit HttpReader(Bytes max_body, HttpScreen screen = {}, std::string_view peer = {});
   ~HttpReader();
 
   // Returns how many bytes it used; offer the rest again, with more. It uses none past the end of a
@@ -49,6 +50,7 @@ class HttpReader {
 
   Bytes max_body_;
   HttpScreen screen_;
+  std::string_view peer_;
   std::unique_ptr<Parser> parser_;
 };
 

@@ -16,6 +16,12 @@ namespace asio = boost::asio;
 using boost::system::error_code;
 using Tcp = asio::ip::tcp;
 
+// A listener on "::" sees an IPv4 client as "::ffff:10.0.0.7".
+std::string text_of(const asio::ip::address& address) {
+  if (address.is_v4() || !address.to_v6().is_v4_mapped()) return address.to_string();
+  return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
+}
+
 // One thread and its connections. The thread ends once it is draining and has none.
 struct Worker {
   Loop loop;
@@ -97,7 +103,7 @@ class HttpServer::State {
 
   void accept() {
     Loop& loop = workers_[next_worker_++ % workers_.size()]->loop;
-    acceptor_.async_accept(loop.context, [this, &loop](error_code error, Socket socket) {
+    acceptor_.async_accept(loop.context, peer_, [this, &loop](error_code error, Socket socket) {
       if (!acceptor_.is_open()) return;
       if (error) {
         pause(error);
@@ -107,8 +113,8 @@ class HttpServer::State {
       const bool too_many = ++open_connections_ > max_connections_;
       std::ignore = socket.set_option(Tcp::no_delay(true), error);
       std::ignore = socket.non_blocking(true, error);
-      const auto make = loop.options.grpc ? make_grpc_connection : make_http_connection;
-      const auto connection = make(loop, std::move(socket));
+      const auto make = loop.options.tls ? make_tls_connection : make_connection;
+      const auto connection = make(loop, Link(std::move(socket), text_of(peer_.address())));
       asio::post(loop.context, [&loop, connection, too_many, limit = max_connections_] {
         loop.connections.insert(connection);
         connection->start();
@@ -137,6 +143,7 @@ class HttpServer::State {
 
   // Owned by the first worker's thread.
   asio::basic_socket_acceptor<Tcp, Executor> acceptor_;
+  Tcp::endpoint peer_;
   asio::steady_timer pause_;
   size_t next_worker_ = 0;
   bool failing_ = false;

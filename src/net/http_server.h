@@ -25,6 +25,26 @@ class HttpHandler {
   virtual HttpResponse explain(const HttpProblem& problem) = 0;
 };
 
+class TlsIdentity;
+
+// What a server needs for TLS. Each is called on the server's threads, and must not block.
+class TlsKeeper {
+ public:
+  struct Failure {
+    std::string_view reason;
+    // The client had to show a certificate, and showed none or one that was refused.
+    bool lacks_certificate = false;
+    bool has_bad_certificate = false;
+  };
+
+  virtual ~TlsKeeper() = default;
+
+  // For a new connection, which keeps it to its end.
+  virtual std::shared_ptr<const TlsIdentity> identity() = 0;
+  // Not for a client that only connected and left.
+  virtual void note_failed_handshake(std::string_view peer, const Failure& failure) = 0;
+};
+
 // HTTP/1.1 or gRPC on a fixed number of threads. A connection stays on the one it was given to.
 class HttpServer {
  public:
@@ -36,6 +56,8 @@ class HttpServer {
     bool grpc = false;
     // The messages that one gRPC connection may be part-way through sending.
     Bytes max_arriving = mebibytes(1024);
+    // Null for plain text. It must outlive the server, and the process must ignore SIGPIPE.
+    TlsKeeper* tls = nullptr;
   };
 
   // Serves at once. `handler` must outlive the server, and the server every HttpExchange.
