@@ -1,13 +1,13 @@
 #include "base/check.h"
 
-#include <fmt/base.h>
-
 #include <cstdlib>
+
+#include "base/log.h"
 
 namespace rateio {
 
 void check_failed(const char* condition, std::source_location where) {
-  fmt::println(stderr, "{}:{}: broken invariant: {}", where.file_name(), where.line(), condition);
+  log::error("{}:{}: broken invariant: {}", where.file_name(), where.line(), condition);
   std::abort();
 }
 

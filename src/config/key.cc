@@ -11,17 +11,6 @@ namespace {
 
 constexpr size_t kLongestKey = 4096;
 
-Result<std::string> checked(std::string_view key, std::string_view holder) {
-  if (key.empty()) return fail(Code::kInvalid, "{} is empty", holder);
-  // Nothing else can travel as gRPC metadata.
-  const auto visible = [](char c) { return c >= ' ' && c <= '~'; };
-  if (key.size() > kLongestKey || !std::ranges::all_of(key, visible)) {
-    return fail(Code::kInvalid, "{} must hold one key: a line of at most {} ASCII characters",
-                holder, kLongestKey);
-  }
-  return std::string(key);
-}
-
 Result<std::string> read_variable(const std::string& name) {
   // Anything but a conventional name may be a key that was pasted after "env:".
   const auto conventional = [](char c) {
@@ -32,10 +21,21 @@ Result<std::string> read_variable(const std::string& name) {
                                  : "the environment variable named after env:";
   if (name.starts_with('$')) return fail(Code::kInvalid, "write env:NAME with no \"$\"");
   if (!std::getenv(name.c_str())) return fail(Code::kInvalid, "{} is not set", holder);
-  return checked(environment_variable(name), holder);
+  return check_key(environment_variable(name), holder);
 }
 
 }  // namespace
+
+Result<std::string> check_key(std::string_view key, std::string_view holder) {
+  if (key.empty()) return fail(Code::kInvalid, "{} is empty", holder);
+  // Nothing else can travel as gRPC metadata.
+  const auto visible = [](char c) { return c >= ' ' && c <= '~'; };
+  if (key.size() > kLongestKey || !std::ranges::all_of(key, visible)) {
+    return fail(Code::kInvalid, "{} must hold one key: a line of at most {} ASCII characters",
+                holder, kLongestKey);
+  }
+  return std::string(key);
+}
 
 Result<KeySource> read_key_source(const Setting& item) {
   const YamlNode& node = item.node();
@@ -61,7 +61,7 @@ Result<std::string> read_secret(const KeySource& source, const std::filesystem::
   if (source.scheme == "env") return read_variable(source.argument);
   const std::filesystem::path path = RATEIO_TRY(resolve_path(source.argument, folder));
   const std::string text = RATEIO_TRY(read_text_file(path));
-  return checked(trim(text), "the file " + printable(path.string()));
+  return check_key(trim(text), "the file " + printable(path.string()));
 }
 
 }  // namespace rateio::config

@@ -13,6 +13,9 @@ struct KeySource {
 
 Result<KeySource> read_key_source(const Setting& item);
 
+// Fails unless it could be sent as a key. An error starts with `holder`.
+Result<std::string> check_key(std::string_view key, std::string_view holder);
+
 // The key itself. Requires "env" or "file".
 Result<std::string> read_secret(const KeySource& source, const std::filesystem::path& folder);
 
