@@ -43,6 +43,12 @@ def write_config(folder, **config):
     return file
 
 
+def audit_events(folder, action=None):
+    """The whole lines in the audit log of a server whose `state` is "state" in that folder."""
+    *lines, _ = (folder / "state/records/audit.jsonl").read_text().split("\n")
+    return [event for event in map(json.loads, lines) if action in (None, event["action"])]
+
+
 class Metrics:
     """One scrape, as Prometheus's own parser reads it."""
 
