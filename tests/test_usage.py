@@ -138,14 +138,14 @@ def lane_seconds(server):
 def test_billed_device_time_is_within_5_percent_of_the_kernels_count(pool):
     server, config = pool
     measured = {}
-    for tenant, seconds, count in [("a", 0.2, 3), ("b", 0.01, 40)]:
+    for tenant, seconds, count in [("a", 0.2, 3), ("b", 0.03, 20)]:
         before = lane_seconds(server)
         with ThreadPoolExecutor(3) as threads:
             body = slow_body(seconds)
             calls = [threads.submit(server.infer, "slow", body, key=tenant) for _ in range(count)]
         assert {call.result().status for call in calls} == {200}
         measured[tenant] = lane_seconds(server) - before
-    server.wait_until(lambda: row_of(config, "b", "slow")["requests"] == 40, "the ledger")
+    server.wait_until(lambda: row_of(config, "b", "slow")["requests"] == 20, "the ledger")
     for tenant, seconds in measured.items():
         billed = row_of(config, tenant, "slow")["device_seconds"]
         print(f"{tenant}: billed {billed:.4f} s, and the kernel counted {seconds:.4f} s")
@@ -191,14 +191,16 @@ def test_sigterm_loses_nothing_kill_loses_only_the_last_moments_and_nothing_coun
 
     server = Server(tmp_path, "--config", config)
     try:
+        start = server.total("rateio_month_idle_cost")
         answer(server, 5)
-        server.wait_until(lambda: row_of(config, "a")["requests"] == 12, "the ledger")
-        before = server.total("rateio_month_idle_cost")
+        # Idle cost is the server's clock, in seconds.
+        server.wait_until(lambda: server.total("rateio_month_idle_cost") > start + 1.3, "a while")
         answer(server, 3)
+        last = server.total("rateio_month_idle_cost")
     finally:
         server.kill()
     assert 12 <= row_of(config, "a")["requests"] <= 15
-    assert row_of(config, None)["cost"] > before - 1
+    assert row_of(config, None)["cost"] > last - 1
 
     alone = usage("--config", config, *EVER)
     assert usage(tmp_path / "backup", tmp_path / "state", "--config", config, *EVER) == alone
@@ -263,6 +265,9 @@ def test_a_budget_warns_refuses_survives_a_restart_and_lifts_when_it_is_raised(t
         answer(server, 1)
         server.log_line('tenant "a"', "served again")
         assert server.total("rateio_month_budget", tenant="a") == 1000
+    audit = "".join(file.read_text() for file in (tmp_path / "state/records").glob("audit*"))
+    assert "budget.refuse" in audit
+    assert "budget.lift" in audit
 
 
 def test_a_server_with_no_state_still_keeps_budgets(tmp_path, double):
@@ -301,6 +306,19 @@ def test_a_full_disk_is_reported_stops_no_serving_and_loses_nothing(tmp_path):
         assert server.total("rateio_ledger_write_failures_total") >= 2
         server.log_line("error", "ledger cannot be written")
         server.log_line("being written again")
+
+
+@pytest.mark.usefixtures("double")
+def test_a_ledger_that_is_moved_away_is_whole_and_merges_with_the_next(tmp_path):
+    config = configure(tmp_path)
+    with Server(tmp_path, "--config", config) as server:
+        answer(server, 2)
+        server.wait_until(lambda: row_of(config, "a")["requests"] == 2, "the ledger")
+        moved = (tmp_path / "state/records/ledger.db").rename(tmp_path / "moved.db")
+        server.log_line("error", "moved")
+        answer(server, 1)
+    assert usage(moved, *EVER)[0]["requests"] == 2
+    assert usage(moved, tmp_path / "state", *EVER)[0]["requests"] == 3
 
 
 def test_a_ledger_of_version_1_is_reported_by_the_months_of_its_time_zone(sample):

@@ -49,17 +49,24 @@ std::vector<usage::Tariff> tariffs_of(const Catalog& catalog,
   return tariffs;
 }
 
-// Those for whom a model is kept in memory even while nobody uses it.
-std::vector<TenantId> kept_for(const Catalog& catalog, ModelId id) {
-  const config::Model& model = catalog.model(id);
-  if (model.load == config::Model::Load::kOnDemand || catalog.is_dormant(id)) return {};
-  std::vector<TenantId> found;
-  for (uint32_t index = 0; index < catalog.config().tenants.size(); ++index) {
-    const config::Tenant& tenant = catalog.config().tenants[index];
-    if (tenant.is_retired) continue;
-    if (model.tenants.empty() && !found.empty()) return {};
-    if (model.tenants.empty() || std::ranges::contains(model.tenants, tenant.name)) {
-      found.push_back(TenantId{index});
+bool may_use(const Catalog& catalog, TenantId tenant, DeviceId device) {
+  return std::ranges::contains(catalog.edition().permits.tenants[index_of(tenant)], device);
+}
+
+// The tenant for whom alone the weights are kept in memory, if there is one, and as which model.
+std::optional<std::pair<TenantId, ModelId>> keeper_of(const Catalog& catalog,
+                                                      const Occupancy::Weights& weights) {
+  std::optional<std::pair<TenantId, ModelId>> found;
+  for (const ModelId id : weights.models) {
+    const config::Model& model = catalog.model(id);
+    if (model.load == config::Model::Load::kOnDemand || catalog.is_dormant(id)) continue;
+    for (uint32_t index = 0; index < catalog.config().tenants.size(); ++index) {
+      const TenantId tenant{index};
+      const config::Tenant& own = catalog.tenant(tenant);
+      const bool is_named = model.tenants.empty() || std::ranges::contains(model.tenants, own.name);
+      if (own.is_retired || !is_named || !may_use(catalog, tenant, weights.device)) continue;
+      if (found && found->first != tenant) return std::nullopt;
+      found = {tenant, id};
     }
   }
   return found;
@@ -147,20 +154,16 @@ struct Accountant::State final : Observer {
 
   std::vector<usage::Item> users_of(const Catalog& names, const Occupancy::Weights& weights) {
     std::set<usage::Item> users;
-    const auto add = [&](TenantId tenant, ModelId model) {
-      if (std::ranges::contains(names.edition().permits.tenants[index_of(tenant)], weights.device)) {
+    for (const ModelId model : weights.models) {
+      for (const auto& [tenant, when] : last_uses[model]) {
+        if (!may_use(names, tenant, weights.device)) continue;
         users.insert(item_of(names, {tenant, model, weights.device}));
       }
-    };
-    for (const ModelId model : weights.models) {
-      for (const auto& [tenant, when] : last_uses[model]) add(tenant, model);
     }
-    if (users.empty()) {
-      for (const ModelId model : weights.models) {
-        for (const TenantId tenant : kept_for(names, model)) add(tenant, model);
-      }
-    }
-    return {users.begin(), users.end()};
+    if (!users.empty()) return {users.begin(), users.end()};
+    const auto keeper = keeper_of(names, weights);
+    if (!keeper) return {};
+    return {item_of(names, {keeper->first, keeper->second, weights.device})};
   }
 
   usage::Holdings holdings_of(const Catalog& names, const Occupancy& occupancy) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 #include <ranges>
+#include <span>
 
 namespace rateio::usage {
 namespace {
@@ -45,6 +46,15 @@ std::vector<int64_t> round_to(int64_t total, std::span<const int64_t> amounts, i
   return round_to(total, std::vector<Wide>(amounts.begin(), amounts.end()), unit);
 }
 
+// Parts `total` in proportion to `weights`.
+std::vector<int64_t> apportion(int64_t total, std::span<const int64_t> weights) {
+  const int64_t whole = sum_of(weights);
+  if (whole == 0) return std::vector<int64_t>(weights.size());
+  std::vector<Wide> dues;
+  for (const int64_t weight : weights) dues.push_back(Wide{total} * weight);
+  return round_to(total, dues, whole);
+}
+
 // The lines of one tenant, or those that have none.
 struct Payer {
   std::vector<Line*> lines;
@@ -73,23 +83,29 @@ std::vector<int64_t> totals_of(std::span<const Payer> payers) {
   return totals;
 }
 
-void spread_idle(std::vector<Line>& lines, Money total) {
-  Money idle;
-  for (const Line& line : lines) idle = idle + line.idle_cost;
-  if (idle == total) return;
+bool is_nobodys(const Line& line) { return line.item.tenant.empty() && line.item.model.empty(); }
+
+// Does nothing where all of the cost is idle.
+void spread_idle(std::vector<Line>& lines) {
+  Line all;
+  for (const Line& line : lines) all += line;
+  if (all.idle_cost == all.cost) return;
   for (Line& line : lines) line.cost = line.cost - std::exchange(line.idle_cost, {});
-  std::erase_if(lines, [](const Line& line) {
-    return line.item.tenant.empty() && line.item.model.empty() && line.cost == Money{};
-  });
+  std::erase_if(lines, [](const Line& line) { return is_nobodys(line) && line.cost == Money{}; });
   const std::vector<Payer> payers = payers_of(lines);
-  const std::vector<int64_t> shares = apportion(idle.millionths, totals_of(payers));
+  const std::vector<int64_t> shares = apportion(all.idle_cost.millionths, totals_of(payers));
   for (const auto& [payer, share] : std::views::zip(payers, shares)) {
     const std::vector<int64_t> parts = apportion(share, payer.costs());
     for (const auto& [line, part] : std::views::zip(payer.lines, parts)) {
-      line->idle_cost = {part};
       line->cost.millionths += part;
     }
   }
+}
+
+Line& line_in(std::map<std::pair<Moment, Item>, Line>& lines, Moment start, const Item& item) {
+  const auto [entry, is_new] = lines.try_emplace({start, item});
+  if (is_new) entry->second = {start, item};
+  return entry->second;
 }
 
 void round_costs(std::vector<Line>& lines, Money total, int64_t unit) {
@@ -116,14 +132,6 @@ std::string to_string(Money money, int decimals) {
   return fmt::format("{}.{:0{}}", units / in_one, units % in_one, decimals);
 }
 
-std::vector<int64_t> apportion(int64_t total, std::span<const int64_t> weights) {
-  const int64_t whole = sum_of(weights);
-  if (whole == 0) return std::vector<int64_t>(weights.size());
-  std::vector<Wide> dues;
-  for (const int64_t weight : weights) dues.push_back(Wide{total} * weight);
-  return round_to(total, dues, whole);
-}
-
 Line& Line::operator+=(const Line& more) {
   requests += more.requests;
   refused += more.refused;
@@ -136,12 +144,11 @@ Line& Line::operator+=(const Line& more) {
   return *this;
 }
 
+// Devices are kept apart until their idle cost has been spread.
 Line& Bill::line_of(Moment start, const Item& item) {
-  const Item kept{grouping_.tenant ? item.tenant : "", grouping_.model ? item.model : "",
-                  grouping_.version ? item.version : 0, grouping_.device ? item.device : ""};
-  const auto [entry, is_new] = lines_.try_emplace({start, kept});
-  if (is_new) entry->second = {start, kept};
-  return entry->second;
+  return line_in(lines_, start,
+                 {grouping_.tenant ? item.tenant : "", grouping_.model ? item.model : "",
+                  grouping_.version ? item.version : 0, item.device});
 }
 
 Result<> Bill::add(size_t server, const Page& page) {
@@ -226,13 +233,24 @@ std::map<std::string, Money> Bill::dedicated_costs() {
 }
 
 std::vector<Line> Bill::lines(int decimals, bool spreads_idle) const {
+  const bool spreads = spreads_idle && grouping_.has_idle_line();
+  std::map<std::string, std::vector<Line>> by_device;
+  for (const auto& [key, line] : lines_) by_device[line.item.device].push_back(line);
+  std::map<std::pair<Moment, Item>, Line> merged;
+  for (auto& [device, own] : by_device) {
+    if (spreads) spread_idle(own);
+    for (Line& line : own) {
+      if (!grouping_.device) line.item.device.clear();
+      line_in(merged, line.start, line.item) += line;
+    }
+  }
   std::vector<Line> all;
-  all.reserve(lines_.size());
-  for (const auto& [key, line] : lines_) all.push_back(line);
-  std::ranges::stable_sort(all, {}, [](const Line& line) {
-    return std::pair(line.start, line.item.tenant.empty() && line.item.model.empty());
-  });
-  if (spreads_idle && grouping_.has_idle_line()) spread_idle(all, total_);
+  all.reserve(merged.size());
+  for (auto& [key, line] : merged) all.push_back(std::move(line));
+  std::ranges::stable_sort(
+      all, {}, [](const Line& line) { return std::pair(line.start, is_nobodys(line)); });
+  // That of the devices which nobody used.
+  if (spreads) spread_idle(all);
   round_costs(all, total_, unit_of(decimals));
   return all;
 }

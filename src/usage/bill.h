@@ -1,8 +1,6 @@
 // Adds pages up into the lines of a report. It does no I/O.
 #pragma once
 
-#include <span>
-
 #include "usage/calendar.h"
 
 namespace rateio::usage {
@@ -11,10 +9,6 @@ inline constexpr int kMostDecimals = 6;
 
 // Rounded to that many places. `money` is not negative.
 std::string to_string(Money money, int decimals);
-
-// Parts `total` in proportion to `weights`, by largest remainders: the parts add up to it, and each
-// is within one of its due. All are zero where the weights are. Nothing may be negative.
-std::vector<int64_t> apportion(int64_t total, std::span<const int64_t> weights);
 
 // What tells lines apart.
 struct Grouping {
@@ -40,7 +34,7 @@ struct Line {
   int64_t input_tokens = 0;
   int64_t output_tokens = 0;
   Money cost;
-  // The part of `cost` that is for nobody's use.
+  // The part of `cost` that is for nobody's use, and has not been spread.
   Money idle_cost;
 
   // All but `start` and `item`.

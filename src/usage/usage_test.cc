@@ -162,6 +162,12 @@ TEST(Bill, AddsUpToTheDevicesInEveryGroupingWhateverTheClockAndThePricesDo) {
   }
 }
 
+TEST(Bill, SpreadsIdleCostOverEachDevicesUsersAndThatOfAnUnusedOneOverAll) {
+  Books books({card(8), card(2, "cpu"), card(5, "unused")});
+  books.pass(1h, {{by("a"), {.device_time = 1min}}, {by("b", "m", "cpu"), {.device_time = 9min}}});
+  EXPECT_THAT(books.costs(2, true), ElementsAre(Pair("a", 12 * kOne), Pair("b", 3 * kOne)));
+}
+
 TEST(Bill, GivesDedicatedTenantsTheDevicesOfTheirBusiestQuarter) {
   Books books({card(4), card(8, "big")});
   books.pass(15min, {{by("wide"), {.device_time = 20min}},
