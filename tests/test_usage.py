@@ -250,7 +250,9 @@ def test_a_budget_warns_refuses_survives_a_restart_and_lifts_when_it_is_raised(t
         reload(server)
         server.log_line("warning", 'tenant "a"', "80%")
         assert server.total("rateio_month_budget_level", tenant="a") == 1
-        server.wait_until(lambda: server.infer("slow", slow_body(0.05), key="a").status == 429, "429")
+        server.wait_until(
+            lambda: server.infer("slow", slow_body(0.05), key="a").status == 429, "429"
+        )
         server.log_line("warning", 'tenant "a"', "refused")
         server.log_line("warning", 'tenant "b"', "still served")
         answer(server, 1, key="b")

@@ -142,8 +142,8 @@ Result<usage::Grouping> choose_grouping(const Given& given) {
     const std::string_view word = trim(std::string_view(part));
     const auto found = keys.find(word);
     if (found == keys.end()) {
-      return fail(Code::kInvalid, "--by: {} is not one of tenant, model, version, device, day, hour",
-                  quote(word));
+      return fail(Code::kInvalid,
+                  "--by: {} is not one of tenant, model, version, device, day, hour", quote(word));
     }
     by.*found->second = true;
   }
@@ -179,7 +179,8 @@ Row row_of(const Report& report, const Line& line, std::optional<Money> dedicate
   if (by.hour) row.emplace_back("hour", report.calendar.time_name(line.start));
   if (by.tenant) row.emplace_back("tenant", item.tenant);
   if (by.model) row.emplace_back("model", item.model);
-  if (by.version) row.emplace_back("version", item.model.empty() ? "" : fmt::to_string(item.version));
+  if (by.version)
+    row.emplace_back("version", item.model.empty() ? "" : fmt::to_string(item.version));
   if (by.device) row.emplace_back("device", item.device);
   const bool is_by_tenant = by.tenant && row.size() == 1;
   for (Cell& cell : row) cell.is_label = true;
@@ -345,17 +346,27 @@ Command usage_command() {
   return {
       .name = "usage",
       .summary = "Report what each tenant used, and what that cost",
-      .options =
-          {{"LEDGER", "PATH", "A state folder or a ledger; several are merged", {}, true},
-           {"-c,--config", "FILE", "A server's config; may be repeated", {}, true},
-           {"--month", "MONTH", "Such as 2026-01, or last; default this one"},
-           {"--from", "DATE", "The first day, such as 2026-01-31, or a time: 2026-01-31T14:00"},
-           {"--to", "DATE", "The last day, or the time at which the period ends"},
-           {"--timezone", "ZONE", "Of days and months; default billing.timezone"},
-           {"--by", "KEYS", "Of tenant, model, version, device, day, hour; default tenant,model", {}, true},
-           {"--idle", "RULE", "On a line of its own (default), or spread by cost", {"line", "spread"}},
-           {"--decimals", "N", "Of costs; default 2 in a table and 6 otherwise", {"0", "1", "2", "3", "4", "5", "6"}},
-           {"--format", "TEXT", "How to print the report", {"table", "json", "csv"}}},
+      .options = {{"LEDGER", "PATH", "A state folder or a ledger; several are merged", {}, true},
+                  {"-c,--config", "FILE", "A server's config; may be repeated", {}, true},
+                  {"--month", "MONTH", "Such as 2026-01, or last; default this one"},
+                  {"--from", "DATE",
+                   "The first day, such as 2026-01-31, or a time: 2026-01-31T14:00"},
+                  {"--to", "DATE", "The last day, or the time at which the period ends"},
+                  {"--timezone", "ZONE", "Of days and months; default billing.timezone"},
+                  {"--by",
+                   "KEYS",
+                   "Of tenant, model, version, device, day, hour; default tenant,model",
+                   {},
+                   true},
+                  {"--idle",
+                   "RULE",
+                   "On a line of its own (default), or spread by cost",
+                   {"line", "spread"}},
+                  {"--decimals",
+                   "N",
+                   "Of costs; default 2 in a table and 6 otherwise",
+                   {"0", "1", "2", "3", "4", "5", "6"}},
+                  {"--format", "TEXT", "How to print the report", {"table", "json", "csv"}}},
       .footer = "It only reads, and works whether or not the servers are running.",
       .run = run};
 }

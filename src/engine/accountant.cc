@@ -205,8 +205,8 @@ struct Accountant::State final : Observer {
     for (auto& [model, tenants] : last_uses) {
       std::erase_if(tenants, [&](const auto& last) { return at - last.second > kRecent; });
     }
-    std::vector<usage::Page> pages = meter.advance(wall, at - std::exchange(metered_until, at), used,
-                                                   holdings_of(*names, occupancy));
+    std::vector<usage::Page> pages = meter.advance(wall, at - std::exchange(metered_until, at),
+                                                   used, holdings_of(*names, occupancy));
     meter.set_tariffs(tariffs_of(*names, engine.devices()));
     return pages;
   }

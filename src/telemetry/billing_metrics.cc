@@ -24,9 +24,11 @@ struct BillingMetrics::State {
       make.gauge("rateio_month_idle_cost", "What devices have cost this month for nobody's use")
           .Add({});
   Gauge& healthy =
-      make.gauge("rateio_ledger_healthy", "0 while the ledger cannot be written, or else 1").Add({});
+      make.gauge("rateio_ledger_healthy", "0 while the ledger cannot be written, or else 1")
+          .Add({});
   Counter& failures =
-      make.counter("rateio_ledger_write_failures_total", "Failed tries to write the ledger").Add({});
+      make.counter("rateio_ledger_write_failures_total", "Failed tries to write the ledger")
+          .Add({});
 };
 
 BillingMetrics::BillingMetrics(prometheus::Registry& registry)

@@ -137,7 +137,8 @@ bool Bookkeeper::write_some() {
 void Bookkeeper::note(const Result<>& outcome) {
   std::unique_lock lock(mutex_);
   writing_since_ = kNever;
-  const bool was_well = std::exchange(health_.trouble, outcome ? "" : outcome.error().message).empty();
+  const bool was_well =
+      std::exchange(health_.trouble, outcome ? "" : outcome.error().message).empty();
   if (!outcome) ++health_.failures;
   lock.unlock();
   if (outcome && !was_well) log::info("the ledger is being written again");

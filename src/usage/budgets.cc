@@ -80,10 +80,10 @@ Budgets::Standing Budgets::review(const config::Tenant& tenant, std::vector<Noti
   } else if (!is_refused && before.is_refused) {
     notices.emplace_back("budget.lift", tenant.name, account() + ", and is served again");
   } else if (standing.level > before.level) {
-    notices.emplace_back("budget.warn", tenant.name,
-                         account() + (standing.level == Level::kNear
-                                          ? ", which is 80% or more"
-                                          : ", and is still served (over_budget: warn)"));
+    notices.emplace_back(
+        "budget.warn", tenant.name,
+        account() + (standing.level == Level::kNear ? ", which is 80% or more"
+                                                    : ", and is still served (over_budget: warn)"));
   }
   return standing;
 }

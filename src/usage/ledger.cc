@@ -111,7 +111,8 @@ bool adds_up(const Page& page) {
     left[service.tariff.device] = service.cost.millionths;
   }
   for (const auto& [item, use] : page.uses) {
-    if (use.cost < Money{} || (left[item.device] -= use.cost.millionths) < 0) return false;
+    if (use.cost < Money{} || use.cost.millionths > left[item.device]) return false;
+    left[item.device] -= use.cost.millionths;
   }
   return true;
 }
@@ -242,7 +243,8 @@ Result<Ledger> Ledger::open_to_read(const fs::path& file, Migrations migrations)
     sqlite3* copy = ledger.database_.get();
     sqlite3_backup* backup = sqlite3_backup_init(copy, "main", original.get(), "main");
     const bool is_whole = backup != nullptr && sqlite3_backup_step(backup, -1) == SQLITE_DONE;
-    if (sqlite3_backup_finish(backup) != SQLITE_OK || !is_whole) return error_of(copy, ledger.name_);
+    if (sqlite3_backup_finish(backup) != SQLITE_OK || !is_whole)
+      return error_of(copy, ledger.name_);
     RATEIO_TRY(ledger.migrate(found, migrations));
   }
   RATEIO_TRY(ledger.read_heading());

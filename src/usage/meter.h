@@ -35,8 +35,8 @@ class Meter {
   void set_tariffs(std::vector<Tariff> tariffs);
 
   // Books the `elapsed` time of a steady clock, in which `used` was done and `held` was held.
-  // `end` only says which page that goes on, so a calendar that jumps changes no amount. Returns the
-  // pages that changed, in order.
+  // `end` only says which page that goes on, so a calendar that jumps changes no amount. Returns
+  // the pages that changed, in order.
   std::vector<Page> advance(WallTime end, Duration elapsed, const Uses& used, const Holdings& held);
 
  private:

@@ -107,7 +107,8 @@ TEST(SharedWeights, ArePartedEquallyByTenantAfterTheCellsInUse) {
   Holdings held;
   SharedWeights{Bytes{1000}, Bytes{400}, 100, {{by("b"), 50}}, {by("a"), by("a", "twin"), by("b")}}
       .add_to(held);
-  EXPECT_THAT(held, ElementsAre(Pair(by("a"), 200), Pair(by("a", "twin"), 200), Pair(by("b"), 600)));
+  EXPECT_THAT(held,
+              ElementsAre(Pair(by("a"), 200), Pair(by("a", "twin"), 200), Pair(by("b"), 600)));
 }
 
 // Returns what the devices cost, in millionths.
