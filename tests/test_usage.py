@@ -12,7 +12,7 @@ import sqlite3
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from decimal import Decimal
 from pathlib import Path
 
@@ -95,6 +95,8 @@ def pool(tmp_path_factory, tiny_model):
         shared=models.weighing(2, models.scale(3)),
         own=models.weighing(2, models.scale(4)),
     )
+    # A lane's thread is replaced once it has been overtaken, and its count goes with it.
+    served["slow"]["interruptible"] = False
     served["own"]["tenants"] = ["hoarder"]
     served["tiny"] = {"path": tiny_model, "context": 256}
     limited = {"quota": {"requests_per_second": 0.001, "burst": 2}}
@@ -130,9 +132,13 @@ def test_answers_refusals_and_tokens_are_reported_while_the_server_runs(pool):
 
 def lane_seconds(server):
     """What the kernel's scheduler has counted for the threads that run models."""
-    tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
-    lanes = [task for task in tasks if (task / "comm").read_text() == "lane\n"]
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in lanes) / 1e9
+    nanoseconds = 0
+    for task in Path(f"/proc/{server.process.pid}/task").iterdir():
+        # Other threads come and go.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if (task / "comm").read_text() == "lane\n":
+                nanoseconds += int((task / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9
 
 
 def test_billed_device_time_is_within_5_percent_of_the_kernels_count(pool):
