@@ -11,7 +11,7 @@
 // clang-format off
 #define RATEIO_LLAMA_CALLS(X) \
   X(ggml_backend_dev_by_name) X(ggml_backend_dev_count) X(ggml_backend_load_all_from_path) \
-  X(llama_backend_init) X(llama_log_set) \
+  X(ggml_version) X(ggml_commit) X(llama_backend_init) X(llama_log_set) \
   X(llama_model_default_params) X(llama_model_load_from_file) X(llama_model_free) \
   X(llama_model_get_vocab) X(llama_model_chat_template) X(llama_model_meta_val_str) \
   X(llama_model_n_embd_out) X(llama_model_has_encoder) X(llama_model_has_decoder) \

@@ -139,7 +139,7 @@ Result<> Context::compute(std::span<const Slice> slices, bool embeds, const std:
       tokens.push_back(token);
       positions.push_back(position++);
       ids.push_back(static_cast<llama_seq_id>(slice.slot));
-      outputs.push_back(embeds ? 1 : 0);
+      outputs.push_back(embeds || slice.wants_all_logits ? 1 : 0);
     }
     if (slice.wants_logits) outputs.back() = 1;
   }

@@ -16,7 +16,9 @@ class Context {
   struct Slice {
     uint32_t slot = 0;
     std::span<const Token> tokens;
+    // After its last token, and after each of them.
     bool wants_logits = false;
+    bool wants_all_logits = false;
   };
   enum class Pooling { kMean, kFirst, kLast };
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "backend/llama/player.h"
 #include "backend/llama/prompter.h"
@@ -123,7 +125,29 @@ struct Model::State {
   std::optional<Prompter> prompter;
   std::unique_ptr<Context> context;
   std::optional<Player> player;
+  // The slot that read() fills.
+  std::optional<uint32_t> reading;
+
+  Result<> read(std::span<const Token> tokens, bool anew, std::vector<float>* logits);
 };
+
+Result<> Model::State::read(std::span<const Token> tokens, bool anew, std::vector<float>* logits) {
+  if (anew && reading) context->close(*std::exchange(reading, std::nullopt), false);
+  if (!reading) reading = RATEIO_TRY(context->open({}, {}));
+  if (context->size(*reading) + tokens.size() > layout.traits.context) {
+    return fail(Code::kTooLarge, "the text is longer than its context of {} tokens",
+                layout.traits.context);
+  }
+  for (const auto part : tokens | std::views::chunk(layout.traits.chunk)) {
+    RATEIO_TRY(context->compute({{{*reading, part, true, logits != nullptr}}}, false, {}));
+    for (size_t place = 0; logits != nullptr && place < part.size(); ++place) {
+      const std::span<const float> row = context->logits(place);
+      if (row.empty()) return fail(Code::kInvalid, "the model does not generate text");
+      logits->insert(logits->end(), row.begin(), row.end());
+    }
+  }
+  return {};
+}
 
 Model::Model() : state_(std::make_unique<State>()) {}
 Model::~Model() = default;
@@ -172,6 +196,34 @@ Model::Played Model::play(const language::Script& script, std::span<const std::o
   Team team(state_->host_threads.empty() ? cores : state_->host_threads);
   state_->context->use_threads(team.size());
   return {guarded([&] { return state_->player->play(script, stop); }), team.disband()};
+}
+
+Result<std::vector<Token>> Model::tokenise(std::string_view text) const {
+  return guarded(
+      [&]() -> Result<std::vector<Token>> { return state_->vocabulary->read_text(text); });
+}
+
+Sha256 Model::vocabulary_digest() const {
+  const Vocabulary& vocabulary = *state_->vocabulary;
+  std::string texts;
+  for (Token token = 0; token < vocabulary.size(); ++token) {
+    texts.append(calls().llama_vocab_get_text(vocabulary.handle(), token)).push_back('\0');
+  }
+  return sha256(texts);
+}
+
+Result<Duration> Model::read(std::span<const Token> tokens, bool anew,
+                             std::span<const std::optional<int>> cores,
+                             std::vector<float>* logits) {
+  Team team(state_->host_threads.empty() ? cores : state_->host_threads);
+  state_->context->use_threads(team.size());
+  const Result<> done = guarded([&] { return state_->read(tokens, anew, logits); });
+  const Duration helped = team.disband();
+  return done.transform([&] { return helped; });
+}
+
+std::string Model::runtime_version() {
+  return fmt::format("ggml {} ({})", calls().ggml_version(), calls().ggml_commit());
 }
 
 }  // namespace rateio::backend::llama

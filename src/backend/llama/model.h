@@ -35,6 +35,19 @@ class Model {
   Played play(const language::Script& script, std::span<const std::optional<int>> cores,
               const std::stop_token& stop);
 
+  // With the tokens that the model wants around a text, and however long it is.
+  Result<std::vector<language::Token>> tokenise(std::string_view text) const;
+  // Equal for two models whose tokens have the same numbers.
+  Sha256 vocabulary_digest() const;
+
+  // Scores given tokens, in place of play(): they follow those of the last call, unless `anew`.
+  // `logits`, unless null, gets a row for each. Returns what Played calls `helped`.
+  Result<Duration> read(std::span<const language::Token> tokens, bool anew,
+                        std::span<const std::optional<int>> cores, std::vector<float>* logits);
+
+  // Requires that a model has been loaded.
+  static std::string runtime_version();
+
  private:
   struct State;
   Model();
