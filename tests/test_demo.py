@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.fake_hub import FakeHub
+from harness.plain_http import request
 from harness.server import BINARY, DOWNLOAD_PATIENCE, FREE_PORTS, ROOT
 from harness.waiting import PATIENCE, wait_until
 from pool import port_or_any
@@ -85,6 +86,7 @@ def test_with_exit_it_prints_each_tenants_latency_and_cost_and_stops(tmp_path):
     for token in ["first token", "next tokens"]:
         assert re.search(rf"^chat's {token}: p50 \d+ ms, p99 \d+ ms", report, re.MULTILINE)
     assert re.search(r"^curl .*/v1/chat/completions ", report, re.MULTILINE)
+    assert re.search(r"dashboard.*/ui#key=(\w+)$", report, re.MULTILINE)[1] not in log()
     assert "runs unbatched" in log()
     assert re.search(r"Bearer (\w+)", report)[1] not in log()
 
@@ -97,12 +99,18 @@ def test_it_keeps_serving_its_curl_lines_until_ctrl_c(tmp_path):
             subprocess.check_output(["bash", "-c", report[line]], text=True, timeout=PATIENCE)
             for line in ["curl", "chat_curl"]
         )
+        address, key = report["dashboard"].split("#key=")
+        shown = request(report["ports"]["http"], "GET", "/ui/state.json", key=key).json()
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 0
     assert has_ended(server)
     assert "[1,4,384]" in pasted
     assert len(pasted) < 300
     assert "Lisbon" in json.loads(chat)["choices"][0]["message"]["content"]
+
+    assert address == f"http://127.0.0.1:{report['ports']['http']}/ui"
+    assert shown["viewer"] is None
+    assert shown["spend"]["cost"] > 0
 
     assert report["device"] == "cpu0"
     assert [(row["phase"], row["tenant"], row["model"]) for row in report["tenants"]] == ROWS

@@ -5,6 +5,7 @@ import dataclasses
 import http.client
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,10 +14,12 @@ from pathlib import Path
 
 import report
 import traffic
-from pool import DemoError, Pool, port_or_any, serve
+from pool import HOST, DemoError, Pool, port_or_any, serve
 
 FOLDER = Path(__file__).resolve().parent
 DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
+CARD = {"gpu0": {"kind": "cuda", "id": 0, "price_per_hour": 2.5}}
+CPU = {"cpu0": {"kind": "cpu", "price_per_hour": 0.4}}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,13 +47,14 @@ def say(text: str) -> None:
     print(f"==> {text}", file=sys.stderr, flush=True)
 
 
-def server_environment(cpu: bool) -> dict[str, str]:
-    # The server takes every card that it can see, and the CPU if it sees none.
-    first_card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    return {**os.environ, **traffic.KEYS, "CUDA_VISIBLE_DEVICES": "" if cpu else first_card}
+def has_card() -> bool:
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"} or not shutil.which("nvidia-smi"):
+        return False
+    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, check=False)
+    return listed.stdout.startswith(b"GPU ")
 
 
-def write_config(file: Path) -> None:
+def write_config(file: Path, cpu: bool) -> None:
     # A program of its own, since NumPy would leave threads in this one.
     made = subprocess.run(
         [sys.executable, FOLDER / "smollm2.py"], stdout=subprocess.PIPE, text=True, check=False
@@ -58,7 +62,9 @@ def write_config(file: Path) -> None:
     if made.returncode:
         raise DemoError("there is no chat model to serve")
     path = json.dumps(made.stdout.rstrip("\n"), ensure_ascii=False)
-    file.write_text((FOLDER / "rateio.yaml").read_text().replace("$CHAT", path))
+    devices = json.dumps(CARD if not cpu and has_card() else CPU)
+    text = (FOLDER / "rateio.yaml").read_text()
+    file.write_text(text.replace("$DEVICES", devices).replace("$CHAT", path))
 
 
 def measure(program: Path, pool: Pool, device: str, seconds: float) -> list[report.Row]:
@@ -85,14 +91,16 @@ def run(arguments: argparse.Namespace, config: Path) -> None:
         asked = getattr(arguments, f"{name}_port")
         ports[name] = port_or_any(default) if asked is None else asked
 
-    write_config(config)
+    write_config(config, arguments.cpu)
     say("Starting the server; its first start downloads 154 MB of ONNX models")
-    environment = server_environment(arguments.cpu)
+    # Its ledger goes when the demo does.
+    environment = {**os.environ, **traffic.KEYS, "XDG_STATE_HOME": str(config.parent)}
     with serve(arguments.server, config, ports, environment) as pool:
         device = pool.metrics().label_values("rateio_device_lanes", "device")[0]
         rows = measure(arguments.server, pool, device, arguments.seconds)
         curl = report.curl_line(pool.ports["http"], traffic.KEYS["SEARCH_KEY"])
         chat_curl = report.chat_curl_line(pool.ports["http"], traffic.KEYS["ASSISTANT_KEY"])
+        dashboard = f"http://{HOST}:{pool.ports['http']}/ui#key={traffic.KEYS['ADMIN_KEY']}"
         if arguments.exit:
             hint = "These need a running server: ./run demo, without --exit, keeps one running"
             hint += " and prints these lines with new keys."
@@ -102,11 +110,12 @@ def run(arguments: argparse.Namespace, config: Path) -> None:
         if arguments.format == "json":
             tenants = [dataclasses.asdict(row) for row in rows]
             result = {"device": device, "ports": pool.ports, "tenants": tenants}
-            result |= {"curl": curl, "chat_curl": chat_curl, "hint": hint}
+            result |= {"curl": curl, "chat_curl": chat_curl, "dashboard": dashboard, "hint": hint}
             print(json.dumps(result), flush=True)
         else:
             title = f"On {device}, where embed has an SLO of {rows[0].slo_ms:g} ms:"
             parts = [title, report.table(rows), report.token_lines(rows), hint, curl, chat_curl]
+            parts.append(f"The dashboard shows the same run: {dashboard}")
             print("", "\n\n".join(filter(None, parts)), "", sep="\n", flush=True)
 
         if not arguments.exit:

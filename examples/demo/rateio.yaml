@@ -1,5 +1,9 @@
 # The pool that ./run demo starts: two online services and two bad neighbours.
-# It names no devices, so it runs on a card where there is one, and otherwise on the CPU.
+admin_keys: [env:ADMIN_KEY]
+
+# The demo fills in a card where there is one, and otherwise the CPU, with a price for the example.
+devices: $DEVICES
+
 tenants:
   search:
     keys: [env:SEARCH_KEY]
@@ -9,6 +13,7 @@ tenants:
   audiobooks:
     keys: [env:AUDIOBOOKS_KEY]
     class: batch
+    quota: {monthly_budget: 5}
   # Nothing here marks it out. It is about to flood the model that search uses.
   crawler:
     keys: [env:CRAWLER_KEY]

@@ -13,9 +13,9 @@ from pool import HOST, DemoError
 # The keys of a scenario's streams, by tenant. docs/load.md lists them.
 Streams = dict[str, dict[str, object]]
 
-# The tenants of rateio.yaml, each with a key made for this run.
-_TENANTS = ("SEARCH", "ASSISTANT", "AUDIOBOOKS", "CRAWLER")
-KEYS = {f"{name}_KEY": secrets.token_hex(16) for name in _TENANTS}
+# The tenants of rateio.yaml, and its administrator, each with a key made for this run.
+_HOLDERS = ("SEARCH", "ASSISTANT", "AUDIOBOOKS", "CRAWLER", "ADMIN")
+KEYS = {f"{name}_KEY": secrets.token_hex(16) for name in _HOLDERS}
 
 # Requests a second. The load shares the server's cores, and must leave it most of them.
 _MAX_RATE = 4000
