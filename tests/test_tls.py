@@ -72,7 +72,7 @@ def serving(folder, tls, **config):
 
 @pytest.fixture(scope="module")
 def server(folder, root, tiny_model):
-    """Has an RSA key, and a chain through an intermediate, joined from files as Windows saves them."""
+    """Has an RSA key and an intermediate, in files as Windows saves and joins them."""
     middle = issue(folder, "middle", root, authority=True)
     own = issue(folder, "own", middle, kind=["-newkey", "rsa:2048"])
     parts = [pair.certificate.read_text().strip().replace("\n", "\r\n") for pair in (own, middle)]
@@ -252,7 +252,9 @@ def test_plain_text_is_told_to_use_tls_and_is_never_served(server, root):
 def test_old_versions_and_ciphers_are_refused(server):
     def connect(*options):
         command = ["openssl", "s_client", "-connect", f"127.0.0.1:{server.http}", *options]
-        return subprocess.run(command, input=b"", capture_output=True, check=False).stderr
+        return subprocess.run(
+            command, input=b"", capture_output=True, timeout=PATIENCE, check=False
+        ).stderr
 
     assert b"alert protocol version" in connect("-tls1_1", "-cipher", "ALL:@SECLEVEL=0")
     assert b"alert handshake failure" in connect("-tls1_2", "-cipher", "AES128-SHA")

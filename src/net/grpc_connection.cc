@@ -310,8 +310,7 @@ void GrpcConnection::read() {
     const auto* bytes = reinterpret_cast<const uint8_t*>(input_.data());
     in_callback_ = true;
     const bool failed =
-        error || closed_ ||
-        (!lingering_ && nghttp2_session_mem_recv2(session_, bytes, count) < 0);
+        error || closed_ || (!lingering_ && nghttp2_session_mem_recv2(session_, bytes, count) < 0);
     in_callback_ = false;
     if (failed) {
       close();

@@ -1,8 +1,13 @@
-#include "usage/failed_logins.h"
+#include "usage/audit.h"
 
 #include <gtest/gtest.h>
 
+#include <fstream>
 #include <random>
+
+#include "config/scratch_folder.h"
+#include "usage/failed_logins.h"
+#include "wire/json.h"
 
 namespace rateio::usage {
 namespace {
@@ -66,6 +71,57 @@ TEST(FailedLogins, CountlessPeersAreAllCountedInBoundedRoomAndHideNoOtherDoor) {
   EXPECT_LE(left.size(), FailedLogins::kMostSources + 1);
   for (const FailedLogins::LeftOut& each : left) told += each.count;
   EXPECT_EQ(told, 20'000);
+}
+
+class AuditFile : public config::ScratchFolder {
+ protected:
+  std::vector<wire::Json> lines() const {
+    std::vector<wire::Json> all;
+    std::ifstream stream(folder / "audit.jsonl");
+    for (std::string line; std::getline(stream, line);) {
+      EXPECT_LT(line.size(), 270'000);
+      all.push_back(wire::parse_json(line).value());
+    }
+    return all;
+  }
+
+  const AuditEvent vast{.action = "reload", .details = std::vector(1000, std::string(1000, 'x'))};
+};
+
+TEST_F(AuditFile, AnyTextStaysOnOneLineOfBoundedSize) {
+  {
+    AuditLog audit;
+    ASSERT_TRUE(audit.open(folder));
+    audit.record({.actor = "a\"}\n{\xFF"});
+    audit.record(vast);
+  }
+  const auto all = lines();
+  ASSERT_EQ(all.size(), 2);
+  EXPECT_EQ(*all[0].find("actor")->as<std::string>(), R"(a"}\x0a{\xff)");
+  const auto& details = *all[1].find("details")->as<wire::Json::Array>();
+  EXPECT_EQ(*details.back().as<std::string>(),
+            "and " + std::to_string(1001 - details.size()) + " more");
+}
+
+TEST_F(AuditFile, WhatCannotWaitForTheDiskIsCountedAndLogged) {
+  constexpr int64_t kEvents = 70;
+  const std::filesystem::path file = folder / "audit.jsonl";
+  testing::internal::CaptureStderr();
+  {
+    AuditLog audit;
+    EXPECT_TRUE(audit.open(folder));
+    std::filesystem::remove(file);
+    std::filesystem::create_directory(file);
+    for (int i = 0; i < kEvents; ++i) audit.record(vast);
+    std::filesystem::remove(file);
+  }
+  const std::string logged = testing::internal::GetCapturedStderr();
+  const auto all = lines();
+  ASSERT_FALSE(all.empty());
+  ASSERT_EQ(*all.back().find("action")->as<std::string>(), "audit.gap");
+  const int64_t missing = *all.back().find("count")->as<int64_t>();
+  EXPECT_EQ(std::ssize(all) - 1 + missing, kEvents);
+  EXPECT_EQ(std::ranges::count(logged, '}'), missing);
 }
 
 }  // namespace
