@@ -8,6 +8,7 @@
 #include "device/cpu/cores.h"
 #include "engine/devices.h"
 #include "engine/entries.h"
+#include "engine/rollout_file.h"
 #include "engine/sandbox/sandbox.h"
 #include "net/listener.h"
 
@@ -28,6 +29,7 @@ void log_dedicated_devices(const Setup& setup) {
 }  // namespace
 
 Result<engine::Permits> allot(config::Config& config, const std::vector<device::Device>& devices) {
+  RATEIO_TRY(engine::keep_stable_versions(config));
   RATEIO_TRY(engine::split_by_sandbox(config));
   engine::Permits permits = RATEIO_TRY(engine::permit_devices(config, devices));
   engine::give_own_workers(config, devices, permits);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "config/canary.h"
 #include "config/language.h"
 #include "config/loading.h"
 #include "config/names.h"
@@ -101,12 +102,15 @@ Result<> ModelList::add(std::vector<Model> versions, std::string origin) {
     return fail(Code::kInvalid, "two models are named {}: {} and {}", quote(name),
                 taken->second.origin, origin);
   }
-  count_ += versions.size();
-  if (count_ > kMostModels) {
-    return fail(Code::kInvalid, "{} goes over the limit of {} model versions", origin, kMostModels);
-  }
+  RATEIO_TRY(count(versions.size(), origin));
   by_name_[name] = {std::move(versions), std::move(origin)};
   return {};
+}
+
+Result<> ModelList::count(size_t versions, std::string_view origin) {
+  count_ += versions;
+  if (count_ <= kMostModels) return {};
+  return fail(Code::kInvalid, "{} goes over the limit of {} model versions", origin, kMostModels);
 }
 
 Result<> ModelList::add_entry(const Setting& entry, const Section& keys) {
@@ -144,13 +148,16 @@ Result<> ModelList::read_section(const Setting& section, std::span<const Tenant>
   const std::vector<Setting> entries = RATEIO_TRY(section.named());
   for (const Setting& entry : entries) {
     const Section keys = RATEIO_TRY(entry.section(
-        {"path", "tenants", "slo", "timeout", "overload", "max_batch", "max_queue", "class",
-         "interruptible", "devices", "pad", "upstream", "load", "unload_after", "context",
-         "kv_cache", "threads", "chat_template", "worker"}));
+        {"path",      "tenants",      "slo",           "timeout",  "overload", "max_batch",
+         "max_queue", "class",        "interruptible", "devices",  "pad",      "upstream",
+         "load",      "unload_after", "context",       "kv_cache", "threads",  "chat_template",
+         "worker",    "version",      "canary"}));
     RATEIO_TRY(add_entry(entry, keys));
-    for (Model& model : by_name_.at(entry.key()).models) {
-      RATEIO_TRY(read_settings(keys, tenants, model));
-    }
+    std::vector<Model>& versions = by_name_.at(entry.key()).models;
+    count_ -= versions.size();
+    RATEIO_TRY(read_versions(keys, versions));
+    RATEIO_TRY(count(versions.size(), entry.where()));
+    for (Model& model : versions) RATEIO_TRY(read_settings(keys, tenants, model));
   }
   return {};
 }

@@ -32,6 +32,7 @@ class ModelList {
     std::string origin;
   };
 
+  Result<> count(size_t versions, std::string_view origin);
   Result<> add_entry(const Setting& entry, const Section& keys);
 
   std::map<std::string, Versions> by_name_;

@@ -146,4 +146,24 @@ Result<Repository> read_repository(const fs::path& folder) {
   return repository;
 }
 
+std::map<int64_t, fs::path> find_version_files(const Model& model) {
+  const auto* source = std::get_if<fs::path>(&model.source);
+  if (source == nullptr) return {};
+  // The second is for a model.onnx that is a folder.
+  for (const fs::path& file : {*source, source->parent_path()}) {
+    const fs::path folder = file.parent_path().parent_path();
+    if (folder.filename() != model.name ||
+        file.parent_path().filename() != std::to_string(model.version)) {
+      continue;
+    }
+    const Listing listing = list(folder).value_or(Listing{});
+    std::map<int64_t, fs::path> files;
+    for (const int64_t number : listing.versions) {
+      files[number] = folder / std::to_string(number) / file.filename();
+    }
+    return files;
+  }
+  return {};
+}
+
 }  // namespace rateio::config

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,5 +20,9 @@ struct Repository {
 // An error means that the absolute `folder` is no repository. What is wrong with one model is its
 // `problem`.
 Result<Repository> read_repository(const std::filesystem::path& folder);
+
+// Where each version folder beside this one would have its file, whatever the policy selects.
+// Empty unless the model lies as in a repository.
+std::map<int64_t, std::filesystem::path> find_version_files(const Model& model);
 
 }  // namespace rateio::config

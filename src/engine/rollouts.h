@@ -1,8 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
-
 #include <optional>
 #include <string>
 #include <vector>
@@ -42,6 +42,9 @@ struct RolloutStatus {
 // make it before Engine::start(). Safe from any thread.
 class Rollouts {
  public:
+  enum class Command { kPromote, kRollBack, kRestart };
+  using Done = std::move_only_function<void(Result<RolloutStatus>)>;
+
   // With no `records` folder, nothing outlives the process.
   static Result<std::unique_ptr<Rollouts>> open(Engine& engine,
                                                 const std::filesystem::path& records);
@@ -51,8 +54,11 @@ class Rollouts {
   // By name. Never waits for the disk.
   std::vector<RolloutStatus> list() const;
 
+  // Returns at once. `done` is called on any thread, once the outcome is on the disk.
+  void command(std::string model, Command command, std::string actor, Done done);
+
  private:
-  struct State;
+  class State;
 
   Rollouts();
 

@@ -4,6 +4,7 @@
 
 #include "api/status.h"
 #include "base/text.h"
+#include "engine/shadow.h"
 #include "wire/raw_request.h"
 
 namespace rateio::api::kserve {
@@ -74,8 +75,24 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
   return {};
 }
 
-Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& call,
-                             const std::shared_ptr<net::HttpExchange>& exchange) {
+// It is checked by the engine, so that a canary's rejection of it is an ending like any other.
+void send_shadow(engine::Engine& engine, std::optional<engine::Job> copy, Decoded decoded) {
+  if (!copy) return;
+  copy->complete = [decoded = std::move(decoded)](engine::Job& own) mutable {
+    OneReply unsent;
+    Result<> checked = complete(own, std::move(decoded), unsent);
+    own.step.bytes = {};
+    return checked;
+  };
+  engine.submit(*std::move(copy));
+}
+
+// `for_shadow` gets the request, if the route has one.
+Result<engine::Job> make_job(const Caller& caller, engine::Catalog::Route route,
+                             const InferCall& call,
+                             const std::shared_ptr<net::HttpExchange>& exchange,
+                             Decoded& for_shadow) {
+  const ModelId id = route.model;
   const config::Model& model = caller.catalog->model(id);
   if (model.language) {
     return fail(Code::kInvalid,
@@ -84,6 +101,7 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& 
                 engine::describe(model));
   }
   Decoded decoded = RATEIO_TRY(call.decode());
+  if (route.shadow) for_shadow = decoded;
   const auto stream = std::make_shared<OneReply>();
   stream->response = {model.name, model.version};
   stream->encode = call.encode;
@@ -97,6 +115,7 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& 
                   .served = caller.catalog->description(id),
                   .traceparent = caller.traceparent,
                   .tracestate = caller.tracestate};
+  job.names_version = !call.version.empty();
   if (const auto* request = std::get_if<wire::InferRequest>(&decoded)) {
     if (request->timeout && (!job.timeout || request->timeout < job.timeout)) {
       job.timeout = request->timeout;
@@ -121,16 +140,20 @@ Result<engine::Job> make_job(const Caller& caller, ModelId id, const InferCall& 
 
 Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& call,
                const std::shared_ptr<net::HttpExchange>& exchange) {
-  const ModelId id = RATEIO_TRY(caller.catalog->find(caller.tenant, call.model, call.version));
+  const auto route = RATEIO_TRY(caller.catalog->route(caller.tenant, call.model, call.version));
+  Decoded for_shadow;
   Result<engine::Job> job = caller.catalog->check_admission(caller.tenant).and_then([&] {
-    return make_job(caller, id, call, exchange);
+    return make_job(caller, route, call, exchange, for_shadow);
   });
   if (!job) {
-    engine.count_refusal(id, caller.tenant, job.error(), call.arrived);
+    engine.count_refusal(route.model, caller.tenant, job.error(), call.arrived, caller.traceparent,
+                         caller.tracestate);
     return std::unexpected(std::move(job).error());
   }
+  std::optional<engine::Job> copy = engine::shadow_of(*job, route.shadow);
   exchange->on_disconnect(
       [&engine, request = engine.submit(std::move(*job))] { engine.cancel(request); });
+  send_shadow(engine, std::move(copy), std::move(for_shadow));
   return {};
 }
 

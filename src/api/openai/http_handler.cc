@@ -10,6 +10,7 @@
 #include "base/check.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "engine/shadow.h"
 #include "net/http_reader.h"
 
 namespace rateio::api::openai {
@@ -37,13 +38,13 @@ std::optional<Route> find_route(std::span<const std::string> path) {
   return std::nullopt;
 }
 
-Checked<ModelId> find_model(const Caller& caller, std::string_view name) {
-  const Result<ModelId> id = caller.catalog->find(caller.tenant, name, "");
-  if (id) return *id;
-  return std::unexpected(
-      Refusal{{Code::kNotFound, id.error().message + "; GET /v1/models lists those that there are"},
-              "model",
-              "model_not_found"});
+Checked<engine::Catalog::Route> find_model(const Caller& caller, std::string_view name) {
+  const auto found = caller.catalog->route(caller.tenant, name, "");
+  if (found) return *found;
+  return std::unexpected(Refusal{
+      {Code::kNotFound, found.error().message + "; GET /v1/models lists those that there are"},
+      "model",
+      "model_not_found"});
 }
 
 Checked<> check_language(const config::Model& model) {
@@ -74,7 +75,7 @@ Checked<std::string> describe_models(const Caller& caller, std::span<const std::
   if (path.empty()) return list_models(caller, created);
   std::string name = path.front();
   for (const std::string& segment : path.subspan(1)) name += '/' + segment;
-  RATEIO_TRY(check_language(caller.catalog->model(RATEIO_TRY(find_model(caller, name)))));
+  RATEIO_TRY(check_language(caller.catalog->model(RATEIO_TRY(find_model(caller, name)).model)));
   return encode_model(name, created);
 }
 
@@ -83,14 +84,16 @@ Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std:
   const Time arrived = now();
   const wire::Json json = RATEIO_TRY(parse_body(text));
   const Field body(&json);
-  const ModelId id = RATEIO_TRY(find_model(caller, RATEIO_TRY(body["model"].text())));
+  const auto versions = RATEIO_TRY(find_model(caller, RATEIO_TRY(body["model"].text())));
+  const ModelId id = versions.model;
   const config::Model& model = caller.catalog->model(id);
   Checked<Request> request =
       check_language(model)
           .and_then([&] { return checked(caller.catalog->check_admission(caller.tenant)); })
           .and_then([&] { return decode_request(route, body); });
   if (!request) {
-    engine.count_refusal(id, caller.tenant, request.error().error, arrived);
+    engine.count_refusal(id, caller.tenant, request.error().error, arrived, caller.traceparent,
+                         caller.tracestate);
     return std::unexpected(std::move(request).error());
   }
   Heading heading{request->form, model.name, make_nonce(), std::time(nullptr)};
@@ -104,8 +107,10 @@ Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std:
                   .ask = std::make_shared<const language::Ask>(std::move(request->ask)),
                   .traceparent = caller.traceparent,
                   .tracestate = caller.tracestate};
+  std::optional<engine::Job> copy = engine::shadow_of(job, versions.shadow);
   exchange->on_disconnect(
       [&engine, submitted = engine.submit(std::move(job))] { engine.cancel(submitted); });
+  if (copy) engine.submit(*std::move(copy));
   return {};
 }
 
