@@ -25,6 +25,7 @@ import plot
 import rateio_server
 import report
 import rows
+import tracing_rows
 import triton_server
 from arena import open_arena
 from contestants import load_command
@@ -41,6 +42,7 @@ SUITES = {
     "neighbours": list(neighbour_rows.ROWS),
     "memory": list(memory_rows.ROWS),
     "language": list(language_rows.ROWS),
+    "tracing": ["tracing"],
     "replay": ["replay"],
 }
 LIMITS = {"rounds": (1, 1000), "seconds": (0.05, 60), "effort": (0.1, 20), "max_batch": (1, 65536)}
@@ -89,6 +91,7 @@ def parse_arguments() -> argparse.Namespace:
         "--quick", action="store_true", help="two rounds, and no search for llama-server's flags"
     )
     add_to("--llama", type=Path, metavar="PREFIX", help="another llama.cpp, for llama_build")
+    options_of("tracing", "What traces cost in throughput. Also takes --effort and --quick.")
     add_to = options_of("replay", "The scheduler on a simulated A100.")
     add_to(
         "--data",
@@ -224,6 +227,18 @@ def language(arguments: argparse.Namespace, names: list[str], folder: Path) -> R
     return memory_report.tabulate(conditions, findings)
 
 
+def tracing(arguments: argparse.Namespace, _names: list[str], folder: Path) -> Report:
+    server_core, load_core = arguments.pair
+    terms = memory_report.Terms(server_core, load_core, arguments.effort, arguments.data)
+    print("==> Measuring tracing", file=sys.stderr)
+    findings = list(map(announced, tracing_rows.measure(terms, folder, arguments.quick)))
+    options = "--quick" if arguments.quick else f"--effort {arguments.effort:g}"
+    conditions = report.Conditions(
+        report.hardware(), terms.versions, server_core, load_core, options
+    )
+    return memory_report.tabulate(conditions, findings)
+
+
 def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> Report:
     cases = card_replay.measure(arguments.data, arguments.max_batch)
     if not cases:
@@ -240,13 +255,13 @@ def measure(arguments: argparse.Namespace) -> str:
     chosen = wanted(arguments)
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
         triton_server.install()
-    if chosen["serving"] or chosen["neighbours"] or chosen["memory"]:
+    if chosen["serving"] or chosen["neighbours"] or chosen["memory"] or chosen["tracing"]:
         arguments.pair = two_cores()
         # This script's own work stays off the servers' core.
         os.sched_setaffinity(0, {arguments.pair[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    for suite in (serving, neighbours, memory, language, replay):
+    for suite in (serving, neighbours, memory, language, tracing, replay):
         name = suite.__name__
         if not chosen[name]:
             continue

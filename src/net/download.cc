@@ -18,18 +18,6 @@ namespace {
 constexpr long kMostRedirects = 10;
 constexpr Bytes kLargestBody = mebibytes(uint64_t{1024} * 1024);
 
-// libcurl's own default lies in the environment that built it, and lacks a company's roots.
-const char* certificate_bundle() {
-  for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
-    if (const char* path = std::getenv(variable); path && *path != '\0') return path;
-  }
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-    if (access(path, R_OK) == 0) return path;
-  }
-  return nullptr;
-}
-
 class Transfer {
  public:
   explicit Transfer(const Download& request) : request_(request) {
@@ -163,6 +151,18 @@ class Transfer {
 };
 
 }  // namespace
+
+// libcurl's own default lies in the environment that built it, and lacks a company's roots.
+const char* certificate_bundle() {
+  for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+    if (const char* path = std::getenv(variable); path && *path != '\0') return path;
+  }
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (access(path, R_OK) == 0) return path;
+  }
+  return nullptr;
+}
 
 Result<DownloadReply> download(const Download& request, const std::stop_token& stop) {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);

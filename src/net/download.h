@@ -37,6 +37,9 @@ struct DownloadReply {
 // Trusts the certificates in SSL_CERT_FILE or CURL_CA_BUNDLE, or else those of the system.
 Result<DownloadReply> download(const Download& request, const std::stop_token& stop);
 
+// The file of those certificates, for other users of libcurl. Null where none is found.
+const char* certificate_bundle();
+
 // Percent-encodes all but letters, digits, "-._~" and the characters in `keep`.
 std::string escape_url(std::string_view text, std::string_view keep = "");
 
