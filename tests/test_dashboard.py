@@ -41,8 +41,11 @@ def server(tmp_path_factory, tiny_model):
     folder = tmp_path_factory.mktemp("dashboard")
     double = models.save(models.scale(2), folder / "double.onnx")
     slow = blocker(folder)["blocker"]
+    triple = models.save(models.scale(3), folder / "triple.onnx")
+    canary = {"path": triple, "steps": ["25%", "50%"], "min_requests": 1_000_000}
     served = {
         "embed": {"path": double, "slo": "30s"},
+        "rerank": {"path": double, "tenants": ["search", "research"], "canary": canary},
         "counted": {"path": double, "slo": "30s", "tenants": ["search", "rationed"]},
         "tardy": {**slow, "slo": "1ms", "overload": "queue", "tenants": ["search"]},
         "skunkworks": {**slow, "tenants": ["research"]},
@@ -149,16 +152,35 @@ def test_a_neighbour_shows_while_it_runs_and_a_tenant_sees_it_only_as_others(new
     waited = server.total("rateio_waiting_seconds_total", tenant="search", holder="research")
     assert delay["seconds"] == pytest.approx(waited, rel=0.001)
 
+    (device,) = everything["devices"]
+    held = {own["tenant"]["name"]: own["memory"] for own in device["holders"]}
+    common = [device["memory"][kind] for kind in ["shared", "unclaimed"]]
+    assert all(common)
+    weights = server.total("rateio_device_memory_bytes", use="weights")
+    assert sum(held.values()) + sum(common) == weights
+
     own = state(server, "search")
     assert embed(own.json())["count"] == 1
     assert own.json()["spend"]["idle"] is None
     tab.wait_for_text("#delays li", "others")
-    assert tab.texts("#delays .pair") == ["others delays search"]
+    assert tab.texts("#delays .pair") == ["others delay search"]
     assert tab.texts("#viewer") == ["search"]
     for secret in ["research", "rationed", "skunkworks"]:
         assert secret not in own.body.decode()
         assert secret not in tab.evaluate("document.documentElement.outerHTML")
     assert tab.errors() == []
+
+
+def test_a_rollout_shows_its_counts_only_to_an_administrator(new_tab, server):
+    everything, own = visit(new_tab, server, ADMIN), visit(new_tab, server, "search")
+    versions = [server.infer("rerank", ONE, key="research").data()[0] for _ in range(20)]
+    everything.wait_for_text("#rollouts .side", f"v1 {versions.count(2)} request")
+    own.wait_for_text("#rollouts li", "Step 1 of 2: v2 answers 25% of requests")
+    (rollout,) = state(server, "search").json()["rollouts"]["rows"]
+    assert (rollout["stable"], rollout["canary"]) == ({"version": 1}, {"version": 2})
+    assert rollout["reason"] is None
+    assert b"rerank" not in state(server, "rationed").body
+    assert everything.errors() == own.errors() == []
 
 
 def test_a_key_is_asked_for_checked_kept_where_chosen_and_forgotten(new_tab, server):
@@ -206,7 +228,7 @@ def test_an_open_server_needs_no_key_and_its_page_outlives_it(
         tab = visit(new_tab, first)
         tab.wait_for_text("#verdict", "No requests")
         assert tab.texts(".empty") == [
-            "Idle for the last 5 minutes",
+            "Idle",
             "Nobody is delaying anybody",
             "No device has a price_per_hour",
             "No model has a canary",

@@ -5,10 +5,20 @@ import { bytes, extent, nameOf, percent, sum, tenantName, tint } from "./format.
 // The top of all charts, in thousandths of a device. There are few, so that it seldom moves.
 const TOPS = [100, 200, 500, 1000];
 // A band gets its name where it is this high, of the chart, over this many columns.
-const LABEL_HEIGHT = 0.13;
+const LABEL_HEIGHT = 0.1;
 const LABEL_COLUMNS = 16;
+const COMMON_MEMORY = {
+  shared: "Weights that several tenants have used in the last minute",
+  unclaimed: "Preloaded weights that no tenant has used, and free KV cache",
+};
 
 export const busy = (device) => sum(device.holders.map((holder) => holder.time));
+
+// A column with its two neighbours, so that the eye sees a trend and not single requests.
+function smoothed(history, i) {
+  const near = history.slice(Math.max(0, i - 1), i + 2);
+  return near.length ? Math.round(sum(near) / near.length) : 0;
+}
 
 // Each holder's lower and upper edge.
 function stack(holders) {
@@ -16,15 +26,18 @@ function stack(holders) {
   let floor = new Array(length).fill(0);
   return holders.map(({ tenant, history }) => {
     const lower = floor;
-    floor = lower.map((below, i) => below + (history[i] ?? 0));
+    floor = lower.map((below, i) => below + smoothed(history, i));
     return { tenant, lower, upper: floor };
   });
 }
 
 function outline({ lower, upper }, start) {
-  const forth = upper.map((y, i) => `V${-y}H${start + i + 1}`);
-  const back = lower.map((y, i) => `V${-y}H${start + i}`).reverse();
-  return `M${start} 0${forth.join("")}${back.join("")}Z`;
+  const edge = (heights) => [
+    `${start} ${-heights[0]}`,
+    ...heights.map((y, i) => `${start + i + 0.5} ${-y}`),
+    `${start + heights.length} ${-heights.at(-1)}`,
+  ];
+  return upper.length ? `M${edge(upper).join("L")}L${edge(lower).reverse().join("L")}Z` : "";
 }
 
 // In the latest stretch that has room for it.
@@ -43,9 +56,8 @@ function label({ tenant, lower, upper }, start, columns, top) {
   return null;
 }
 
-function chart(device, bands, top, { column, columns }) {
-  const totals = bands.at(-1)?.upper ?? [];
-  const start = columns - totals.length;
+function chart(device, bands, top, { column, columns, recorded }) {
+  const start = columns - recorded;
   const minutes = (column * columns) / 60;
   const frame = { viewBox: `0 ${-top} ${columns} ${top}`, preserveAspectRatio: "none" };
   const meaning = `Tenants’ parts of the time of ${device.name} over ${minutes} minutes`;
@@ -60,7 +72,10 @@ function chart(device, bands, top, { column, columns }) {
         bands.map((band) => h(`path.${tint(band.tenant)}`, { d: outline(band, start) })),
       ),
       bands.map((band) => label(band, start, columns, top)),
-      !totals.length && h("p.empty", `Idle for the last ${minutes} minutes`),
+      // A full history loses a column and gains one in turn.
+      start > 1 &&
+        h("div.before", { style: `width:${extent(start / columns)}` }, h("span", "server started")),
+      !bands[0]?.upper.length && h("p.empty", "Idle"),
     ),
     h(
       "div.times",
@@ -70,9 +85,11 @@ function chart(device, bands, top, { column, columns }) {
   );
 }
 
-function memory({ holders, memory: { limit, unclaimed, working, other_processes: outside } }) {
+function memory({ holders, memory: held }) {
+  const { limit, shared, unclaimed, working, other_processes: outside } = held;
   const parts = [
     ...holders.map((holder) => [tint(holder.tenant), nameOf(holder.tenant), holder.memory]),
+    ["shared", "shared", shared],
     ["unclaimed", "unclaimed", unclaimed],
     ["working", "runs and loads", working],
   ];
@@ -92,12 +109,13 @@ function memory({ holders, memory: { limit, unclaimed, working, other_processes:
 }
 
 // In the order of the stack, or where only the first few will show, of their time.
-function legend({ holders, memory: { unclaimed } }, isShort) {
+function legend({ holders, memory: held }, isShort) {
   const ordered = [...holders].reverse();
   if (isShort) ordered.sort((a, b) => b.time - a.time);
   const row = (who, time, size) =>
     h("tr", h("th", who), h("td", time), h("td.quiet", size > 0 ? bytes(size) : "–"));
-  const meaning = "Preloaded weights that no tenant has used, and free KV cache";
+  const common = ([kind, title]) =>
+    held[kind] > 0 && row(h(`span.tenant.${kind}`, { title }, h("i", kind)), "", held[kind]);
   return h(
     "div.legend",
     h(
@@ -106,8 +124,7 @@ function legend({ holders, memory: { unclaimed } }, isShort) {
       h(
         "tbody",
         ordered.map((own) => row(tenantName(own.tenant), percent(own.time), own.memory)),
-        unclaimed > 0 &&
-          row(h("span.tenant.unclaimed", { title: meaning }, h("i", "unclaimed")), "", unclaimed),
+        Object.entries(COMMON_MEMORY).map(common),
       ),
     ),
   );

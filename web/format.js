@@ -47,7 +47,7 @@ export function attainment(part) {
 
 export function money(amount, currency) {
   // A month's first minutes cost less than a cent.
-  const digits = amount > 0 && amount < 0.1 ? 4 : 2;
+  const digits = amount > 0 && amount < 0.01 ? 4 : 2;
   const options = { minimumFractionDigits: 2, maximumFractionDigits: digits };
   if (!/^[A-Za-z]{3}$/.test(currency)) return `${amount.toLocaleString("en", options)} ${currency}`;
   return amount.toLocaleString("en", { ...options, style: "currency", currency });

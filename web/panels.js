@@ -48,7 +48,7 @@ function panel(id, title, aside, ...content) {
   );
 }
 
-function verdict({ devices: all, models, spend, viewer, requests }) {
+function verdict({ devices: all, models, spend, requests }) {
   const lost = all.filter((device) => device.is_lost);
   if (lost.length) return ["bad", `Lost: ${lost.map((device) => device.name).join(", ")}`];
   const bad = models.rows.filter(isBad);
@@ -63,7 +63,7 @@ function verdict({ devices: all, models, spend, viewer, requests }) {
   const refused = spend.tenants.rows.filter((row) => row.is_refused);
   if (refused.length > 1) return ["warn", `${refused.length} tenants are over budget`];
   if (refused.length) return ["warn", `${refused[0].tenant.name} is over budget`];
-  if (!requests.count) return ["idle", viewer ? "No requests from this tenant" : "No requests"];
+  if (!requests.count) return ["idle", "No requests in the last minute"];
   const hasSlo = models.rows.some((row) => row.status === "meeting");
   if (hasSlo) return ["good", "Every model meets its SLO"];
   return ["plain", "Serving, with no SLO to meet"];
@@ -155,9 +155,10 @@ function delays(state) {
     // Misses are counted by tenant, so they go beside the neighbour that it waited for most.
     const isFirst = !told.has(tenant.name);
     told.add(tenant.name);
+    const verb = h("span.quiet", holder ? "delays" : "delay");
     return h(
       "li",
-      h("span.pair", show.tenantName(holder), h("span.quiet", "delays"), show.tenantName(tenant)),
+      h("span.pair", show.tenantName(holder), verb, show.tenantName(tenant)),
       h(
         "span.value",
         isFirst && misses > 0 && h("span.status.bad", show.plural(misses, "miss", "misses")),

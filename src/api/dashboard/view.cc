@@ -101,12 +101,12 @@ class View {
       devices.push_back(device(DeviceId{id}));
     }
     return fmt::format(
-        R"({{"version":{},"viewer":{},"span":{},"column":{},"columns":{},"requests":{{{}}},)"
-        R"("devices":{},"models":{},"delays":{},"spend":{},"rollouts":{}}})",
+        R"({{"version":{},"viewer":{},"span":{},"column":{},"columns":{},"recorded":{},)"
+        R"("requests":{{{}}},"devices":{},"models":{},"delays":{},"spend":{},"rollouts":{}}})",
         text(version()), party(viewer_), seconds(scene_.window.span()),
         Window::kTick.count() * Window::kTicksInAColumn,
-        Window::kHistoryTicks / Window::kTicksInAColumn, counts(all_), array(devices), models(),
-        delays(), spend(), rollouts());
+        Window::kHistoryTicks / Window::kTicksInAColumn, scene_.window.columns(), counts(all_),
+        array(devices), models(), delays(), spend(), rollouts());
   }
 
  private:
@@ -221,10 +221,15 @@ class View {
     }
   };
 
-  // Weights go to the tenant whose quota they count against, and a KV cache goes by its cells.
-  // Returns the bytes that are nobody's.
-  uint64_t share_out(const engine::Occupancy::Weights& weights,
-                     std::map<TenantId, Holder>& holders) const {
+  struct Holdings {
+    std::map<TenantId, Holder> holders;
+    uint64_t shared = 0;
+    uint64_t unclaimed = 0;
+  };
+
+  // A KV cache goes by its cells, and weights to the tenant whose quota they count against. Where
+  // several use them, that changes with every request.
+  void share_out(const engine::Occupancy::Weights& weights, Holdings& all) const {
     uint64_t cells = 0;
     std::map<TenantId, uint64_t> held;
     for (const telemetry::CacheUse& use : scene_.occupancy.caches) {
@@ -234,17 +239,20 @@ class View {
       for (const auto& [tenant, own] : use.by_tenant) held[tenant] += own.cells;
     }
     uint64_t left = weights.bytes.count;
-    const auto give = [&](TenantId tenant, uint64_t bytes) {
-      holders[tenant].memory += std::min(bytes, left);
+    const auto give = [&](uint64_t& to, uint64_t bytes) {
+      to += std::min(bytes, left);
       left -= std::min(bytes, left);
     };
     for (const auto& [tenant, own] : held) {
-      give(tenant, weights.cache.count / std::max<uint64_t>(1, cells) * own);
+      give(all.holders[tenant].memory, weights.cache.count / std::max<uint64_t>(1, cells) * own);
     }
-    if (weights.holder) {
-      give(*weights.holder, (weights.bytes - std::min(weights.bytes, weights.cache)).count);
+    const uint64_t bare = (weights.bytes - std::min(weights.bytes, weights.cache)).count;
+    if (scene_.window.is_shared(weights.models)) {
+      give(all.shared, bare);
+    } else if (weights.holder) {
+      give(all.holders[*weights.holder].memory, bare);
     }
-    return left;
+    all.unclaimed += left;
   }
 
   // Those with the most time and memory keep their names.
@@ -278,19 +286,20 @@ class View {
   }
 
   std::string device(DeviceId id) const {
-    std::map<TenantId, Holder> all;
-    for (auto& [tenant, share] : scene_.window.shares(id)) all[tenant].time = std::move(share);
-    uint64_t unclaimed = 0;
+    Holdings all;
+    for (auto& [tenant, share] : scene_.window.shares(id)) {
+      all.holders[tenant].time = std::move(share);
+    }
     for (const engine::Occupancy::Weights& weights : scene_.occupancy.weights) {
-      if (weights.device == id) unclaimed += share_out(weights, all);
+      if (weights.device == id) share_out(weights, all);
     }
     const device::Device& own = scene_.devices[index_of(id)];
     const engine::Occupancy::Device& memory = scene_.occupancy.devices[index_of(id)];
     return fmt::format(
         R"({{"name":{},"description":{},"is_lost":{},"holders":{},)"
-        R"("memory":{{"limit":{},"unclaimed":{},"working":{},"other_processes":{}}}}})",
-        text(own.name), text(own.description), memory.is_lost, holders(all, memory.limit),
-        memory.limit.count, unclaimed, (memory.working + memory.loading).count,
+        R"("memory":{{"limit":{},"shared":{},"unclaimed":{},"working":{},"other_processes":{}}}}})",
+        text(own.name), text(own.description), memory.is_lost, holders(all.holders, memory.limit),
+        memory.limit.count, all.shared, all.unclaimed, (memory.working + memory.loading).count,
         memory.others.count);
   }
 

@@ -76,7 +76,12 @@ void Window::tick(const Intake& intake, std::span<const engine::Occupancy::Run> 
       latest.notes.push_back({topic, amount});
       totals_[topic] += amount;
     }
+    if (topic.fact == Fact::kAnswered || topic.fact == Fact::kAnsweredBelowClass) {
+      last_answers_[{ModelId{topic.subject}, topic.tenant}] = now;
+    }
   }
+  const Time first = now - span();
+  std::erase_if(last_answers_, [&](const auto& last) { return last.second <= first; });
   for (const Intake::LongCharge& bill : intake.long_charges) spread(bill);
 
   if (ticks_.size() > kFigureTicks) {
@@ -123,6 +128,18 @@ Duration Window::span() const {
   return end_ - ticks_[ticks_.size() - std::min(ticks_.size(), kFigureTicks)].start;
 }
 
+bool Window::is_shared(std::span<const ModelId> models) const {
+  std::optional<TenantId> user;
+  for (const ModelId model : models) {
+    for (auto last = last_answers_.lower_bound({model, {}});
+         last != last_answers_.end() && last->first.first == model; ++last) {
+      if (user && user != last->first.second) return true;
+      user = last->first.second;
+    }
+  }
+  return false;
+}
+
 Window::Use Window::use_of(const Tick& tick, DeviceId device) const {
   Use use = tick.devices[index_of(device)];
   const auto was_running = [&](const Sighting& seen) {
@@ -141,7 +158,6 @@ Window::Use Window::use_of(const Tick& tick, DeviceId device) const {
 }
 
 std::map<TenantId, Share> Window::shares(DeviceId device) const {
-  const size_t columns = (ticks_.size() + kTicksInAColumn - 1) / kTicksInAColumn;
   const size_t present = std::min(ticks_.size(), kPresentTicks);
   std::map<TenantId, Share> shares;
   for (size_t index = 0; index < ticks_.size(); ++index) {
@@ -152,7 +168,7 @@ std::map<TenantId, Share> Window::shares(DeviceId device) const {
     const Duration whole = std::max(use.total, capacity(ticks_[index], device));
     for (const auto& [tenant, time] : use.by_tenant) {
       Share& share = shares[tenant];
-      share.columns.resize(columns);
+      share.columns.resize(columns());
       share.columns[column] += ratio(time, whole) / static_cast<double>(beside);
       if (index + present < ticks_.size()) continue;
       share.present += ratio(time, whole) / static_cast<double>(present);

@@ -117,9 +117,12 @@ class Window {
     return std::ranges::subrange(totals_.lower_bound({*tenant}), totals_.lower_bound({next}));
   }
   Duration span() const;
+  // Whether several tenants have had answers from these over span().
+  bool is_shared(std::span<const ModelId> models) const;
 
   // Of the tenants that have had any. A run under way counts for the time that others left it.
   std::map<TenantId, Share> shares(DeviceId device) const;
+  size_t columns() const { return (ticks_.size() + kTicksInAColumn - 1) / kTicksInAColumn; }
 
  private:
   struct Use {
@@ -154,6 +157,7 @@ class Window {
   std::deque<Tick> ticks_;
   // Holds no zero.
   std::map<Topic, int64_t> totals_;
+  std::map<std::pair<ModelId, TenantId>, Time> last_answers_;
   std::map<RunId, Sighting> under_way_;
 };
 

@@ -74,6 +74,18 @@ TEST_F(DashboardWindow, QuantilesAreThoseOfTheLastMinuteWithinTwoPercent) {
   EXPECT_TRUE(window.totals({}).empty());
 }
 
+TEST_F(DashboardWindow, AModelIsSharedForAMinuteAfterASecondTenantsAnswer) {
+  const std::array models = {ModelId{}};
+  end(kResearch, {});
+  tick();
+  EXPECT_FALSE(window.is_shared(models));
+  end(kSearch, {});
+  tick(59);
+  EXPECT_TRUE(window.is_shared(models));
+  tick();
+  EXPECT_FALSE(window.is_shared(models));
+}
+
 TEST_F(DashboardWindow, RefusalsMissAndNeitherShadowsNorLowerClassesMoveTheLatency) {
   const engine::Job shadow{.is_shadow = true};
   end(kSearch, {.latency = 5s, .first_token = 10ms});
