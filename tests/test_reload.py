@@ -19,7 +19,7 @@ from harness.tenants import tenants
 from harness.waiting import PATIENCE
 from harness.workers import is_alive, worker_of
 
-ONE = inputs(tensor([1]))
+ONE = inputs(tensor([1]), outputs=[{"name": "y"}])
 ADMIN = tenants(admin={})["admin"]["keys"]
 CORES = sorted(os.sched_getaffinity(0))
 
@@ -187,17 +187,20 @@ def test_a_request_outlives_its_tenant_and_its_model(site, tmp_path):
 
 def test_a_pinned_model_gives_way_to_a_successor_that_does_not_fit_beside_it(tmp_path):
     def pinned(factor):
-        file = tmp_path / f"{factor}.onnx"
-        models.save(models.weighing(40, models.scale(factor), factor), file)
-        return {"m": {"path": file, "load": "pinned"}}
+        return {"m": {"path": files[factor], "load": "pinned"}}
 
+    def heavy(factor):
+        proto = models.weighing(40, models.scale(factor), factor)
+        return models.save(proto, tmp_path / f"{factor}.onnx")
+
+    files = {factor: heavy(factor) for factor in [2, 3]}
     devices = {"cpu0": {"kind": "cpu", "memory": "64MiB"}}
     config = {"tenants": tenants(a={}), "devices": devices, "loading": {"max_wait": "50ms"}}
     with serving(tmp_path, models=pinned(2), **config) as site:
-        before = site.ask().data()
+        assert site.ask().data() == [2]
         with traffic(site, "a"):
             site.changes(models=pinned(3))
-            assert site.ask().data() != before
+            assert site.ask().data() == [3]
 
 
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two devices")

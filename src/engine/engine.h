@@ -54,6 +54,8 @@ class Engine {
   void install(Edition edition, const Edition* coming = nullptr);
   // Call it when a rollout has found a winner, or has lost one.
   void follow_splits();
+  // Some request for a retired model has yet to have a run.
+  bool has_retired_work();
   // By model, as last loaded.
   std::vector<pool::Footprint> footprints();
   Occupancy occupancy();

@@ -83,6 +83,14 @@ void Engine::follow_splits() {
   decide(std::move(lock));
 }
 
+bool Engine::has_retired_work() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(pending_ | std::views::values, [&](const Pending& pending) {
+    return !pending.device &&
+           catalog_->model(pending.job.step.model).standing == config::Model::Standing::kRetired;
+  });
+}
+
 std::vector<pool::Footprint> Engine::footprints() {
   const std::scoped_lock lock(mutex_);
   std::vector<pool::Footprint> sizes;

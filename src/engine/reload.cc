@@ -10,6 +10,9 @@
 namespace rateio::engine {
 namespace {
 
+// Ample for a request that was routed by the last catalog to reach the engine.
+constexpr Duration kTimeToSubmit = std::chrono::milliseconds(250);
+
 class Awaited final : public ReplyStream {
  public:
   void write(Result<Reply> element) override {
@@ -85,6 +88,26 @@ Result<> check_fit(Engine& engine, const Edition& fresh, std::span<const ModelId
   return {};
 }
 
+// A newcomer is pinned only once no request waits for a retired model, which may need its room.
+void commit(Engine& engine, Succession& succession, const std::stop_token& stop) {
+  using Load = config::Model::Load;
+  const auto is_pinned = [&](ModelId id) {
+    return succession.committed.config.models[index_of(id)].load == Load::kPinned;
+  };
+  if (std::ranges::any_of(succession.incoming, is_pinned)) {
+    Edition loose = succession.committed;
+    for (const ModelId id : succession.incoming) {
+      if (is_pinned(id)) loose.config.models[index_of(id)].load = Load::kPreload;
+    }
+    const Time deadline = now() + loose.config.load_timeout;
+    engine.install(std::move(loose));
+    do {
+      std::this_thread::sleep_for(kTimeToSubmit);
+    } while (engine.has_retired_work() && now() < deadline && !stop.stop_requested());
+  }
+  engine.install(std::move(succession.committed));
+}
+
 }  // namespace
 
 Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
@@ -102,7 +125,7 @@ Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
     return check_fit(engine, fresh, succession.ids);
   });
   if (tried) {
-    engine.install(std::move(succession.committed));
+    commit(engine, succession, stop);
     return std::move(succession.changes);
   }
   if (!succession.incoming.empty()) engine.install(std::move(succession.abandoned));
