@@ -1,3 +1,37 @@
+# Most of a file's cost, to the compiler and to clang-tidy, is in the headers that it shares with its
+# neighbours. So the files of a folder are compiled together, up to this many at a time, and no two
+# of them may have a private name in common. A test has a namespace of its own for that.
+set(most_together 8)
+
+# unite(RESULT STEM SOURCE...) writes the files that include the sources, and lists them in RESULT.
+function(unite result stem)
+  set(folders ${ARGN})
+  list(TRANSFORM folders REPLACE "/[^/]+$" "")
+  list(REMOVE_DUPLICATES folders)
+  set(units)
+  foreach(folder ${folders})
+    file(GLOB own ${folder}/*.cc)
+    set(others ${own})
+    list(REMOVE_ITEM others ${ARGN})
+    list(REMOVE_ITEM own ${others} "")
+    list(LENGTH own count)
+    math(EXPR parts "(${count} + ${most_together} - 1) / ${most_together}")
+    math(EXPR size "(${count} + ${parts} - 1) / ${parts}")
+    math(EXPR last "${count} - 1")
+    file(RELATIVE_PATH place ${PROJECT_SOURCE_DIR}/src ${folder})
+    foreach(first RANGE 0 ${last} ${size})
+      list(SUBLIST own ${first} ${size} members)
+      list(TRANSFORM members REPLACE "^.*/(.+)$"
+        "#include \"${place}/\\1\"  // NOLINT(bugprone-suspicious-include)\n")
+      string(JOIN "" text ${members})
+      set(unit ${CMAKE_BINARY_DIR}/units/${place}/${stem}${first}.cc)
+      file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
+      list(APPEND units ${unit})
+    endforeach()
+  endforeach()
+  set(${result} ${units} PARENT_SCOPE)
+endfunction()
+
 # rateio_layer(NAME DEPENDENCY...) makes the library rateio_NAME of the sources under src/NAME,
 # and the test program NAME_test of the *_test.cc files that stand beside them.
 function(rateio_layer name)
@@ -6,12 +40,17 @@ function(rateio_layer name)
   list(FILTER tests INCLUDE REGEX "_test\\.cc$")
   list(FILTER sources EXCLUDE REGEX "(_test|/main)\\.cc$")
 
-  add_library(rateio_${name} STATIC ${sources})
+  # Clang's analyser follows paths in included sources only under a name like this.
+  unite(units UnifiedSource ${sources})
+  add_library(rateio_${name} STATIC ${units})
   target_include_directories(rateio_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(rateio_${name} PUBLIC ${ARGN})
+  # GCC takes an included source for a header.
+  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage)
 
   if(tests)
-    add_executable(${name}_test ${tests})
+    unite(units tests ${tests})
+    add_executable(${name}_test ${units})
     target_link_libraries(${name}_test PRIVATE rateio_${name} GTest::gmock GTest::gtest_main)
     # Optimising a test takes longer than running it.
     target_compile_options(${name}_test PRIVATE -Og)

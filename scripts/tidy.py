@@ -52,6 +52,7 @@ class Tidy:
             f"--extra-arg=-isystem{prefix}/include",
             f"--extra-arg=--target={_TARGET}",
             f"--extra-arg=--sysroot={prefix}/{_TARGET}/sysroot",
+            "--extra-arg=-Wno-unknown-warning-option",
             *(f"--extra-arg={word}" for word in _ANALYSER_BUDGET.split()),
         ]
         version = subprocess.check_output(["clang-tidy", "--version"], text=True)
@@ -103,31 +104,30 @@ class Tidy:
 
     def select(self, files: list[Path]) -> tuple[list[Unit], list[str]]:
         """The units that cover `files`, and a message for each file that none covers."""
-        headers = [file for file in files if file.suffix == ".h"]
-        sources = [file for file in files if file.suffix != ".h"]
-        units = [self.units[file] for file in sources if file in self.units]
-        problems = [
-            f"{file.relative_to(self.root)}: is not in {self.database.relative_to(self.root)}; "
-            "add it to a CMake target"
-            for file in sources
-            if file not in self.units
-        ]
+        units = [self.units[file] for file in files if file in self.units]
         covered = {file for unit in units for file in self.inputs(unit)}
-        written = [
-            unit
+        reach = {
+            unit: self.inputs(unit)
             for unit in self.units.values()
-            if unit.file.is_file() and not unit.file.is_relative_to(self.database.parent)
-        ]
-        for header in headers:
-            if header in covered:
+            if unit.file.is_file() and not unit.file.name.endswith(".pb.cc")
+        }
+        problems = []
+        # A source is checked through the unit that includes it (see cmake/layer.cmake), and a
+        # header through any, its namesake's if it has one.
+        for file in sorted(files, key=lambda file: file.suffix == ".h"):
+            if file in covered:
                 continue
-            # A header is checked through a source that includes it, its namesake if it has one.
-            nearest = sorted(written, key=lambda unit: unit.file != header.with_suffix(".cc"))
-            if unit := next((unit for unit in nearest if header in self.inputs(unit)), None):
+            nearest = sorted(reach, key=lambda unit: file.with_suffix(".cc") not in reach[unit])
+            if unit := next((unit for unit in nearest if file in reach[unit]), None):
                 units.append(unit)
-                covered |= self.inputs(unit)
+                covered |= reach[unit]
+            elif file.suffix == ".h":
+                problems.append(f"{file.relative_to(self.root)}: no source includes it")
             else:
-                problems.append(f"{header.relative_to(self.root)}: no source includes it")
+                problems.append(
+                    f"{file.relative_to(self.root)}: is not in "
+                    f"{self.database.relative_to(self.root)}; add it to a CMake target"
+                )
         return units, problems
 
     def run(self, unit: Unit) -> str | None:

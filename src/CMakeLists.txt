@@ -32,11 +32,8 @@ rateio_layer(api rateio_engine)
 include(${PROJECT_SOURCE_DIR}/cmake/web.cmake)
 rateio_layer(cli rateio_api rateio_compare rateio_load rateio_cluster CLI11::CLI11)
 
-set_source_files_properties(base/version.cc PROPERTIES
-  COMPILE_DEFINITIONS RATEIO_VERSION="${PROJECT_VERSION}")
-
-set_source_files_properties(backend/llama/library.cc PROPERTIES
-  COMPILE_DEFINITIONS RATEIO_LLAMA_LIBRARY="${llama_library}")
+target_compile_definitions(rateio_base PRIVATE RATEIO_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(rateio_backend PRIVATE RATEIO_LLAMA_LIBRARY="${llama_library}")
 if(RATEIO_LLAMA_PREFIX)
   target_include_directories(rateio_backend SYSTEM BEFORE PRIVATE ${llama_include})
 endif()

@@ -33,8 +33,8 @@ class Project:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         (self.root / name).write_text(text)
 
-    def configure(self, flags=""):
-        file = f"{self.root}/src/base/a.cc"
+    def configure(self, flags="", unit="src/base/a.cc"):
+        file = f"{self.root}/{unit}"
         command = f"g++ -I{self.root}/src -std=c++23 {flags} -c {file}"
         entry = {"directory": f"{self.root}/build/release", "file": file, "command": command}
         self.write("build/release/compile_commands.json", json.dumps([entry]))
@@ -91,6 +91,17 @@ def test_a_change_to_a_header_the_flags_or_the_config_is_checked_again(project):
     (project.root / "src/.clang-tidy").unlink()
     project.write("src/base/a.h", HEADER + "int BadName();\n")
     assert "BadName" in project.lint("src/base/a.h")[1]
+
+
+def test_a_source_is_checked_and_analysed_through_the_unit_that_includes_it(project):
+    unit = "build/release/units/base/UnifiedSource0.cc"
+    project.write(unit, '#include "base/a.cc"  // NOLINT(bugprone-suspicious-include)\n')
+    project.configure(unit=unit)
+    assert project.lint("src")[0] == 0
+    project.write("src/base/a.cc", "int BadName() {\n  int* none = nullptr;\n  return *none;\n}\n")
+    output = project.lint("src/base/a.cc")[1]
+    assert "readability-identifier-naming" in output
+    assert "core.NullDereference" in output
 
 
 def test_cpp_that_is_never_compiled_is_an_error(project):

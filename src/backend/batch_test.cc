@@ -8,7 +8,7 @@
 #include "backend/onnx/division_guard.h"
 #include "backend/onnx/runtime_message.h"
 
-namespace rateio::backend {
+namespace rateio::backend::batch_test {
 namespace {
 
 using testing::HasSubstr;
@@ -115,4 +115,4 @@ TEST(RuntimeMessage, LosesItsSourceLocations) {
 }
 
 }  // namespace
-}  // namespace rateio::backend
+}  // namespace rateio::backend::batch_test

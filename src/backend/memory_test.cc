@@ -9,7 +9,7 @@
 
 #include "backend/batch.h"
 
-namespace rateio::backend {
+namespace rateio::backend::memory_test {
 namespace {
 
 constexpr size_t kMebibyte = size_t{1} << 20;
@@ -184,4 +184,4 @@ TEST(RequestBuffer, NeverShowsWhatAnEarlierOneHeld) {
 }
 
 }  // namespace
-}  // namespace rateio::backend
+}  // namespace rateio::backend::memory_test

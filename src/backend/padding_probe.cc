@@ -21,8 +21,8 @@ constexpr std::array<Lengths, 4> kLengths = {
 constexpr std::array<int64_t, 3> kOtherSizes = {8, 32, 224};
 // Rows take turns. One of a single sign shows padding that wins a maximum or a minimum.
 constexpr std::array<double, 3> kLowestFloats = {-2.5, -1, 0.5};
-constexpr int kLargestId = 99;
-constexpr size_t kLargestInput = size_t{1} << 24;
+constexpr int kLargestPaddedId = 99;
+constexpr size_t kLargestPaddedInput = size_t{1} << 24;
 
 bool is_integer(DataType type) {
   return type != DataType::kBytes &&
@@ -131,7 +131,7 @@ class Probe {
     shape.front() = 1;
     std::ranges::replace(shape, kDynamic, recipe.other_size);
     const size_t count = RATEIO_TRY(count_elements(shape));
-    if (count > kLargestInput) {
+    if (count > kLargestPaddedInput) {
       return fail(Code::kTooLarge, "input {} is too large", quote(spec.name));
     }
     const bool is_length = rule.axes.empty() && count == 1 && lower(spec.name).contains("len") &&
@@ -155,7 +155,7 @@ class Probe {
 
   double draw(DataType type, bool wide, bool first) {
     if (wide || type == DataType::kBytes) {
-      return std::uniform_int_distribution(1, kLargestId)(random_);
+      return std::uniform_int_distribution(1, kLargestPaddedId)(random_);
     }
     // It may be a mask under another name, which must not hide the whole row.
     if (is_integer(type)) return first ? 1 : static_cast<double>(random_() % 2);

@@ -7,7 +7,7 @@
 #include "backend/batch.h"
 #include "backend/padding_probe.h"
 
-namespace rateio::backend {
+namespace rateio::backend::padding_test {
 namespace {
 
 using testing::HasSubstr;
@@ -126,4 +126,4 @@ TEST(PaddingProbe, LooksForLengthsThatTheModelTakesAndOtherwiseSaysNo) {
 }
 
 }  // namespace
-}  // namespace rateio::backend
+}  // namespace rateio::backend::padding_test

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "base/units.h"
 
-namespace rateio {
+namespace rateio::base_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -73,4 +73,4 @@ TEST(DataType, SixteenBitFloatsRoundToTheNearestEven) {
 }
 
 }  // namespace
-}  // namespace rateio
+}  // namespace rateio::base_test

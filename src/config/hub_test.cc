@@ -12,7 +12,7 @@
 #include "config/scratch_folder.h"
 #include "config/text_file.h"
 
-namespace rateio::config {
+namespace rateio::config::hub_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -139,4 +139,4 @@ TEST_F(PartialFiles, HaveOneHolderAndStartEmpty) {
 }
 
 }  // namespace
-}  // namespace rateio::config
+}  // namespace rateio::config::hub_test

@@ -6,7 +6,7 @@
 #include "config/hub.h"
 #include "config/scratch_folder.h"
 
-namespace rateio::config {
+namespace rateio::config::load_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -462,4 +462,4 @@ TEST_F(Load, AddsSettingsToEveryVersionOfARepositoryNamesake) {
 }
 
 }  // namespace
-}  // namespace rateio::config
+}  // namespace rateio::config::load_test

@@ -7,7 +7,7 @@
 #include "config/text_file.h"
 #include "config/triton_config.h"
 
-namespace rateio::config {
+namespace rateio::config::repository_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -142,4 +142,4 @@ TEST(PublicTritonConfigs, ParseUnlessTheyAreInvalid) {
 }
 
 }  // namespace
-}  // namespace rateio::config
+}  // namespace rateio::config::repository_test

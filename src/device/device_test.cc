@@ -12,7 +12,7 @@
 #include "device/cuda/nvml.h"
 #include "device/cuda/stream.h"
 
-namespace rateio::device {
+namespace rateio::device::device_test {
 namespace {
 
 using testing::HasSubstr;
@@ -206,4 +206,4 @@ TEST(Memory, TheTightestLimitOnTheWayUpCountsInBothVersionsOfCgroups) {
 }
 
 }  // namespace
-}  // namespace rateio::device
+}  // namespace rateio::device::device_test

@@ -12,7 +12,7 @@
 #include "engine/engine.h"
 #include "engine/mailbox_thread.h"
 
-namespace rateio::engine {
+namespace rateio::engine::card_watch_test {
 namespace {
 
 using device::CardReading;
@@ -318,4 +318,4 @@ TEST(CardMetrics, InferencesPerJouleAreThoseOfTheLastMinute) {
 }
 
 }  // namespace
-}  // namespace rateio::engine
+}  // namespace rateio::engine::card_watch_test

@@ -8,7 +8,7 @@
 
 #include "engine/model_loader.h"
 
-namespace rateio::engine {
+namespace rateio::engine::devices_test {
 namespace {
 
 using device::Device;
@@ -94,4 +94,4 @@ TEST(PriorityStream, IsMadeOnlyForAnOnlineModelOnACard) {
 }
 
 }  // namespace
-}  // namespace rateio::engine
+}  // namespace rateio::engine::devices_test

@@ -10,7 +10,7 @@
 #include "backend/memory.h"
 #include "config/scratch_folder.h"
 
-namespace rateio::engine {
+namespace rateio::engine::local_worker_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -269,4 +269,4 @@ TEST(Errands, OneThatHangsHoldsUpNeitherAnotherNorClosing) {
 }
 
 }  // namespace
-}  // namespace rateio::engine
+}  // namespace rateio::engine::local_worker_test

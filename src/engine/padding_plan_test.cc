@@ -4,7 +4,7 @@
 
 #include "engine/served_model.h"
 
-namespace rateio::engine {
+namespace rateio::engine::padding_plan_test {
 namespace {
 
 using namespace std::string_literals;
@@ -54,4 +54,4 @@ TEST(PaddingPlan, GivesOneKeyToStepsThatDifferOnlyInPaddedLength) {
 }
 
 }  // namespace
-}  // namespace rateio::engine
+}  // namespace rateio::engine::padding_plan_test

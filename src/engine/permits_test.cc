@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-namespace rateio::engine {
+namespace rateio::engine::permits_test {
 namespace {
 
 using config::Model;
@@ -104,4 +104,4 @@ TEST(Permits, EachConflictIsNamed) {
 }
 
 }  // namespace
-}  // namespace rateio::engine
+}  // namespace rateio::engine::permits_test

@@ -4,7 +4,7 @@
 
 #include "language/jinja/jinja.h"
 
-namespace rateio::language {
+namespace rateio::language::chat_template_test {
 namespace {
 
 using wire::Json;
@@ -370,4 +370,4 @@ TEST(ChatTemplate, GathersALongChatWithinItsLimits) {
 }
 
 }  // namespace
-}  // namespace rateio::language
+}  // namespace rateio::language::chat_template_test

@@ -10,7 +10,7 @@
 #include "language/schema/automaton.h"
 #include "language/tool_calls.h"
 
-namespace rateio::language {
+namespace rateio::language::constraints_test {
 namespace {
 
 using Texts = std::vector<std::string>;
@@ -537,4 +537,4 @@ TEST(ToolCallReader, PassesOnANameAndArgumentsAsSoonAsTheyCome) {
 }
 
 }  // namespace
-}  // namespace rateio::language
+}  // namespace rateio::language::constraints_test

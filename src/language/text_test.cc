@@ -7,7 +7,7 @@
 #include "language/slots.h"
 #include "language/stop_scanner.h"
 
-namespace rateio::language {
+namespace rateio::language::text_test {
 namespace {
 
 std::string scan(std::vector<std::string> stops, std::string_view bytes, size_t step) {
@@ -146,4 +146,4 @@ TEST(Slots, EachTenantKeepsItsLatestBeyondTheLimit) {
 }
 
 }  // namespace
-}  // namespace rateio::language
+}  // namespace rateio::language::text_test

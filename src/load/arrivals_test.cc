@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace rateio::load {
+namespace rateio::load::arrivals_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -91,4 +91,4 @@ TEST(Arrivals, TheSeedAndTheStreamsNameDecideThem) {
 }
 
 }  // namespace
-}  // namespace rateio::load
+}  // namespace rateio::load::arrivals_test

@@ -11,7 +11,7 @@
 #include "load/results.h"
 #include "load/trace.h"
 
-namespace rateio::load {
+namespace rateio::load::language_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -286,4 +286,4 @@ TEST(TokenResults, AnAnswerInFlightIsOverdueOnceItsNextTokenIs) {
 }
 
 }  // namespace
-}  // namespace rateio::load
+}  // namespace rateio::load::language_test

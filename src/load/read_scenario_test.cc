@@ -7,7 +7,7 @@
 #include "load/samples.h"
 #include "load/trace.h"
 
-namespace rateio::load {
+namespace rateio::load::read_scenario_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -208,4 +208,4 @@ TEST(Samples, EachFormOfFileGivesTheSameRequests) {
 }
 
 }  // namespace
-}  // namespace rateio::load
+}  // namespace rateio::load::read_scenario_test

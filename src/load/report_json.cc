@@ -21,7 +21,7 @@ std::string number(std::optional<double> value) {
   return value ? fmt::format("{:.9g}", *value) : "null";
 }
 
-std::string milliseconds(std::optional<Duration> value) {
+std::string json_milliseconds(std::optional<Duration> value) {
   return value ? number(to_seconds(*value) * 1000) : "null";
 }
 
@@ -48,9 +48,9 @@ std::string list(const std::vector<Item>& items, Write write, std::string_view g
 std::string spread(const Histogram& times) {
   const bool any = times.count() > 0;
   const auto quantile = [&](double part) {
-    return any ? milliseconds(times.quantile(part)) : "null";
+    return any ? json_milliseconds(times.quantile(part)) : "null";
   };
-  return object({{"mean", any ? milliseconds(times.mean()) : "null"},
+  return object({{"mean", any ? json_milliseconds(times.mean()) : "null"},
                  {"p50", quantile(0.5)},
                  {"p95", quantile(0.95)},
                  {"p99", quantile(0.99)},
@@ -62,7 +62,7 @@ std::string bucket_json(const std::pair<Duration, uint64_t>& bucket) {
 }
 
 std::string token_times_json(const Histogram& times, std::optional<Duration> slo, uint64_t late) {
-  return object({{"slo_ms", milliseconds(slo)},
+  return object({{"slo_ms", json_milliseconds(slo)},
                  {"late_answers", slo ? std::to_string(late) : "null"},
                  {"latency_ms", spread(times)},
                  {"latency_histogram", list(times.buckets(), bucket_json)}});
@@ -103,7 +103,7 @@ std::string stream_json(const StreamResult& stream) {
                  {"tenant", text(stream.tenant)},
                  {"model", text(stream.model)},
                  {"api", text(name_of(stream.api))},
-                 {"slo_ms", milliseconds(stream.slo)},
+                 {"slo_ms", json_milliseconds(stream.slo)},
                  {"target", stream.has_slo() ? number(stream.target) : "null"},
                  {"passed", boolean(stream.failure.empty())},
                  {"requests", std::to_string(total.requests())},
@@ -114,7 +114,7 @@ std::string stream_json(const StreamResult& stream) {
                  {"goodput", number(stream.goodput)},
                  {"attainment", number(stream.attainment)},
                  {"latency_ms", spread(total.latency)},
-                 {"lone_latency_ms", milliseconds(stream.lone_latency)},
+                 {"lone_latency_ms", json_milliseconds(stream.lone_latency)},
                  {"cost_per_million_requests", number(stream.cost_per_million)},
                  {"latency_histogram", list(total.latency.buckets(), bucket_json)},
                  {"tokens", tokens_json(stream)}});

@@ -7,7 +7,7 @@
 
 #include "load/search.h"
 
-namespace rateio::load {
+namespace rateio::load::results_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -176,4 +176,4 @@ TEST(Search, StopsAtItsBoundsWithoutClaimingALimit) {
 }
 
 }  // namespace
-}  // namespace rateio::load
+}  // namespace rateio::load::results_test

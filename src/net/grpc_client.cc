@@ -16,7 +16,7 @@ namespace {
 
 // Wide enough that flow control never holds back an answer.
 constexpr int32_t kReceiveWindow = 1 << 30;
-constexpr size_t kLargestWrite = size_t{256} * 1024;
+constexpr size_t kLargestSend = size_t{256} * 1024;
 constexpr size_t kMostCallsAtOnce = 1024;
 constexpr size_t kPrefixSize = 5;
 
@@ -96,7 +96,7 @@ class GrpcProtocol final : public ClientProtocol {
     if (sent_ == frames_.size()) {
       frames_.clear();
       sent_ = 0;
-      while (frames_.size() < kLargestWrite) {
+      while (frames_.size() < kLargestSend) {
         const uint8_t* frame = nullptr;
         const nghttp2_ssize size = nghttp2_session_mem_send2(session_.get(), &frame);
         if (size < 0) return broken(size);

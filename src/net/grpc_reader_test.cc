@@ -4,7 +4,7 @@
 
 #include "net/compression.h"
 
-namespace rateio::net {
+namespace rateio::net::grpc_reader_test {
 namespace {
 
 std::expected<HttpRequest, HttpProblem> read(std::string_view bytes, size_t piece = 1000,
@@ -40,4 +40,4 @@ TEST(GrpcReader, EachLimitAndMistakeHasItsStatus) {
 }
 
 }  // namespace
-}  // namespace rateio::net
+}  // namespace rateio::net::grpc_reader_test

@@ -4,7 +4,7 @@
 
 #include "net/compression.h"
 
-namespace rateio::net {
+namespace rateio::net::http_reader_test {
 namespace {
 
 // Feeds `bytes` in pieces, as a socket might, and returns the requests up to the first problem.
@@ -85,4 +85,4 @@ TEST(Compression, FollowsTheClientsWeights) {
 }
 
 }  // namespace
-}  // namespace rateio::net
+}  // namespace rateio::net::http_reader_test

@@ -3,13 +3,6 @@
 #include <utility>
 
 namespace rateio::pool {
-namespace {
-
-bool includes(const std::vector<DeviceId>& permitted, DeviceId device) {
-  return permitted.empty() || std::ranges::binary_search(permitted, device);
-}
-
-}  // namespace
 
 void Devices::configure(const Configured& settings) {
   for (const DeviceSettings& added : std::span(settings.devices).subspan(size())) {

@@ -1,6 +1,6 @@
 #include "pool/simulation_test.h"
 
-namespace rateio::pool {
+namespace rateio::pool::language_test {
 namespace {
 
 constexpr ModelId kChat{0};
@@ -465,4 +465,4 @@ TEST_F(LanguageTest, AShardedModelHasItsCardsTogetherAndLeavesThemToOthersInTurn
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::language_test

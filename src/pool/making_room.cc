@@ -280,8 +280,7 @@ void Residency::unload_idle(DeviceId device) {
     if (holding.state != Holding::State::kResident || holding.entry.is_pinned) continue;
     Duration stay{};
     for (const ModelId model : holding.models) {
-      const std::vector<DeviceId>& permitted = settings(model).devices;
-      if (!permitted.empty() && !std::ranges::contains(permitted, device)) continue;
+      if (!includes(settings(model).devices, device)) continue;
       stay = std::max(stay, settings(model).unload_after.value_or(kLongestDuration));
     }
     if (stay == kLongestDuration) continue;

@@ -1,7 +1,7 @@
 // Classes, overtaking and floors.
 #include "pool/simulation_test.h"
 
-namespace rateio::pool {
+namespace rateio::pool::making_way_test {
 namespace {
 
 constexpr ModelId kSlow{1};
@@ -291,4 +291,4 @@ TEST(Floors, HoldNothingBackWhileTheLowerClassGetsEnoughAnyway) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::making_way_test

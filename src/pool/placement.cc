@@ -18,10 +18,6 @@ constexpr Duration kPauseForEachWant = std::chrono::microseconds(20);
 // Models cool down and fall idle with no event to say so.
 constexpr Duration kRoomCheck = std::chrono::milliseconds(5);
 
-bool includes(std::span<const DeviceId> permitted, DeviceId device) {
-  return permitted.empty() || std::ranges::binary_search(permitted, device);
-}
-
 }  // namespace
 
 // Each model that is loaded ahead of demand gets as few copies as let all its tenants reach one.

@@ -1,7 +1,7 @@
 // Several devices.
 #include "pool/simulation_test.h"
 
-namespace rateio::pool {
+namespace rateio::pool::placement_test {
 namespace {
 
 constexpr DeviceId kFirst{0};
@@ -87,4 +87,4 @@ TEST(Dedicated, ATenantHasItsDeviceToItselfAndDisturbsNobodysShares) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::placement_test

@@ -2,7 +2,7 @@
 
 #include "pool/simulation_test.h"
 
-namespace rateio::pool {
+namespace rateio::pool::pool_test {
 namespace {
 
 constexpr ModelId kSecond{1};
@@ -437,4 +437,4 @@ TEST(Settings, ANewSnapshotLoadsNewModelsAndAppliesNewLimits) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::pool_test

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-namespace rateio::pool {
+namespace rateio::pool::predictor_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -59,4 +59,4 @@ TEST(Predictor, PromisesCoverNoiseAndFollowAMachineThatSlowsDown) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::predictor_test

@@ -3,7 +3,7 @@
 
 #include "pool/simulation_test.h"
 
-namespace rateio::pool {
+namespace rateio::pool::property_test {
 namespace {
 
 constexpr size_t kTenants = 3;
@@ -205,4 +205,4 @@ TEST(PoolProperty, AfterEveryStepNoRequestIsLostOrAnsweredTwice) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::property_test

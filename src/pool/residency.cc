@@ -36,8 +36,7 @@ void Residency::configure(const Configured& settings) {
   for (const DeviceId device : device_ids()) {
     const auto pins = [&](ModelId model) {
       const ModelSettings& own = settings.models[index_of(model)];
-      return own.load == ModelSettings::Load::kPinned &&
-             (own.devices.empty() || std::ranges::contains(own.devices, device));
+      return own.load == ModelSettings::Load::kPinned && includes(own.devices, device);
     };
     for (auto& [weights, holding] : at(device).holdings) {
       if (std::ranges::any_of(holding.models, pins) ||

@@ -1,7 +1,7 @@
 // More models than memory.
 #include "pool/simulation_test.h"
 
-namespace rateio::pool {
+namespace rateio::pool::residency_test {
 namespace {
 
 using Load = ModelSettings::Load;
@@ -440,4 +440,4 @@ TEST_F(Memory, OnACardProcessesTakeTurnsByRunUnlessMpsIsOn) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::residency_test

@@ -1,8 +1,10 @@
 // What the operator asks of the pool.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/ids.h"
@@ -18,6 +20,11 @@ inline constexpr ByClass<Class> kClasses = {Class::kOnline, Class::kBatch, Class
 
 // More than any device has, and small enough to add up.
 inline constexpr Bytes kUnlimited{uint64_t{1} << 56};
+
+// `permitted` is a list of devices as in the settings below: sorted, and empty for all.
+inline bool includes(std::span<const DeviceId> permitted, DeviceId device) {
+  return permitted.empty() || std::ranges::binary_search(permitted, device);
+}
 
 struct ModelSettings {
   enum class Load { kOnDemand, kPreload, kPinned };

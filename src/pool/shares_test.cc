@@ -1,7 +1,7 @@
 // Tenants of one class on one device: shares, quotas, and who hurt whom.
 #include "pool/simulation_test.h"
 
-namespace rateio::pool {
+namespace rateio::pool::shares_test {
 namespace {
 
 constexpr TenantId kA{0};
@@ -307,4 +307,4 @@ TEST(Blame, EachLateAnswerHasItsCause) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::shares_test

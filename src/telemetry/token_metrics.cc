@@ -7,7 +7,7 @@
 namespace rateio::telemetry {
 namespace {
 
-struct Series {
+struct TokenSeries {
   Counter& input;
   Counter& cached;
   Counter& output;
@@ -43,7 +43,7 @@ struct TokenMetrics::State {
 
   // Guards `names` and the maps.
   std::mutex mutex;
-  std::map<std::pair<ModelId, TenantId>, Series> pairs;
+  std::map<std::pair<ModelId, TenantId>, TokenSeries> pairs;
   std::map<Gauge*, double> gauges;
 
   Labels labels(ModelId model) const { return labels_of(names.models[index_of(model)]); }
@@ -51,13 +51,13 @@ struct TokenMetrics::State {
     return with(labels(model), "tenant", names.tenants[index_of(tenant)]);
   }
 
-  Series& series(ModelId model, TenantId tenant) {
+  TokenSeries& series(ModelId model, TenantId tenant) {
     if (const auto found = pairs.find({model, tenant}); found != pairs.end()) return found->second;
     const Labels both = labels(model, tenant);
-    const Series made{tokens.Add(with(both, "kind", "input")), cached.Add(both),
-                      tokens.Add(with(both, "kind", "output")),
-                      add_histogram(first_token, both, kSecondsBuckets),
-                      add_histogram(next_token, both, kSecondsBuckets)};
+    const TokenSeries made{tokens.Add(with(both, "kind", "input")), cached.Add(both),
+                           tokens.Add(with(both, "kind", "output")),
+                           add_histogram(first_token, both, kSecondsBuckets),
+                           add_histogram(next_token, both, kSecondsBuckets)};
     return pairs.emplace(std::pair(model, tenant), made).first->second;
   }
 };
@@ -74,7 +74,7 @@ void TokenMetrics::rename(Names names) {
 
 void TokenMetrics::count(ModelId model, TenantId tenant, const TokenCount& count) {
   const std::scoped_lock lock(state_->mutex);
-  Series& series = state_->series(model, tenant);
+  TokenSeries& series = state_->series(model, tenant);
   series.input.Increment(static_cast<double>(count.input));
   series.cached.Increment(static_cast<double>(count.cached));
   series.output.Increment(static_cast<double>(count.output));

@@ -7,7 +7,7 @@
 #include "wire/json_request.h"
 #include "wire/json_response.h"
 
-namespace rateio::wire {
+namespace rateio::wire::json_test {
 namespace {
 
 using testing::HasSubstr;
@@ -141,4 +141,4 @@ TEST(JsonResponse, TextStaysTextAndOtherBytesAreRefused) {
 }
 
 }  // namespace
-}  // namespace rateio::wire
+}  // namespace rateio::wire::json_test

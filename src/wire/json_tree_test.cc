@@ -2,7 +2,7 @@
 
 #include "wire/json.h"
 
-namespace rateio::wire {
+namespace rateio::wire::json_tree_test {
 namespace {
 
 // As it is written back, or else the error.
@@ -78,4 +78,4 @@ TEST(JsonTree, RefusesTooManyValues) {
 }
 
 }  // namespace
-}  // namespace rateio::wire
+}  // namespace rateio::wire::json_tree_test

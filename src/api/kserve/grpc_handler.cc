@@ -28,7 +28,7 @@ Result<Duration> parse_timeout(std::string_view text) {
       static_cast<int64_t>(std::min(nanoseconds, static_cast<double>(kLongestDuration.count()))));
 }
 
-net::HttpResponse encode(Result<InferReply> reply) {
+net::HttpResponse encode_message(Result<InferReply> reply) {
   if (!reply) return grpc_error_response(reply.error());
   net::HttpResponse response = grpc_response(wire::encode_proto_response(reply->response));
   response.trailers.push_back({"server-timing", std::move(reply->timing)});
@@ -49,9 +49,10 @@ Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
     }
     return decoded;
   };
-  return infer(engine, caller,
-               {parsed.model, parsed.version, arrived, Bytes{request.body.size()}, decode, encode},
-               exchange);
+  return infer(
+      engine, caller,
+      {parsed.model, parsed.version, arrived, Bytes{request.body.size()}, decode, encode_message},
+      exchange);
 }
 
 net::HttpResponse response_of(Result<std::string> message) {

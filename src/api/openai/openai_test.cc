@@ -4,7 +4,7 @@
 
 #include "api/openai/response.h"
 
-namespace rateio::api::openai {
+namespace rateio::api::openai::openai_test {
 namespace {
 
 using language::Finish;
@@ -206,4 +206,4 @@ TEST(OpenAiResponse, WritesEmbeddingsAsFloatsOrBase64ButNeverNan) {
 }
 
 }  // namespace
-}  // namespace rateio::api::openai
+}  // namespace rateio::api::openai::openai_test

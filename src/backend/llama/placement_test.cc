@@ -8,7 +8,7 @@
 
 #include "backend/llama/sizing.h"
 
-namespace rateio::backend::llama {
+namespace rateio::backend::llama::placement_test {
 namespace {
 
 using CacheType = config::Language::CacheType;
@@ -316,4 +316,4 @@ TEST(Layout, CardsShareTheLayersByTheirRoom) {
 }
 
 }  // namespace
-}  // namespace rateio::backend::llama
+}  // namespace rateio::backend::llama::placement_test

@@ -6,7 +6,7 @@
 #include "engine/sandbox/protocol.h"
 #include "engine/sandbox/vetting.h"
 
-namespace rateio::engine::sandbox {
+namespace rateio::engine::sandbox::account_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -266,4 +266,4 @@ TEST(Protocol, CarriesAReportAndSurvivesAnyDamageToIt) {
 }
 
 }  // namespace
-}  // namespace rateio::engine::sandbox
+}  // namespace rateio::engine::sandbox::account_test

@@ -24,7 +24,7 @@
 #include "engine/sandbox/broker.h"
 #include "engine/sandbox/channel.h"
 
-namespace rateio::engine::sandbox {
+namespace rateio::engine::sandbox::confinement_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -213,4 +213,4 @@ TEST_F(Confined, CannotMapFarMoreThanItsMemory) {
 }
 
 }  // namespace
-}  // namespace rateio::engine::sandbox
+}  // namespace rateio::engine::sandbox::confinement_test

@@ -6,7 +6,7 @@
 #include "engine/entries.h"
 #include "engine/sandbox/sandbox.h"
 
-namespace rateio::engine::sandbox {
+namespace rateio::engine::sandbox::grants_test {
 namespace {
 
 namespace fs = std::filesystem;
@@ -91,4 +91,4 @@ TEST_F(Grants, PartsTheCacheBetweenWorkers) {
 }
 
 }  // namespace
-}  // namespace rateio::engine::sandbox
+}  // namespace rateio::engine::sandbox::grants_test

@@ -8,7 +8,7 @@
 #include "engine/sandbox/protocol.h"
 #include "engine/sandbox/vetting.h"
 
-namespace rateio::engine::sandbox {
+namespace rateio::engine::sandbox::language_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -254,4 +254,4 @@ TEST_F(Scripted, AllowsAModelsMemoryOnlyWhileItIsHeld) {
 }
 
 }  // namespace
-}  // namespace rateio::engine::sandbox
+}  // namespace rateio::engine::sandbox::language_test

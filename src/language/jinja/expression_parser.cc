@@ -10,7 +10,7 @@
 namespace rateio::language::jinja {
 namespace {
 
-using Kind = Expression::Kind;
+using Form = Expression::Kind;
 
 struct Spelling {
   std::string_view text;
@@ -49,7 +49,7 @@ void add(Expression& parent, Expression operand) {
   parent.operands.push_back(std::move(operand));
 }
 
-Expression around(Kind kind, Expression operand, std::string_view text = "") {
+Expression around(Form kind, Expression operand, std::string_view text = "") {
   Expression parent{kind, std::string(text)};
   add(parent, std::move(operand));
   return parent;
@@ -112,7 +112,7 @@ Expression ExpressionParser::expression() {
   const Level level(*this);
   Expression value = unconditional();
   while (accept("if")) {
-    Expression choice = around(Kind::kConditional, unconditional());
+    Expression choice = around(Form::kConditional, unconditional());
     add(choice, std::move(value));
     add(choice, accept("else") ? expression() : Expression{});
     value = std::move(choice);
@@ -123,7 +123,7 @@ Expression ExpressionParser::expression() {
 Expression ExpressionParser::tuple(Expression (ExpressionParser::*item)()) {
   Expression first = (this->*item)();
   if (!at(",")) return first;
-  Expression items = around(Kind::kTuple, std::move(first));
+  Expression items = around(Form::kTuple, std::move(first));
   while (accept(",") && peek().kind != Token::Kind::kClose && !at(")") && !at("in")) {
     add(items, (this->*item)());
   }
@@ -137,15 +137,15 @@ Expression ExpressionParser::target() {
     expect(")");
     return targets;
   }
-  Expression name{Kind::kName, expect(Token::Kind::kName, "a name")};
+  Expression name{Form::kName, expect(Token::Kind::kName, "a name")};
   if (!accept(".")) return name;
-  return around(Kind::kAttribute, std::move(name), expect(Token::Kind::kName, "a name"));
+  return around(Form::kAttribute, std::move(name), expect(Token::Kind::kName, "a name"));
 }
 
 Expression ExpressionParser::unconditional() {
   Expression first = conjunction();
   if (!at("or")) return first;
-  Expression any = around(Kind::kOr, std::move(first));
+  Expression any = around(Form::kOr, std::move(first));
   while (accept("or")) add(any, conjunction());
   return any;
 }
@@ -153,7 +153,7 @@ Expression ExpressionParser::unconditional() {
 Expression ExpressionParser::conjunction() {
   Expression first = negation();
   if (!at("and")) return first;
-  Expression all = around(Kind::kAnd, std::move(first));
+  Expression all = around(Form::kAnd, std::move(first));
   while (accept("and")) add(all, negation());
   return all;
 }
@@ -161,7 +161,7 @@ Expression ExpressionParser::conjunction() {
 Expression ExpressionParser::negation() {
   if (!accept("not")) return binary(kComparing);
   const Level level(*this);
-  return around(Kind::kNot, negation());
+  return around(Form::kNot, negation());
 }
 
 std::optional<Operator> ExpressionParser::accept_operator(int precedence) {
@@ -180,7 +180,7 @@ Expression ExpressionParser::binary(int precedence) {
   std::optional<Operator> op = accept_operator(precedence);
   if (!op) return first;
   Expression chain =
-      around(precedence == kComparing ? Kind::kComparison : Kind::kArithmetic, std::move(first));
+      around(precedence == kComparing ? Form::kComparison : Form::kArithmetic, std::move(first));
   for (; op; op = accept_operator(precedence)) {
     add(chain, binary(precedence + 1));
     chain.operands.back().after = *op;
@@ -192,7 +192,7 @@ Expression ExpressionParser::unary() {
   if (!at("-") && !at("+")) return postfix(primary());
   const Level level(*this);
   const Operator sign = take().text == "-" ? Operator::kSubtract : Operator::kAdd;
-  Expression signed_value = around(Kind::kArithmetic, constant({int64_t{0}}));
+  Expression signed_value = around(Form::kArithmetic, constant({int64_t{0}}));
   add(signed_value, unary());
   signed_value.operands.back().after = sign;
   return signed_value;
@@ -207,7 +207,7 @@ Expression ExpressionParser::filtered(Expression subject) {
 
 Expression ExpressionParser::filter(Expression subject) {
   Expression call =
-      around(Kind::kFilter, std::move(subject), expect(Token::Kind::kName, "a filter"));
+      around(Form::kFilter, std::move(subject), expect(Token::Kind::kName, "a filter"));
   call.value = {filter_named(call.text)};
   if (at("(")) arguments(call);
   return call;
@@ -215,7 +215,7 @@ Expression ExpressionParser::filter(Expression subject) {
 
 Expression ExpressionParser::test(Expression subject) {
   const bool negated = accept("not");
-  Expression call = around(Kind::kFilter, std::move(subject), expect(Token::Kind::kName, "a test"));
+  Expression call = around(Form::kFilter, std::move(subject), expect(Token::Kind::kName, "a test"));
   call.value = {test_named(call.text)};
   const Token::Kind next = peek().kind;
   const bool is_keyword = at("and") || at("or") || at("if") || at("else") || at("is");
@@ -225,22 +225,22 @@ Expression ExpressionParser::test(Expression subject) {
              (next == Token::Kind::kName && !is_keyword)) {
     add(call, postfix(primary()));
   }
-  return negated ? around(Kind::kNot, std::move(call)) : std::move(call);
+  return negated ? around(Form::kNot, std::move(call)) : std::move(call);
 }
 
 Expression ExpressionParser::primary() {
   if (accept("true") || accept("True")) return constant({true});
   if (accept("false") || accept("False")) return constant({false});
   if (accept("none") || accept("None")) return constant({None{}});
-  if (accept("[")) return collection(Kind::kList, "]");
-  if (accept("{")) return collection(Kind::kDict, "}");
+  if (accept("[")) return collection(Form::kList, "]");
+  if (accept("{")) return collection(Form::kDict, "}");
   if (accept("(")) {
-    Expression inner = at(")") ? Expression{Kind::kTuple} : tuple();
+    Expression inner = at(")") ? Expression{Form::kTuple} : tuple();
     expect(")");
     return inner;
   }
   if (peek().kind == Token::Kind::kString) {
-    Expression string{Kind::kString};
+    Expression string{Form::kString};
     while (peek().kind == Token::Kind::kString) string.text += take().text;
     return string;
   }
@@ -248,14 +248,14 @@ Expression ExpressionParser::primary() {
     const std::string& text = take().text;
     return text.find_first_of(".eE") < text.size() ? number<double>(text) : number<int64_t>(text);
   }
-  return {Kind::kName, expect(Token::Kind::kName, "an expression")};
+  return {Form::kName, expect(Token::Kind::kName, "an expression")};
 }
 
-Expression ExpressionParser::collection(Kind kind, std::string_view closer) {
+Expression ExpressionParser::collection(Form kind, std::string_view closer) {
   Expression items{kind};
   while (!at(closer)) {
     add(items, expression());
-    if (kind == Kind::kDict) {
+    if (kind == Form::kDict) {
       expect(":");
       add(items, expression());
     }
@@ -268,10 +268,10 @@ Expression ExpressionParser::collection(Kind kind, std::string_view closer) {
 Expression ExpressionParser::postfix(Expression object) {
   while (true) {
     if (at("(")) {
-      if (object.kind == Kind::kAttribute) {
-        object.kind = Kind::kMethod;
+      if (object.kind == Form::kAttribute) {
+        object.kind = Form::kMethod;
       } else {
-        object = around(Kind::kCall, std::move(object));
+        object = around(Form::kCall, std::move(object));
       }
       arguments(object);
     } else if (accept("[")) {
@@ -279,20 +279,20 @@ Expression ExpressionParser::postfix(Expression object) {
     } else if (!accept(".")) {
       return object;
     } else if (peek().kind == Token::Kind::kNumber) {
-      object = around(Kind::kItem, std::move(object));
+      object = around(Form::kItem, std::move(object));
       add(object, primary());
     } else {
-      object = around(Kind::kAttribute, std::move(object), expect(Token::Kind::kName, "a name"));
+      object = around(Form::kAttribute, std::move(object), expect(Token::Kind::kName, "a name"));
     }
   }
 }
 
 Expression ExpressionParser::subscript(Expression object) {
   const auto bound = [&] { return at(":") || at("]") ? constant({None{}}) : expression(); };
-  Expression part = around(Kind::kItem, std::move(object));
+  Expression part = around(Form::kItem, std::move(object));
   add(part, at(":") ? constant({None{}}) : expression());
   if (accept(":")) {
-    part.kind = Kind::kSlice;
+    part.kind = Form::kSlice;
     add(part, bound());
     add(part, accept(":") ? bound() : constant({None{}}));
   }

@@ -10,8 +10,8 @@
 namespace rateio::language::jinja {
 namespace {
 
-using Kind = Token::Kind;
-constexpr size_t kNowhere = std::string_view::npos;
+using Lexeme = Token::Kind;
+constexpr size_t kNotFound = std::string_view::npos;
 
 // As Jinja reads it: every line break is \n, and the last is dropped.
 std::string normalized(std::string_view source) {
@@ -41,7 +41,7 @@ class Lexer {
   std::vector<Token> run() && {
     while (true) {
       size_t tag = rest_.find('{');
-      while (tag != kNowhere && rest_.substr(tag + 1, 1).find_first_of("{%#") == kNowhere) {
+      while (tag != kNotFound && rest_.substr(tag + 1, 1).find_first_of("{%#") == kNotFound) {
         tag = rest_.find('{', tag + 1);
       }
       text(std::min(tag, rest_.size()));
@@ -54,12 +54,12 @@ class Lexer {
         code();
       }
     }
-    add(Kind::kEnd, "");
+    add(Lexeme::kEnd, "");
     return std::move(tokens_);
   }
 
  private:
-  void add(Kind kind, std::string_view text) {
+  void add(Lexeme kind, std::string_view text) {
     tokens_.push_back({kind, std::string(text), line_});
   }
 
@@ -90,7 +90,7 @@ class Lexer {
         kept = kept.substr(0, last_line);
       }
     }
-    if (!kept.empty()) add(Kind::kText, kept);
+    if (!kept.empty()) add(Lexeme::kText, kept);
     take(size);
   }
 
@@ -112,7 +112,7 @@ class Lexer {
   void comment() {
     open();
     const size_t end = rest_.find("#}");
-    if (end == kNowhere) refuse("a comment is never closed");
+    if (end == kNotFound) refuse("a comment is never closed");
     take(end > 0 ? end - 1 : 0);
     while (!close("#}")) take(1);
   }
@@ -121,10 +121,10 @@ class Lexer {
     take(opening);
     if (!accept("%}")) close("%}");
     size_t end = rest_.find("{%");
-    while (end != kNowhere && bare_tag(rest_.substr(end), "endraw") == 0) {
+    while (end != kNotFound && bare_tag(rest_.substr(end), "endraw") == 0) {
       end = rest_.find("{%", end + 2);
     }
-    if (end == kNowhere) refuse(R"("raw" has no "endraw")");
+    if (end == kNotFound) refuse(R"("raw" has no "endraw")");
     text(end);
     take(bare_tag(rest_, "endraw"));
     close("%}");
@@ -134,7 +134,7 @@ class Lexer {
     const bool is_output = rest_.starts_with("{{");
     const std::string_view closer = is_output ? "}}" : "%}";
     const uint32_t opened = line_;
-    add(is_output ? Kind::kOpenOutput : Kind::kOpenTag, rest_.substr(0, 2));
+    add(is_output ? Lexeme::kOpenOutput : Lexeme::kOpenTag, rest_.substr(0, 2));
     open();
     // Within a dict, "}}" closes no tag.
     int braces = 0;
@@ -142,7 +142,7 @@ class Lexer {
       skip_space();
       const uint32_t line = line_;
       if (braces <= 0 && close(closer)) {
-        tokens_.push_back({Kind::kClose, std::string(closer), line});
+        tokens_.push_back({Lexeme::kClose, std::string(closer), line});
         return;
       }
       if (rest_.empty()) {
@@ -164,12 +164,12 @@ class Lexer {
       const auto in_name = [](char c) { return is_letter(c) || is_digit(c) || c == '_'; };
       const size_t size = std::ranges::find_if_not(rest_, in_name) - rest_.begin();
       if (size > kLongestName) refuse("a name is longer than the limit of {} bytes", kLongestName);
-      add(Kind::kName, take(size));
+      add(Lexeme::kName, take(size));
     } else if (std::string_view("+-*/%~()[]{}<>=!.,:|").contains(first)) {
       const std::string_view two = rest_.substr(0, 2);
       const bool is_pair =
           two == "//" || two == "**" || two == "==" || two == "!=" || two == "<=" || two == ">=";
-      add(Kind::kSymbol, take(is_pair ? 2 : 1));
+      add(Lexeme::kSymbol, take(is_pair ? 2 : 1));
     } else {
       refuse("unexpected {}", quote(first_character(rest_)));
     }
@@ -182,13 +182,13 @@ class Lexer {
     };
     size_t size = after_digits(0);
     // In "a.0.1" each number is an index.
-    const bool is_index = tokens_.back().kind == Kind::kSymbol && tokens_.back().text == ".";
+    const bool is_index = tokens_.back().kind == Lexeme::kSymbol && tokens_.back().text == ".";
     if (!is_index && digits_at(size + 1) && rest_[size] == '.') size = after_digits(size + 1);
     if (size + 1 < rest_.size() && (rest_[size] == 'e' || rest_[size] == 'E')) {
       const size_t digits = size + 1 + size_t{rest_[size + 1] == '-' || rest_[size + 1] == '+'};
       if (digits_at(digits)) size = after_digits(digits);
     }
-    add(Kind::kNumber, take(size));
+    add(Lexeme::kNumber, take(size));
     std::erase(tokens_.back().text, '_');
   }
 
@@ -207,15 +207,15 @@ class Lexer {
         text += take(1);
       }
     }
-    tokens_.push_back({Kind::kString, std::move(text), opened});
+    tokens_.push_back({Lexeme::kString, std::move(text), opened});
   }
 
   void escape(std::string& out) {
     if (rest_.empty() || accept("\n")) return;
-    if (const size_t named = std::string_view(R"(ntrabfv\'")").find(rest_[0]); named != kNowhere) {
+    if (const size_t named = std::string_view(R"(ntrabfv\'")").find(rest_[0]); named != kNotFound) {
       out += "\n\t\r\a\b\f\v\\'\""[named];
       take(1);
-    } else if (const size_t hex = std::string_view("xuU").find(rest_[0]); hex != kNowhere) {
+    } else if (const size_t hex = std::string_view("xuU").find(rest_[0]); hex != kNotFound) {
       take(1);
       append_character(out, coded(size_t{2} << hex, 16));
     } else if (const std::string_view next = rest_.substr(0, 3); next[0] >= '0' && next[0] <= '7') {

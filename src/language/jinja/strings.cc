@@ -78,7 +78,7 @@ Value find(const Call& call) {
   return {static_cast<int64_t>(length_of(call.heap, {before}))};
 }
 
-Value index_of(const Call& call) {
+Value string_index_of(const Call& call) {
   const Value found = find<true>(call);
   if (found.whole() == -1) refuse("the string does not hold {}", quote(call.text(0)));
   return found;
@@ -184,7 +184,7 @@ Value replace(const Call& call) {
   return call.heap.string(out);
 }
 
-Value join(const Call& call) {
+Value string_join(const Call& call) {
   const Items items = items_of(call.heap, call.get(0));
   std::string out;
   for (const Value& item : items) {
@@ -194,7 +194,7 @@ Value join(const Call& call) {
   return call.heap.string(out);
 }
 
-Value format(const Call& call) {
+Value string_format(const Call& call) {
   std::string_view rest = self_of(call);
   call.heap.spend_on_scan(rest.size());
   std::string out;
@@ -267,11 +267,11 @@ constexpr auto kMethods = std::to_array<Builtin>({
     {"removesuffix", remove_affix<false>},
     {"find", find<true>},
     {"rfind", find<false>},
-    {"index", index_of},
+    {"index", string_index_of},
     {"count", count},
     {"replace", replace},
-    {"join", join},
-    {"format", format},
+    {"join", string_join},
+    {"format", string_format},
     {"upper", [](const Call& c) { return recased(c, [](char) { return true; }); }},
     {"lower", [](const Call& c) { return recased(c, [](char) { return false; }); }},
     {"capitalize",
