@@ -23,7 +23,8 @@ function(unite result stem)
       list(SUBLIST own ${first} ${size} members)
       list(TRANSFORM members REPLACE "^.*/(.+)$"
         "#include \"${place}/\\1\"  // NOLINT(bugprone-suspicious-include)\n")
-      string(JOIN "" text ${members})
+      # It specialises what an earlier file would have instantiated.
+      string(JOIN "" text "#include <fmt/format.h>\n" ${members})
       set(unit ${CMAKE_BINARY_DIR}/units/${place}/${stem}${first}.cc)
       file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
       list(APPEND units ${unit})
@@ -45,8 +46,8 @@ function(rateio_layer name)
   add_library(rateio_${name} STATIC ${units})
   target_include_directories(rateio_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(rateio_${name} PUBLIC ${ARGN})
-  # GCC takes an included source for a header.
-  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage)
+  # GCC takes an included source for a header, and loses track of a Result that it has inlined.
+  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage -Wno-maybe-uninitialized)
 
   if(tests)
     unite(units tests ${tests})

@@ -138,7 +138,7 @@ void note_tokens(const StreamResult& stream, std::vector<std::string>& facts) {
   }
 }
 
-std::string describe(const SearchResult& search) {
+std::string summarise(const SearchResult& search) {
   const std::string streams = printable(fmt::format("{}", fmt::join(search.streams, ", ")));
   if (search.trials.empty()) return "The search ended before its first trial did.";
   if (!search.best) {
@@ -149,7 +149,7 @@ std::string describe(const SearchResult& search) {
                      search.converged ? "" : "at least ", figure(search.best->rate));
 }
 
-std::string describe(const GeneratorResult& generator) {
+std::string summarise(const GeneratorResult& generator) {
   const Histogram& lag = generator.send_lag;
   return fmt::format(
       "The generator used {:.0f}% of a core and {} connection{}{}.", 100 * generator.cpu,
@@ -196,7 +196,7 @@ Notes notes_on(const RunResult& run) {
     note_tokens(stream, notes.facts);
     if (!stream.failure.empty()) notes.failures.push_back(name + " " + stream.failure + ".");
   }
-  notes.facts.push_back(describe(run.generator));
+  notes.facts.push_back(summarise(run.generator));
   for (const std::string& warning : run.generator.warnings) {
     notes.warnings.push_back("The generator was a bottleneck: " + warning + ".");
   }
@@ -207,7 +207,7 @@ std::vector<std::string> conclusions(const Report& report) {
   std::vector<std::string> lines;
   for (size_t i = 0; i < report.runs.size(); ++i) {
     const std::optional<SearchResult>& search = report.runs[i].search;
-    if (search) lines.push_back(server_prefix(report, i) + describe(*search));
+    if (search) lines.push_back(server_prefix(report, i) + summarise(*search));
   }
   lines.emplace_back(verdict(report));
   return lines;

@@ -167,7 +167,7 @@ Result<Buffer> read_data(json::value data, const Tensor& tensor, size_t json_siz
     RATEIO_TRY(reader.read(data, 0));
     if (reader.count == *expected) return {};
     return fail(Code::kInvalid, "input {}: shape {} needs {} elements but \"data\" has {}",
-                quote(tensor.name), to_string(tensor.shape), *expected, reader.count);
+                quote(tensor.name), rateio::to_string(tensor.shape), *expected, reader.count);
   };
   if (tensor.type == DataType::kBytes) {
     std::string bytes;

@@ -25,7 +25,7 @@ Result<InferRequest> decode_raw_request(const Buffer& body, const Signature& sig
     if (unknowns > (batched ? 2 : 1)) {
       return fail(Code::kInvalid,
                   "the size of a body with no JSON header cannot settle the shape {} of input {}",
-                  to_string(shape), quote(spec.name));
+                  rateio::to_string(shape), quote(spec.name));
     }
     if (unknowns == 2) shape.front() = 1;
     int64_t& unknown = *std::ranges::find(shape, kDynamic);

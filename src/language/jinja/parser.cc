@@ -8,7 +8,7 @@
 namespace rateio::language::jinja {
 namespace {
 
-using Kind = Statement::Kind;
+using Clause = Statement::Kind;
 
 class Parser {
  public:
@@ -25,7 +25,7 @@ class Parser {
           std::ranges::any_of(enders, [&](std::string_view name) { return in_.at(name); })) {
         return statements;
       }
-      Statement& statement = statements.emplace_back(Kind::kText, token.line);
+      Statement& statement = statements.emplace_back(Clause::kText, token.line);
       if (token.kind == Token::Kind::kText) {
         statement.text = token.text;
         continue;
@@ -33,7 +33,7 @@ class Parser {
       if (token.kind == Token::Kind::kOpenTag) {
         tag(statement);
       } else {
-        statement.kind = Kind::kOutput;
+        statement.kind = Clause::kOutput;
         statement.expressions.push_back(in_.tuple());
       }
       close();
@@ -66,15 +66,15 @@ class Parser {
     } else if (name == "macro") {
       macro_tag(statement);
     } else if (name == "filter") {
-      statement.kind = Kind::kFilter;
+      statement.kind = Clause::kFilter;
       statement.expressions.push_back(filters(in_.filter({Expression::Kind::kCaptured})));
       add_body(statement, {"endfilter"});
     } else if (name == "generation") {
-      statement.kind = Kind::kBlock;
+      statement.kind = Clause::kBlock;
       add_body(statement, {"endgeneration"});
     } else if (name == "break" || name == "continue") {
       if (!in_loop_) refuse("{} is outside any loop", quote(name));
-      statement.kind = name == "break" ? Kind::kBreak : Kind::kContinue;
+      statement.kind = name == "break" ? Clause::kBreak : Clause::kContinue;
     } else {
       const bool is_stray = name.starts_with("end") || name == "else" || name == "elif";
       refuse("{} tag {}", is_stray ? "unexpected" : "unknown", quote(name));
@@ -82,7 +82,7 @@ class Parser {
   }
 
   void if_tag(Statement& statement) {
-    statement.kind = Kind::kIf;
+    statement.kind = Clause::kIf;
     std::string_view next = "elif";
     while (next == "elif") {
       statement.expressions.push_back(in_.tuple());
@@ -92,7 +92,7 @@ class Parser {
   }
 
   void for_tag(Statement& statement) {
-    statement.kind = Kind::kFor;
+    statement.kind = Clause::kFor;
     statement.expressions.push_back(in_.tuple(&ExpressionParser::target));
     in_.expect("in");
     statement.expressions.push_back(in_.tuple(&ExpressionParser::unconditional));
@@ -105,7 +105,7 @@ class Parser {
   }
 
   void set_tag(Statement& statement) {
-    statement.kind = Kind::kSet;
+    statement.kind = Clause::kSet;
     statement.expressions.push_back(in_.tuple(&ExpressionParser::target));
     if (in_.accept("=")) {
       statement.expressions.push_back(in_.tuple());
@@ -116,7 +116,7 @@ class Parser {
   }
 
   void macro_tag(Statement& statement) {
-    statement.kind = Kind::kMacro;
+    statement.kind = Clause::kMacro;
     statement.text = in_.expect(Token::Kind::kName, "the macro's name");
     in_.expect("(");
     while (!in_.at(")")) {
