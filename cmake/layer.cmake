@@ -46,8 +46,8 @@ function(rateio_layer name)
   add_library(rateio_${name} STATIC ${units})
   target_include_directories(rateio_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(rateio_${name} PUBLIC ${ARGN})
-  # GCC takes an included source for a header, and loses track of a Result that it has inlined.
-  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage -Wno-maybe-uninitialized)
+  # GCC takes an included source for a header.
+  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage)
 
   if(tests)
     unite(units tests ${tests})

@@ -146,9 +146,9 @@ Checked<Prompt> read_prompt(const Field& field) {
   prompt.tokens.reserve(RATEIO_TRY(field.items(1, language::kMostPromptTokens)));
   for (const Json& item : *field.as<Json::Array>()) {
     // Only a token that is refused needs a name.
-    Checked<int64_t> token = Field(&item).integer(0, INT32_MAX);
-    if (!token) token = field.item(prompt.tokens.size()).integer(0, INT32_MAX);
-    prompt.tokens.push_back(static_cast<language::Token>(RATEIO_TRY(std::move(token))));
+    const Checked<int64_t> token = Field(&item).integer(0, INT32_MAX);
+    if (!token) return std::unexpected(field.item(prompt.tokens.size()).integer(0, INT32_MAX).error());
+    prompt.tokens.push_back(static_cast<language::Token>(*token));
   }
   return prompt;
 }
