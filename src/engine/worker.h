@@ -21,7 +21,7 @@ class Worker {
   virtual void send(Order order) = 0;
 
   // A reload has replaced the config. From any thread.
-  virtual void follow(std::shared_ptr<const Edition> /*edition*/) {}
+  virtual void follow(const std::shared_ptr<const Edition>& /*edition*/) {}
 
   // Abandons what is under way. No report follows its return.
   virtual void stop() = 0;

@@ -23,7 +23,7 @@ class Supervisor final : public Worker {
 
   void send(Order order) override;
   void stop() override;
-  void follow(std::shared_ptr<const Edition> edition) override { edition_ = std::move(edition); }
+  void follow(const std::shared_ptr<const Edition>& edition) override { edition_ = edition; }
 
  private:
   // Why the process must end: "was killed by SIGSEGV".
