@@ -124,7 +124,7 @@ Result<compare::Report> make_report(const Given& given) {
   return report;
 }
 
-int run(const Given& given) {
+int run_compare(const Given& given) {
   const Result<compare::Report> report = make_report(given);
   if (!report) {
     log::error("{}", report.error().message);
@@ -181,7 +181,7 @@ Command compare_command() {
           .summary = "Run two versions of a model on the same inputs, and report what changed",
           .options = std::move(options),
           .footer = "It exits 1 past a threshold. Any threshold may be \"off\".",
-          .run = run};
+          .run = run_compare};
 }
 
 }  // namespace rateio::cli

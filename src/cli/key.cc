@@ -44,7 +44,7 @@ Result<std::string> read_key() {
   return config::check_key(trim(*text), "standard input");
 }
 
-int run(const Given& given) {
+int run_key(const Given& given) {
   const bool is_new = !given.has("--stdin");
   const Result<std::string> key = is_new ? make_key() : read_key();
   if (!key) {
@@ -77,7 +77,7 @@ Command key_command() {
           .footer =
               "Give the key to its user, and put the hash under a tenant's keys, admin_keys or\n"
               "metrics_keys. The key is kept nowhere, and cannot be shown again.",
-          .run = run};
+          .run = run_key};
 }
 
 }  // namespace rateio::cli

@@ -152,7 +152,7 @@ Result<usage::Grouping> choose_grouping(const Given& given) {
   return by;
 }
 
-Result<Report> make_report(const Given& given, bool is_table) {
+Result<Report> make_usage_report(const Given& given, bool is_table) {
   Report report{.by = RATEIO_TRY(choose_grouping(given))};
   const std::optional<int64_t> decimals = given.one("--decimals").and_then(config::parse_digits);
   Sources sources = RATEIO_TRY(open_sources(given));
@@ -324,9 +324,9 @@ std::string to_table(const Report& report) {
                            usage::to_string(dedicated, report.decimals), report.currency);
 }
 
-int run(const Given& given) {
+int run_usage(const Given& given) {
   const std::string format = given.one("--format").value_or("table");
-  const Result<Report> report = make_report(given, format == "table");
+  const Result<Report> report = make_usage_report(given, format == "table");
   if (!report) {
     log::error("{}", report.error().message);
     return report.error().code == Code::kInvalid ? kBadUsage : kFailed;
@@ -368,7 +368,7 @@ Command usage_command() {
                    {"0", "1", "2", "3", "4", "5", "6"}},
                   {"--format", "TEXT", "How to print the report", {"table", "json", "csv"}}},
       .footer = "It only reads, and works whether or not the servers are running.",
-      .run = run};
+      .run = run_usage};
 }
 
 }  // namespace rateio::cli

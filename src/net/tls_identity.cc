@@ -158,7 +158,7 @@ std::time_t time_of(const ASN1_TIME* time) {
   return ASN1_TIME_to_tm(time, &parts) == 1 ? timegm(&parts) : 0;
 }
 
-std::string text_of(const auto& print) {
+std::string time_text_of(const auto& print) {
   const Stream stream = make_stream();
   print(stream.get());
   char* text = nullptr;
@@ -166,14 +166,14 @@ std::string text_of(const auto& print) {
   return size == 0 ? std::string() : std::string(text, size);
 }
 
-std::string describe(const X509* own) {
+std::string describe_leaf(const X509* own) {
   const auto date = [](const ASN1_TIME* time) {
-    return text_of([&](BIO* out) { ASN1_TIME_print_ex(out, time, ASN1_DTFLGS_ISO8601); });
+    return time_text_of([&](BIO* out) { ASN1_TIME_print_ex(out, time, ASN1_DTFLGS_ISO8601); });
   };
-  const std::string subject = text_of(
+  const std::string subject = time_text_of(
       [&](BIO* out) { X509_NAME_print_ex(out, X509_get_subject_name(own), 0, XN_FLAG_RFC2253); });
   const std::string serial =
-      text_of([&](BIO* out) { i2a_ASN1_INTEGER(out, X509_get0_serialNumber(own)); });
+      time_text_of([&](BIO* out) { i2a_ASN1_INTEGER(out, X509_get0_serialNumber(own)); });
   return fmt::format("{} (serial {}), valid from {} until {}", quote(subject), serial,
                      date(X509_get0_notBefore(own)), date(X509_get0_notAfter(own)));
 }
@@ -189,7 +189,7 @@ Result<TlsIdentity> TlsIdentity::parse(const PemFiles& files) {
     RATEIO_TRY(require_client_certificates(identity.context_.get(), *files.client_authorities));
   }
   const X509* own = chain.front().get();
-  identity.description_ = describe(own);
+  identity.description_ = describe_leaf(own);
   identity.valid_from_ = time_of(X509_get0_notBefore(own));
   identity.valid_until_ = time_of(X509_get0_notAfter(own));
   return identity;

@@ -9,7 +9,7 @@
 #include "usage/failed_logins.h"
 #include "wire/json.h"
 
-namespace rateio::usage {
+namespace rateio::usage::audit_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -125,4 +125,4 @@ TEST_F(AuditFile, WhatCannotWaitForTheDiskIsCountedAndLogged) {
 }
 
 }  // namespace
-}  // namespace rateio::usage
+}  // namespace rateio::usage::audit_test

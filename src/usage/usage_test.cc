@@ -7,7 +7,7 @@
 #include "usage/bookkeeper.h"
 #include "usage/meter.h"
 
-namespace rateio::usage {
+namespace rateio::usage::usage_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -338,4 +338,4 @@ TEST_F(Ledgers, GetTheLatestPagesThatWereHeldBackUpToTheLimit) {
 }
 
 }  // namespace
-}  // namespace rateio::usage
+}  // namespace rateio::usage::usage_test

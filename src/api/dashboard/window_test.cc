@@ -4,7 +4,7 @@
 
 #include "api/dashboard/recorder.h"
 
-namespace rateio::api::dashboard {
+namespace rateio::api::dashboard::window_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -131,4 +131,4 @@ TEST_F(DashboardWindow, HistoryKeepsFiveMinutesEvenOfALongerRun) {
 }
 
 }  // namespace
-}  // namespace rateio::api::dashboard
+}  // namespace rateio::api::dashboard::window_test
