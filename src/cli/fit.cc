@@ -42,7 +42,8 @@ Result<config::Language> read_settings(const FitArguments& arguments) {
     settings.context = RATEIO_TRY(read_fit_flag("--context", *arguments.context, read_tokens));
   }
   if (arguments.kv_tokens) {
-    settings.cache_tokens = RATEIO_TRY(read_fit_flag("--kv-tokens", *arguments.kv_tokens, read_tokens));
+    settings.cache_tokens =
+        RATEIO_TRY(read_fit_flag("--kv-tokens", *arguments.kv_tokens, read_tokens));
     if (settings.cache_tokens < settings.context) {
       return fail(Code::kInvalid, "--kv-tokens: must be at least --context, to hold one sequence");
     }
@@ -215,9 +216,10 @@ Result<FitReport> estimate(const FitArguments& arguments) {
   config::Language settings = RATEIO_TRY(read_settings(arguments));
   std::optional<uint32_t> sequences;
   if (arguments.sequences) {
-    sequences = RATEIO_TRY(read_fit_flag("--sequences", *arguments.sequences, [](const Setting& flag) {
-      return flag.integer(1, config::kMostSequences);
-    }));
+    sequences =
+        RATEIO_TRY(read_fit_flag("--sequences", *arguments.sequences, [](const Setting& flag) {
+          return flag.integer(1, config::kMostSequences);
+        }));
   }
   const Hardware hardware = RATEIO_TRY(read_hardware(arguments));
   const config::Config config = RATEIO_TRY(config::load({.models = {"model=" + arguments.model}}));

@@ -147,7 +147,8 @@ Checked<Prompt> read_prompt(const Field& field) {
   for (const Json& item : *field.as<Json::Array>()) {
     // Only a token that is refused needs a name.
     const Checked<int64_t> token = Field(&item).integer(0, INT32_MAX);
-    if (!token) return std::unexpected(field.item(prompt.tokens.size()).integer(0, INT32_MAX).error());
+    if (!token)
+      return std::unexpected(field.item(prompt.tokens.size()).integer(0, INT32_MAX).error());
     prompt.tokens.push_back(static_cast<language::Token>(*token));
   }
   return prompt;
