@@ -3,6 +3,15 @@
 # of them may have a private name in common. A test has a namespace of its own for that.
 set(most_together 8)
 
+# It specialises what an earlier file would have instantiated. GCC 14 sees an overflow that is not
+# there when it writes through a bare pointer.
+set(preamble [[
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Warray-bounds"
+#include <fmt/format.h>
+#pragma GCC diagnostic pop
+]])
+
 # unite(RESULT STEM SOURCE...) writes the files that include the sources, and lists them in RESULT.
 function(unite result stem)
   set(folders ${ARGN})
@@ -23,8 +32,7 @@ function(unite result stem)
       list(SUBLIST own ${first} ${size} members)
       list(TRANSFORM members REPLACE "^.*/(.+)$"
         "#include \"${place}/\\1\"  // NOLINT(bugprone-suspicious-include)\n")
-      # It specialises what an earlier file would have instantiated.
-      string(JOIN "" text "#include <fmt/format.h>\n" ${members})
+      string(JOIN "" text "${preamble}" ${members})
       set(unit ${CMAKE_BINARY_DIR}/units/${place}/${stem}${first}.cc)
       file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
       list(APPEND units ${unit})
@@ -46,8 +54,8 @@ function(rateio_layer name)
   add_library(rateio_${name} STATIC ${units})
   target_include_directories(rateio_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(rateio_${name} PUBLIC ${ARGN})
-  # GCC takes an included source for a header.
-  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage)
+  # GCC takes an included source for a header, and loses track of a Result that it has inlined.
+  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage -Wno-maybe-uninitialized)
 
   if(tests)
     unite(units tests ${tests})

@@ -1,10 +1,6 @@
 #include "wire/json_response.h"
 
-// GCC 14 sees an overflow that is not there when fmt writes through a bare pointer.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Warray-bounds"
 #include <fmt/compile.h>
-#pragma GCC diagnostic pop
 
 #include <algorithm>
 #include <cmath>
