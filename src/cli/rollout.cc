@@ -34,7 +34,7 @@ struct Target {
   std::string client_key;
 };
 
-Result<std::string> read_key(const Given& given) {
+Result<std::string> read_admin_key(const Given& given) {
   if (const auto file = given.one("--key-file")) {
     std::error_code error;
     return config::read_secret({"file", *file}, std::filesystem::current_path(error));
@@ -72,7 +72,7 @@ Result<Target> find_target(const Given& given) {
   target.authority = given.one("--ca").value_or(target.authority);
   target.client_certificate = given.one("--client-cert").value_or("");
   target.client_key = given.one("--client-key").value_or("");
-  target.key = RATEIO_TRY(read_key(given));
+  target.key = RATEIO_TRY(read_admin_key(given));
   return target;
 }
 
@@ -161,7 +161,7 @@ std::string time_of(const Json* version, std::string_view name) {
   return to_string(scaled(std::chrono::seconds(1), std::clamp(*seconds, 0.0, 1e9)));
 }
 
-void print_table(const Json::Array& rollouts) {
+void print_rollouts(const Json::Array& rollouts) {
   using Row = std::array<std::string, 10>;
   std::vector<Row> rows{{"MODEL", "STATE", "STEP", "TRAFFIC", "VERSION", "REQUESTS", "ERRORS",
                          "P50", "P95", "REASON"}};
@@ -215,7 +215,7 @@ int run(const Given& given) {
   } else if (rollouts->empty()) {
     fmt::println("no model has a canary");
   } else {
-    print_table(*rollouts);
+    print_rollouts(*rollouts);
   }
   return kDone;
 }

@@ -16,7 +16,7 @@ namespace rateio::engine {
 namespace {
 
 // How often memory is sampled and budgets are reviewed. The ledger is written every other time.
-constexpr Duration kTick = std::chrono::milliseconds(250);
+constexpr Duration kSampleInterval = std::chrono::milliseconds(250);
 // For this long after a request, its tenant shares the cost of the model's weights.
 constexpr Duration kRecent = std::chrono::minutes(5);
 
@@ -287,7 +287,7 @@ struct Accountant::State final : Observer {
     pthread_setname_np(pthread_self(), "meter");
     while (!stop.stop_requested()) {
       std::unique_lock lock(mutex);
-      changed.wait_for(lock, stop, kTick, [&] { return has_reloaded; });
+      changed.wait_for(lock, stop, kSampleInterval, [&] { return has_reloaded; });
       has_reloaded = false;
       lock.unlock();
       tick();

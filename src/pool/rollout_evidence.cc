@@ -31,7 +31,7 @@ constexpr size_t kMostNeighbours = 32;
 constexpr uint32_t kOtherNeighbours = UINT32_MAX;
 constexpr double kSuspiciousExcess = 3;
 constexpr int64_t kSlicesAStep = 600;
-constexpr Duration kShortestSlice = std::chrono::milliseconds(20);
+constexpr Duration kShortestPause = std::chrono::milliseconds(20);
 constexpr Duration kLongestSlice = std::chrono::seconds(30);
 constexpr int64_t kFewestPairs = 100;
 constexpr int64_t kMostPairs = 600;
@@ -256,7 +256,7 @@ void NeighbourTest::advance(Time now, Duration canary_takes) {
   }
   if (half_) end_pair();
   half_.reset();
-  slice_ = std::clamp(std::max(step_time_ / kSlicesAStep, 4 * canary_takes), kShortestSlice,
+  slice_ = std::clamp(std::max(step_time_ / kSlicesAStep, 4 * canary_takes), kShortestPause,
                       kLongestSlice);
   for (auto& [id, neighbour] : neighbours_) {
     if (wants_pair(neighbour, now)) half_ = 0;

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <functional>
 
-namespace rateio::pool {
+namespace rateio::pool::rollout_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -253,4 +253,4 @@ TEST(Spread, GivesQuantilesWithinThreePercent) {
 }
 
 }  // namespace
-}  // namespace rateio::pool
+}  // namespace rateio::pool::rollout_test

@@ -8,7 +8,7 @@
 namespace rateio::api::admin {
 namespace {
 
-net::HttpResponse encode(const Result<std::vector<std::string>>& changes) {
+net::HttpResponse encode_changes(const Result<std::vector<std::string>>& changes) {
   if (!changes) return error_response(changes.error());
   std::string json = R"({"changes":[)";
   for (const std::string& change : *changes) {
@@ -36,7 +36,7 @@ void HttpHandler::handle(net::HttpRequest request,
     exchange->respond(std::move(response));
   } else {
     reload_(*actor, [exchange](Result<std::vector<std::string>> changes) {
-      exchange->respond_later([changes = std::move(changes)] { return encode(changes); });
+      exchange->respond_later([changes = std::move(changes)] { return encode_changes(changes); });
     });
   }
 }
