@@ -5,7 +5,6 @@ import dataclasses
 import http.client
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,8 +17,6 @@ from pool import HOST, DemoError, Pool, port_or_any, serve
 
 FOLDER = Path(__file__).resolve().parent
 DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
-CARD = {"gpu0": {"kind": "cuda", "id": 0, "price_per_hour": 2.5}}
-CPU = {"cpu0": {"kind": "cpu", "price_per_hour": 0.4}}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,14 +44,15 @@ def say(text: str) -> None:
     print(f"==> {text}", file=sys.stderr, flush=True)
 
 
-def has_card() -> bool:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"} or not shutil.which("nvidia-smi"):
-        return False
-    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, check=False)
-    return listed.stdout.startswith(b"GPU ")
+def server_environment(cpu: bool, folder: Path) -> dict[str, str]:
+    # The server takes every card that it can see, and the CPU if it sees none.
+    first_card = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    # Its ledger goes when the demo does.
+    own = {"CUDA_VISIBLE_DEVICES": "" if cpu else first_card, "XDG_STATE_HOME": str(folder)}
+    return {**os.environ, **traffic.KEYS, **own}
 
 
-def write_config(file: Path, cpu: bool) -> None:
+def write_config(file: Path) -> None:
     # A program of its own, since NumPy would leave threads in this one.
     made = subprocess.run(
         [sys.executable, FOLDER / "smollm2.py"], stdout=subprocess.PIPE, text=True, check=False
@@ -62,9 +60,7 @@ def write_config(file: Path, cpu: bool) -> None:
     if made.returncode:
         raise DemoError("there is no chat model to serve")
     path = json.dumps(made.stdout.rstrip("\n"), ensure_ascii=False)
-    devices = json.dumps(CARD if not cpu and has_card() else CPU)
-    text = (FOLDER / "rateio.yaml").read_text()
-    file.write_text(text.replace("$DEVICES", devices).replace("$CHAT", path))
+    file.write_text((FOLDER / "rateio.yaml").read_text().replace("$CHAT", path))
 
 
 def measure(program: Path, pool: Pool, device: str, seconds: float) -> list[report.Row]:
@@ -91,10 +87,9 @@ def run(arguments: argparse.Namespace, config: Path) -> None:
         asked = getattr(arguments, f"{name}_port")
         ports[name] = port_or_any(default) if asked is None else asked
 
-    write_config(config, arguments.cpu)
+    write_config(config)
     say("Starting the server; its first start downloads 154 MB of ONNX models")
-    # Its ledger goes when the demo does.
-    environment = {**os.environ, **traffic.KEYS, "XDG_STATE_HOME": str(config.parent)}
+    environment = server_environment(arguments.cpu, config.parent)
     with serve(arguments.server, config, ports, environment) as pool:
         device = pool.metrics().label_values("rateio_device_lanes", "device")[0]
         rows = measure(arguments.server, pool, device, arguments.seconds)

@@ -1,8 +1,7 @@
 # The pool that ./run demo starts: two online services and two bad neighbours.
+# It names no devices, so it runs on a card where there is one, and otherwise on the CPU.
 admin_keys: [env:ADMIN_KEY]
-
-# The demo fills in a card where there is one, and otherwise the CPU, with a price for the example.
-devices: $DEVICES
+billing: {price_per_hour: 2.50}   # an example
 
 tenants:
   search:

@@ -13,6 +13,7 @@
 #include "config/names.h"
 #include "config/tls.h"
 #include "net/listener.h"
+#include "net/download.h"
 #include "net/url.h"
 #include "wire/json.h"
 
@@ -68,6 +69,9 @@ Result<Target> find_target(const Given& given) {
   }
   if (target.url.address.port == 0) {
     return fail(Code::kInvalid, "the server picks its own port; give it with --url");
+  }
+  if (const char* bundle = net::certificate_bundle(); bundle && target.authority.empty()) {
+    target.authority = bundle;
   }
   target.authority = given.one("--ca").value_or(target.authority);
   target.client_certificate = given.one("--client-cert").value_or("");

@@ -34,10 +34,10 @@ sigset_t block_signals() {
 
 // From now on Ctrl-C ends the process at once.
 void allow_interruption() {
-  sigset_t interrupt;
-  sigemptyset(&interrupt);
-  sigaddset(&interrupt, SIGINT);
-  pthread_sigmask(SIG_UNBLOCK, &interrupt, nullptr);
+  sigset_t ctrl_c;
+  sigemptyset(&ctrl_c);
+  sigaddset(&ctrl_c, SIGINT);
+  pthread_sigmask(SIG_UNBLOCK, &ctrl_c, nullptr);
 }
 
 // The usual soft limit of 1,024 descriptors is far below the limit on connections.

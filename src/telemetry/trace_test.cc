@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-namespace rateio::telemetry {
+namespace rateio::telemetry::trace_test {
 namespace {
 
 using namespace std::chrono_literals;
@@ -146,4 +146,4 @@ TEST(Spans, LieEndToEndWithinTheRequest) {
 }
 
 }  // namespace
-}  // namespace rateio::telemetry
+}  // namespace rateio::telemetry::trace_test
