@@ -22,6 +22,7 @@ from harness.workers import is_alive, worker_of
 ONE = inputs(tensor([1]), outputs=[{"name": "y"}])
 ADMIN = tenants(admin={})["admin"]["keys"]
 CORES = sorted(os.sched_getaffinity(0))
+TWO_DEVICES = {f"cpu{n}": {"kind": "cpu", "cores": [core]} for n, core in enumerate(CORES[:2])}
 
 
 class Site:
@@ -203,6 +204,47 @@ def test_a_pinned_model_gives_way_to_a_successor_that_does_not_fit_beside_it(tmp
             assert site.ask().data() == [3]
 
 
+def test_a_pinned_model_of_several_tenants_is_nobodys_through_a_reload(tmp_path):
+    def pinned(factor):
+        proto = models.weighing(16, models.scale(factor), factor)
+        return {"m": {"path": models.save(proto, tmp_path / f"{factor}.onnx"), "load": "pinned"}}
+
+    teams = tenants(a={"quota": {"memory": "4MiB"}}, b={})
+    with serving(tmp_path, tenants=teams, models=pinned(2)) as site:
+        with traffic(site, "a", "b"):
+            site.changes(models=pinned(3))
+        site.wait_for_copies(1)
+        assert site.server.total("rateio_tenant_memory_bytes") == 0
+
+
+def test_a_model_that_comes_back_is_tried_again(site, tmp_path):
+    file = models.save(models.project(), tmp_path / "own/model.onnx", "weights.bin")
+    external, plain = {"m": {"path": file}}, site.config["models"]
+    site.changes(models=external)
+    site.changes(models=plain)
+    site.wait_for_copies(1)
+    (file.parent / "weights.bin").rename(tmp_path / "away")
+    site.reload(models=external).assert_refused(400, "weights.bin")
+    (tmp_path / "away").rename(file.parent / "weights.bin")
+    assert site.changes(models=external)
+
+
+@pytest.mark.skipif(len(CORES) < 2, reason="needs two devices")
+def test_no_request_fails_when_a_sandbox_moves_to_another_device(tmp_path):
+    def on(device):
+        return tenants(boxed={"isolation": "sandboxed", "devices": [device]})
+
+    served = {"slow": {"path": models.save(models.slow(), tmp_path / "slow.onnx"), "max_batch": 1}}
+    with (
+        serving(tmp_path, devices=TWO_DEVICES, tenants=on("cpu0"), models=served) as site,
+        ThreadPoolExecutor(8) as threads,
+    ):
+        body = slow_body(0.15)
+        sent = [threads.submit(site.server.infer, "slow", body, key="boxed") for _ in range(8)]
+        site.changes(tenants=on("cpu1"))
+        assert [reply.result().status for reply in sent] == [200] * 8
+
+
 @pytest.mark.skipif(len(CORES) < 2, reason="needs two devices")
 def test_a_stream_goes_on_when_its_model_is_replaced_and_its_tenant_moves(tmp_path):
     def config(device, context):
@@ -210,11 +252,10 @@ def test_a_stream_goes_on_when_its_model_is_replaced_and_its_tenant_moves(tmp_pa
         return {"tenants": tenants(a={"devices": [device]}), "models": {"chat": chat}}
 
     file = gguf_models.llama(tmp_path / "tiny.gguf", context=4096)
-    devices = {f"cpu{place}": {"kind": "cpu", "cores": [CORES[place]]} for place in range(2)}
     body = {"model": "chat", "prompt": "hello", "ignore_eos": True, "max_tokens": 3000}
     streamed = json.dumps(body | {"stream": True, "stream_options": {"include_usage": True}})
     with (
-        serving(tmp_path, devices=devices, **config("cpu0", 4096)) as site,
+        serving(tmp_path, devices=TWO_DEVICES, **config("cpu0", 4096)) as site,
         closing(http.client.HTTPConnection("127.0.0.1", site.server.http, PATIENCE)) as client,
     ):
         client.request("POST", "/v1/completions", streamed, {"Authorization": "Bearer a"})

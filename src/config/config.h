@@ -221,6 +221,8 @@ struct Model {
   // Tells a local file from another that stood at its path before.
   std::string stamp;
   Standing standing = Standing::kLive;
+  // For the length of a reload it may be evicted, even if it is pinned.
+  bool may_give_way = false;
 };
 
 // Where the ledger, the audit log and the rollouts are kept.

@@ -182,26 +182,9 @@ Edition with_room_for(Edition edition, const Edition& next) {
   return edition;
 }
 
-// For a while a tenant holds both its old models and its new ones.
-void widen(Edition& staged, const Edition& next, size_t tenant) {
-  std::optional<Bytes>& memory = staged.config.tenants[tenant].quota.memory;
-  const std::optional<Bytes> more = next.config.tenants[tenant].quota.memory;
-  memory = memory && more ? std::optional(*memory + *more) : std::nullopt;
-  std::vector<DeviceId> both;
-  std::ranges::set_union(staged.permits.tenants[tenant], next.permits.tenants[tenant],
-                         std::back_inserter(both));
-  staged.permits.tenants[tenant] = std::move(both);
-}
-
 Edition stage(Edition staged, const Edition& next, std::span<const ModelId> incoming) {
-  if (incoming.empty()) return staged;
-  for (size_t id = 0; id < staged.config.tenants.size(); ++id) widen(staged, next, id);
   for (size_t id = 0; id < staged.config.models.size(); ++id) {
-    config::Model& model = staged.config.models[id];
-    // It may have to give way to its successor.
-    if (next.config.models[id].standing == Standing::kRetired) {
-      model.load = std::min(model.load, config::Model::Load::kPreload);
-    }
+    staged.config.models[id].may_give_way = next.config.models[id].standing == Standing::kRetired;
   }
   for (const ModelId id : incoming) {
     staged.config.models[index_of(id)] = next.config.models[index_of(id)];

@@ -123,7 +123,8 @@ void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& o
   if (models_[index_of(report.model)].copies++ == 0)
     catalog_->publish(report.model, std::move(served));
   catalog_->set_failure(report.model, std::nullopt);
-  if (!is_first) return;
+  if (!is_first && catalog_->model(report.model).standing != config::Model::Standing::kStaged)
+    return;
   std::set<RequestId> in_order;
   for (const auto& [id, pending] : pending_) {
     if (pending.job.step.model == report.model && pending.job.complete) in_order.insert(id);

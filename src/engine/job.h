@@ -50,7 +50,7 @@ struct Job {
   std::move_only_function<Result<>(Job&)> complete;
   // It only waits for the model to be described. Its reply is empty, and it is not counted.
   bool is_inquiry = false;
-  // An inquiry by a reload, which uses up no quota.
+  // An inquiry by a reload, which waits until the model is in memory, and uses up no quota.
   bool is_trial = false;
   // For a language model, in place of `inputs`, `served` and `complete`. Of `step`, only the model
   // and the bytes need be set. A prompt beyond the context fails with kTooLarge.

@@ -71,7 +71,7 @@ Result<> try_incoming(Engine& engine, const Succession& succession, const std::s
   return {};
 }
 
-// Each was tried alone, and with a quota that had room for both editions.
+// Each was tried alone, and against no quota.
 Result<> check_fit(Engine& engine, const Edition& fresh, std::span<const ModelId> ids) {
   const std::vector<pool::Footprint> known = engine.footprints();
   const std::shared_ptr<const Catalog> catalog = engine.catalog();
@@ -90,15 +90,13 @@ Result<> check_fit(Engine& engine, const Edition& fresh, std::span<const ModelId
 
 // A newcomer is pinned only once no request waits for a retired model, which may need its room.
 void commit(Engine& engine, Succession& succession, const std::stop_token& stop) {
-  using Load = config::Model::Load;
   const auto is_pinned = [&](ModelId id) {
-    return succession.committed.config.models[index_of(id)].load == Load::kPinned;
+    return succession.committed.config.models[index_of(id)].load == config::Model::Load::kPinned;
   };
   if (std::ranges::any_of(succession.incoming, is_pinned)) {
     Edition loose = succession.committed;
-    for (const ModelId id : succession.incoming) {
-      if (is_pinned(id)) loose.config.models[index_of(id)].load = Load::kPreload;
-    }
+    for (const ModelId id : succession.incoming)
+      loose.config.models[index_of(id)].may_give_way = true;
     const Time deadline = now() + loose.config.load_timeout;
     engine.install(std::move(loose));
     do {

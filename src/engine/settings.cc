@@ -26,6 +26,20 @@ void add_language(pool::ModelSettings& model, const config::Language& language,
   if (!wings.empty()) model.load = pool::ModelSettings::Load::kPinned;
 }
 
+void follow_standing(pool::ModelSettings& settings, const config::Model& model, bool is_dormant) {
+  using enum pool::ModelSettings::Load;
+  settings.is_on_trial = model.standing == config::Model::Standing::kStaged;
+  settings.is_exempt = settings.is_on_trial || settings.load == kPinned;
+  if (is_dormant || settings.is_on_trial) {
+    settings.load = kOnDemand;
+    settings.unload_after = is_dormant ? std::optional(kStayOfTheDormant) : std::nullopt;
+  } else if (model.may_give_way && settings.load == kPinned) {
+    settings.load = kPreload;
+  } else {
+    settings.is_exempt = false;
+  }
+}
+
 }  // namespace
 
 pool::Configured settings_of(const Catalog& catalog, const std::vector<device::Device>& devices) {
@@ -52,7 +66,8 @@ pool::Configured settings_of(const Catalog& catalog, const std::vector<device::D
          .highest_class = tenant.highest_class,
          .devices = permits.tenants[id],
          .quota = {quota.requests_per_second, std::max(1U, quota.burst), quota.device_time,
-                   quota.queued_size, quota.memory, quota.tokens_per_minute}});
+                   quota.queued_size, quota.memory, quota.tokens_per_minute},
+         .is_retired = tenant.is_retired});
   }
   for (size_t id = 0; id < config.models.size(); ++id) {
     const config::Model& model = config.models[id];
@@ -68,12 +83,8 @@ pool::Configured settings_of(const Catalog& catalog, const std::vector<device::D
                                .sandbox = model.sandbox,
                                .is_remote = std::holds_alternative<config::HubFile>(model.source)});
     if (model.language) add_language(settings.models.back(), *model.language, permits.wings[id]);
-    const bool is_dormant = catalog.is_dormant(ModelId{static_cast<uint32_t>(id)});
-    if (is_dormant || model.standing == config::Model::Standing::kStaged) {
-      settings.models.back().load = pool::ModelSettings::Load::kOnDemand;
-      settings.models.back().unload_after =
-          is_dormant ? std::optional(kStayOfTheDormant) : std::nullopt;
-    }
+    follow_standing(settings.models.back(), model,
+                    catalog.is_dormant(ModelId{static_cast<uint32_t>(id)}));
     for (const std::string& name : model.tenants) {
       settings.models.back().tenants.push_back(tenant_ids.at(name));
     }

@@ -60,7 +60,7 @@ const Waiting* Pool::head_of(TenantId tenant, const Opening& opening) {
     wake_by(until);
     return nullptr;
   }
-  if (!devices_.permits(tenant, opening.device) && sequences_.stages().empty()) return nullptr;
+  if (!queue(opening.work_class).permits(tenant, opening.device)) return nullptr;
   const Backlog::Filter fits = [this, &opening](const Waiting& waiting) {
     const Copy* copy = devices_.copy_for(waiting, opening.device);
     if (copy == nullptr || is_in_use(*copy, waiting.step.model)) return false;

@@ -57,6 +57,9 @@ class Devices {
   bool is_card(DeviceId device) const { return at(device).is_card; }
   bool permits(TenantId tenant, DeviceId device) const;
   bool permits(ModelId model, DeviceId device) const;
+  bool is_stray(const Waiting& waiting) const {
+    return are_apart(by_tenant_[index_of(waiting.tenant)], by_model_[index_of(waiting.step.model)]);
+  }
 
   // Requires that the device does not hold the model.
   void place(const Loaded& loaded);
@@ -105,8 +108,9 @@ class Devices {
 
   // A step that is bound to its device was permitted there when it was bound.
   bool may_run(const Waiting& waiting, const Copy& held) const {
-    return held.takes(waiting) && (waiting.device || (permits(waiting.tenant, held.device) &&
-                                                      permits(waiting.step.model, held.device)));
+    if (!held.takes(waiting)) return false;
+    return waiting.device || (permits(waiting.step.model, held.device) &&
+                              (permits(waiting.tenant, held.device) || is_stray(waiting)));
   }
 
   const Device& at(DeviceId device) const { return devices_[index_of(device)]; }

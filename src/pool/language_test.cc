@@ -71,6 +71,22 @@ TEST_F(LanguageTest, AStreamEndsWhereItBeganThoughItsTenantHasLostThatDevice) {
   EXPECT_TRUE(sim.caches.contains({kChat, DeviceId{1}}));
 }
 
+TEST_F(LanguageTest, RequestsAreServedThoughAReloadLeavesThemNoDeviceOfTheirModels) {
+  settings.devices = {{1}, {1}};
+  settings.models.push_back({.devices = {kDevice}});
+  start();
+  const auto encode = [&] { return sim.submit({.tenant = kSecond, .step = {.model = kEncoder}}); };
+  std::vector<RequestId> asked(20);
+  std::ranges::generate(asked, encode);
+  settings.tenants[1].devices = {DeviceId{1}};
+  sim.tell(settings);
+  sim.drain();
+  sim.tell(settings);
+  asked.push_back(encode());
+  sim.drain();
+  for (const RequestId id : asked) EXPECT_EQ(outcome(id), Outcome::kDone);
+}
+
 TEST_F(LanguageTest, WhatTheServerAsksForUsesUpNoQuota) {
   start();
   settings.tenants[1].quota = {

@@ -33,7 +33,9 @@ void Residency::set_goals(std::optional<SandboxId> only_sandbox) {
   std::erase_if(goals_, [&](const Goal& goal) { return is_meant(goal.model); });
   using Needs = std::set<std::vector<DeviceId>, decltype(fewer)>;
   Needs of_all;
-  for (const TenantSettings& tenant : settings_.tenants) of_all.insert(tenant.devices);
+  for (const TenantSettings& tenant : settings_.tenants) {
+    if (!tenant.is_retired) of_all.insert(tenant.devices);
+  }
   for (uint32_t index = 0; index < models_.size(); ++index) {
     const ModelSettings& model = settings_.models[index];
     if (model.load == ModelSettings::Load::kOnDemand || !is_meant(ModelId{index})) continue;
@@ -147,9 +149,11 @@ void Residency::pursue(Want& want) {
     make_room_to_run(want);
     return;
   }
+  const std::optional<TenantId> holder =
+      settings(want.model).is_exempt ? std::nullopt : std::optional(want.tenant);
   const Verdict verdict = pursue(Goal{.model = want.model,
-                                      .devices = settings_.tenants[index_of(want.tenant)].devices,
-                                      .holder = want.tenant,
+                                      .devices = devices_for(want.model, want.tenant),
+                                      .holder = holder,
                                       .work_class = want.work_class,
                                       .since = want.since});
   if (verdict.kind == Verdict::Kind::kUnavailable) want.refusal = Outcome::kUnavailable;
@@ -159,6 +163,11 @@ void Residency::pursue(Want& want) {
   if (verdict.shortage.limit != Shortage::Limit::kQuota) {
     actions_.emplace_back(NeverFits{want.model, verdict.shortage});
   }
+}
+
+std::vector<DeviceId> Residency::devices_for(ModelId model, TenantId tenant) const {
+  const std::vector<DeviceId>& own = settings_.tenants[index_of(tenant)].devices;
+  return are_apart(own, settings(model).devices) ? settings(model).devices : own;
 }
 
 // The devices that hold the model or could be asked to.
@@ -188,12 +197,13 @@ std::vector<DeviceId> Residency::options(ModelId model, std::span<const DeviceId
 }
 
 bool Residency::is_out_of_reach(ModelId model, TenantId tenant) const {
-  return options(model, settings_.tenants[index_of(tenant)].devices).empty();
+  return options(model, devices_for(model, tenant)).empty();
 }
 
 std::optional<Shortage> Residency::over_quota(ModelId model, TenantId tenant) const {
   const Bytes weights = models_[index_of(model)].lightest;
-  if (weights <= ledger_.limit(tenant) || settings(model).load == ModelSettings::Load::kPinned) {
+  if (weights <= ledger_.limit(tenant) || settings(model).is_exempt ||
+      settings(model).load == ModelSettings::Load::kPinned) {
     return std::nullopt;
   }
   return Shortage{Shortage::Limit::kQuota, {}, weights, ledger_.limit(tenant)};
@@ -208,8 +218,9 @@ Residency::Verdict Residency::pursue(const Goal& goal) {
     if (holding->loading == goal.model) return {};
     if (!std::ranges::contains(holding->models, goal.model)) continue;
     if (goal.kind == Goal::Kind::kPinned) {
-      ledger_.change(device, holding->entry,
-                     [](MemoryLedger::Entry& entry) { entry.is_pinned = true; });
+      ledger_.change(device, holding->entry, [&](MemoryLedger::Entry& entry) {
+        if (!std::exchange(entry.is_pinned, true)) entry.holder = goal.holder;
+      });
     }
     return {Verdict::Kind::kSettled};
   }

@@ -93,15 +93,15 @@ void Pool::on(Configured event) {
   residency_.configure(settings_);
   has_sandboxes_ = std::ranges::any_of(
       settings_.models, [](const ModelSettings& model) { return model.sandbox.has_value(); });
+  for (Queue& each : queues_) each.configure(settings_.tenants, devices_.size(), now_);
+  for (const auto& [id, request] : requests_) permit_if_stray(request.terms);
   // A sequence cannot move, so it ends on its device even if its tenant has lost that.
-  std::vector<TenantSettings> queued = settings_.tenants;
   for (const auto& [key, stage] : sequences_.stages()) {
     for (const RequestId id : sequences_.requests_on(stage)) {
-      std::vector<DeviceId>& own = queued[index_of(requests_.at(id).terms.tenant)].devices;
-      if (!own.empty() && !std::ranges::contains(own, stage.device)) own.push_back(stage.device);
+      const Waiting& terms = requests_.at(id).terms;
+      queue(terms.work_class).permit(terms.tenant, stage.device, now_);
     }
   }
-  for (Queue& each : queues_) each.configure(queued, devices_.size(), now_);
   quotas_.resize(settings_.tenants.size());
   apart_until_.resize(settings_.tenants.size());
   for (uint32_t tenant = 0; tenant < quotas_.size(); ++tenant) {
@@ -123,6 +123,13 @@ void Pool::on(Configured event) {
   warm_steps();
 }
 
+void Pool::permit_if_stray(const Waiting& waiting) {
+  if (!devices_.is_stray(waiting)) return;
+  for (const DeviceId device : settings(waiting.step.model).devices) {
+    queue(waiting.work_class).permit(waiting.tenant, device, now_);
+  }
+}
+
 void Pool::on(Draining event) {
   is_draining_ = true;
   residency_.on(event);
@@ -142,6 +149,7 @@ void Pool::on(const Arrived& event) {
                   .expiry = event.expiry,
                   .is_free = event.is_free,
                   .rank = {.priority = event.priority}};
+  permit_if_stray(waiting);
   const std::optional<Shortage> shortage = residency_.over_quota(event.step.model, event.tenant);
   const bool is_resident = !devices_.copies_for(waiting).empty();
   if (const std::optional<Refusal> refusal =

@@ -161,6 +161,7 @@ class Pool {
   void on(Cancelled event);
   void on(Draining event);
   void enqueue(RequestId id, const Step& step);
+  void permit_if_stray(const Waiting& waiting);
   void add(Request& request, const Waiting& waiting);
   void advance(RequestId id, const StepResult& result);
   void answer(RequestId id, Outcome outcome, const Shortage& shortage = {});

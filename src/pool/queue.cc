@@ -28,6 +28,17 @@ void Queue::configure(const std::vector<TenantSettings>& tenants, size_t devices
   }
 }
 
+void Queue::permit(TenantId tenant, DeviceId device, Time now) {
+  if (permits(tenant, device)) return;
+  at(tenant).devices.push_back(device);
+  reindex(tenant, now);
+}
+
+bool Queue::permits(TenantId tenant, DeviceId device) const {
+  const std::vector<DeviceId>& own = tenants_[index_of(tenant)].devices;
+  return own.size() == shares_.size() || std::ranges::contains(own, device);
+}
+
 void Queue::add(const Waiting& waiting, Time now) {
   Tenant& tenant = at(waiting.tenant);
   if (tenant.last_priority.value_or(waiting.rank.priority) != waiting.rank.priority) {

@@ -20,6 +20,9 @@ class Queue {
   };
 
   void configure(const std::vector<TenantSettings>& tenants, size_t devices, Time now);
+  // Gives the tenant turns on one more device, until the next configure().
+  void permit(TenantId tenant, DeviceId device, Time now);
+  bool permits(TenantId tenant, DeviceId device) const;
 
   // As in Backlog.
   void add(const Waiting& waiting, Time now);

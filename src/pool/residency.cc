@@ -32,6 +32,10 @@ void Residency::configure(const Configured& settings) {
     RATEIO_CHECK(index_of(weights_of(ModelId{index})) < weights_.size());
     weights_[index_of(weights_of(ModelId{index}))].has_slo |=
         settings.models[index].slo.has_value();
+    if (settings.models[index].is_on_trial && index < before.models.size() &&
+        !before.models[index].is_on_trial) {
+      models_[index].failures.clear();
+    }
   }
   for (const DeviceId device : device_ids()) {
     const auto pins = [&](ModelId model) {

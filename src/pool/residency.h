@@ -256,6 +256,7 @@ class Residency {
   void pursue_goals(Goal::Kind kind);
   void pursue(Want& want);
   Verdict pursue(const Goal& goal);
+  std::vector<DeviceId> devices_for(ModelId model, TenantId tenant) const;
   std::vector<DeviceId> options(ModelId model, std::span<const DeviceId> among) const;
   std::optional<Shortage> why_never_fits(const Goal& goal, DeviceId device) const;
   Verdict::Kind load_if_room(const Goal& goal, DeviceId device);

@@ -26,6 +26,12 @@ inline bool includes(std::span<const DeviceId> permitted, DeviceId device) {
   return permitted.empty() || std::ranges::binary_search(permitted, device);
 }
 
+// Only a reload parts a tenant from a model so. Its requests may then use any device of the model.
+inline bool are_apart(std::span<const DeviceId> tenants, std::span<const DeviceId> models) {
+  return !models.empty() &&
+         std::ranges::none_of(models, [&](DeviceId device) { return includes(tenants, device); });
+}
+
 struct ModelSettings {
   enum class Load { kOnDemand, kPreload, kPinned };
   struct Language {
@@ -58,6 +64,10 @@ struct ModelSettings {
   bool is_remote = false;
   // For a language model, `slo` is on the first token.
   std::optional<Language> language;
+  // A reload is finding out whether it loads, so its earlier failures are forgotten.
+  bool is_on_trial = false;
+  // As with a pinned one, no tenant needs the quota to load or use it.
+  bool is_exempt = false;
 };
 
 struct QuotaSettings {
@@ -79,6 +89,8 @@ struct TenantSettings {
   // Sorted. Empty means all.
   std::vector<DeviceId> devices;
   QuotaSettings quota;
+  // It has left the config, so nothing is loaded ahead for it.
+  bool is_retired = false;
 };
 
 struct DeviceSettings {

@@ -96,7 +96,7 @@ void Supervisor::transmit(Process& process, Order order) {
 void Supervisor::supervise() {
   pthread_setname_np(pthread_self(), "sandbox");
   if (!terms_) {
-    const std::shared_ptr<const Edition> edition = edition_;
+    const std::shared_ptr<const Edition> edition = std::move(first_edition_);
     terms_ = terms_for(edition->config, edition->permits, id_, devices_);
   }
   {

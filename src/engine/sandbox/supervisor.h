@@ -76,6 +76,8 @@ class Supervisor final : public Worker {
   Time last_order_;
   Verdict failure_;
 
+  // They are those of the edition that it was made for, which is kept until they are needed.
+  std::shared_ptr<const Edition> first_edition_ = edition_;
   std::optional<Terms> terms_;
   // For a process that is yet to start.
   std::vector<LoadOrder> waiting_;
