@@ -441,3 +441,16 @@ def test_a_malformed_canary_is_refused_with_its_cause(tmp_path, canary, words):
     assert done.returncode == 2
     assert "models.m.canary" in done.stderr
     assert words in done.stderr
+
+
+def test_a_reload_does_not_bring_back_the_version_that_a_canary_beat(tmp_path):
+    first, second, third = (scaling(tmp_path, factor) for factor in [1, 2, 3])
+    configure(tmp_path, {"m": {"path": first, "canary": {"path": second}}})
+    with serve(tmp_path) as server:
+        assert tell(server, "m", "promote").status == 200
+        for more in [{}, {"canary": {"path": third, "version": 3}}]:
+            configure(tmp_path, {"m": {"path": first, **more}})
+            server.post("/admin/reload", b"", key=KEY).assert_refused(400, "was promoted")
+        configure(tmp_path, {"m": {"path": second, "version": 2, "canary": {"path": third}}})
+        reload(server)
+        assert factors(server, "m") == {2}

@@ -350,6 +350,8 @@ def test_a_server_goes_on_with_a_ledger_of_version_1_in_the_same_currency(tmp_pa
     result = rateio("serve", "--config", configure(tmp_path), *FREE_PORTS)
     assert result.returncode == 2
     assert "is in EUR" in result.stderr
+    checked = rateio("check", "--config", configure(tmp_path))
+    assert (checked.returncode, "is in EUR" in checked.stderr) == (2, True)
     config = configure(tmp_path, billing={"currency": "eur", "timezone": "asia/kolkata"})
     with Server(tmp_path, "--config", config, env={"HOME": str(tmp_path)}) as server:
         answer(server, 1)

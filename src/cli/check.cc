@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <ranges>
@@ -8,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/listeners.h"
 #include "cli/setup.h"
+#include "config/billing.h"
 #include "config/language.h"
 #include "engine/entries.h"
 #include "engine/fit.h"
@@ -15,6 +17,8 @@
 #include "engine/outcomes.h"
 #include "engine/sandbox/sandbox.h"
 #include "engine/workers.h"
+#include "usage/ledger.h"
+#include "usage/records.h"
 #include "wire/json_response.h"
 
 namespace rateio::cli {
@@ -195,12 +199,21 @@ void print_json(const std::vector<Verdict>& verdicts) {
   fmt::println("[{}\n]", json);
 }
 
+// Whoever checks a config may have no right to read its ledger, which is no fault of the config.
+Result<> check_ledger(const config::Config& config) {
+  const std::filesystem::path file = usage::records_folder(config.state) / usage::kLedgerName;
+  if (config.state.folder.empty() || access(file.c_str(), R_OK) != 0) return {};
+  return RATEIO_TRY(usage::Ledger::open_to_read(file)).check_currency(config.billing->currency);
+}
+
 }  // namespace
 
 int check(const config::Arguments& arguments, Format format) {
   const auto setup = set_up(arguments);
   if (!setup) return setup.error();
-  if (const Result<> usable = check_certificates(setup->config); !usable) {
+  if (const Result<> usable =
+          check_certificates(setup->config).and_then([&] { return check_ledger(setup->config); });
+      !usable) {
     log::error("{}", usable.error().message);
     return kBadUsage;
   }

@@ -12,8 +12,8 @@
 #include "config/load.h"
 #include "config/names.h"
 #include "config/tls.h"
-#include "net/listener.h"
 #include "net/download.h"
+#include "net/listener.h"
 #include "net/url.h"
 #include "wire/json.h"
 
@@ -144,6 +144,9 @@ Result<Json::Array> ask(const Target& target, const std::string& action,
   const std::string path = shows ? "" : "/" + net::percent_encode(*model) + "/" + action;
   const auto [status, body] = RATEIO_TRY(exchange(target, "/admin/rollouts" + path, !shows));
   Json answer = wire::parse_json(body).value_or(Json{});
+  if (status == 401) {
+    return fail(Code::kUnauthenticated, "the server refused the key: it is none of its admin_keys");
+  }
   if (status != 200 && answer.find("error") != nullptr) {
     return fail(Code::kUnavailable, "{}", field(&answer, "error"));
   }

@@ -59,6 +59,9 @@ Result<> run_server(const config::Arguments& arguments, Setup setup, const sigse
 
   engine::Engine engine(std::move(setup.config), setup.devices, setup.permits);
   RATEIO_TRY(engine.audit().open(records.folder()));
+  engine.audit().record({.actor = "server",
+                         .action = "start",
+                         .details = engine::list_contents(engine.catalog()->config())});
   const auto accountant = RATEIO_TRY(engine::Accountant::open(engine, records.folder()));
   const auto rollouts = RATEIO_TRY(engine::Rollouts::open(engine, records.folder()));
   const engine::Tracer tracer(engine);
@@ -70,9 +73,6 @@ Result<> run_server(const config::Arguments& arguments, Setup setup, const sigse
   api::MetricsHandler metrics(engine);
 
   std::atomic<bool> nothing_to_serve = false;
-  engine.audit().record({.actor = "server",
-                         .action = "start",
-                         .details = engine::list_contents(engine.catalog()->config())});
   engine.start([&](engine::Engine::Census census) {
     if (census.servable > 0) {
       log::info("ready: serving {} of {} model{}", census.servable, census.models,

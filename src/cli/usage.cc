@@ -83,6 +83,9 @@ Result<Sources> open_sources(const Given& given) {
   Sources sources;
   for (const std::string& file : given.all("--config")) RATEIO_TRY(add_config(file, sources));
   for (const std::string& path : given.all("LEDGER")) {
+    if (lower(path).ends_with(".yaml") || lower(path).ends_with(".yml")) {
+      return fail(Code::kInvalid, "{} is a config; put --config before it", printable(path));
+    }
     sources.ledgers.push_back(RATEIO_TRY(Ledger::open_to_read(find_ledger(path))));
     const Ledger::Heading& heading = sources.ledgers.back().heading();
     if (sources.currency.empty()) sources.currency = heading.currency;
@@ -167,6 +170,11 @@ Result<Report> make_usage_report(const Given& given, bool is_table) {
   report.decimals = static_cast<int>(decimals.value_or(is_in_cents ? 2 : usage::kMostDecimals));
   report.lines = bill.lines(report.decimals, given.one("--idle") == "spread");
   report.dedicated = bill.dedicated_costs();
+  // Rounded as they are shown, so that their total is their sum.
+  const auto unit = static_cast<int64_t>(std::pow(10, usage::kMostDecimals - report.decimals));
+  for (auto& [tenant, cost] : report.dedicated) {
+    cost.millionths = (cost.millionths + unit / 2) / unit * unit;
+  }
   return report;
 }
 

@@ -28,6 +28,10 @@ Result<std::string> read_variable(const std::string& name) {
 
 Result<std::string> check_key(std::string_view key, std::string_view holder) {
   if (key.empty()) return fail(Code::kInvalid, "{} is empty", holder);
+  if (key.starts_with("key ") && key.contains("\nhash ")) {
+    return fail(Code::kInvalid, "{} holds all that \"rateio key\" printed; keep only the key",
+                holder);
+  }
   // Nothing else can travel as gRPC metadata.
   const auto visible = [](char c) { return c >= ' ' && c <= '~'; };
   if (key.size() > kLongestKey || !std::ranges::all_of(key, visible)) {

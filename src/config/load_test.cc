@@ -311,6 +311,12 @@ TEST_F(Load, KeepsTheOperatorsKeysApartFromEveryTenants) {
   }
 }
 
+TEST_F(Load, SaysWhereACommaHasCutANumber) {
+  for (const char* line : {"billing: {price_per_hour: 2,50}\n", "limits: {connections: 1,000}\n"}) {
+    EXPECT_THAT(refusal(std::string(line) + kModel), HasSubstr("a comma has cut a number"));
+  }
+}
+
 TEST_F(Load, NamesAMisspeltQuota) {
   expect_refused({{"tenants: {a: {anonymous: true, quota: {memroy: 1GiB}}}",
                    R"(1: tenants.a.quota.memroy: unknown key; did you mean "memory"?)"}},

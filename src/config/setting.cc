@@ -104,8 +104,9 @@ Result<double> Setting::percent(double least, double most) const {
     const auto value = parse_number(trim(std::string_view(written).substr(0, written.size() - 1)));
     if (value && *value >= 100 * least && *value <= 100 * most) return *value / 100;
   }
-  return refuse(fmt::format("must be a percentage from {:g}% to {:g}%, with its % sign, not {}",
-                            100 * least, 100 * most, quote(written)));
+  return refuse(
+      fmt::format("must be a percentage from {:.10g}% to {:.10g}%, with its % sign, not {}",
+                  100 * least, 100 * most, quote(written)));
 }
 
 Result<> Setting::check_number() const {
@@ -165,6 +166,10 @@ std::unexpected<Error> Setting::refuse_key(const YamlNode::Child& child, Words k
   if (const std::string_view* known = find_word(keys, start);
       known && child.value->kind == Kind::kNull) {
     return this->child(child, *known).refuse("a key must be followed by a colon and a space");
+  }
+  if (child.value->kind == Kind::kNull && word.size() <= 8 &&
+      word.find_first_not_of("0123456789.% ") == std::string_view::npos) {
+    return this->child(child, "").refuse("a comma has cut a number in two; write 2.50 or 1000");
   }
   const std::optional<std::string_view> meant = nearest(word, keys);
   const bool show = child.value->kind != Kind::kNull || (meant && word.size() <= meant->size() + 2);

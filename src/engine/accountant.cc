@@ -357,8 +357,13 @@ Result<> Accountant::check(const config::Config& fresh) const {
   if (fresh.billing->currency == billing.currency && fresh.billing->timezone == billing.timezone) {
     return {};
   }
-  return fail(Code::kInvalid, "a change to billing.{} needs a restart",
-              fresh.billing->currency != billing.currency ? "currency" : "timezone");
+  if (fresh.billing->currency == billing.currency) {
+    return fail(Code::kInvalid, "a change to billing.timezone needs a restart");
+  }
+  return fail(Code::kInvalid,
+              "a change to billing.currency needs a restart, and a new \"state\" "
+              "if the ledger has costs in {}",
+              billing.currency);
 }
 
 Spending Accountant::spending() const {

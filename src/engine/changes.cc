@@ -36,7 +36,11 @@ struct Differences {
 
 std::vector<std::string_view> differences(const config::Tenant& before,
                                           const config::Tenant& after) {
+  using config::Quota;
   using config::Tenant;
+  const auto quota = [](auto limit) {
+    return [limit](const Tenant& own) { return own.quota.*limit; };
+  };
   return Differences<Tenant>{before, after}
       .of("keys", &Tenant::keys)
       .of("anonymous", &Tenant::anonymous)
@@ -44,7 +48,14 @@ std::vector<std::string_view> differences(const config::Tenant& before,
       .of("class", &Tenant::highest_class)
       .of("isolation", [](const Tenant& own) { return std::pair(own.dedicated, own.sandboxed); })
       .of("devices", &Tenant::devices)
-      .of("quota", &Tenant::quota)
+      .of("quota.requests_per_second", quota(&Quota::requests_per_second))
+      .of("quota.burst", quota(&Quota::burst))
+      .of("quota.device_time", quota(&Quota::device_time))
+      .of("quota.queued_size", quota(&Quota::queued_size))
+      .of("quota.memory", quota(&Quota::memory))
+      .of("quota.tokens_per_minute", quota(&Quota::tokens_per_minute))
+      .of("quota.monthly_budget", quota(&Quota::monthly_budget))
+      .of("quota.over_budget", quota(&Quota::refuses_over_budget))
       .keys;
 }
 

@@ -88,6 +88,40 @@ Result<> check_fit(Engine& engine, const Edition& fresh, std::span<const ModelId
   return {};
 }
 
+// Editing a promoted canary, or tidying it away, would quietly bring back the version that it beat.
+Result<> check_winners_stay(const Catalog& catalog, const config::Config& fresh) {
+  const std::vector<config::Model>& models = catalog.config().models;
+  for (uint32_t id = 0; id < models.size(); ++id) {
+    const config::Model& loser = models[id];
+    if (loser.standing != config::Model::Standing::kLive || loser.replaces ||
+        !catalog.is_dormant(ModelId{id})) {
+      continue;
+    }
+    const config::Model& winner = *std::ranges::find_if(models, [&](const config::Model& each) {
+      return each.name == loser.name && each.replaces && each.standing == loser.standing;
+    });
+    const auto versions =
+        std::ranges::equal_range(fresh.models, loser.name, {}, &config::Model::name);
+    if (versions.empty()) continue;
+    const auto canary =
+        std::ranges::find_if(versions, [](const auto& own) { return own.replaces.has_value(); });
+    const bool has_canary = canary != versions.end();
+    if (has_canary && canary->version == winner.version && canary->source == winner.source)
+      continue;
+    const auto served =
+        std::ranges::find(versions, has_canary ? *canary->replaces : versions.back().version,
+                          &config::Model::version);
+    if (served == versions.end() || served->source != loser.source || served->stamp != loser.stamp)
+      continue;
+    return fail(
+        Code::kInvalid,
+        "version {0} of model {1} was promoted, and this would go back to version {2}; give "
+        "the model that version's path and \"version: {0}\", or first roll it back",
+        winner.version, quote(winner.name), loser.version);
+  }
+  return {};
+}
+
 // A newcomer is pinned only once no request waits for a retired model, which may need its room.
 void commit(Engine& engine, Succession& succession, const std::stop_token& stop) {
   const auto is_pinned = [&](ModelId id) {
@@ -110,6 +144,7 @@ void commit(Engine& engine, Succession& succession, const std::stop_token& stop)
 
 Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
                                         const std::stop_token& stop) {
+  RATEIO_TRY(check_winners_stay(*engine.catalog(), fresh.config));
   Succession succession = RATEIO_TRY(succeed(engine.catalog()->edition(), fresh, engine.devices()));
   for (const ModelId id : succession.incoming) {
     const config::Model& model = succession.committed.config.models[index_of(id)];

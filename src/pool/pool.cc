@@ -94,12 +94,13 @@ void Pool::on(Configured event) {
   has_sandboxes_ = std::ranges::any_of(
       settings_.models, [](const ModelSettings& model) { return model.sandbox.has_value(); });
   for (Queue& each : queues_) each.configure(settings_.tenants, devices_.size(), now_);
-  for (const auto& [id, request] : requests_) permit_if_stray(request.terms);
+  for (const auto& [key, group] : waits_.groups()) permit_if_stray(group.sample);
   // A sequence cannot move, so it ends on its device even if its tenant has lost that.
   for (const auto& [key, stage] : sequences_.stages()) {
     for (const RequestId id : sequences_.requests_on(stage)) {
       const Waiting& terms = requests_.at(id).terms;
       queue(terms.work_class).permit(terms.tenant, stage.device, now_);
+      permit_if_stray(terms);
     }
   }
   quotas_.resize(settings_.tenants.size());
@@ -149,7 +150,6 @@ void Pool::on(const Arrived& event) {
                   .expiry = event.expiry,
                   .is_free = event.is_free,
                   .rank = {.priority = event.priority}};
-  permit_if_stray(waiting);
   const std::optional<Shortage> shortage = residency_.over_quota(event.step.model, event.tenant);
   const bool is_resident = !devices_.copies_for(waiting).empty();
   if (const std::optional<Refusal> refusal =
@@ -178,6 +178,7 @@ void Pool::on(const Arrived& event) {
 }
 
 void Pool::add(Request& request, const Waiting& waiting) {
+  permit_if_stray(waiting);
   if (devices_.copies_for(waiting).empty()) {
     Waiting cold = waiting;
     // A load is no overload: it is answered late rather than refused.

@@ -132,6 +132,7 @@ class Simulation {
                     [&](const auto& load) { return load.second.first.device == lost->device; });
     } else if (const auto* settings = std::get_if<Configured>(&event)) {
       settings_ = *settings;
+      configured_at_ = now();
     }
     pool_.handle(event, now_);
     decide();
@@ -492,10 +493,12 @@ class Simulation {
 
   void expect_permitted(const Record& request, const StartRun& start) const {
     const TenantSettings& tenant = settings_.tenants[index_of(request.arrived.tenant)];
-    for (const auto* devices :
-         {&tenant.devices, &settings_.models[index_of(start.model)].devices}) {
-      EXPECT_TRUE(devices->empty() || std::ranges::contains(*devices, start.device));
-    }
+    const std::vector<DeviceId>& models = settings_.models[index_of(start.model)].devices;
+    EXPECT_TRUE(includes(models, start.device));
+    // A reload takes no device from a sequence, nor the last from a request.
+    const bool began_before = start.departures && request.arrived.at <= configured_at_;
+    EXPECT_TRUE(includes(tenant.devices, start.device) || began_before ||
+                are_apart(tenant.devices, models));
     const size_t seat_class = start.seat < kOnlineSeats ? 0 : start.seat - kOnlineSeats + 1;
     EXPECT_GE(seat_class, index_of(request.highest_class));
   }
@@ -512,6 +515,7 @@ class Simulation {
 
   Pool pool_;
   Configured settings_;
+  Time configured_at_;
   uint32_t max_batch_ = 32;
   // By when each ends, with whether it brings the weights.
   std::multimap<Time, std::pair<LoadModel, bool>> loading_;
