@@ -55,7 +55,7 @@ CLOCK_READ = re.compile(r"::\s*now\b(?!\s*\(\s*\)\s*(?:const\b|noexcept\b|\{))")
 
 def is_impure(include: Include) -> bool:
     name = include.name
-    if name.split("/")[0] in LAYERS:
+    if "/" in name and name.split("/")[0] in LAYERS:
         return name.startswith(IMPURE_PROJECT_HEADERS)
     if re.fullmatch(r"[a-z_]+", name):
         return name in IMPURE_STANDARD_HEADERS
@@ -80,7 +80,8 @@ def include_problem(src: Path, layer: str, include: Include) -> str | None:
     parts = include.name.split("/")
     if {"", ".", ".."} & set(parts) or (include.quoted and parts[0] not in LAYERS):
         return f'"{include.name}" does not start with a layer; name headers by their path from src/'
-    if parts[0] in LAYERS and LAYERS.index(parts[0]) < LAYERS.index(layer):
+    # <compare> is a header as well as a layer.
+    if parts[1:] and parts[0] in LAYERS and LAYERS.index(parts[0]) < LAYERS.index(layer):
         return f"{layer}/ includes {include.name}, but {parts[0]}/ is above it"
     if layer in PURE_LAYERS and (chain := impure_chain(src, include, set())):
         return f"{layer}/ must stay free of I/O, threads and clocks: {' includes '.join(chain)}"

@@ -177,7 +177,7 @@ def test_a_request_outlives_its_tenant_and_its_model(site, tmp_path):
     before = dict(site.config)
     site.changes(tenants=tenants(a={}, b={}), models=before["models"] | {"slow": slow})
     with Connection(site.server.http) as connection:
-        connection.send(post("slow", slow_body(0.5), "Authorization: Bearer b") )
+        connection.send(post("slow", slow_body(0.5), "Authorization: Bearer b"))
         site.server.wait_until(
             lambda: site.server.metrics().samples("rateio_requests_in_flight", tenant="b"), "it"
         )
@@ -261,7 +261,9 @@ def test_a_stream_goes_on_when_its_model_is_replaced_and_its_tenant_moves(tmp_pa
         client.request("POST", "/v1/completions", streamed, {"Authorization": "Bearer a"})
         stream = client.getresponse()
         site.changes(**config("cpu1", 64))
-        refused = site.server.post("/v1/completions", json.dumps(body | {"prompt": "a " * 99}), key="a")
+        refused = site.server.post(
+            "/v1/completions", json.dumps(body | {"prompt": "a " * 99}), key="a"
+        )
         assert refused.status == 400
         assert b"64" in refused.body
         *_, last, done = stream.read().decode().split("data: ")

@@ -258,7 +258,7 @@ def test_commands_say_what_is_wrong(server):
     for arguments, key, status, words in [
         (["promote"], KEY, 2, "name the model"),
         (["show"], "", 2, "RATEIO_ADMIN_KEY"),
-        (["show"], "wrong", 1, "needs an admin key"),
+        (["show"], "wrong", 1, "refused the key"),
         (["show", "absent"], KEY, 1, "has a canary"),
         (["rollback", "a/b"], KEY, 1, '"a/b" has a canary'),
     ]:

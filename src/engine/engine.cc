@@ -324,7 +324,7 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
   outbox.outlets.push_back(speech->outlet);
 }
 
-void Engine::deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element) {
+void Engine::deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element) const {
   if (element) {
     uint64_t size = 0;
     for (const Tensor& output : element->outputs) size += output.data.size();

@@ -154,7 +154,7 @@ class Engine {
   void carry_out(const pool::Charge& action, Outbox& outbox);
   void carry_out(const pool::Answer& action, Outbox& outbox);
   void count(const Ending& ending);
-  void deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element);
+  void deliver(TenantId tenant, ReplyStream& stream, Result<Reply> element) const;
 
   // engine_config.cc
   void configure_pool();

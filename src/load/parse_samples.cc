@@ -12,25 +12,25 @@
 namespace rateio::load {
 namespace {
 
-using Json = simdjson::dom::element;
+using Element = simdjson::dom::element;
 using Samples = std::vector<wire::InferRequest>;
 
 Result<wire::InferRequest> decode(std::string_view json) {
   return wire::decode_json_request(Buffer::copy_of(json), json.size());
 }
 
-size_t count_values(Json value) {
+size_t count_values(Element value) {
   if (!value.is_array()) return 1;
   size_t count = 0;
-  for (const Json item : simdjson::dom::array(value)) count += count_values(item);
+  for (const Element item : simdjson::dom::array(value)) count += count_values(item);
   return count;
 }
 
 // perf_analyzer's files describe one row, and give its shape only where the model's is dynamic.
-Result<Shape> find_shape(const TensorSpec& input, Json value, size_t count) {
+Result<Shape> find_shape(const TensorSpec& input, Element value, size_t count) {
   Shape shape;
   if (simdjson::dom::array given; value["shape"].get(given) == simdjson::SUCCESS) {
-    for (const Json size : given) {
+    for (const Element size : given) {
       if (size.get(shape.emplace_back()) != simdjson::SUCCESS) {
         return fail(Code::kInvalid, "the shape of {} must be whole numbers", quote(input.name));
       }
@@ -52,8 +52,8 @@ Result<Shape> find_shape(const TensorSpec& input, Json value, size_t count) {
 }
 
 // `value` is a list, {"content": ..., "shape": [...]} or {"b64": "..."}.
-Result<Tensor> read_analyzer_input(const TensorSpec& input, Json value) {
-  Json content;
+Result<Tensor> read_analyzer_input(const TensorSpec& input, Element value) {
+  Element content;
   if (value["content"].get(content) != simdjson::SUCCESS) content = value;
   if (std::string_view encoded; content["b64"].get(encoded) == simdjson::SUCCESS) {
     std::string bytes;
@@ -74,7 +74,7 @@ Result<Tensor> read_analyzer_input(const TensorSpec& input, Json value) {
   return RATEIO_TRY(decode(json)).inputs.front();
 }
 
-Result<wire::InferRequest> read_analyzer_step(const std::vector<TensorSpec>& model, Json step) {
+Result<wire::InferRequest> read_analyzer_step(const std::vector<TensorSpec>& model, Element step) {
   if (!step.is_object()) return fail(Code::kInvalid, "must be an object of inputs by their names");
   wire::InferRequest request;
   for (const auto [name, value] : simdjson::dom::object(step)) {
@@ -84,15 +84,15 @@ Result<wire::InferRequest> read_analyzer_step(const std::vector<TensorSpec>& mod
   return request;
 }
 
-Result<> add(Samples& samples, const std::vector<TensorSpec>& model, Json value, bool is_step) {
+Result<> add(Samples& samples, const std::vector<TensorSpec>& model, Element value, bool is_step) {
   if (value.is_array()) {
-    for (const Json item : simdjson::dom::array(value)) {
+    for (const Element item : simdjson::dom::array(value)) {
       RATEIO_TRY(add(samples, model, item, is_step));
     }
     return {};
   }
-  if (Json steps; !is_step && value["inputs"].error() != simdjson::SUCCESS &&
-                  value["data"].get(steps) == simdjson::SUCCESS) {
+  if (Element steps; !is_step && value["inputs"].error() != simdjson::SUCCESS &&
+                     value["data"].get(steps) == simdjson::SUCCESS) {
     return add(samples, model, steps, true);
   }
   if (samples.size() == kMostFileSamples) {
@@ -122,7 +122,7 @@ Result<Samples> parse_samples(const std::vector<TensorSpec>& model, std::string_
   Samples samples;
   if (error == simdjson::SUCCESS) {
     for (auto document : documents) {
-      Json value;
+      Element value;
       error = document.get(value);
       if (error != simdjson::SUCCESS) break;
       RATEIO_TRY(add(samples, model, value, false));

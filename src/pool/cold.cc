@@ -208,6 +208,7 @@ const Waiting* Pool::step_wanted_on(DeviceId device) {
   for (const Class each : kClasses) {
     if (queue(each).size() == 0 || devices_.count_open_lanes(device, each) == 0) continue;
     for (const auto& [turn, tenant] : queue(each).shares(device).order()) {
+      if (!devices_.permits(tenant, device)) continue;
       if (is_held_back(tenant)) continue;
       for (const bool background : {false, true}) {
         if (const Waiting* waiting = queue(each).backlog(tenant).first(background, lacks)) {

@@ -51,6 +51,9 @@ Pool::Mates Pool::gather_mates(const Choice& choice, const Opening& opening,
       continue;
     const size_t room = all.size() < 2 * most ? most : 1;
     steps = waiting.backlog(tenant).batch_mates(head.step, {.at = Time::min()}, room);
+    // After a reload, a tenant may have turns on a device for only some of its steps.
+    if (!steps.empty() && devices_.copy_for(*steps.front(), opening.device) == nullptr)
+      steps.clear();
     all.insert(all.end(), steps.begin(), steps.end());
     if (!choice.within_share || steps.empty() || !is_within_share(*steps.front())) continue;
     // Merging leaves each tenant's own order as it is.

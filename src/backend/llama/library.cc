@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMostBuffers = 1024;
 constexpr size_t kLongestReason = 400;
 
-thread_local Transcript* transcript = nullptr;
+thread_local Transcript* current_transcript = nullptr;
 
 template <typename Function>
 bool find(void* library, const char* name, Function& function) {
@@ -55,7 +55,7 @@ Result<Calls> load() {
 
   found.llama_log_set(
       [](ggml_log_level level, const char* text, void*) {
-        if (transcript != nullptr) transcript->add(level, text);
+        if (current_transcript != nullptr) current_transcript->add(level, text);
       },
       nullptr);
   // Some builds keep each kind of device in a library of its own.
@@ -98,8 +98,8 @@ Result<> open_library() {
 
 const Calls& calls() { return *opened(); }
 
-Transcript::Transcript() { transcript = this; }
-Transcript::~Transcript() { transcript = nullptr; }
+Transcript::Transcript() { current_transcript = this; }
+Transcript::~Transcript() { current_transcript = nullptr; }
 
 void Transcript::add(ggml_log_level level, std::string_view text) {
   if (level == GGML_LOG_LEVEL_ERROR && reason_.empty()) {
