@@ -121,6 +121,12 @@ net::HttpResponse error_response(const Error& error) {
   return error_response(http_status(error.code), error_json(error.message), error.retry_after);
 }
 
+net::HttpResponse refuse_method(const char* allowed, std::string_view message) {
+  net::HttpResponse response = error_response(405, message);
+  response.add_header("Allow", allowed);
+  return response;
+}
+
 net::HttpResponse grpc_response(std::vector<Buffer> message) {
   size_t size = 0;
   for (const Buffer& part : message) size += part.size();

@@ -19,6 +19,8 @@ net::HttpResponse error_response(int status, std::string json, std::chrono::seco
 // {"error": "..."}
 net::HttpResponse error_response(const Error& error);
 net::HttpResponse error_response(int status, std::string_view message);
+// A 405. `allowed` is its Allow header.
+net::HttpResponse refuse_method(const char* allowed, std::string_view message);
 
 // One message, in parts. One too large for gRPC gives an error response.
 net::HttpResponse grpc_response(std::vector<Buffer> message);

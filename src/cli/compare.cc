@@ -26,16 +26,12 @@ constexpr auto kInputFlags = std::to_array<std::string_view>(
     {"--inputs", "--rows", "--length", "--shape", "--value", "--prompts", "--seed", "--text",
      "--tokens", "--context", "--prompt-tokens", "--output-tokens", "--embeddings"});
 
-// Reads a flag as the config reads a value, and names the flag in an error.
 template <typename T>
 Result<std::optional<T>> read_flag(const Given& given, std::string_view flag, const auto& read) {
   if (!given.has(flag)) return std::nullopt;
   std::error_code ignored;
-  config::Document document{.name = std::string(flag),
-                            .folder = std::filesystem::current_path(ignored),
-                            .has_lines = false};
-  const config::YamlNode node{.kind = config::YamlNode::Kind::kText, .text = *given.one(flag)};
-  return RATEIO_TRY(read(Setting(document, node)));
+  return RATEIO_TRY(config::read_flag_value(std::string(flag), *given.one(flag), read,
+                                            std::filesystem::current_path(ignored)));
 }
 
 Result<std::optional<uint32_t>> read_count(const Given& given, std::string_view flag,

@@ -21,15 +21,9 @@ namespace {
 
 namespace fs = std::filesystem;
 namespace llama = backend::llama;
+using config::read_flag_value;
 using config::Setting;
 using device::Device;
-
-// Reads a flag as the config reads a value, and names the flag in an error.
-auto read_fit_flag(std::string name, std::string text, const auto& read) {
-  config::Document document{.name = std::move(name), .has_lines = false};
-  const config::YamlNode node{.kind = config::YamlNode::Kind::kText, .text = std::move(text)};
-  return read(Setting(document, node));
-}
 
 Result<Bytes> read_size(const Setting& flag) { return flag.size_limit(config::kMemoryBound); }
 
@@ -39,20 +33,20 @@ Result<config::Language> read_settings(const FitArguments& arguments) {
   };
   config::Language settings;
   if (arguments.context) {
-    settings.context = RATEIO_TRY(read_fit_flag("--context", *arguments.context, read_tokens));
+    settings.context = RATEIO_TRY(read_flag_value("--context", *arguments.context, read_tokens));
   }
   if (arguments.kv_tokens) {
     settings.cache_tokens =
-        RATEIO_TRY(read_fit_flag("--kv-tokens", *arguments.kv_tokens, read_tokens));
+        RATEIO_TRY(read_flag_value("--kv-tokens", *arguments.kv_tokens, read_tokens));
     if (settings.cache_tokens < settings.context) {
       return fail(Code::kInvalid, "--kv-tokens: must be at least --context, to hold one sequence");
     }
   }
   if (arguments.kv_size) {
-    settings.cache_size = RATEIO_TRY(read_fit_flag("--kv-size", *arguments.kv_size, read_size));
+    settings.cache_size = RATEIO_TRY(read_flag_value("--kv-size", *arguments.kv_size, read_size));
   }
   settings.cache_type =
-      RATEIO_TRY(read_fit_flag("--kv-type", arguments.kv_type, config::read_cache_type));
+      RATEIO_TRY(read_flag_value("--kv-type", arguments.kv_type, config::read_cache_type));
   return settings;
 }
 
@@ -99,7 +93,7 @@ Result<Hardware> read_hardware(const FitArguments& arguments) {
   Hardware hardware;
   if (arguments.reserve) {
     hardware.reserve =
-        RATEIO_TRY(read_fit_flag("--reserve", *arguments.reserve, [](const Setting& flag) {
+        RATEIO_TRY(read_flag_value("--reserve", *arguments.reserve, [](const Setting& flag) {
           return flag.size() == Bytes{} ? flag.size() : read_size(flag);
         }));
   }
@@ -113,7 +107,7 @@ Result<Hardware> read_hardware(const FitArguments& arguments) {
   }
   const std::vector<std::string> stated = RATEIO_TRY(written_out(arguments.memory));
   for (const std::string& size : stated) {
-    sizes.push_back(RATEIO_TRY(read_fit_flag("--memory", size, read_size)));
+    sizes.push_back(RATEIO_TRY(read_flag_value("--memory", size, read_size)));
   }
   if (arguments.cpu && sizes.size() > 1) {
     return fail(Code::kInvalid, "--cpu takes one --memory, since only cards share a model");
@@ -217,7 +211,7 @@ Result<FitReport> estimate(const FitArguments& arguments) {
   std::optional<uint32_t> sequences;
   if (arguments.sequences) {
     sequences =
-        RATEIO_TRY(read_fit_flag("--sequences", *arguments.sequences, [](const Setting& flag) {
+        RATEIO_TRY(read_flag_value("--sequences", *arguments.sequences, [](const Setting& flag) {
           return flag.integer(1, config::kMostSequences);
         }));
   }

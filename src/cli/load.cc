@@ -73,9 +73,8 @@ class ProgressLine {
 };
 
 Result<double> parse_precision(const std::string& text) {
-  config::Document flag{.name = "--precision", .has_lines = false};
-  const config::YamlNode node{config::YamlNode::Kind::kText, text};
-  return config::Setting(flag, node).percent(0.001, 1);
+  return config::read_flag_value(
+      "--precision", text, [](const config::Setting& flag) { return flag.percent(0.001, 1); });
 }
 
 Result<load::Campaign> make_campaign(const LoadArguments& arguments) {

@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <ranges>
 
@@ -171,10 +170,7 @@ Result<Report> make_usage_report(const Given& given, bool is_table) {
   report.lines = bill.lines(report.decimals, given.one("--idle") == "spread");
   report.dedicated = bill.dedicated_costs();
   // Rounded as they are shown, so that their total is their sum.
-  const auto unit = static_cast<int64_t>(std::pow(10, usage::kMostDecimals - report.decimals));
-  for (auto& [tenant, cost] : report.dedicated) {
-    cost.millionths = (cost.millionths + unit / 2) / unit * unit;
-  }
+  for (auto& [tenant, cost] : report.dedicated) cost = usage::rounded(cost, report.decimals);
   return report;
 }
 

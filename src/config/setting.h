@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -57,7 +58,6 @@ class Setting {
 
   // Warns, unless another key of the same name has given the same warning.
   void warn(std::string_view why) const;
-  void warn_of_no_effect() const { warn("this key has no effect in this version"); }
 
   void note_key_file(std::filesystem::path file) const {
     document_->key_files.push_back(std::move(file));
@@ -114,5 +114,14 @@ class Section {
 
   std::map<std::string, Setting, std::less<>> settings_;
 };
+
+// Reads a flag as the config reads a value, and names the flag in an error. A relative path starts
+// at `folder`.
+auto read_flag_value(std::string flag, std::string text, const auto& read,
+                     std::filesystem::path folder = {}) {
+  Document document{.name = std::move(flag), .folder = std::move(folder), .has_lines = false};
+  const YamlNode node{.kind = YamlNode::Kind::kText, .text = std::move(text)};
+  return read(Setting(document, node));
+}
 
 }  // namespace rateio::config

@@ -56,9 +56,10 @@ RequestId Engine::submit(Job job) {
           .first->second;
   const Job& own = pending.job;
   // Its model may have been loaded since the caller looked.
-  const bool is_known = own.is_trial ? models_[index_of(own.step.model)].copies > 0
-                                     : catalog_->description(own.step.model) != nullptr;
-  const bool is_over = own.complete && is_known && !complete(pending);
+  const bool can_complete =
+      own.complete && (own.is_trial ? models_[index_of(own.step.model)].copies > 0
+                                    : catalog_->description(own.step.model) != nullptr);
+  const bool is_over = can_complete && !complete(pending);
   const Time expiry = own.timeout ? own.arrived + *own.timeout : kNever;
   pool_.handle(pool::Arrived{id, own.tenant, own.step, own.arrived, expiry, own.asked_class,
                              rank_of_priority(own.priority), own.is_shadow || own.is_trial},

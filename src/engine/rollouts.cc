@@ -333,20 +333,20 @@ void Rollouts::State::settle(std::unique_lock<std::mutex>& lock) {
   for (Asked& each : asked) each.outcome = obey(each);
   find_those_under_way();
   has_news_ = false;
-  std::vector<usage::AuditEvent> events = std::exchange(events_, {});
+  const std::vector<usage::AuditEvent> events = std::exchange(events_, {});
   const RolloutRecords records = records_;
   lock.unlock();
 
   const Result<> saved = save(records);
   if (!events.empty()) engine_.follow_splits();
-  for (usage::AuditEvent& event : events) {
+  for (const usage::AuditEvent& event : events) {
     const bool is_bad = event.action == "rollout.rollback" || event.action == "rollout.override";
     const std::string line =
         fmt::format("{}{} of model {}: {}", event.succeeded ? "" : "refused ", event.action,
                     quote(event.object), fmt::join(event.details, "; "));
     log::write(is_bad ? log::Level::kWarning : log::Level::kInfo, "{}",
                fmt::make_format_args(line));
-    engine_.audit().record(std::move(event));
+    engine_.audit().record(event);
   }
 
   lock.lock();

@@ -158,7 +158,7 @@ std::time_t time_of(const ASN1_TIME* time) {
   return ASN1_TIME_to_tm(time, &parts) == 1 ? timegm(&parts) : 0;
 }
 
-std::string time_text_of(const auto& print) {
+std::string printed_by(const auto& print) {
   const Stream stream = make_stream();
   print(stream.get());
   char* text = nullptr;
@@ -168,12 +168,12 @@ std::string time_text_of(const auto& print) {
 
 std::string describe_leaf(const X509* own) {
   const auto date = [](const ASN1_TIME* time) {
-    return time_text_of([&](BIO* out) { ASN1_TIME_print_ex(out, time, ASN1_DTFLGS_ISO8601); });
+    return printed_by([&](BIO* out) { ASN1_TIME_print_ex(out, time, ASN1_DTFLGS_ISO8601); });
   };
-  const std::string subject = time_text_of(
+  const std::string subject = printed_by(
       [&](BIO* out) { X509_NAME_print_ex(out, X509_get_subject_name(own), 0, XN_FLAG_RFC2253); });
   const std::string serial =
-      time_text_of([&](BIO* out) { i2a_ASN1_INTEGER(out, X509_get0_serialNumber(own)); });
+      printed_by([&](BIO* out) { i2a_ASN1_INTEGER(out, X509_get0_serialNumber(own)); });
   return fmt::format("{} (serial {}), valid from {} until {}", quote(subject), serial,
                      date(X509_get0_notBefore(own)), date(X509_get0_notAfter(own)));
 }

@@ -34,7 +34,6 @@ class MemoryMetrics {
   void count_unload(ModelId model, DeviceId device, const char* reason);
   void count_failure(ModelId model);
   void count_out_of_memory(ModelId model);
-  // A model's own worker has the model's id plus the number of tenants.
   // Of a tenant's sandbox, or of a model's own worker.
   void count_restart(TenantId tenant);
   void count_restart(ModelId model);

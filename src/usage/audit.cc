@@ -261,8 +261,7 @@ Result<> AuditLog::open(const fs::path& folder) {
   return {};
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): callers hand over temporaries
-void AuditLog::record(AuditEvent event) { state_->record(event); }
+void AuditLog::record(const AuditEvent& event) { state_->record(event); }
 
 void AuditLog::note_failed_login(std::string_view door, std::string_view peer, bool had_key) {
   state_->note_failed_login(door, peer, had_key);

@@ -30,7 +30,7 @@ class AuditLog {
   // `folder` is that of the server's records. With none, events go only to the server's log.
   Result<> open(const std::filesystem::path& folder);
 
-  void record(AuditEvent event);
+  void record(const AuditEvent& event);
 
   // `door` is a constant: "tenant", "admin" or "metrics". Cheap enough for a flood.
   void note_failed_login(std::string_view door, std::string_view peer, bool had_key);

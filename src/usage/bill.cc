@@ -124,9 +124,14 @@ void round_costs(std::vector<Line>& lines, Money total, int64_t unit) {
 
 }  // namespace
 
+Money rounded(Money money, int decimals) {
+  const int64_t unit = unit_of(decimals);
+  return {(money.millionths + unit / 2) / unit * unit};
+}
+
 std::string to_string(Money money, int decimals) {
   const int64_t unit = unit_of(decimals);
-  const int64_t units = (money.millionths + unit / 2) / unit;
+  const int64_t units = rounded(money, decimals).millionths / unit;
   if (decimals == 0) return std::to_string(units);
   const int64_t in_one = 1'000'000 / unit;
   return fmt::format("{}.{:0{}}", units / in_one, units % in_one, decimals);

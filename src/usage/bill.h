@@ -8,6 +8,7 @@ namespace rateio::usage {
 inline constexpr int kMostDecimals = 6;
 
 // Rounded to that many places. `money` is not negative.
+Money rounded(Money money, int decimals);
 std::string to_string(Money money, int decimals);
 
 // What tells lines apart.

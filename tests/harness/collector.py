@@ -1,15 +1,15 @@
 """A collector of traces on loopback. It reads OTLP's protobuf by the numbers of its fields."""
 
 import struct
-import threading
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from harness.loopback import LoopbackServer
 from harness.waiting import PATIENCE, wait_until
 
 INTERNAL, SERVER = 1, 2
@@ -78,25 +78,14 @@ def _spans(body):
             yield from (_span(span, resource) for span in scope[2])
 
 
-class Collector(ThreadingHTTPServer):
+class Collector(LoopbackServer):
     def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler, tls)
         # Each post's path, headers and body, and the spans of those that it took.
         self.posts = []
         self.spans = []
         # With another status, it echoes the request's headers. It answers once `go_on` is set.
         self.status = 200
-        self.go_on = threading.Event()
-        self.go_on.set()
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-    def __exit__(self, *_):
-        self.go_on.set()
-        self.shutdown()
-        self.server_close()
 
     def find(self, **wanted):
         return [span for span in list(self.spans) if wanted.items() <= vars(span).items()]

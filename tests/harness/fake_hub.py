@@ -1,16 +1,15 @@
 """A stand-in for the Hugging Face hub, on loopback."""
 
-import threading
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
+from harness.loopback import LoopbackServer
 from harness.waiting import PATIENCE
 
 
-class FakeHub(ThreadingHTTPServer):
+class FakeHub(LoopbackServer):
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(_Handler)
         # By path: the bytes of a file, or the address to redirect to.
         self.files = {}
         # The token that it demands, if any.
@@ -19,14 +18,6 @@ class FakeHub(ThreadingHTTPServer):
         self.seen = []
         # Half way through a file, it drops the connection if `cut_off`, and waits for `go_on`.
         self.cut_off = False
-        self.go_on = threading.Event()
-        self.go_on.set()
-        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
-
-    def __exit__(self, *_):
-        self.go_on.set()
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -31,9 +31,7 @@ void HttpHandler::handle(net::HttpRequest request,
   } else if (path.size() != 2 || path[1] != "reload") {
     exchange->respond(error_response(404, "under /admin there are reload and rollouts"));
   } else if (request.method != "POST") {
-    net::HttpResponse response = error_response(405, "this route takes POST");
-    response.add_header("Allow", "POST");
-    exchange->respond(std::move(response));
+    exchange->respond(refuse_method("POST", "this route takes POST"));
   } else {
     reload_(*actor, [exchange](Result<std::vector<std::string>> changes) {
       exchange->respond_later([changes = std::move(changes)] { return encode_changes(changes); });

@@ -36,12 +36,6 @@ std::optional<Command> command_of(std::string_view word) {
   return word == "restart" ? std::optional(Command::kRestart) : std::nullopt;
 }
 
-net::HttpResponse refuse_method(const char* allowed) {
-  net::HttpResponse response = error_response(405, std::string("this route takes ") + allowed);
-  response.add_header("Allow", allowed);
-  return response;
-}
-
 }  // namespace
 
 void serve_rollouts(engine::Rollouts& rollouts, const std::string& actor,
@@ -57,12 +51,12 @@ void serve_rollouts(engine::Rollouts& rollouts, const std::string& actor,
       });
     });
   } else if (command) {
-    exchange->respond(refuse_method("POST"));
+    exchange->respond(refuse_method("POST", "this route takes POST"));
   } else if (path.size() != 2) {
     exchange->respond(error_response(
         404, "under /admin/rollouts there are MODEL/promote, MODEL/rollback and MODEL/restart"));
   } else if (request.method != "GET" && request.method != "HEAD") {
-    exchange->respond(refuse_method("GET, HEAD"));
+    exchange->respond(refuse_method("GET, HEAD", "this route takes GET, HEAD"));
   } else {
     Json::Array all;
     for (const engine::RolloutStatus& status : rollouts.list()) all.push_back(encode(status));

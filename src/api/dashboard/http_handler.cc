@@ -90,9 +90,7 @@ struct HttpHandler::State {
 
   net::HttpResponse answer(const net::HttpRequest& request) {
     if (request.method != "GET" && request.method != "HEAD") {
-      net::HttpResponse response = error_response(405, "the dashboard takes only GET");
-      response.add_header("Allow", "GET, HEAD");
-      return response;
+      return refuse_method("GET, HEAD", "the dashboard takes only GET");
     }
     const std::vector<std::string> path = request.path();
     std::string_view name = "index.html";

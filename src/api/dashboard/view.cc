@@ -25,9 +25,6 @@ constexpr size_t kMostRollouts = 20;
 // The part of its requests that an SLO is for.
 constexpr double kTarget = 0.99;
 
-constexpr std::array<std::string_view, kCauseCount> kCauses = {"own_load", "neighbour", "cold_load",
-                                                               "slow_run", "error"};
-
 // Worst first.
 enum class Status { kUnavailable, kMissing, kFailing, kMeeting, kNoSlo, kIdle };
 constexpr std::array<std::string_view, 6> kStatuses = {"unavailable", "missing", "failing",
@@ -164,13 +161,14 @@ class View {
   }
 
   std::string fields(const Figures& figures, Status status, bool has_causes) const {
-    const auto cause = static_cast<size_t>(std::ranges::max_element(figures.missed_by_cause) -
-                                           figures.missed_by_cause.begin());
-    return fmt::format(R"("status":"{}",{},"cause":{},"p50":{},"p95":{},"p99":{})",
-                       kStatuses.at(index_of(status)), counts(figures),
-                       has_causes && figures.missed > 0 ? text(kCauses.at(cause)) : "null",
-                       seconds(figures.quantile(0.5)), seconds(figures.quantile(0.95)),
-                       seconds(figures.quantile(0.99)));
+    const auto cause = static_cast<telemetry::Cause>(
+        std::ranges::max_element(figures.missed_by_cause) - figures.missed_by_cause.begin());
+    return fmt::format(
+        R"("status":"{}",{},"cause":{},"p50":{},"p95":{},"p99":{})", kStatuses.at(index_of(status)),
+        counts(figures),
+        has_causes && figures.missed > 0 ? text(telemetry::to_string(cause)) : "null",
+        seconds(figures.quantile(0.5)), seconds(figures.quantile(0.95)),
+        seconds(figures.quantile(0.99)));
   }
 
   std::string model(const Row& row, size_t most_tenants) const {

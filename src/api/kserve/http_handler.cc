@@ -93,10 +93,8 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
   const bool allowed =
       wants_post ? request.method == "POST" : request.method == "GET" || request.method == "HEAD";
   if (!allowed && route.call != Call::kUnsupported) {
-    net::HttpResponse response =
-        error_response(405, wants_post ? "this route takes POST" : "this route takes GET");
-    response.add_header("Allow", wants_post ? "POST" : "GET, HEAD");
-    return response;
+    return wants_post ? refuse_method("POST", "this route takes POST")
+                      : refuse_method("GET, HEAD", "this route takes GET");
   }
   if (route.call == Call::kLive || route.call == Call::kReady) {
     const bool ready = engine.is_ready();
