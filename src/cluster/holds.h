@@ -1,0 +1,48 @@
+// Later jobs may pass one that does not fit. So that they cannot starve it, a job that has waited
+// long enough has nodes, or room under a limit, kept for it as they come free.
+#pragma once
+
+#include <map>
+
+#include "cluster/rights.h"
+
+namespace rateio::cluster {
+
+struct Hold {
+  const Job* job = nullptr;
+  Standing standing = Standing::kBorrowing;
+  std::vector<NodeId> nodes;
+  // When the nodes will have room at the latest, if all in the way have run limits.
+  std::optional<Time> ready;
+  std::optional<Limit> limit;
+  // The nodes are then chosen again, for twice as long. Those with work that never ends are thus
+  // given up, and those whose work does end are in time kept for long enough.
+  Time until;
+  Duration term{};
+};
+
+// A tenant has one at most, for the first of its jobs that needs it.
+class Holds {
+ public:
+  const std::map<TenantId, Hold>& all() const { return holds_; }
+
+  // Whether a hold keeps the attempt off its nodes, and off its limit.
+  static bool bars_nodes(const Hold& hold, const Attempt& attempt, Time now);
+  static bool bars_limit(const Hold& hold, const Attempt& attempt, const Tenants& tenants);
+  Barred against(const Attempt& attempt, const Tenants& tenants, Time now) const;
+
+  // For an attempt that has failed. A running job may be evicted `min_run` after its start, if
+  // ever.
+  void keep_for(Ledger& ledger, const Packer& packer, const Attempt& attempt, Time now,
+                Duration first_term, std::optional<Duration> min_run);
+  void drop(const Job& job);
+  // Guarantees come and go as their tenants' other pods start and end.
+  void review(Ledger& ledger);
+
+ private:
+  std::map<TenantId, Hold> holds_;
+  // Jobs for which nothing could be kept, and when to look again.
+  std::map<uint64_t, Time> hopeless_;
+};
+
+}  // namespace rateio::cluster

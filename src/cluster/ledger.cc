@@ -1,0 +1,213 @@
+#include "cluster/ledger.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "base/text.h"
+
+namespace rateio::cluster {
+namespace {
+
+bool is_planned(State state) { return state == State::kPromised || state == State::kRunning; }
+bool is_held(State state) { return state == State::kRunning || state == State::kLeaving; }
+
+}  // namespace
+
+Result<> check_member(const Pod& pod, const Job& gang) {
+  const Pod& first = gang.first();
+  if (precedence_of(pod) != precedence_of(first) || pod.gang_size != first.gang_size) {
+    return fail(Code::kInvalid, "differs from {} of gang {} in its class, priority or gang size",
+                quote(first.name), quote(pod.gang));
+  }
+  if (gang.members.size() == pod.gang_size) {
+    return fail(Code::kInvalid, "is one too many for gang {}, whose size is {}", quote(pod.gang),
+                pod.gang_size);
+  }
+  return {};
+}
+
+std::vector<Entry*> Job::in(State state) const {
+  std::vector<Entry*> found = members;
+  std::erase_if(found, [&](const Entry* entry) { return entry->state != state; });
+  if (found.size() < 2) return found;
+  std::ranges::stable_sort(found, std::greater(), [](const Entry* entry) {
+    return std::pair(entry->shape.least_charge(), entry->shape.cpu_milli);
+  });
+  return found;
+}
+
+Ledger::Ledger(Fleet fleet, const std::shared_ptr<const Tenants>& tenants)
+    : plan_{std::move(fleet), Usage(tenants)},
+      held_(plan_),
+      online_(tenants),
+      residents_(plan().nodes().size()),
+      unsettled_(plan().nodes().size()),
+      running_(tenants->size()),
+      seniority_(tenants->size()) {}
+
+uint16_t Ledger::model_of(const Placement& placement) const {
+  return placement.seats.empty() ? 0 : plan().kinds()[placement.kind].model;
+}
+
+Entry* Ledger::find(PodId id) {
+  const auto found = entries_.find(id);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+size_t Ledger::leaving_before(const Job& job) const {
+  std::set<NodeId> nodes;
+  for (const Entry* entry : job.in(State::kPromised)) nodes.insert(entry->placement.node);
+  const size_t there =
+      std::ranges::count_if(leaving_, [&](const auto& pod) { return nodes.contains(pod.second); });
+  return there > 0 ? there : leaving_.size();
+}
+
+bool Ledger::is_protected(const Entry& entry) {
+  const TenantId tenant = entry.pod.tenant;
+  if (entry.pod.rank != Class::kOnline) return false;
+  if (entry.placement.seats.empty()) return true;
+  Seniority& seniority = seniority_[index_of(tenant)];
+  if (!seniority.exposed) {
+    seniority.exposed.emplace();
+    Usage covered = online_.emptied();
+    for (const auto& [age, own] : seniority.online) {
+      const uint16_t model = model_of(own->placement);
+      if (covered.covers(tenant, model, own->placement.charge())) {
+        covered.add(tenant, model, own->placement.charge());
+      } else {
+        seniority.exposed->insert(own->pod.id);
+      }
+    }
+  }
+  return !seniority.exposed->contains(entry.pod.id);
+}
+
+Job* Ledger::gang_of(const Pod& pod) {
+  const auto found = pod.gang.empty() ? gangs_.end() : gangs_.find({pod.tenant, pod.gang});
+  return found == gangs_.end() ? nullptr : found->second;
+}
+
+Result<Entry*> Ledger::add(Pod pod, Shape shape, Time since) {
+  if (entries_.contains(pod.id)) return fail(Code::kInvalid, "has the id of another pod");
+  if (const Job* gang = gang_of(pod)) RATEIO_TRY(check_member(pod, *gang));
+  const PodId id = pod.id;
+  Entry& entry = entries_.emplace(id, Entry{std::move(pod), std::move(shape)}).first->second;
+  join(entry, since);
+  return &entry;
+}
+
+void Ledger::join(Entry& entry, Time since) {
+  Job* job = gang_of(entry.pod);
+  if (!job) {
+    job = &jobs_.emplace(next_job_, Job{next_job_, since}).first->second;
+    ++next_job_;
+    if (!entry.pod.gang.empty()) gangs_[{entry.pod.tenant, entry.pod.gang}] = job;
+  }
+  job->since = std::min(job->since, since);
+  job->members.push_back(&entry);
+  entry.job = job;
+}
+
+void Ledger::part(Entry& entry) {
+  Job* job = std::exchange(entry.job, nullptr);
+  if (!job) return;
+  std::erase(job->members, &entry);
+  if (!job->members.empty()) return;
+  if (!entry.pod.gang.empty()) gangs_.erase({entry.pod.tenant, entry.pod.gang});
+  jobs_.erase(jobs_.find(job->id));
+}
+
+void Ledger::erase(Entry& entry) {
+  move(entry, State::kWaiting);
+  part(entry);
+  entries_.erase(entries_.find(entry.pod.id));
+}
+
+void Ledger::enter(Book& book, TenantId tenant, const Placement& placement, bool takes) const {
+  if (takes) {
+    book.fleet.take(placement);
+  } else {
+    book.fleet.give(placement);
+  }
+  book.usage.add(tenant, model_of(placement), takes ? placement.charge() : -placement.charge());
+}
+
+void Ledger::note(Entry& entry, bool enters) {
+  if (entry.state == State::kWaiting) return;
+  const Pod& pod = entry.pod;
+  const Placement& placement = entry.placement;
+  const size_t node = index_of(placement.node);
+  const bool online = pod.rank == Class::kOnline;
+  if (is_held(entry.state)) enter(held_, pod.tenant, placement, enters);
+  if (is_planned(entry.state)) {
+    enter(plan_, pod.tenant, placement, enters);
+    const Amount charge = online ? placement.charge() : Amount();
+    online_.add(pod.tenant, model_of(placement), enters ? charge : -charge);
+    std::erase(residents_[node], &entry);
+    if (enters) residents_[node].push_back(&entry);
+  }
+  if (entry.state != State::kRunning) {
+    unsettled_[node] += enters ? 1 : -1;
+    all_unsettled_ += enters ? 1 : -1;
+    leaving_.erase(pod.id);
+    if (enters && entry.state == State::kLeaving) leaving_[pod.id] = placement.node;
+    return;
+  }
+  auto& running = running_[index_of(pod.tenant)];
+  size_t& count = running[precedence_of(pod)];
+  count = enters ? count + 1 : count - 1;
+  if (count == 0) running.erase(precedence_of(pod));
+  if (!online || placement.seats.empty()) return;
+  Seniority& seniority = seniority_[index_of(pod.tenant)];
+  seniority.exposed.reset();
+  seniority.online.erase({entry.started, pod.id});
+  if (enters) seniority.online[{entry.started, pod.id}] = &entry;
+}
+
+void Ledger::move(Entry& entry, State state) {
+  note(entry, false);
+  entry.state = state;
+  note(entry, true);
+  if (state == State::kLeaving) part(entry);
+  if (state == State::kRunning && !entry.job) join(entry, entry.started);
+}
+
+bool Ledger::can_start(std::span<Entry* const> entries) {
+  size_t taken = 0;
+  for (; taken < entries.size(); ++taken) {
+    const TenantId tenant = entries[taken]->pod.tenant;
+    const Placement& placement = entries[taken]->placement;
+    if (!held().admits(placement) ||
+        held_use().limit_against(tenant, model_of(placement), placement.charge())) {
+      break;
+    }
+    enter(held_, tenant, placement, true);
+  }
+  for (const Entry* entry : entries.first(taken)) {
+    enter(held_, entry->pod.tenant, entry->placement, false);
+  }
+  return taken == entries.size();
+}
+
+void Trial::apply(TenantId tenant, const Placement& placement, bool takes) {
+  ledger_.enter(ledger_.plan_, tenant, placement, takes);
+  steps_.push_back({.tenant = tenant, .placement = placement, .took = takes});
+}
+
+void Trial::charge(TenantId tenant, uint16_t model, Amount amount) {
+  ledger_.plan_.usage.add(tenant, model, amount);
+  steps_.push_back({tenant, model, amount});
+}
+
+void Trial::undo_to(size_t mark) {
+  for (; steps_.size() > mark; steps_.pop_back()) {
+    const Step& step = steps_.back();
+    if (step.placement) {
+      ledger_.enter(ledger_.plan_, step.tenant, *step.placement, !step.took);
+    } else {
+      ledger_.plan_.usage.add(step.tenant, step.model, -step.amount);
+    }
+  }
+}
+
+}  // namespace rateio::cluster

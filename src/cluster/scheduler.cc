@@ -1,0 +1,253 @@
+#include "cluster/scheduler.h"
+
+#include <algorithm>
+
+#include "base/check.h"
+#include "base/text.h"
+
+namespace rateio::cluster {
+namespace {
+
+Result<> check_pod(const Pod& pod, const Ledger& ledger) {
+  RATEIO_TRY(check(pod.ask));
+  if (ledger.size() == kMostPods) {
+    return fail(Code::kOverloaded, "is beyond the limit of {} pods", kMostPods);
+  }
+  if (index_of(pod.tenant) >= ledger.tenants().size()) {
+    return fail(Code::kInvalid, "is of no known tenant");
+  }
+  if (!ledger.tenants().is_leaf(pod.tenant)) {
+    return fail(Code::kInvalid, "is of tenant {}, which has tenants under it; name one of those",
+                quote(ledger.tenants().spec(pod.tenant).name));
+  }
+  if (pod.gang_size == 0 || pod.gang_size > kLargestGang) {
+    return fail(Code::kInvalid, "has a gang size of {}, which must be from 1 to {}", pod.gang_size,
+                kLargestGang);
+  }
+  if (pod.gang_size > 1 && pod.gang.empty()) {
+    return fail(Code::kInvalid, "has a gang size, but names no gang");
+  }
+  return {};
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Fleet fleet, Tenants tenants, Rules rules, std::unique_ptr<Packer> packer)
+    : ledger_(std::move(fleet), std::make_shared<const Tenants>(std::move(tenants))),
+      rules_(std::move(rules)),
+      packer_(std::move(packer)) {}
+
+Result<Entry*> Scheduler::enter(Pod pod, Time since) {
+  const std::string name = pod.name;
+  Result<Entry*> entry = check_pod(pod, ledger_).and_then([&] {
+    Job* gang = ledger_.gang_of(pod);
+    if (gang) unqueue(*gang);
+    Shape shape = shape_of(pod.ask, pod.rank, rules_.isolation, ledger_.plan());
+    Result<Entry*> added = ledger_.add(std::move(pod), std::move(shape), since);
+    if (gang && !added) requeue(*gang);
+    return added;
+  });
+  if (!entry) return fail(entry.error().code, "pod {} {}", quote(name), entry.error().message);
+  packer_->arrived(ledger_.plan(), (*entry)->pod.ask, (*entry)->pod.rank, (*entry)->shape);
+  return entry;
+}
+
+Result<> Scheduler::submit(Pod pod, Time since) {
+  requeue(*RATEIO_TRY(enter(std::move(pod), since))->job);
+  return {};
+}
+
+Result<> Scheduler::adopt(Pod pod, const Placement& placement, Time started) {
+  if (!ledger_.held().admits(placement)) {
+    return fail(Code::kInvalid, "pod {} is on a place that is taken or does not exist",
+                quote(pod.name));
+  }
+  Entry& entry = *RATEIO_TRY(enter(std::move(pod), started));
+  entry.placement = placement;
+  run_unplanned(entry, started);
+  return {};
+}
+
+void Scheduler::spare(PodId id, Time now) {
+  Entry* entry = ledger_.find(id);
+  if (!entry || entry->state != State::kLeaving) return;
+  // Its gang may have been made anew, with no room left for it.
+  const Job* gang = ledger_.gang_of(entry->pod);
+  if (gang && !check_member(entry->pod, *gang)) {
+    entry->pod.gang.clear();
+    entry->pod.gang_size = 1;
+  }
+  run_unplanned(*entry, now);
+}
+
+void Scheduler::run_unplanned(Entry& entry, Time started) {
+  const Placement& placement = entry.placement;
+  const auto in_the_way = [&](const Entry* other) {
+    const auto limit = ledger_.planned_use().limit_against(
+        entry.pod.tenant, ledger_.model_of(placement), placement.charge());
+    return (other->placement.node == placement.node && !ledger_.plan().admits(placement)) ||
+           (limit && ledger_.tenants().is_in(other->pod.tenant, limit->tenant));
+  };
+  // The latest promises are the first to be broken.
+  for (const auto promised = promised_; const auto& [id, job] : std::views::reverse(promised)) {
+    if (std::ranges::any_of(job->in(State::kPromised), in_the_way)) {
+      break_promise(*job);
+      requeue(*job);
+    }
+  }
+  if (Job* gang = ledger_.gang_of(entry.pod)) unqueue(*gang);
+  entry.started = started;
+  ledger_.move(entry, State::kRunning);
+  requeue(*entry.job);
+  if (rules_.min_run) ripening_.insert(started + *rules_.min_run);
+  packer_->changed(ledger_.plan());
+}
+
+void Scheduler::end(PodId id) {
+  Entry* entry = ledger_.find(id);
+  if (!entry) return;
+  Job* job = entry->job;
+  const bool had_place = entry->state != State::kWaiting;
+  const bool job_stays = job && job->members.size() > 1;
+  if (job) {
+    unqueue(*job);
+    break_promise(*job);
+  }
+  ledger_.erase(*entry);
+  if (job_stays) requeue(*job);
+  if (had_place) packer_->changed(ledger_.plan());
+}
+
+void Scheduler::unqueue(Job& job) {
+  queue_.remove(job);
+  holds_.drop(job);
+}
+
+void Scheduler::requeue(Job& job) {
+  if (job.members.size() == job.first().gang_size && !promised_.contains(job.id) &&
+      std::ranges::contains(job.members, State::kWaiting, &Entry::state)) {
+    queue_.add(job);
+  }
+}
+
+void Scheduler::break_promise(Job& job) {
+  if (promised_.erase(job.id) == 0) return;
+  for (Entry* entry : job.in(State::kPromised)) ledger_.move(*entry, State::kWaiting);
+}
+
+std::vector<Action> Scheduler::decide(Time now) {
+  now_ = now;
+  ripening_.erase(ripening_.begin(), ripening_.upper_bound(now));
+  std::vector<Action> actions;
+  for (const auto promised = promised_; const auto& [id, job] : promised) start(*job, actions);
+  // Evictions may free more than was needed, and that goes to the first in the queue too.
+  for (bool is_done = false; !is_done && !queue_.empty();) {
+    holds_.review(ledger_);
+    is_done = walk(Standing::kOwnGuarantee, actions) &&
+              walk(Standing::kParentsGuarantee, actions) && walk(Standing::kBorrowing, actions);
+  }
+  victims_.clear();
+  return actions;
+}
+
+// False if it stopped at an eviction.
+bool Scheduler::walk(Standing standing, std::vector<Action>& actions) {
+  Round round(queue_, ledger_.planned_use());
+  while (Job* job = round.next()) {
+    if (try_job(*job, standing, actions) == Outcome::kEvicted) return false;
+  }
+  return true;
+}
+
+Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<Action>& actions) {
+  Attempt attempt{&job, job.in(State::kWaiting)};
+  attempt.under = guarantor(ledger_, attempt.pods);
+  const bool is_own_turn = attempt.standing() == standing;
+  // A job whose guarantee is of no help to it may still borrow other cards.
+  if (standing == Standing::kBorrowing) attempt.under.reset();
+  if (attempt.standing() != standing) return Outcome::kWaits;
+  attempt.barred = holds_.against(attempt, ledger_.tenants(), now_);
+
+  if (const auto placements = place_job(ledger_, *packer_, attempt); !placements.empty()) {
+    promise(job, attempt.pods, placements);
+    start(job, actions);
+    return Outcome::kPlaced;
+  }
+  if (const std::optional<Preemption> found = preempt(attempt)) {
+    for (const Victim& victim : found->victims) {
+      // The job may go with its last pod.
+      const std::vector<Entry*> leaving = victim.job->in(State::kRunning);
+      unqueue(*leaving.front()->job);
+      for (Entry* entry : leaving) {
+        ledger_.move(*entry, State::kLeaving);
+        actions.emplace_back(Evict{entry->pod.id, job.first().id, victim.cause});
+      }
+    }
+    promise(job, attempt.pods, found->placements);
+    start(job, actions);
+    return Outcome::kEvicted;
+  }
+  if (rules_.patience && is_own_turn && (attempt.under || now_ - job.since >= *rules_.patience)) {
+    holds_.keep_for(ledger_, *packer_, attempt, now_, *rules_.patience, rules_.min_run);
+  }
+  return Outcome::kWaits;
+}
+
+std::optional<Preemption> Scheduler::preempt(const Attempt& attempt) {
+  if (!rules_.min_run) return std::nullopt;
+  const Claimant claimant{attempt.tenant(), precedence_of(attempt.job->first()), attempt.under};
+  const Victims& victims =
+      victims_.try_emplace(claimant, ledger_, attempt, now_, now_ - *rules_.min_run).first->second;
+  return find_preemption(ledger_, *packer_, attempt, victims);
+}
+
+void Scheduler::promise(Job& job, std::span<Entry* const> pods,
+                        std::span<const Placement> placements) {
+  unqueue(job);
+  victims_.clear();
+  promised_[job.id] = &job;
+  for (size_t i = 0; i < pods.size(); ++i) {
+    pods[i]->placement = placements[i];
+    ledger_.move(*pods[i], State::kPromised);
+    packer_->changed(ledger_.plan());
+  }
+}
+
+void Scheduler::start(Job& job, std::vector<Action>& actions) {
+  const std::vector<Entry*> pods = job.in(State::kPromised);
+  if (!ledger_.can_start(pods)) return;
+  promised_.erase(job.id);
+  for (Entry* entry : pods) {
+    entry->started = now_;
+    ledger_.move(*entry, State::kRunning);
+    actions.emplace_back(Start{entry->pod.id, entry->placement});
+  }
+  if (rules_.min_run) ripening_.insert(now_ + *rules_.min_run);
+}
+
+Time Scheduler::next_decision() const {
+  if (queue_.empty()) return kNever;
+  const auto ripe = ripening_.upper_bound(now_);
+  Time next = ripe == ripening_.end() ? kNever : *ripe;
+  if (!rules_.patience) return next;
+  if (const auto since = queue_.next_since(now_ - *rules_.patience)) {
+    next = std::min(next, *since + *rules_.patience);
+  }
+  for (const auto& [tenant, hold] : holds_.all()) {
+    if (hold.until > now_) next = std::min(next, hold.until);
+  }
+  return next;
+}
+
+Reason Scheduler::why(PodId id, Time now) {
+  const Entry* entry = ledger_.find(id);
+  RATEIO_CHECK(entry != nullptr);
+  return explain(ledger_, *packer_, holds_, rules_.isolation, *entry, now);
+}
+
+std::optional<Defragmentation> Scheduler::defragment(Goal goal, Time now) {
+  return plan_defragmentation(ledger_, *packer_, goal, now,
+                              now - rules_.min_run.value_or(Duration::zero()));
+}
+
+}  // namespace rateio::cluster
