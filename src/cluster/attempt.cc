@@ -1,9 +1,13 @@
 #include "cluster/attempt.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace rateio::cluster {
 namespace {
+
+// How often a gang of unlike pods is tried, with the one that failed going first.
+constexpr size_t kMostGangOrders = 4;
 
 bool has_room_for(Ledger& ledger, TenantId tenant, std::span<Entry* const> pods) {
   const Fleet& fleet = ledger.plan();
@@ -30,11 +34,12 @@ class JobPlacer {
 
   std::vector<Placement> run() {
     const Fleet& fleet = ledger_.plan();
+    if (attempt_.pods.size() > 1) find_cheap_models();
     // A pod that rejoins its gang goes near the others instead.
     if (attempt_.pods.size() == 1 || attempt_.pods.size() < attempt_.job->members.size()) {
       return within(fleet.ids());
     }
-    if (!place_one(*attempt_.pods.front(), fleet.ids(), {})) return {};
+    if (!place_one(*attempt_.pods.front(), fleet.ids(), {}, std::nullopt)) return {};
     for (size_t distance = 0; distance < kDistances; ++distance) {
       // With no racks or no zones, a distance adds nothing to the one before.
       if (distance > 0 && fleet.domains(distance).size() == fleet.domains(distance - 1).size()) {
@@ -75,35 +80,83 @@ class JobPlacer {
     return found;
   }
 
+  void find_cheap_models() {
+    const Usage& use = ledger_.planned_use();
+    bool is_any_too_dear = false;
+    for (size_t kind = 0; kind < ledger_.plan().kinds().size(); ++kind) {
+      const std::optional<Amount> charge = attempt_.charge_on(kind);
+      if (!charge) continue;
+      const uint16_t model = ledger_.plan().kinds()[kind].model;
+      if ((attempt_.under && !use.covers(*attempt_.under, model, *charge)) ||
+          use.limit_against(attempt_.tenant(), model, *charge)) {
+        is_any_too_dear = true;
+      } else {
+        cheap_models_.insert(model);
+      }
+    }
+    if (!is_any_too_dear) cheap_models_.clear();
+  }
+
   std::optional<Placement> place_one(const Entry& entry, std::span<const NodeId> nodes,
-                                     std::span<const NodeId> gang) const {
+                                     std::span<const NodeId> gang, ModelSlot only) const {
     Scope scope{nodes};
     if (only_settled_ || entry.pod.nodes || !attempt_.barred.nodes.empty()) {
       scope.allows = [&](NodeId id) {
         return (!only_settled_ || ledger_.is_settled(id)) && attempt_.may_use(entry, id);
       };
     }
-    return place_member(ledger_, packer_, attempt_.allowance(ledger_, entry), scope, gang);
+    Shape shape = attempt_.allowance(ledger_, entry);
+    if (only) {
+      shape = narrowed(std::move(shape), ledger_.plan(),
+                       [&](uint16_t model, Amount) { return model == *only; });
+    }
+    return place_member(ledger_, packer_, shape, scope, gang);
   }
 
   std::vector<Placement> within(std::span<const NodeId> nodes) {
-    Trial trial(ledger_);
-    std::vector<Placement> placements;
-    std::vector<NodeId> gang = nodes_of(*attempt_.job);
-    for (const Entry* entry : attempt_.pods) {
-      const std::optional<Placement> placement = place_one(*entry, nodes, gang);
-      if (!placement) return {};
-      if (entry != attempt_.pods.back()) trial.take(entry->pod.tenant, *placement);
-      gang.push_back(placement->node);
-      placements.push_back(*placement);
+    std::vector<Placement> found = in_some_order(nodes, std::nullopt);
+    for (const uint16_t model : cheap_models_) {
+      if (found.empty()) found = in_some_order(nodes, model);
     }
-    return placements;
+    return found;
+  }
+
+  std::vector<Placement> in_some_order(std::span<const NodeId> nodes, ModelSlot only) {
+    std::vector<size_t> order(attempt_.pods.size());
+    std::ranges::iota(order, 0U);
+    std::vector<Placement> placements(order.size());
+    for (size_t tries = 0; tries < kMostGangOrders; ++tries) {
+      Trial trial(ledger_);
+      std::vector<NodeId> gang = nodes_of(*attempt_.job);
+      const auto failed = std::ranges::find_if_not(order, [&](size_t i) {
+        std::optional<Placement> placement = place_one(*attempt_.pods[i], nodes, gang, only);
+        if (!placement) return false;
+        placements[i] = std::move(*placement);
+        if (i == order.back()) return true;
+        trial.take(attempt_.tenant(), placements[i]);
+        gang.push_back(placements[i].node);
+        return true;
+      });
+      if (failed == order.end()) return placements;
+      const Pod& late = attempt_.pods[*failed]->pod;
+      const auto is_alike = [&](size_t i) {
+        const Pod& pod = attempt_.pods[i]->pod;
+        return pod.ask == late.ask &&
+               (pod.nodes == late.nodes || (pod.nodes && late.nodes && *pod.nodes == *late.nodes));
+      };
+      if (std::all_of(order.begin(), failed, is_alike)) break;
+      std::rotate(order.begin(), failed, failed + 1);
+    }
+    return {};
   }
 
   Ledger& ledger_;
   const Packer& packer_;
   const Attempt& attempt_;
   bool only_settled_;
+  // A share is a larger part of a small card, where a gang's first pods may use up its quota. If
+  // they can, these are the models on which the quota is enough for all.
+  std::set<uint16_t> cheap_models_;
 };
 
 }  // namespace
@@ -111,6 +164,10 @@ class JobPlacer {
 Standing Attempt::standing() const {
   if (!under) return Standing::kBorrowing;
   return *under == tenant() ? Standing::kOwnGuarantee : Standing::kParentsGuarantee;
+}
+
+bool Attempt::needs_cards() const {
+  return std::ranges::any_of(pods, [](const Entry* entry) { return entry->shape.cards > 0; });
 }
 
 bool Attempt::may_use(const Entry& entry, NodeId node) const {

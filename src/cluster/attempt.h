@@ -1,6 +1,8 @@
 // One try at placing a job's waiting pods, all or none, on what is free in the plan.
 #pragma once
 
+#include <utility>
+
 #include "cluster/ledger.h"
 #include "cluster/placing.h"
 
@@ -23,9 +25,13 @@ struct Attempt {
   // The tenant, the job's own or an ancestor, whose guarantee it must stay within.
   std::optional<TenantId> under;
   Barred barred;
+  // It borrows, though a guarantee has room for it.
+  bool is_fallback = false;
 
+  void fall_back() { is_fallback = std::exchange(under, std::nullopt).has_value(); }
   TenantId tenant() const { return job->first().tenant; }
   Standing standing() const;
+  bool needs_cards() const;
   bool may_use(const Entry& entry, NodeId node) const;
   // For all its pods on one kind of card, if that kind can serve them all.
   std::optional<Amount> charge_on(size_t kind) const;

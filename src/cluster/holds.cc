@@ -6,7 +6,7 @@
 namespace rateio::cluster {
 namespace {
 
-// Borrowers together begin no hold once one node in so many is kept.
+// A borrower begins no hold once one node in so many is kept for jobs that are ahead of it.
 constexpr size_t kNodesPerHeld = 4;
 constexpr Duration kShortestTerm = std::chrono::minutes(1);
 
@@ -31,20 +31,33 @@ class Drain {
         min_run_(min_run),
         trial_(ledger) {}
 
-  // Leaves `hold` with no nodes if the job would not fit even empty ones.
-  void choose(const Packer& packer, Hold& hold) {
+  // Puts into `hold` the limit that stops the job, or else nodes. False, with no nodes, if waiting
+  // for others to end would not help.
+  bool fill(const Packer& packer, std::optional<Limit> limit, Hold& hold) {
+    const Usage& staying = limit ? ledger_.online_use() : ledger_.planned_use();
+    const bool helps = find_nodes(packer, staying, hold) && (limit || !gone_.empty());
+    if (limit) hold.limit = limit;
+    if (limit || !helps) hold.nodes.clear();
+    hold.awaited = gone_;
+    std::ranges::sort(hold.nodes);
+    hold.nodes.erase(std::ranges::unique(hold.nodes).begin(), hold.nodes.end());
+    return helps;
+  }
+
+ private:
+  bool find_nodes(const Packer& packer, const Usage& staying, Hold& hold) {
+    const auto is_allowed = [&](uint16_t model, Amount charge) {
+      return !staying.limit_against(attempt_.tenant(), model, charge);
+    };
     hold.ready = now_;
     for (const Entry* entry : attempt_.pods) {
-      const Shape shape = attempt_.allowance(ledger_, *entry);
+      const Shape shape = narrowed(attempt_.wish(ledger_, *entry), ledger_.plan(), is_allowed);
       std::optional<Opening> best;
       for (const NodeId node : ledger_.plan().ids()) {
         if (!attempt_.may_use(*entry, node)) continue;
         if (auto opening = open(node, shape, best ? best->at : kNever)) best = std::move(opening);
       }
-      if (!best) {
-        hold.nodes.clear();
-        return;
-      }
+      if (!best) return false;
       for (const Going& going : best->going) {
         // Only the room: the tenants' use stays as it is.
         const Placement& placement = going.entry->placement;
@@ -57,9 +70,9 @@ class Drain {
       trial_.take(attempt_.tenant(), *place(ledger_.plan(), packer, shape, {{&best->node, 1}}));
       hold.nodes.push_back(best->node);
     }
+    return true;
   }
 
- private:
   struct Going {
     const Entry* entry;
     Time at;
@@ -131,6 +144,13 @@ std::optional<std::optional<Limit>> limit_to_keep(const Ledger& ledger, const At
   return found;
 }
 
+bool is_draining(Ledger& ledger, const Hold& hold) {
+  return !hold.nodes.empty() && std::ranges::any_of(hold.awaited, [&](PodId id) {
+    const Entry* entry = ledger.find(id);
+    return entry && (entry->state == State::kRunning || entry->state == State::kPromised);
+  });
+}
+
 }  // namespace
 
 bool Holds::bars_nodes(const Hold& hold, const Attempt& attempt, Time now) {
@@ -158,47 +178,63 @@ Barred Holds::against(const Attempt& attempt, const Tenants& tenants, Time now) 
   return barred;
 }
 
-void Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attempt, Time now,
+bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attempt, Time now,
                      Duration first_term, std::optional<Duration> min_run) {
   const Job& job = *attempt.job;
-  Hold hold{
-      .job = &job, .standing = attempt.standing(), .term = std::max(first_term, kShortestTerm)};
   const auto own = holds_.find(attempt.tenant());
-  if (own != holds_.end() && is_behind(attempt, own->second)) return;
-  if (const auto later = hopeless_.find(job.id); later != hopeless_.end() && now < later->second) {
-    return;
+  Hold* old = own == holds_.end() ? nullptr : &own->second;
+  const bool is_own = old && old->job == &job;
+  if (is_own ? attempt.is_fallback && !old->is_fallback : old && is_behind(attempt, *old)) {
+    return false;
   }
+  const bool renews = is_own && old->is_fallback == attempt.is_fallback;
+  const std::pair key(job.id, attempt.under.has_value());
+  if (const auto later = hopeless_.find(key);
+      !renews && later != hopeless_.end() && now < later->second) {
+    return false;
+  }
+
   const auto stopped = limit_to_keep(ledger, attempt);
-  if (own != holds_.end() && own->second.job == &job) {
-    if (now >= own->second.until) {
-      hold.term = std::min(2 * own->second.term, kLongestDuration);
-      holds_.erase(own);
-    } else if (stopped || !own->second.nodes.empty()) {
-      if (stopped) own->second.limit = *stopped;
-      return;
-    } else {
-      // It is under its limit by now, and lacks a place.
-      hold = own->second;
+  first_term = std::max(first_term, kShortestTerm);
+  Duration& term = terms_.try_emplace(job.id, first_term).first->second;
+  Hold hold{.job = &job, .standing = attempt.standing(), .is_fallback = attempt.is_fallback};
+  if (renews && now >= old->until) {
+    term = std::min(2 * term, kLongestDuration);
+  } else if (renews && (is_draining(ledger, *old) || (stopped && *stopped))) {
+    return stopped && std::exchange(old->limit, *stopped) != *stopped;
+  } else if (renews && !stopped) {
+    // It is under its limit, and lacks a place.
+    hold.limit = old->limit;
+    hold.until = old->until;
+  }
+  if (stopped ? stopped->has_value() : attempt.under || !is_much_kept_ahead(ledger, attempt)) {
+    if (!Drain(ledger, attempt, now, min_run).fill(packer, stopped.value_or(std::nullopt), hold)) {
+      hopeless_[key] = now + first_term;
+      hold.limit.reset();
     }
   }
+  if (!renews || now >= old->until || !hold.nodes.empty()) hold.until = now + term;
+  if (!hold.limit && hold.nodes.empty()) {
+    if (renews) holds_.erase(own);
+    return renews;
+  }
+  const bool frees = old && (!is_own || old->nodes != hold.nodes || old->until != hold.until);
+  holds_[attempt.tenant()] = std::move(hold);
+  return frees;
+}
+
+// Holds of later jobs do not count, or a stream of those could deny an earlier one its own.
+bool Holds::is_much_kept_ahead(const Ledger& ledger, const Attempt& attempt) const {
   size_t held = 0;
-  for (const auto& [tenant, other] : holds_) {
-    held += tenant == attempt.tenant() ? 0 : other.nodes.size();
+  for (const auto& [tenant, hold] : holds_) {
+    if (is_behind(attempt, hold)) held += hold.nodes.size();
   }
-  if (stopped) {
-    hold.limit = *stopped;
-  } else if (attempt.under || held * kNodesPerHeld < ledger.plan().nodes().size()) {
-    Drain(ledger, attempt, now, min_run).choose(packer, hold);
-    std::ranges::sort(hold.nodes);
-    hold.nodes.erase(std::ranges::unique(hold.nodes).begin(), hold.nodes.end());
-    if (hold.nodes.empty()) hopeless_[job.id] = now + hold.term;
-  }
-  hold.until = now + hold.term;
-  if (hold.limit || !hold.nodes.empty()) holds_[attempt.tenant()] = std::move(hold);
+  return held * kNodesPerHeld >= ledger.plan().nodes().size();
 }
 
 void Holds::drop(const Job& job) {
-  hopeless_.erase(job.id);
+  for (const bool within : {false, true}) hopeless_.erase({job.id, within});
+  terms_.erase(job.id);
   const auto own = holds_.find(job.first().tenant);
   if (own != holds_.end() && own->second.job == &job) holds_.erase(own);
 }
@@ -207,6 +243,8 @@ void Holds::review(Ledger& ledger) {
   for (auto& [tenant, hold] : holds_) {
     Attempt attempt{hold.job, hold.job->in(State::kWaiting)};
     attempt.under = guarantor(ledger, attempt.pods);
+    if (hold.is_fallback) attempt.fall_back();
+    hold.is_fallback = attempt.is_fallback;
     hold.standing = attempt.standing();
   }
 }

@@ -11,14 +11,17 @@ namespace rateio::cluster {
 struct Hold {
   const Job* job = nullptr;
   Standing standing = Standing::kBorrowing;
+  // Nothing could be kept within the job's guarantee, so it waits as a borrower.
+  bool is_fallback = false;
   std::vector<NodeId> nodes;
+  // The pods in the way. If the job cannot start once they have gone, nodes are chosen again.
+  std::set<PodId> awaited;
   // When the nodes will have room at the latest, if all in the way have run limits.
   std::optional<Time> ready;
   std::optional<Limit> limit;
   // The nodes are then chosen again, for twice as long. Those with work that never ends are thus
   // given up, and those whose work does end are in time kept for long enough.
   Time until;
-  Duration term{};
 };
 
 // A tenant has one at most, for the first of its jobs that needs it.
@@ -32,17 +35,21 @@ class Holds {
   Barred against(const Attempt& attempt, const Tenants& tenants, Time now) const;
 
   // For an attempt that has failed. A running job may be evicted `min_run` after its start, if
-  // ever.
-  void keep_for(Ledger& ledger, const Packer& packer, const Attempt& attempt, Time now,
+  // ever. Returns whether something that was kept may now be free.
+  bool keep_for(Ledger& ledger, const Packer& packer, const Attempt& attempt, Time now,
                 Duration first_term, std::optional<Duration> min_run);
   void drop(const Job& job);
   // Guarantees come and go as their tenants' other pods start and end.
   void review(Ledger& ledger);
 
  private:
+  bool is_much_kept_ahead(const Ledger& ledger, const Attempt& attempt) const;
+
   std::map<TenantId, Hold> holds_;
-  // Jobs for which nothing could be kept, and when to look again.
-  std::map<uint64_t, Time> hopeless_;
+  // Jobs for which nothing could be kept, within a guarantee or not, and when to look again.
+  std::map<std::pair<uint64_t, bool>, Time> hopeless_;
+  // How long each job's hold lasts. A job that loses its hold to another does not start afresh.
+  std::map<uint64_t, Duration> terms_;
 };
 
 }  // namespace rateio::cluster

@@ -70,12 +70,20 @@ bool Ledger::is_protected(const Entry& entry) {
   if (!seniority.exposed) {
     seniority.exposed.emplace();
     Usage covered = online_.emptied();
+    std::set<uint64_t> jobs;
     for (const auto& [age, own] : seniority.online) {
-      const uint16_t model = model_of(own->placement);
-      if (covered.covers(tenant, model, own->placement.charge())) {
-        covered.add(tenant, model, own->placement.charge());
-      } else {
-        seniority.exposed->insert(own->pod.id);
+      if (!jobs.insert(own->job->id).second) continue;
+      const std::vector<Entry*> pods = own->job->in(State::kRunning);
+      bool fits = true;
+      for (const Entry* pod : pods) {
+        const uint16_t model = model_of(pod->placement);
+        fits = fits && covered.covers(tenant, model, pod->placement.charge());
+        covered.add(tenant, model, pod->placement.charge());
+      }
+      if (fits) continue;
+      for (const Entry* pod : pods) {
+        covered.add(tenant, model_of(pod->placement), -pod->placement.charge());
+        seniority.exposed->insert(pod->pod.id);
       }
     }
   }

@@ -87,7 +87,7 @@ class Ledger {
   // The part of the plan's use that is online.
   const Usage& online_use() const { return online_; }
   // Whether a running pod is online work within its tenant's guarantee. The guarantee goes to the
-  // oldest pods that it has room for, and covers all that have no cards.
+  // oldest jobs that it has room for as a whole, and covers all pods that have no cards.
   bool is_protected(const Entry& entry);
 
   // As waiting. It refuses a pod that does not agree with its gang.

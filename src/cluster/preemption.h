@@ -25,7 +25,7 @@ struct Preemption {
 };
 
 // The jobs that an attempt may evict. They hold for any attempt with the same tenant, class,
-// priority and guarantor, for as long as the ledger and the time stay the same.
+// priority, guarantor and need for cards, for as long as the ledger and the time stay the same.
 struct Victims {
   // A job is left alone until all its pods have run since `started_by`.
   Victims(Ledger& ledger, const Attempt& attempt, Time now, Time started_by);

@@ -37,22 +37,25 @@ class Inquiry {
           const Job& job, Time now)
       : ledger_(ledger), packer_(packer), holds_(holds), policy_(policy), now_(now) {
     attempt_ = {&job, job.in(State::kWaiting)};
-    attempt_.under = guarantor(ledger, attempt_.pods);
-    ranked_ = attempt_;
-    attempt_.barred = holds.against(attempt_, ledger.tenants(), now);
-    attempt_.under.reset();
   }
 
   Reason run() {
+    attempt_.under = guarantor(ledger_, attempt_.pods);
+    if (attempt_.under && fits()) return turn();
+    attempt_.fall_back();
+    if (fits()) return turn();
     const std::string standing = standing_text(ledger_, attempt_.tenant());
     if (std::optional<Reason> reason = over_limit()) return *reason;
     Trial trial(ledger_);
+    std::vector<NodeId> gang = nodes_of(*attempt_.job);
     for (size_t fitted = 0; fitted < attempt_.pods.size(); ++fitted) {
       const Entry& entry = *attempt_.pods[fitted];
       const Scope scope{ledger_.plan().ids(),
                         [&](NodeId id) { return attempt_.may_use(entry, id); }};
-      if (auto found = place(ledger_.plan(), packer_, attempt_.allowance(ledger_, entry), scope)) {
+      const Shape shape = attempt_.allowance(ledger_, entry);
+      if (const auto found = place_member(ledger_, packer_, shape, scope, gang)) {
         trial.take(attempt_.tenant(), *found);
+        gang.push_back(found->node);
         continue;
       }
       Reason reason = obstacle(entry);
@@ -66,10 +69,17 @@ class Inquiry {
       }
       return reason;
     }
-    return {Blocker::kNothing, "fits, and waits for its turn"};
+    return turn();
   }
 
  private:
+  static Reason turn() { return {Blocker::kNothing, "fits, and waits for its turn"}; }
+
+  bool fits() {
+    attempt_.barred = holds_.against(attempt_, ledger_.tenants(), now_);
+    return !place_job(ledger_, packer_, attempt_).empty();
+  }
+
   // Where limits stop the job on every kind of card, there is no need to look for room.
   std::optional<Reason> over_limit() const {
     const Fleet& fleet = ledger_.plan();
@@ -120,14 +130,14 @@ class Inquiry {
                                                 ? "pod " + printable(hold.job->first().name)
                                                 : "a job of tenant " + tenant_name(ledger_, tenant),
                                             span_text(now_ - hold.job->since));
-      if (Holds::bars_nodes(hold, ranked_, now_) &&
+      if (Holds::bars_nodes(hold, attempt_, now_) &&
           std::ranges::contains(hold.nodes, placement.node)) {
         return Reason{Blocker::kHold,
                       fmt::format("fits on {}, but that is being kept for {}",
                                   printable(ledger_.plan().spec(placement.node).name), whose)};
       }
       const uint16_t model = ledger_.model_of(placement);
-      if (Holds::bars_limit(hold, ranked_, ledger_.tenants()) && !placement.seats.empty() &&
+      if (Holds::bars_limit(hold, attempt_, ledger_.tenants()) && !placement.seats.empty() &&
           hold.limit->model.value_or(model) == model) {
         return Reason{Blocker::kHold, fmt::format("fits, but {}, and the rest is being kept for {}",
                                                   limit_text(ledger_, *hold.limit), whose)};
@@ -141,9 +151,7 @@ class Inquiry {
   const Holds& holds_;
   const IsolationPolicy& policy_;
   Time now_;
-  // The first may borrow. The second has the standing by which holds judge the job.
   Attempt attempt_;
-  Attempt ranked_;
 };
 
 }  // namespace

@@ -44,6 +44,9 @@ Result<> check(const Ask& ask) {
   if (ask.card_mib > 0 && ask.memory_milli > 0) {
     return fail(Code::kInvalid, "gives its card memory both as a size and as a part");
   }
+  if (!ask.profile.empty() && has_size) {
+    return fail(Code::kInvalid, "gives both a MIG profile and a size; leave one out");
+  }
   if (!ask.profile.empty() && ask.isolation.value_or(Isolation::kMig) != Isolation::kMig) {
     return fail(Code::kInvalid, "names a MIG profile, but its isolation is {}",
                 to_string(*ask.isolation));

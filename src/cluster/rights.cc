@@ -13,7 +13,8 @@ Rights::Rights(Ledger& ledger, const Attempt& attempt)
     : ledger_(ledger),
       tenant_(attempt.tenant()),
       precedence_(precedence_of(attempt.job->first())),
-      under_(attempt.under) {}
+      under_(attempt.under),
+      needs_cards_(attempt.needs_cards()) {}
 
 std::optional<Cause> Rights::cause_for(TenantId tenant, Precedence precedence) const {
   if (tenant == tenant_) {
@@ -34,6 +35,20 @@ bool Rights::reach_anyone() const {
   return false;
 }
 
+bool Rights::is_all_borrowed(const Job& victim, std::span<const TenantId> by) const {
+  return std::ranges::all_of(by, [&](TenantId tenant) {
+    Amount left = ledger_.planned_use().borrowed(tenant);
+    Trial trial(ledger_);
+    for (const Entry* member : victim.members) {
+      if (member->state != State::kRunning) continue;
+      const Placement& placement = member->placement;
+      trial.charge(tenant, ledger_.model_of(placement), -placement.charge());
+      left += -placement.charge();
+    }
+    return ledger_.planned_use().borrowed(tenant) == left;
+  });
+}
+
 std::optional<Cause> Rights::over(const Job& victim) const {
   const Pod& pod = victim.first();
   const std::optional<Cause> cause = cause_for(pod.tenant, precedence_of(pod));
@@ -51,8 +66,17 @@ std::optional<Cause> Rights::over(const Job& victim) const {
               });
   }
   if (has_cards && !borrows) return std::nullopt;
+  // A tenant that is left below its guarantee would reclaim, and the evictions would go in a
+  // circle.
+  if (cause == Cause::kClass && !is_all_borrowed(victim, apart)) return std::nullopt;
+  if (cause == Cause::kPriority && !needs_cards_ && precedence_.first != Class::kOnline &&
+      !is_all_borrowed(victim, ledger_.tenants().path(tenant_))) {
+    return std::nullopt;
+  }
   const bool is_protected = std::ranges::any_of(victim.members, [&](const Entry* member) {
-    return member->state == State::kRunning && ledger_.is_protected(*member);
+    // A launcher with no cards does not shield a gang that borrows.
+    return member->state == State::kRunning && member->placement.seats.empty() != has_cards &&
+           ledger_.is_protected(*member);
   });
   return is_protected ? std::nullopt : cause;
 }

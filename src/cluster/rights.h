@@ -8,9 +8,10 @@ namespace rateio::cluster {
 enum class Cause : uint8_t {
   // The job is within a guarantee, and the victim's tenant borrows.
   kReclaim,
-  // The victim's tenant borrows, for work of a lower class.
+  // The victim is of a lower class, and its tenant borrows all its cards.
   kClass,
-  // The victim is the tenant's own, of a lower class or priority.
+  // The victim is the tenant's own, of a lower class or priority. A job with no cards, unless it is
+  // online, takes only what the tenant borrows.
   kPriority,
 };
 
@@ -29,11 +30,13 @@ class Rights {
 
  private:
   std::optional<Cause> cause_for(TenantId tenant, Precedence precedence) const;
+  bool is_all_borrowed(const Job& victim, std::span<const TenantId> by) const;
 
   Ledger& ledger_;
   TenantId tenant_;
   Precedence precedence_;
   std::optional<TenantId> under_;
+  bool needs_cards_;
 };
 
 }  // namespace rateio::cluster

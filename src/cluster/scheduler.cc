@@ -40,12 +40,8 @@ Scheduler::Scheduler(Fleet fleet, Tenants tenants, Rules rules, std::unique_ptr<
 Result<Entry*> Scheduler::enter(Pod pod, Time since) {
   const std::string name = pod.name;
   Result<Entry*> entry = check_pod(pod, ledger_).and_then([&] {
-    Job* gang = ledger_.gang_of(pod);
-    if (gang) unqueue(*gang);
     Shape shape = shape_of(pod.ask, pod.rank, rules_.isolation, ledger_.plan());
-    Result<Entry*> added = ledger_.add(std::move(pod), std::move(shape), since);
-    if (gang && !added) requeue(*gang);
-    return added;
+    return ledger_.add(std::move(pod), std::move(shape), since);
   });
   if (!entry) return fail(entry.error().code, "pod {} {}", quote(name), entry.error().message);
   packer_->arrived(ledger_.plan(), (*entry)->pod.ask, (*entry)->pod.rank, (*entry)->shape);
@@ -83,10 +79,14 @@ void Scheduler::spare(PodId id, Time now) {
 void Scheduler::run_unplanned(Entry& entry, Time started) {
   const Placement& placement = entry.placement;
   const auto in_the_way = [&](const Entry* other) {
-    const auto limit = ledger_.planned_use().limit_against(
-        entry.pod.tenant, ledger_.model_of(placement), placement.charge());
-    return (other->placement.node == placement.node && !ledger_.plan().admits(placement)) ||
-           (limit && ledger_.tenants().is_in(other->pod.tenant, limit->tenant));
+    const Placement& theirs = other->placement;
+    if (theirs.node == placement.node && !ledger_.plan().admits(placement)) return true;
+    Trial trial(ledger_);
+    trial.charge(entry.pod.tenant, ledger_.model_of(placement), placement.charge());
+    trial.charge(other->pod.tenant, ledger_.model_of(theirs), -theirs.charge());
+    return ledger_.planned_use()
+        .limit_against(other->pod.tenant, ledger_.model_of(theirs), theirs.charge())
+        .has_value();
   };
   // The latest promises are the first to be broken.
   for (const auto promised = promised_; const auto& [id, job] : std::views::reverse(promised)) {
@@ -95,7 +95,6 @@ void Scheduler::run_unplanned(Entry& entry, Time started) {
       requeue(*job);
     }
   }
-  if (Job* gang = ledger_.gang_of(entry.pod)) unqueue(*gang);
   entry.started = started;
   ledger_.move(entry, State::kRunning);
   requeue(*entry.job);
@@ -140,38 +139,42 @@ std::vector<Action> Scheduler::decide(Time now) {
   ripening_.erase(ripening_.begin(), ripening_.upper_bound(now));
   std::vector<Action> actions;
   for (const auto promised = promised_; const auto& [id, job] : promised) start(*job, actions);
-  // Evictions may free more than was needed, and that goes to the first in the queue too.
-  for (bool is_done = false; !is_done && !queue_.empty();) {
+  // A change may help a job that has had its turn: a hold goes, or a tenant begins to borrow.
+  for (Outcome most = Outcome::kChanged; most != Outcome::kWaits && !queue_.empty();) {
     holds_.review(ledger_);
-    is_done = walk(Standing::kOwnGuarantee, actions) &&
-              walk(Standing::kParentsGuarantee, actions) && walk(Standing::kBorrowing, actions);
+    most = Outcome::kWaits;
+    using enum Standing;
+    for (const Standing standing : {kOwnGuarantee, kParentsGuarantee, kBorrowing}) {
+      if (most != Outcome::kEvicted) most = std::max(most, walk(standing, actions));
+    }
   }
   victims_.clear();
   return actions;
 }
 
-// False if it stopped at an eviction.
-bool Scheduler::walk(Standing standing, std::vector<Action>& actions) {
+// It stops at an eviction, for what that frees beyond the need goes to the first in the queue.
+Scheduler::Outcome Scheduler::walk(Standing standing, std::vector<Action>& actions) {
+  Outcome most = Outcome::kWaits;
   Round round(queue_, ledger_.planned_use());
   while (Job* job = round.next()) {
-    if (try_job(*job, standing, actions) == Outcome::kEvicted) return false;
+    most = std::max(most, try_job(*job, standing, actions));
+    if (most == Outcome::kEvicted) break;
   }
-  return true;
+  return most;
 }
 
 Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<Action>& actions) {
   Attempt attempt{&job, job.in(State::kWaiting)};
   attempt.under = guarantor(ledger_, attempt.pods);
-  const bool is_own_turn = attempt.standing() == standing;
   // A job whose guarantee is of no help to it may still borrow other cards.
-  if (standing == Standing::kBorrowing) attempt.under.reset();
+  if (standing == Standing::kBorrowing) attempt.fall_back();
   if (attempt.standing() != standing) return Outcome::kWaits;
   attempt.barred = holds_.against(attempt, ledger_.tenants(), now_);
 
   if (const auto placements = place_job(ledger_, *packer_, attempt); !placements.empty()) {
     promise(job, attempt.pods, placements);
     start(job, actions);
-    return Outcome::kPlaced;
+    return Outcome::kChanged;
   }
   if (const std::optional<Preemption> found = preempt(attempt)) {
     for (const Victim& victim : found->victims) {
@@ -187,15 +190,16 @@ Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<A
     start(job, actions);
     return Outcome::kEvicted;
   }
-  if (rules_.patience && is_own_turn && (attempt.under || now_ - job.since >= *rules_.patience)) {
-    holds_.keep_for(ledger_, *packer_, attempt, now_, *rules_.patience, rules_.min_run);
-  }
-  return Outcome::kWaits;
+  const bool is_due = rules_.patience && (attempt.under || now_ - job.since >= *rules_.patience);
+  const bool freed =
+      is_due && holds_.keep_for(ledger_, *packer_, attempt, now_, *rules_.patience, rules_.min_run);
+  return freed ? Outcome::kChanged : Outcome::kWaits;
 }
 
 std::optional<Preemption> Scheduler::preempt(const Attempt& attempt) {
   if (!rules_.min_run) return std::nullopt;
-  const Claimant claimant{attempt.tenant(), precedence_of(attempt.job->first()), attempt.under};
+  const Claimant claimant{attempt.tenant(), precedence_of(attempt.job->first()), attempt.under,
+                          attempt.needs_cards()};
   const Victims& victims =
       victims_.try_emplace(claimant, ledger_, attempt, now_, now_ - *rules_.min_run).first->second;
   return find_preemption(ledger_, *packer_, attempt, victims);

@@ -70,9 +70,9 @@ class Scheduler {
   const Ledger& ledger() const { return ledger_; }
 
  private:
-  enum class Outcome : uint8_t { kWaits, kPlaced, kEvicted };
+  enum class Outcome : uint8_t { kWaits, kChanged, kEvicted };
   // Whatever Victims depend on.
-  using Claimant = std::tuple<TenantId, Precedence, std::optional<TenantId>>;
+  using Claimant = std::tuple<TenantId, Precedence, std::optional<TenantId>, bool>;
 
   Result<Entry*> enter(Pod pod, Time since);
   void run_unplanned(Entry& entry, Time started);
@@ -80,7 +80,7 @@ class Scheduler {
   void requeue(Job& job);
   void break_promise(Job& job);
 
-  bool walk(Standing standing, std::vector<Action>& actions);
+  Outcome walk(Standing standing, std::vector<Action>& actions);
   Outcome try_job(Job& job, Standing standing, std::vector<Action>& actions);
   std::optional<Preemption> preempt(const Attempt& attempt);
   void promise(Job& job, std::span<Entry* const> pods, std::span<const Placement> placements);

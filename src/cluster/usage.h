@@ -10,6 +10,8 @@ namespace rateio::cluster {
 struct Limit {
   TenantId tenant{};
   ModelSlot model;
+
+  friend bool operator==(const Limit&, const Limit&) = default;
 };
 
 class Usage {
