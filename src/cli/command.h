@@ -52,5 +52,6 @@ Command usage_command();
 Command key_command();
 Command rollout_command();
 Command compare_command();
+Command simulate_command();
 
 }  // namespace rateio::cli

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/flag_value.h"
 #include "compare/report.h"
 #include "config/language.h"
 #include "config/text_file.h"
@@ -25,20 +25,6 @@ constexpr auto kLoadFlags =
 constexpr auto kInputFlags = std::to_array<std::string_view>(
     {"--inputs", "--rows", "--length", "--shape", "--value", "--prompts", "--seed", "--text",
      "--tokens", "--context", "--prompt-tokens", "--output-tokens", "--embeddings"});
-
-template <typename T>
-Result<std::optional<T>> read_flag(const Given& given, std::string_view flag, const auto& read) {
-  if (!given.has(flag)) return std::nullopt;
-  std::error_code ignored;
-  return RATEIO_TRY(config::read_flag_value(std::string(flag), *given.one(flag), read,
-                                            std::filesystem::current_path(ignored)));
-}
-
-Result<std::optional<uint32_t>> read_count(const Given& given, std::string_view flag,
-                                           uint32_t least, uint32_t most) {
-  return read_flag<uint32_t>(given, flag,
-                             [&](const Setting& setting) { return setting.integer(least, most); });
-}
 
 Result<load::Scenario> read_load_flags(const Given& given) {
   load::FlagValues values{{"model", {"model"}}, {"concurrency", {"1"}}};

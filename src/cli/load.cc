@@ -2,15 +2,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
-#include <cstring>
-#include <fstream>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/output.h"
 #include "config/setting.h"
 #include "load/campaign.h"
 #include "load/read_scenario.h"
@@ -93,26 +91,9 @@ Result<load::Campaign> make_campaign(const LoadArguments& arguments) {
   return campaign;
 }
 
-Result<> write_file(const std::string& path, std::string_view text, std::ios::openmode mode) {
-  std::ofstream file(path, mode);
-  file << text << std::flush;
-  if (file) return {};
-  const std::string_view cause = std::strerror(errno);
-  return fail(Code::kInvalid, "--html: cannot write {}: {}", printable(path), cause);
-}
-
-// So that a long run is not lost to a mistyped folder. It leaves the file as it was.
-Result<> check_writable(const std::string& path) {
-  std::error_code ignored;
-  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-  RATEIO_TRY(write_file(path, "", std::ios::app));
-  if (!existed) std::filesystem::remove(path, ignored);
-  return {};
-}
-
 Result<load::Report> measure(const LoadArguments& arguments) {
   load::Campaign campaign = RATEIO_TRY(make_campaign(arguments));
-  if (!arguments.html.empty()) RATEIO_TRY(check_writable(arguments.html));
+  if (!arguments.html.empty()) RATEIO_TRY(check_writable("--html", arguments.html));
   ProgressLine line;
   campaign.on_progress = [&](const load::Progress& progress) { line.show(progress); };
   campaign.on_news = [&](std::string_view news) {
@@ -137,7 +118,7 @@ int run_load(const LoadArguments& arguments, Format format) {
   }
   const std::string text =
       format == Format::kJson ? load::to_json(*report) : load::to_text(*report);
-  const bool printed = std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0;
+  const bool printed = print_report(text);
   if (format == Format::kJson) {
     for (const load::RunResult& run : report->runs) {
       for (const std::string& warning : run.generator.warnings) {
@@ -146,7 +127,7 @@ int run_load(const LoadArguments& arguments, Format format) {
     }
   }
   if (!arguments.html.empty()) {
-    if (const Result<> written = write_file(arguments.html, load::to_html(*report), std::ios::out);
+    if (const Result<> written = write_file("--html", arguments.html, load::to_html(*report));
         !written) {
       log::error("{}", written.error().message);
       return kFailed;

@@ -2,13 +2,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstring>
 #include <ranges>
 
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/command.h"
+#include "cli/output.h"
 #include "config/billing.h"
+#include "config/cell.h"
 #include "config/load.h"
 #include "config/names.h"
 #include "usage/bill.h"
@@ -244,24 +245,13 @@ std::string to_json(const Report& report) {
   return out + (report.lines.empty() ? "]\n" : "\n]\n");
 }
 
-// A spreadsheet runs a cell that starts with one of these, quoted or not.
-std::string csv_text(std::string_view text) {
-  constexpr auto kFormulas =
-      std::to_array<std::string_view>({"=", "+", "-", "@", "＝", "＋", "－", "＠"});
-  const bool is_formula = std::ranges::any_of(
-      kFormulas, [&](std::string_view sign) { return trim(text).starts_with(sign); });
-  std::string cell = is_formula ? "'" : "";
-  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
-  return cell.find_first_of("\",; '") == std::string::npos ? cell : '"' + cell + '"';
-}
-
 std::string to_csv(const Report& report) {
   std::vector<Row> rows = rows_of(report, kExactPlaces);
   rows.insert(rows.begin(), header_of(report));
   std::string out;
   for (const Row& row : rows) {
     for (const Cell& cell : row) {
-      out += cell.is_label ? csv_text(cell.text) : shortest(cell);
+      out += cell.is_label ? config::csv_text(cell.text) : shortest(cell);
       out += &cell == &row.back() ? '\n' : ',';
     }
   }
@@ -338,10 +328,7 @@ int run_usage(const Given& given) {
   auto* print = to_table;
   if (format == "json") print = to_json;
   if (format == "csv") print = to_csv;
-  // Half a bill must not pass for a whole one.
-  if (std::fputs(print(*report).c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return kDone;
-  log::error("cannot write the report: {}", std::strerror(errno));
-  return kFailed;
+  return print_report(print(*report)) ? kDone : kFailed;
 }
 
 }  // namespace

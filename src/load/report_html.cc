@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "base/version.h"
 #include "load/plot.h"
 #include "load/report.h"
 #include "load/tables.h"
@@ -13,51 +12,10 @@ namespace {
 
 using Style = Series::Style;
 
-constexpr std::string_view kHead = R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Load test</title>
-<style>
-body {font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 1100px;
-  margin: 2em auto; padding: 0 1em; overflow-wrap: break-word}
-h2 {margin: 1.6em 0 .4em; font-size: 1.15em}
-.scroll {overflow-x: auto}
-table {border-collapse: collapse; margin: 1em 0; width: 100%; font-variant-numeric: tabular-nums}
-th, td {padding: .3em .7em; border-bottom: 1px solid #e2e5e9; text-align: right; white-space: nowrap}
-.label {text-align: left}
-.good {color: #1a7f37} .bad {color: #b3261e} .warning {color: #8a5a00}
-figure {display: inline-block; vertical-align: top; width: 540px; max-width: 100%; margin: .5em 0}
-figcaption {font-weight: 600}
-figure p {margin: 0; font-size: 13px; text-align: center}
-figure span {margin: 0 .4em; white-space: nowrap}
-svg {width: 100%}
-footer {margin-top: 2em; color: #555; font-size: 13px}
-</style></head><body>
-)";
-
-constexpr auto kServerColours = std::to_array<std::string_view>(
-    {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00", "#555555", "#7a4fc9"});
 constexpr ByOutcome<std::string_view> kOutcomeColours{"#4d9de0", "#f2c14e", "#e8772e",
                                                       "#9b6fc3", "#5b6470", "#b3261e"};
 
 double milliseconds(Duration duration) { return to_seconds(duration) * 1000; }
-
-std::string_view colour_of(size_t run) { return kServerColours[run % kServerColours.size()]; }
-
-std::string table_html(const Table& table) {
-  std::string html = R"(<div class="scroll"><table>)";
-  for (const auto& row : table.rows) {
-    const std::string_view tag = &row == &table.rows.front() ? "th" : "td";
-    html += "<tr>";
-    for (size_t i = 0; i < row.size(); ++i) {
-      html += fmt::format("<{0}{1}>{2}</{0}>", tag, i < table.labels ? R"( class="label")" : "",
-                          escape_html(row[i]));
-    }
-    html += "</tr>\n";
-  }
-  return html + "</table></div>\n";
-}
 
 std::string notes_html(const Report& report, size_t index) {
   const RunResult& run = report.runs[index];
@@ -160,13 +118,12 @@ Plot search_plot(const Report& report, size_t run) {
 }  // namespace
 
 std::string to_html(const Report& report) {
-  std::string html(kHead);
-  html += "<h1>Load test</h1>\n";
+  std::string html = page_start("Load test");
   for (const std::string& line : conclusions(report)) {
     html += fmt::format(R"(<p class="{}"><b>{}</b></p>)", report.passed() ? "good" : "bad",
                         escape_html(line));
   }
-  for (const Table& table : tables_of(report)) html += table_html(table);
+  for (const Table& table : tables_of(report)) html += to_html(table);
   const size_t runs = report.runs.size();
   for (size_t run = 0; run < runs; ++run) html += notes_html(report, run);
   if (report.runs.front().search) {
@@ -182,10 +139,10 @@ std::string to_html(const Report& report) {
     }
     for (size_t run = 0; run < runs; ++run) html += to_html(outcomes_plot(report, run, i));
   }
-  return html + fmt::format(
-                    "<footer>Latency counts from when a request was due. Refused and lost requests "
-                    "count against attainment. rateio {}, seed {}.</footer></body></html>\n",
-                    version(), report.seed);
+  return html + page_end(
+                    "Latency counts from when a request was due. Refused and lost requests "
+                    "count against attainment.",
+                    report.seed);
 }
 
 }  // namespace rateio::load

@@ -3,46 +3,15 @@
 
 #include "base/text.h"
 #include "load/report.h"
-#include "wire/json_response.h"
+#include "wire/json_text.h"
 
 namespace rateio::load {
 namespace {
 
-// Each is a name and a value that is already JSON.
-using Fields = std::vector<std::pair<std::string_view, std::string>>;
-
-std::string text(std::string_view value) {
-  std::string json;
-  wire::append_json_string(json, is_utf8(value) ? std::string(value) : printable(value));
-  return json;
-}
-
-std::string number(std::optional<double> value) {
-  return value ? fmt::format("{:.9g}", *value) : "null";
-}
+using namespace wire::json_text;
 
 std::string json_milliseconds(std::optional<Duration> value) {
   return value ? number(to_seconds(*value) * 1000) : "null";
-}
-
-std::string boolean(bool value) { return value ? "true" : "false"; }
-
-std::string object(const Fields& fields) {
-  std::string json = "{";
-  for (const auto& [name, value] : fields) {
-    json += fmt::format(R"({}"{}": {})", json.size() > 1 ? ", " : "", name, value);
-  }
-  return json + "}";
-}
-
-// `gap` goes before each item.
-template <typename Item, typename Write>
-std::string list(const std::vector<Item>& items, Write write, std::string_view gap = "") {
-  std::string json = "[";
-  for (const Item& item : items) {
-    json += fmt::format("{}{}{}", json.size() > 1 ? "," : "", gap, write(item));
-  }
-  return json + "]";
 }
 
 std::string spread(const Histogram& times) {

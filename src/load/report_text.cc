@@ -1,36 +1,9 @@
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "load/report.h"
 #include "load/tables.h"
 
 namespace rateio::load {
-namespace {
-
-size_t width_of(std::string_view cell) {
-  return static_cast<size_t>(
-      std::ranges::count_if(cell, [](char c) { return (c & 0xC0) != 0x80; }));
-}
-
-std::string to_text(const Table& table) {
-  std::vector<size_t> widths(table.rows.front().size());
-  for (const auto& row : table.rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
-  }
-  std::string text;
-  for (const auto& row : table.rows) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - width_of(row[i]), ' ');
-      text += i == 0 ? "" : "  ";
-      text += i < table.labels ? row[i] + padding : padding + row[i];
-    }
-    text += '\n';
-  }
-  return text;
-}
-
-}  // namespace
 
 std::string to_text(const Report& report) {
   std::string text;

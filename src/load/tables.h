@@ -1,16 +1,10 @@
 // The tables and sentences that the terminal and the HTML page share. All of it is plain text.
 #pragma once
 
+#include "load/page.h"
 #include "load/results.h"
 
 namespace rateio::load {
-
-struct Table {
-  // This many columns are words, and the rest are figures.
-  size_t labels = 1;
-  // The first is the header.
-  std::vector<std::vector<std::string>> rows;
-};
 
 // With several servers, each stream has a row for each of them, one under the other.
 // Those of tokens are left out where no stream has any.

@@ -3,54 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 
 #include "base/text.h"
-#include "config/names.h"
+#include "config/cell.h"
 #include "load/scenario.h"
 
 namespace rateio::load {
 namespace {
-
-// What follows the first digits of a number that is written in groups: ",024" or ".048.576".
-bool is_groups(std::string_view rest, std::string_view mark) {
-  for (; rest.starts_with(mark); rest.remove_prefix(mark.size() + 3)) {
-    const std::string_view group = rest.substr(mark.size(), 3);
-    if (group.size() < 3 || !config::parse_digits(group)) return false;
-  }
-  return rest.empty();
-}
-
-// As a spreadsheet writes it: "4.808E+03".
-std::optional<int64_t> parse_scientific(std::string_view cell) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(cell.begin(), cell.end(), number);
-  const bool is_count = number >= 0 && number <= kMostTokens && number == std::round(number);
-  if (error != std::errc() || end != cell.end() || !is_count) return std::nullopt;
-  return static_cast<int64_t>(number);
-}
-
-// A count is whole, so a mark before three digits parts thousands, and one before zeros is a point.
-// Only "2.000" can be either.
-std::optional<int64_t> parse_count(std::string_view cell) {
-  if (cell.contains('e') || cell.contains('E')) return parse_scientific(cell);
-  const std::string_view head = cell.substr(0, cell.find_first_not_of("0123456789"));
-  const std::string_view rest = cell.substr(head.size());
-  if (rest == ".000" || head.empty()) return std::nullopt;
-  if (rest.size() > 1 && rest != ",000" && (rest[0] == '.' || rest[0] == ',') &&
-      rest.find_first_not_of('0', 1) == std::string_view::npos) {
-    return config::parse_digits(head);
-  }
-  const bool may_group = rest.empty() || (head.size() <= 3 && head.front() != '0');
-  for (const std::string_view mark : {",", ".", " ", "'", "_", "\u00A0", "\u202F", "\u2019"}) {
-    if (!may_group || !is_groups(rest, mark)) continue;
-    std::string digits(cell);
-    std::erase_if(digits, [](char c) { return c < '0' || c > '9'; });
-    return config::parse_digits(digits);
-  }
-  return std::nullopt;
-}
 
 // Without a unit in brackets, as in "Prompt length (tokens)".
 std::string bare_key(std::string_view name) {
@@ -86,7 +45,7 @@ void TokenColumnReader::add(const config::CsvRow& row) {
   if (!place_ || !read_.fault.empty()) return;
   const std::string_view cell =
       *place_ < row.cells.size() ? row.cells[*place_] : std::string_view();
-  const std::optional<int64_t> count = parse_count(cell);
+  const std::optional<int64_t> count = config::parse_count(cell);
   // As where 1,024 has no quotes, which moves every later cell.
   if (row.cells.size() > width_ && !row.cells[width_].empty()) {
     read_.fault = fmt::format("{}:{}: has more cells than the header", file_, row.line);

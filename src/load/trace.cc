@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <numeric>
 
 #include "base/text.h"
+#include "config/cell.h"
 #include "config/csv.h"
 #include "config/text_file.h"
 #include "config/timestamp.h"
@@ -71,15 +71,6 @@ std::optional<Layout> match_header(const CsvRow& row, const CsvReader& after,
   return std::nullopt;
 }
 
-std::optional<long double> parse_decimal(std::string text, char separator) {
-  if (separator != ',' && !text.contains('.')) std::ranges::replace(text, ',', '.');
-  long double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  if (error != std::errc() || stop != end || !std::isfinite(number)) return std::nullopt;
-  return number;
-}
-
 Result<Layout> find_layout(std::string_view text, std::string_view column) {
   const std::string chosen = config::column_key(column);
   const std::array<std::string_view, 1> only{chosen};
@@ -102,7 +93,7 @@ Result<Layout> find_layout(std::string_view text, std::string_view column) {
     const CsvReader before = reader;
     if (!reader.next(row).value_or(false)) break;
     if (config::parse_timestamp(row.cells[0]) ||
-        (row.cells.size() == 1 && parse_decimal(row.cells[0], reader.separator()))) {
+        (row.cells.size() == 1 && config::parse_decimal(row.cells[0], reader.separator()))) {
       return Layout{before, 0, unit, header};
     }
     unit = unit_in(row.cells[0]);
@@ -133,7 +124,7 @@ class Times {
   }
 
   bool add(const std::string& cell) {
-    if (const auto number = parse_decimal(cell, separator_)) {
+    if (const auto number = config::parse_decimal(cell, separator_)) {
       if (!unit_) unit_ = guess_unit(*number);
       day_first_.push_back(*number * *unit_);
       month_first_.push_back(day_first_.back());

@@ -9,7 +9,7 @@
 
 #include "base/text.h"
 #include "base/version.h"
-#include "wire/json_response.h"
+#include "wire/json_text.h"
 
 namespace rateio::api::dashboard {
 namespace {
@@ -33,11 +33,7 @@ constexpr std::array<std::string_view, 6> kStatuses = {"unavailable", "missing",
 // Absent for "others".
 using Party = std::optional<TenantId>;
 
-std::string text(std::string_view value) {
-  std::string json;
-  wire::append_json_string(json, is_utf8(value) ? std::string(value) : printable(value));
-  return json;
-}
+using wire::json_text::text;
 
 std::string number(std::optional<double> value) {
   return value && std::isfinite(*value) ? fmt::format("{:.6g}", *value) : "null";
