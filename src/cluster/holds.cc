@@ -144,6 +144,11 @@ std::optional<std::optional<Limit>> limit_to_keep(const Ledger& ledger, const At
   return found;
 }
 
+// Whether the tenant's present hold stays in place of one for the attempt.
+bool yields_to(const Attempt& attempt, const Hold& own) {
+  return own.job == attempt.job ? attempt.is_fallback && !own.is_fallback : is_behind(attempt, own);
+}
+
 bool is_draining(Ledger& ledger, const Hold& hold) {
   return !hold.nodes.empty() && std::ranges::any_of(hold.awaited, [&](PodId id) {
     const Entry* entry = ledger.find(id);
@@ -184,9 +189,7 @@ bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attemp
   const auto own = holds_.find(attempt.tenant());
   Hold* old = own == holds_.end() ? nullptr : &own->second;
   const bool is_own = old && old->job == &job;
-  if (is_own ? attempt.is_fallback && !old->is_fallback : old && is_behind(attempt, *old)) {
-    return false;
-  }
+  if (old && yields_to(attempt, *old)) return false;
   const bool renews = is_own && old->is_fallback == attempt.is_fallback;
   const std::pair key(job.id, attempt.under.has_value());
   if (const auto later = hopeless_.find(key);
@@ -207,11 +210,10 @@ bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attemp
     hold.limit = old->limit;
     hold.until = old->until;
   }
-  if (stopped ? stopped->has_value() : attempt.under || !is_much_kept_ahead(ledger, attempt)) {
-    if (!Drain(ledger, attempt, now, min_run).fill(packer, stopped.value_or(std::nullopt), hold)) {
-      hopeless_[key] = now + first_term;
-      hold.limit.reset();
-    }
+  if ((stopped ? stopped->has_value() : may_keep_nodes(ledger, attempt)) &&
+      !Drain(ledger, attempt, now, min_run).fill(packer, stopped.value_or(std::nullopt), hold)) {
+    hopeless_[key] = now + first_term;
+    hold.limit.reset();
   }
   if (!renews || now >= old->until || !hold.nodes.empty()) hold.until = now + term;
   if (!hold.limit && hold.nodes.empty()) {
@@ -224,12 +226,13 @@ bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attemp
 }
 
 // Holds of later jobs do not count, or a stream of those could deny an earlier one its own.
-bool Holds::is_much_kept_ahead(const Ledger& ledger, const Attempt& attempt) const {
+bool Holds::may_keep_nodes(const Ledger& ledger, const Attempt& attempt) const {
+  if (attempt.under) return true;
   size_t held = 0;
   for (const auto& [tenant, hold] : holds_) {
     if (is_behind(attempt, hold)) held += hold.nodes.size();
   }
-  return held * kNodesPerHeld >= ledger.plan().nodes().size();
+  return held * kNodesPerHeld < ledger.plan().nodes().size();
 }
 
 void Holds::drop(const Job& job) {

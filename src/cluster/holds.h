@@ -43,7 +43,7 @@ class Holds {
   void review(Ledger& ledger);
 
  private:
-  bool is_much_kept_ahead(const Ledger& ledger, const Attempt& attempt) const;
+  bool may_keep_nodes(const Ledger& ledger, const Attempt& attempt) const;
 
   std::map<TenantId, Hold> holds_;
   // Jobs for which nothing could be kept, within a guarantee or not, and when to look again.

@@ -327,4 +327,26 @@ std::optional<Preemption> find_preemption(Ledger& ledger, const Packer& packer,
   return std::nullopt;
 }
 
+bool trades_away_guarantee(Ledger& ledger, const Attempt& attempt, const Preemption& preemption) {
+  Trial trial(ledger);
+  for (const Victim& victim : preemption.victims) {
+    for (const Entry* entry : running_in(*victim.job)) {
+      trial.give(entry->pod.tenant, entry->placement);
+    }
+  }
+  const auto is_guaranteed = [&](const Victim& victim) {
+    return victim.cause == Cause::kPriority && guarantor(ledger, victim.job->in(State::kRunning));
+  };
+  if (std::ranges::none_of(preemption.victims, is_guaranteed)) return false;
+  // Online work has the first claim on the guarantee.
+  const bool is_online = attempt.job->first().rank == Class::kOnline;
+  Usage use = is_online ? ledger.online_use() : ledger.planned_use();
+  return !std::ranges::all_of(preemption.placements, [&](const Placement& placement) {
+    const bool covered =
+        use.covers(attempt.tenant(), ledger.model_of(placement), placement.charge());
+    use.add(attempt.tenant(), ledger.model_of(placement), placement.charge());
+    return covered;
+  });
+}
+
 }  // namespace rateio::cluster

@@ -48,4 +48,8 @@ struct Victims {
 std::optional<Preemption> find_preemption(Ledger& ledger, const Packer& packer,
                                           const Attempt& attempt, const Victims& victims);
 
+// Whether it evicts the tenant's own work that a guarantee has room for, in favour of a job that
+// others could then reclaim from.
+bool trades_away_guarantee(Ledger& ledger, const Attempt& attempt, const Preemption& preemption);
+
 }  // namespace rateio::cluster

@@ -151,6 +151,30 @@ TEST(Preemption, NorDoesAPodWithNoCardsCutIntoItsOwnTenants) {
   }
 }
 
+TEST(Preemption, TenantsThatOutgrowTheirGuaranteesDoNotEvictEachOtherForEver) {
+  // The CPU is enough for only one of the small pods.
+  Scenario s({host(2)}, tenants({guarantee(1)}, {guarantee(1)}), {.patience = std::nullopt});
+  std::map<PodId, Pod> pods;
+  const auto submit = [&](const Pod& wanted) {
+    const Pod pod = s.named("p", wanted);
+    pods[pod.id] = pod;
+    EXPECT_TRUE(s.scheduler.submit(pod, s.now));
+  };
+  for (const TenantId tenant : {kAds, kLab}) {
+    submit({.ask = whole(1, 20), .tenant = tenant});
+    submit({.ask = whole(2), .tenant = tenant, .priority = 1});
+  }
+  for (; s.now < Time(6h); s.now += 1min) {
+    for (const Action& action : s.scheduler.decide(s.now)) {
+      const auto* evict = std::get_if<Evict>(&action);
+      if (!evict) continue;
+      ASSERT_LT(s.now, Time(1h));
+      s.scheduler.end(evict->pod);
+      submit(pods[evict->pod]);
+    }
+  }
+}
+
 TEST(Preemption, OnlineWorkWithinItsGuaranteeIsNeverEvicted) {
   Scenario s({host(1), host(1), host(1)}, tenants({guarantee(3)}, {guarantee(1)}));
   const Placement first = s.run("covered", online(whole(1), kLab));

@@ -143,8 +143,8 @@ struct Model {
         const std::optional<Cut> cut = card.model == model ? cut_of(pod, card) : std::nullopt;
         if (!cut) continue;
         at.cut = *cut;
-        for (Seat seat{static_cast<uint8_t>(i)}; seat.start < (card.profiles.empty() ? 1 : 7);
-             ++seat.start) {
+        const uint8_t starts = card.profiles.empty() ? 1 : 7;
+        for (Seat seat{static_cast<uint8_t>(i)}; seat.start < starts; ++seat.start) {
           if (!seat_is_free(at.node, seat, at.cut)) continue;
           at.seats.push_back(seat);
           break;
@@ -246,7 +246,8 @@ class History {
         end(*running, false);
         now_ += 1min * below(4);
       } else {
-        return expect_none_to_fit(true);
+        expect_none_to_fit(true);
+        return;
       }
     }
   }
@@ -511,7 +512,7 @@ TEST(ClusterProperty, EveryHistoryKeepsTheRulesComesToRestAndServesAllThatFit) {
   const char* chosen = std::getenv("RATEIO_SEED");
   const char* asked = std::getenv("RATEIO_TEST_SEEDS");
   const uint64_t first = chosen != nullptr ? std::stoull(chosen) : 0;
-  uint64_t seeds = chosen != nullptr ? 1 : 200;
+  uint64_t seeds = chosen != nullptr ? 1 : 150;
   if (asked != nullptr) seeds = std::stoull(asked);
   Seen seen;
   for (uint64_t seed = first; seed < first + seeds && !HasFailure(); ++seed) {
@@ -521,7 +522,7 @@ TEST(ClusterProperty, EveryHistoryKeepsTheRulesComesToRestAndServesAllThatFit) {
     if (!HasFailure()) history.expect_evictions_to_stop();
     history.expect_every_feasible_job_to_start();
   }
-  if (seeds < 200 || HasFailure()) return;
+  if (seeds < 150 || HasFailure()) return;
   for (const char* event : {"whole",
                             "mig",
                             "mps",

@@ -3,7 +3,7 @@
 namespace rateio::cluster::queue_test {
 namespace {
 
-const Rules kNoEvictions{.min_run = std::nullopt};
+Rules no_evictions() { return {.min_run = std::nullopt}; }
 
 TEST(Queue, JobsGoByClassThenPriorityThenAge) {
   Scenario s({host(4)});
@@ -17,7 +17,7 @@ TEST(Queue, JobsGoByClassThenPriorityThenAge) {
 }
 
 TEST(Queue, DemandWithinAGuaranteeGoesBeforeAnyBorrower) {
-  Scenario s({host(1)}, tenants({guarantee(1)}), kNoEvictions);
+  Scenario s({host(1)}, tenants({guarantee(1)}), no_evictions());
   s.run("first", {.ask = whole(1), .tenant = kWeb});
   s.submit("borrower", {.ask = whole(1), .tenant = kLab, .rank = Class::kOnline, .priority = 9});
   EXPECT_EQ(s.decide(1h), "");
@@ -101,7 +101,7 @@ TEST(Backfill, SmallJobsPassALargeOneUntilItsPatienceEnds) {
 }
 
 TEST(Backfill, AJobThatIsSureToEndInTimeMayUseWhatIsKept) {
-  Scenario s({host(2)}, tenants({guarantee(2)}), kNoEvictions);
+  Scenario s({host(2)}, tenants({guarantee(2)}), no_evictions());
   s.run("first", {.ask = whole(1), .tenant = kLab, .run_limit = 1h});
   EXPECT_EQ(s.offer("large", {.ask = whole(2)}), "");
   EXPECT_EQ(s.offer("open-ended", {.ask = whole(1), .tenant = kLab}), "");
@@ -169,7 +169,7 @@ TEST(Backfill, NoRoomUnderALimitIsKeptForAJobThatFitsNoNode) {
 
 TEST(Backfill, TwoJobsDoNotKeepAnEmptyNodeFromEachOther) {
   Scenario s({host(2), host(1, {"A10", 24 * kGib})}, tenants({guarantee(2, "A10")}, {guarantee(2)}),
-             kNoEvictions);
+             no_evictions());
   s.run("uses the guarantee", {.ask = {.cards = 1, .models = {"A10"}}});
   s.run("in the way", {.ask = whole(1), .tenant = kWeb});
   s.submit("older", {.ask = whole(2)});
@@ -195,7 +195,7 @@ TEST(NextDecision, IsWhenAVictimHasRunForLongEnough) {
 }
 
 TEST(NextDecision, IsWhenPatienceEndsAndThenEverMoreSeldom) {
-  Scenario s({host(1)}, tenants(), kNoEvictions);
+  Scenario s({host(1)}, tenants(), no_evictions());
   s.run("a", {.ask = whole(1)});
   s.offer("b", {.ask = whole(1)});
   for (const Duration wait : {10min, 10min, 20min, 40min}) {
@@ -205,7 +205,7 @@ TEST(NextDecision, IsWhenPatienceEndsAndThenEverMoreSeldom) {
 }
 
 TEST(NextDecision, GrowsSeldomAlsoWhereJobsTakeHoldsFromEachOther) {
-  Scenario s({host(1)}, tenants({guarantee(1)}, {guarantee(1)}), kNoEvictions);
+  Scenario s({host(1)}, tenants({guarantee(1)}, {guarantee(1)}), no_evictions());
   s.run("stays", {.ask = whole(1), .tenant = kWeb});
   // Each is ahead of the next by age, and the last is ahead of the first by priority.
   s.offer("a", {.ask = whole(1)});

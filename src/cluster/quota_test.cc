@@ -15,7 +15,7 @@ std::vector<TenantSpec> tree(std::vector<Quota> org, const std::vector<Quota>& e
           {.name = "outsider"}};
 }
 
-const CardSpec kH100{"H100", 80 * kGib};
+CardSpec h100() { return {"H100", 80 * kGib}; }
 
 Ask of_model(std::string model) { return {.cards = 1, .models = {std::move(model)}}; }
 
@@ -39,7 +39,7 @@ TEST(Quota, EveryFormOfRequestCountsInOneUnit) {
 }
 
 TEST(Quota, ALimitOnOneModelLeavesTheOthersOpen) {
-  Scenario s({host(2, kH100), host(1)}, tenants({limit(1, "h100")}));
+  Scenario s({host(2, h100()), host(1)}, tenants({limit(1, "h100")}));
   s.run("a", {.ask = of_model("H100")});
   EXPECT_EQ(s.offer("b", {.ask = of_model("H100")}), "");
   EXPECT_EQ(s.run("any", {.ask = whole(1)}).node, NodeId{1});
@@ -56,11 +56,12 @@ TEST(Quota, AParentsLimitBindsItsChildrenTogether) {
 
 TEST(Quota, AGangTakesTheCardsOnWhichItsLimitIsEnoughForAll) {
   // One share is all of the small card, and a tenth of the large.
-  Scenario s({host(2, {"small", 8 * kGib}), host(1, kH100)}, tenants({limit(1)}));
-  s.submit("g0", {.ask = gib(8), .gang = "g", .gang_size = 2});
-  s.submit("g1", {.ask = gib(8), .gang = "g", .gang_size = 2});
+  NodeSpec node = host(1, {"small", 8 * kGib});
+  node.cards.push_back(h100());
+  Scenario s({node}, tenants({limit(1)}));
+  s.submit_gang("g", 2, {.ask = gib(8)});
   EXPECT_EQ(s.decide(), "+g0 +g1");
-  EXPECT_EQ(s.node("g0"), 1);
+  EXPECT_EQ(s.place("g0").charge(), Amount{100'000});
 }
 
 TEST(Quota, WhatIsIdleIsBorrowedByWeightOnTopOfGuarantees) {
@@ -96,7 +97,7 @@ TEST(Quota, AReclaimStopsWhereTheVictimStopsBorrowing) {
 }
 
 TEST(Quota, AGuaranteeOfOneModelGivesNoRightToAnother) {
-  Scenario s({host(1, kH100), host(1)}, tenants({guarantee(1, "H100")}));
+  Scenario s({host(1, h100()), host(1)}, tenants({guarantee(1, "H100")}));
   s.run("old", {.ask = of_model("H100"), .tenant = kLab});
   s.now += 1h;
   s.run("young", {.ask = of_model("L4"), .tenant = kLab});
@@ -126,7 +127,7 @@ TEST(Quota, AnOwnerReclaimsRoomUnderItsParentsLimitThoughCardsAreFree) {
 }
 
 TEST(Quota, ATenantThatBeginsToBorrowIsReclaimedFromInTheSameDecision) {
-  Scenario s({host(1, kH100), host(1)}, tenants({guarantee(1)}, {guarantee(1)}));
+  Scenario s({host(1, h100()), host(1)}, tenants({guarantee(1)}, {guarantee(1)}));
   s.run("first", {.ask = of_model("H100"), .tenant = kLab});
   s.now += 1h;
   EXPECT_EQ(s.offer("owned", {.ask = of_model("H100")}), "");

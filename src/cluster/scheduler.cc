@@ -108,6 +108,7 @@ void Scheduler::end(PodId id) {
   Job* job = entry->job;
   const bool had_place = entry->state != State::kWaiting;
   const bool job_stays = job && job->members.size() > 1;
+  if (entry->state == State::kRunning) set_back_.erase(entry->pod.tenant);
   if (job) {
     unqueue(*job);
     break_promise(*job);
@@ -178,6 +179,7 @@ Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<A
   }
   if (const std::optional<Preemption> found = preempt(attempt)) {
     for (const Victim& victim : found->victims) {
+      if (victim.cause != Cause::kPriority) set_back_.insert(victim.job->first().tenant);
       // The job may go with its last pod.
       const std::vector<Entry*> leaving = victim.job->in(State::kRunning);
       unqueue(*leaving.front()->job);
@@ -202,7 +204,13 @@ std::optional<Preemption> Scheduler::preempt(const Attempt& attempt) {
                           attempt.needs_cards()};
   const Victims& victims =
       victims_.try_emplace(claimant, ledger_, attempt, now_, now_ - *rules_.min_run).first->second;
-  return find_preemption(ledger_, *packer_, attempt, victims);
+  std::optional<Preemption> found = find_preemption(ledger_, *packer_, attempt, victims);
+  // Tenants that each did this again and again would evict each other in turn for ever.
+  if (found && set_back_.contains(attempt.tenant()) &&
+      trades_away_guarantee(ledger_, attempt, *found)) {
+    return std::nullopt;
+  }
+  return found;
 }
 
 void Scheduler::promise(Job& job, std::span<Entry* const> pods,

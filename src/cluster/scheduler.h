@@ -95,6 +95,8 @@ class Scheduler {
   std::map<uint64_t, Job*> promised_;
   // When the pods that started lately may be evicted.
   std::set<Time> ripening_;
+  // Tenants that have lost a job to another, and have had no pod run to its end since.
+  std::set<TenantId> set_back_;
   Time now_;
   // For as long as nothing is placed.
   std::map<Claimant, Victims> victims_;
