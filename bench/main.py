@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import card_replay
+import cluster_rows
 import language_arena
 import language_rows
 import memory_report
@@ -44,8 +45,9 @@ SUITES = {
     "language": list(language_rows.ROWS),
     "tracing": ["tracing"],
     "replay": ["replay"],
+    "cluster": list(cluster_rows.ROWS),
 }
-LIMITS = {"rounds": (1, 1000), "seconds": (0.05, 60), "effort": (0.1, 20), "max_batch": (1, 65536)}
+LIMITS = {"rounds": (1, 1000), "seconds": (0.05, 60), "effort": (0.1, 20), "max_batch": (1, 65536), "seeds": (1, 100)}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -98,9 +100,11 @@ def parse_arguments() -> argparse.Namespace:
         type=Path,
         default=os.environ.get("RATEIO_TEST_DATA", ROOT.parent / "shared" / "data"),
         metavar="FOLDER",
-        help="holds a100-profiles/ and arrivals/ ($RATEIO_TEST_DATA)",
+        help="holds a100-profiles/, arrivals/ and cluster-trace/ ($RATEIO_TEST_DATA)",
     )
     add_to("--max-batch", type=int, default=32, help="Rateio's (its default, %(default)s)")
+    add_to = options_of("cluster", "The cluster's scheduler, simulated. Also takes --data.")
+    add_to("--seeds", type=int, default=40, help="for each mean (%(default)s)")
     arguments = parser.parse_args()
     for name, (least, most) in LIMITS.items():
         if not least <= getattr(arguments, name) <= most:
@@ -251,6 +255,21 @@ def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> R
     return Report(markdown, {"simulated": True, "loads": card_replay.LOADS, "cases": cases})
 
 
+def cluster(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    terms = cluster_rows.Terms(arguments.data / "cluster-trace", folder, arguments.seeds)
+    os.sched_setaffinity(0, arguments.allowed)
+    findings: list[Finding] = []
+    lines = [f"**Simulated**, on {report.hardware()}, with `--seeds {terms.seeds}`.", ""]
+    for name in names:
+        if name == "mig" or terms.pods.exists():
+            print(f"==> Measuring {name}", file=sys.stderr)
+            findings += map(announced, cluster_rows.ROWS[name](terms))
+        else:
+            lines += [f"Skipped {name}: there is no {terms.pods}. See --data.", ""]
+    table = memory_report.as_table(findings)
+    return Report("\n".join([*lines, table.markdown]), {"simulated": True, **table.data})
+
+
 def measure(arguments: argparse.Namespace) -> str:
     chosen = wanted(arguments)
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
@@ -261,7 +280,7 @@ def measure(arguments: argparse.Namespace) -> str:
         os.sched_setaffinity(0, {arguments.pair[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    for suite in (serving, neighbours, memory, language, tracing, replay):
+    for suite in (serving, neighbours, memory, language, tracing, replay, cluster):
         name = suite.__name__
         if not chosen[name]:
             continue

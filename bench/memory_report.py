@@ -1,4 +1,4 @@
-"""The memory suite's terms, and its results and the language suite's as Markdown and JSON."""
+"""The memory suite's terms, and its results and those of later suites as Markdown and JSON."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -58,15 +58,18 @@ def write(terms: Terms, findings: Sequence[Finding]) -> Report:
     return tabulate(conditions, findings)
 
 
-def tabulate(conditions: Conditions, findings: Sequence[Finding]) -> Report:
+def as_table(findings: Sequence[Finding]) -> Report:
     verdicts = {True: "met", False: "**missed**", None: ""}
     rows = [[row.work, row.result, row.target, verdicts[row.met]] for row in findings]
     lines = [
-        str(conditions),
-        "",
         *report.table(["Work", "Result", "Target", "Verdict"], rows),
         "",
         *(line for finding in findings for line in _remarks(finding)),
     ]
     data = [{**vars(finding), "figures": finite(finding.figures)} for finding in findings]
-    return Report("\n".join(lines), {**dataclasses.asdict(conditions), "rows": data})
+    return Report("\n".join(lines), {"rows": data})
+
+
+def tabulate(conditions: Conditions, findings: Sequence[Finding]) -> Report:
+    table = as_table(findings)
+    return Report(f"{conditions}\n\n{table.markdown}", dataclasses.asdict(conditions) | table.data)

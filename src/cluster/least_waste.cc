@@ -12,6 +12,14 @@ constexpr double kBlockPrice = 0.1;
 // Only enough to settle ties for the fuller node.
 constexpr float kTidiness = 1e-4F;
 
+// An empty card suits any pod and any mode, also those that the mix has not shown yet.
+constexpr float kEmptyCardPrice = 0.01F;
+// Where pods end, a gap on a full node is soon filled, but a node that they are spread over stays in
+// use. So the more of them end, the more it counts to keep the free room on few nodes.
+constexpr float kTidinessInTurnover = 0.03F;
+// In starts and ends.
+constexpr float kTurnoverWindow = 64;
+
 constexpr uint64_t kMostArrivalsUnlearnt = 256;
 // Prices are set again once one node in so many may have changed.
 constexpr size_t kNodesPerChange = 32;
@@ -24,14 +32,22 @@ float scarcity_price(double full, double demand_over_supply) {
 
 }  // namespace
 
-LeastWaste::LeastWaste(const Fleet& fleet) { learn(fleet); }
+LeastWaste::LeastWaste(const Fleet& fleet) {
+  for (const NodeId id : fleet.ids()) {
+    for (size_t cards = 2; cards <= fleet.spec(id).cards.size(); ++cards) {
+      host_sizes_[cards].insert(fleet.spec(id).cpu_milli);
+    }
+  }
+  learn(fleet);
+}
 
 void LeastWaste::arrived(const Fleet& fleet, const Ask& ask, Class rank, const Shape& shape) {
   mix_.add(ask, rank, shape);
   if (++arrivals_ - learnt_at_ >= std::min(kMostArrivalsUnlearnt, 1 + learnt_at_ / 2)) learn(fleet);
 }
 
-void LeastWaste::changed(const Fleet& fleet) {
+void LeastWaste::changed(const Fleet& fleet, bool is_end) {
+  turnover_ += ((is_end ? 2.0F : 0.0F) - turnover_) / kTurnoverWindow;
   if (++changes_ * kNodesPerChange < fleet.nodes().size()) return;
   changes_ = 0;
   price_kinds(fleet);
@@ -47,7 +63,8 @@ void LeastWaste::learn(const Fleet& fleet) {
   memory_ = HostForecast(mix_, &Shape::host_mib);
 
   choosy_.clear();
-  std::map<uint32_t, std::pair<double, double>> blocks;
+  // By their cards, and by how many of the sizes of host are too small for them.
+  std::map<std::pair<uint32_t, ptrdiff_t>, std::pair<double, double>> blocks;
   const double total = mix_.demand();
   for (const Mix::Part& part : mix_.parts()) {
     const double demand = part.weight * part.cards / total;
@@ -56,14 +73,17 @@ void LeastWaste::learn(const Fleet& fleet) {
       if (part.shape.cut_for(kind)) usable.push_back(kind);
     }
     if (usable.size() < kinds) choosy_[usable] += demand;
-    if (part.shape.cards < 2 || part.cards < part.shape.cards) continue;
-    blocks[part.shape.cards].first += demand;
-    blocks[part.shape.cards].second += demand * part.shape.cpu_milli;
+    if (part.cards < part.shape.cards) continue;
+    const std::set<uint32_t>& sizes = host_sizes_[part.shape.cards];
+    auto& sums = blocks[{part.shape.cards,
+                         std::distance(sizes.begin(), sizes.lower_bound(part.shape.cpu_milli))}];
+    sums.first += demand;
+    sums.second += demand * part.shape.cpu_milli;
   }
   blocks_.clear();
-  for (const auto& [cards, sums] : blocks) {
+  for (const auto& [key, sums] : blocks) {
     blocks_.push_back(
-        {static_cast<int>(cards), static_cast<uint32_t>(sums.second / sums.first), sums.first});
+        {static_cast<int>(key.first), static_cast<uint32_t>(sums.second / sums.first), sums.first});
   }
   price_kinds(fleet);
   price_blocks(fleet);
@@ -103,8 +123,9 @@ void LeastWaste::price_blocks(const Fleet& fleet) {
     }
   }
   for (size_t i = 0; i < blocks_.size(); ++i) {
-    const double pressure =
-        blocks_[i].demand * all_free / std::max(1.0, static_cast<double>(supply[i]));
+    // However rare its pods are, one more is expected: it would wait for a whole node to drain.
+    const double pressure = (blocks_[i].demand * all_free + blocks_[i].cards) /
+                            std::max(1.0, static_cast<double>(supply[i]));
     blocks_[i].price = scarcity_price(kBlockPrice, pressure);
   }
 }
@@ -120,7 +141,8 @@ void LeastWaste::count(Outlook& outlook, const Card& card, int sign) const {
 
 float LeastWaste::loss(const Outlook& outlook, uint32_t free_cpu, uint32_t free_mib) const {
   const float usable = outlook.room - outlook.waste;
-  float loss = outlook.waste - outlook.worth - kTidiness * outlook.room * outlook.room;
+  float loss = outlook.waste - outlook.worth - kEmptyCardPrice * static_cast<float>(outlook.empty);
+  loss -= (kTidiness + kTidinessInTurnover * turnover_) * outlook.room * outlook.room;
   loss += std::max(cpu_.shortfall(free_cpu, usable), memory_.shortfall(free_mib, usable));
   loss += usable * std::max(cpu_.shut_out(free_cpu), memory_.shut_out(free_mib));
   for (const Block& block : blocks_) {

@@ -2,6 +2,8 @@
 // the cards that are expected to go unused.
 #pragma once
 
+#include <set>
+
 #include "cluster/forecast.h"
 #include "cluster/packer.h"
 
@@ -12,7 +14,8 @@ class LeastWaste : public Packer {
   explicit LeastWaste(const Fleet& fleet);
 
   void arrived(const Fleet& fleet, const Ask& ask, Class rank, const Shape& shape) override;
-  void changed(const Fleet& fleet) override;
+  void placed(const Fleet& fleet) override { changed(fleet, false); }
+  void ended(const Fleet& fleet) override { changed(fleet, true); }
   Pick pick(const Fleet& fleet, const Node& node, const Shape& shape,
             std::span<const Option> options) const override;
 
@@ -26,7 +29,7 @@ class LeastWaste : public Packer {
     int empty = 0;
   };
 
-  // Empty cards on one node, with the CPU that pods which take so many bring on average.
+  // One or more empty cards on one node, with the CPU that pods which take so many bring on average.
   struct Block {
     int cards = 0;
     uint32_t cpu_milli = 0;
@@ -35,16 +38,21 @@ class LeastWaste : public Packer {
     float price = 0;
   };
 
+  void changed(const Fleet& fleet, bool is_end);
   void learn(const Fleet& fleet);
   void price_kinds(const Fleet& fleet);
   void price_blocks(const Fleet& fleet);
   void count(Outlook& outlook, const Card& card, int sign) const;
   float loss(const Outlook& outlook, uint32_t free_cpu, uint32_t free_mib) const;
 
+  // The CPU of the nodes that have at least so many cards. Pods with one card are not told apart.
+  std::array<std::set<uint32_t>, kMostCardsOnNode + 1> host_sizes_;
   Mix mix_;
   uint64_t arrivals_ = 0;
   uint64_t learnt_at_ = 0;
   size_t changes_ = 0;
+  // Ends for each start, of late: 0 while the cluster only fills, and 1 where it is steady.
+  float turnover_ = 0;
 
   std::vector<CardForecast> cards_;
   HostForecast cpu_;

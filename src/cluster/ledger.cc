@@ -1,6 +1,7 @@
 #include "cluster/ledger.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/check.h"
 #include "base/text.h"
@@ -10,6 +11,23 @@ namespace {
 
 bool is_planned(State state) { return state == State::kPromised || state == State::kRunning; }
 bool is_held(State state) { return state == State::kRunning || state == State::kLeaving; }
+
+Runner runner_of(const Entry& entry) {
+  const Placement& placement = entry.placement;
+  const int64_t room = std::max<int64_t>(placement.cut.charge.millionths / 1000, placement.cut.compute_milli);
+  Runner runner{.job = entry.job,
+                .pod = entry.pod.id,
+                .precedence = precedence_of(entry.pod),
+                .started = entry.started,
+                .charge = static_cast<float>(placement.charge().cards()),
+                .tenant = entry.pod.tenant,
+                .cpu_milli = placement.cpu_milli,
+                .host_mib = placement.host_mib,
+                .room = static_cast<uint16_t>(room + 2),
+                .is_in_gang = entry.pod.gang_size > 1};
+  for (const Seat seat : placement.seats) runner.cards |= only_card(seat.card);
+  return runner;
+}
 
 }  // namespace
 
@@ -41,6 +59,7 @@ Ledger::Ledger(Fleet fleet, const std::shared_ptr<const Tenants>& tenants)
       held_(plan_),
       online_(tenants),
       residents_(plan().nodes().size()),
+      runners_(plan().nodes().size()),
       unsettled_(plan().nodes().size()),
       running_(tenants->size()),
       seniority_(tenants->size()) {}
@@ -62,33 +81,40 @@ size_t Ledger::leaving_before(const Job& job) const {
   return there > 0 ? there : leaving_.size();
 }
 
-bool Ledger::is_protected(const Entry& entry) {
-  const TenantId tenant = entry.pod.tenant;
-  if (entry.pod.rank != Class::kOnline) return false;
-  if (entry.placement.seats.empty()) return true;
+const Ledger::Seniority& Ledger::seniority_of(TenantId tenant) {
   Seniority& seniority = seniority_[index_of(tenant)];
-  if (!seniority.exposed) {
-    seniority.exposed.emplace();
-    Usage covered = online_.emptied();
-    std::set<uint64_t> jobs;
-    for (const auto& [age, own] : seniority.online) {
-      if (!jobs.insert(own->job->id).second) continue;
-      const std::vector<Entry*> pods = own->job->in(State::kRunning);
-      bool fits = true;
-      for (const Entry* pod : pods) {
-        const uint16_t model = model_of(pod->placement);
-        fits = fits && covered.covers(tenant, model, pod->placement.charge());
-        covered.add(tenant, model, pod->placement.charge());
-      }
-      if (fits) continue;
-      for (const Entry* pod : pods) {
-        covered.add(tenant, model_of(pod->placement), -pod->placement.charge());
-        seniority.exposed->insert(pod->pod.id);
-      }
+  if (seniority.exposed) return seniority;
+  seniority.exposed.emplace();
+  seniority.first_exposed = kNever;
+  if (online_.borrowed(tenant) == Amount()) return seniority;
+  Usage covered = online_.emptied();
+  std::set<uint64_t> gangs;
+  for (const auto& [age, own] : seniority.online) {
+    const std::vector<Entry*>& members = own->job->members;
+    if (members.size() > 1 && !gangs.insert(own->job->id).second) continue;
+    auto pods = members | std::views::filter([](const Entry* pod) { return pod->state == State::kRunning; });
+    bool fits = true;
+    for (const Entry* pod : pods) {
+      const uint16_t model = model_of(pod->placement);
+      fits = fits && covered.covers(tenant, model, pod->placement.charge());
+      covered.add(tenant, model, pod->placement.charge());
+    }
+    if (fits) continue;
+    for (const Entry* pod : pods) {
+      covered.add(tenant, model_of(pod->placement), -pod->placement.charge());
+      seniority.exposed->insert(pod->pod.id);
+      seniority.first_exposed = std::min(seniority.first_exposed, pod->started);
     }
   }
-  return !seniority.exposed->contains(entry.pod.id);
+  return seniority;
 }
+
+bool Ledger::is_protected(const Entry& entry) {
+  return entry.pod.rank == Class::kOnline &&
+         (entry.placement.seats.empty() || !seniority_of(entry.pod.tenant).exposed->contains(entry.pod.id));
+}
+
+Time Ledger::protected_until(TenantId tenant) { return seniority_of(tenant).first_exposed; }
 
 Job* Ledger::gang_of(const Pod& pod) {
   const auto found = pod.gang.empty() ? gangs_.end() : gangs_.find({pod.tenant, pod.gang});
@@ -161,6 +187,8 @@ void Ledger::note(Entry& entry, bool enters) {
     if (enters && entry.state == State::kLeaving) leaving_[pod.id] = placement.node;
     return;
   }
+  std::erase_if(runners_[node], [&](const Runner& runner) { return runner.pod == pod.id; });
+  if (enters) runners_[node].push_back(runner_of(entry));
   auto& running = running_[index_of(pod.tenant)];
   size_t& count = running[precedence_of(pod)];
   count = enters ? count + 1 : count - 1;
@@ -175,9 +203,9 @@ void Ledger::note(Entry& entry, bool enters) {
 void Ledger::move(Entry& entry, State state) {
   note(entry, false);
   entry.state = state;
+  if (state == State::kRunning && !entry.job) join(entry, entry.started);
   note(entry, true);
   if (state == State::kLeaving) part(entry);
-  if (state == State::kRunning && !entry.job) join(entry, entry.started);
 }
 
 bool Ledger::can_start(std::span<Entry* const> entries) {

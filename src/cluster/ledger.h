@@ -54,6 +54,22 @@ using Precedence = std::pair<Class, int64_t>;
 
 inline Precedence precedence_of(const Pod& pod) { return {pod.rank, -int64_t{pod.priority}}; }
 
+// A running pod in brief, so that a search through all of them stays in the processor's cache.
+struct Runner {
+  const Job* job = nullptr;
+  PodId pod{};
+  Precedence precedence;
+  Time started;
+  CardSet cards = 0;
+  float charge = 0;
+  TenantId tenant{};
+  uint32_t cpu_milli = 0;
+  uint32_t host_mib = 0;
+  // No less than the room that it takes on each of its cards.
+  uint16_t room = 0;
+  bool is_in_gang = false;
+};
+
 // Whether a pod can join a gang. The error is a predicate.
 Result<> check_member(const Pod& pod, const Job& gang);
 
@@ -76,6 +92,7 @@ class Ledger {
   Entry* find(PodId id);
   // The pods that the plan has on a node.
   const std::vector<Entry*>& on(NodeId node) const { return residents_[index_of(node)]; }
+  const std::vector<Runner>& running_on(NodeId node) const { return runners_[index_of(node)]; }
   // Whether the two books agree on a node, or on all.
   bool is_settled(NodeId node) const { return unsettled_[index_of(node)] == 0; }
   bool is_settled() const { return all_unsettled_ == 0; }
@@ -89,6 +106,8 @@ class Ledger {
   // Whether a running pod is online work within its tenant's guarantee. The guarantee goes to the
   // oldest jobs that it has room for as a whole, and covers all pods that have no cards.
   bool is_protected(const Entry& entry);
+  // A tenant's online pods that started before this are all protected.
+  Time protected_until(TenantId tenant);
 
   // As waiting. It refuses a pod that does not agree with its gang.
   Result<Entry*> add(Pod pod, Shape shape, Time since);
@@ -123,6 +142,7 @@ class Ledger {
   uint64_t next_job_ = 0;
   std::map<std::pair<TenantId, std::string>, Job*> gangs_;
   std::vector<std::vector<Entry*>> residents_;
+  std::vector<std::vector<Runner>> runners_;
   std::vector<int> unsettled_;
   int all_unsettled_ = 0;
   std::map<PodId, NodeId> leaving_;
@@ -132,7 +152,9 @@ class Ledger {
     std::map<std::pair<Time, PodId>, const Entry*> online;
     // Those of them that the guarantee does not reach, or nothing while that is not worked out.
     std::optional<std::set<PodId>> exposed;
+    Time first_exposed;
   };
+  const Seniority& seniority_of(TenantId tenant);
   std::vector<Seniority> seniority_;
 };
 

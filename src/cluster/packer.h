@@ -23,10 +23,11 @@ class Packer {
  public:
   virtual ~Packer() = default;
 
-  // Each pod as it arrives, and each start or end. Trials tell it nothing.
+  // Each pod as it arrives, takes its place and ends. Trials tell it nothing.
   virtual void arrived(const Fleet& /*fleet*/, const Ask& /*ask*/, Class /*rank*/,
                        const Shape& /*shape*/) {}
-  virtual void changed(const Fleet& /*fleet*/) {}
+  virtual void placed(const Fleet& /*fleet*/) {}
+  virtual void ended(const Fleet& /*fleet*/) {}
 
   // `options` is not empty.
   virtual Pick pick(const Fleet& fleet, const Node& node, const Shape& shape,

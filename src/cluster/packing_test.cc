@@ -147,7 +147,6 @@ void teach(Scenario& s, const std::vector<Ask>& mix) {
 
 TEST(LeastWaste, SharesFillOneCardAndLeaveTheOthersWhole) {
   Scenario s({host(2), host(2)});
-  teach(s, {gib(6), whole(1)});
   for (const char* name : {"a", "b", "c", "d"}) s.run(name, {.ask = gib(6)});
   s.run("two", {.ask = whole(2)});
   s.run("one", {.ask = whole(1)});
@@ -163,6 +162,49 @@ TEST(LeastWaste, TheMixDecidesWhichRemaindersAreWorthKeeping) {
   };
   EXPECT_EQ(node_for_small(8), 1);
   EXPECT_EQ(node_for_small(11), 0);
+}
+
+TEST(LeastWaste, TheOnlyNodeThatARarePodFitsIsKeptForIt) {
+  NodeSpec roomy = host(4);
+  roomy.cpu_milli = 128'000;
+  Scenario s({roomy, host(4), host(4), host(4)});
+  std::vector<Ask> mix(20, whole(1, 8));
+  mix[0] = whole(4, 120);
+  mix[1] = mix[2] = whole(4, 8);
+  teach(s, mix);
+  for (int i = 0; i < 12; ++i) s.run(std::to_string(i), {.ask = whole(1, 8)});
+  s.run("rare", {.ask = mix[0]});
+}
+
+TEST(LeastWaste, WherePodsComeAndGoTheyAreKeptToFewNodes) {
+  const auto nodes_used = [](bool has_ends) {
+    Scenario s(std::vector(8, host(8)));
+    for (int i = 0; i < 200; ++i) {
+      const std::string name = "passing " + std::to_string(i);
+      s.submit(name, {.ask = whole(1, 1 + i % 7)});
+      if (has_ends) s.decide();
+      s.end(name);
+    }
+    std::set<NodeId> used;
+    for (uint32_t i = 0; i < 21; ++i) {
+      used.insert(s.run(std::to_string(i), {.ask = whole(1, 1 + i * 3 % 7)}).node);
+    }
+    return used.size();
+  };
+  EXPECT_EQ(nodes_used(true), 3);
+  // While the cluster only fills, it rather balances each node's CPU against its cards.
+  EXPECT_GT(nodes_used(false), 3);
+}
+
+TEST(LeastWaste, InstancesDoNotOpenTheCardsThatWholeOnesNeed) {
+  Scenario s({host(8, mig_card())});
+  std::vector<Ask> mix;
+  for (const char* name : {"1g.5gb", "2g.10gb", "3g.20gb", "4g.20gb", "7g.40gb"}) {
+    mix.push_back(instance(name));
+  }
+  teach(s, mix);
+  for (int i = 0; i < 7; ++i) s.run("small " + std::to_string(i), {.ask = mix[0]});
+  for (int i = 0; i < 7; ++i) s.run("whole " + std::to_string(i), {.ask = mix[4]});
 }
 
 TEST(LeastWaste, AScarceModelIsKeptForPodsThatNeedIt) {

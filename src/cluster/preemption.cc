@@ -3,38 +3,12 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
-#include <ranges>
 
 namespace rateio::cluster {
 namespace {
 
-constexpr int kRounds = 3;
 // Enough to try every set of eight.
 constexpr int kStepsOnNode = 512;
-// So that work with no cards, or none done yet, is still not evicted for nothing.
-constexpr double kLeastCards = 0.01;
-constexpr double kLeastSeconds = 1;
-
-auto running_in(const Job& job) {
-  return job.members |
-         std::views::filter([](const Entry* entry) { return entry->state == State::kRunning; });
-}
-
-std::optional<Victim> as_victim(const Job& job, const Rights& rights, const Attempt& attempt,
-                                Time now, Time started_by) {
-  const std::optional<Cause> cause = rights.over(job);
-  if (!cause) return std::nullopt;
-  Victim victim{&job, *cause};
-  for (const Entry* entry : running_in(job)) {
-    if (entry->started > started_by) return std::nullopt;
-    victim.cards += entry->placement.charge().cards();
-    victim.loss += std::max(kLeastCards, entry->placement.charge().cards()) *
-                   std::max(kLeastSeconds, to_seconds(now - entry->started));
-  }
-  if (job.first().rank == Class::kOnline) victim.round = 1;
-  if (attempt.under && *cause == Cause::kPriority) victim.round = 2;
-  return victim;
-}
 
 class VictimSearch {
  public:
@@ -110,10 +84,13 @@ class VictimSearch {
     best_ = {};
     if (wish_.ways.empty() || !limits_can_give()) return std::nullopt;
     // There may be room already, and only a limit in the way.
-    if (const auto free = place(fleet_, packer_, wish_, scope)) prove(free->node, 0);
+    if (is_limited_) {
+      if (const auto free = place(fleet_, packer_, wish_, scope)) prove(free->node, 0);
+    }
     std::vector<std::pair<double, const Victims::Lot*>> lots;
+    const uint32_t room = std::ranges::min_element(wish_.ways, {}, &Way::least_room)->least_room;
     for (const Victims::Lot& lot : victims_.lots) {
-      if (scope.allows(lot.node)) lots.emplace_back(least_loss(lot), &lot);
+      if (lot.could_take(wish_, room) && scope.allows(lot.node)) lots.emplace_back(least_loss(lot, room), &lot);
     }
     std::ranges::make_heap(lots, std::greater());
     for (; !lots.empty() && lots.front().first < best_.loss; lots.pop_back()) {
@@ -166,7 +143,10 @@ class VictimSearch {
 
   // Drops from the wish what no evictions could bring within the limits.
   bool limits_can_give() {
+    is_limited_ = false;
     wish_ = narrowed(std::move(wish_), fleet_, [&](uint16_t model, Amount charge) {
+      if (!ledger_.planned_use().limit_against(attempt_.tenant(), model, charge)) return true;
+      is_limited_ = true;
       const size_t mark = trial_.mark();
       const bool can = ease_limits(model, charge, 0).has_value();
       trial_.undo_to(mark);
@@ -177,7 +157,7 @@ class VictimSearch {
   }
 
   // No set of the lot's victims that makes room loses less.
-  double least_loss(const Victims::Lot& lot) const {
+  double least_loss(const Victims::Lot& lot, uint32_t room) const {
     double least = std::numeric_limits<double>::infinity();
     double least_rate = least;
     for (uint32_t at = lot.begin; at < lot.end; ++at) {
@@ -188,8 +168,7 @@ class VictimSearch {
     }
     // Room is rounded down, by up to a thousandth on each card.
     const Node& node = fleet_.node(lot.node);
-    const auto& way = *std::ranges::min_element(wish_.ways, {}, &Way::least_room);
-    const double lack = (static_cast<double>(wish_.cards) * way.least_room - node.room -
+    const double lack = (static_cast<double>(wish_.cards) * room - node.room -
                          static_cast<double>(node.cards.size())) /
                         kWholeCard;
     return lack > 0 ? std::max(least, lack * least_rate) : least;
@@ -211,7 +190,8 @@ class VictimSearch {
     node_ = fleet_.node(lot.node);
     undecided_.clear();
     for (uint32_t at = lot.begin; at < lot.end; ++at) {
-      if (is_open(victims_.on_nodes[at])) undecided_.push_back(victims_.on_nodes[at]);
+      const uint32_t i = victims_.on_nodes[at];
+      if (is_open(i) && rights_.over(*victim(i).job)) undecided_.push_back(i);
     }
     for (const uint32_t i : undecided_) shift_on_copy(i, false);
     if (!fits_node(fleet_, node_, wish_)) return;
@@ -274,6 +254,7 @@ class VictimSearch {
   // The pod at hand.
   const Entry* entry_ = nullptr;
   Shape wish_;
+  bool is_limited_ = false;
   Best best_;
 
   // The node at hand.
@@ -286,42 +267,10 @@ class VictimSearch {
 
 }  // namespace
 
-Victims::Victims(Ledger& ledger, const Attempt& attempt, Time now, Time started_by) {
-  const Rights rights(ledger, attempt);
-  if (!rights.reach_anyone()) return;
-  std::map<uint64_t, std::optional<uint32_t>> gangs;
-  const auto add = [&](const Job& job) -> std::optional<uint32_t> {
-    const std::optional<Victim> victim = as_victim(job, rights, attempt, now, started_by);
-    if (!victim) return std::nullopt;
-    all.push_back(*victim);
-    return all.size() - 1;
-  };
-  for (const NodeId node : ledger.plan().ids()) {
-    const auto begin = static_cast<uint32_t>(on_nodes.size());
-    for (const Entry* entry : ledger.on(node)) {
-      if (entry->state != State::kRunning) continue;
-      const Job& job = *entry->job;
-      if (job.members.size() == 1) {
-        if (const auto index = add(job)) on_nodes.push_back(*index);
-        continue;
-      }
-      const auto [known, added] = gangs.try_emplace(job.id);
-      if (added) known->second = add(job);
-      if (known->second &&
-          !std::ranges::contains(std::span(on_nodes).subspan(begin), *known->second)) {
-        on_nodes.push_back(*known->second);
-      }
-    }
-    if (on_nodes.size() > begin) {
-      lots.push_back({node, begin, static_cast<uint32_t>(on_nodes.size())});
-    }
-  }
-}
-
 std::optional<Preemption> find_preemption(Ledger& ledger, const Packer& packer,
                                           const Attempt& attempt, const Victims& victims) {
-  for (int round = 0; round < kRounds; ++round) {
-    if (!std::ranges::contains(victims.all, round, &Victim::round)) continue;
+  for (int round = 0; round < kVictimRounds; ++round) {
+    if (!victims.has_round[round]) continue;
     if (auto found = VictimSearch(ledger, packer, attempt, victims, round).run()) return found;
   }
   return std::nullopt;

@@ -50,7 +50,7 @@ TEST(Gang, ATrialThatFailsLeavesNothingBehind) {
   s.submit_gang("g", 3, {.ask = gib(16)});
   for (int retry = 0; retry < 3; ++retry) {
     EXPECT_EQ(s.decide(1h), "");
-    EXPECT_THAT(s.why("g0"), HasSubstr("with room for 2 of 3 pods"));
+    EXPECT_THAT(s.why("g0"), HasSubstr("have room for no more than 2"));
   }
   EXPECT_EQ(s.scheduler.ledger().plan().nodes(), empty);
   EXPECT_EQ(s.scheduler.ledger().planned_use().used(kAds), Amount());

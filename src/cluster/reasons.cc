@@ -31,6 +31,28 @@ std::string standing_text(const Ledger& ledger, TenantId tenant) {
                      to_string(ledger.planned_use().used(tenant)), cards_text(quota));
 }
 
+// No more such pods than this fit an empty cluster.
+size_t most_at_once(const Fleet& fleet, const Entry& entry) {
+  const Shape& shape = entry.shape;
+  size_t total = 0;
+  for (const NodeId id : fleet.ids()) {
+    if (!entry.pod.may_use(id)) continue;
+    size_t seats = 0;
+    for (const Card& card : fleet.node(id).cards) {
+      int64_t most = 0;
+      for (const Way& way : shape.ways) {
+        const auto& cut = shape.cards > 0 ? way.cuts[card.kind] : std::nullopt;
+        if (cut) most = std::max(most, kOneCard.millionths / cut->charge.millionths);
+      }
+      seats += most;
+    }
+    const auto times = [](size_t has, size_t needs) { return needs > 0 ? has / needs : kLargestGang; };
+    total += std::min({times(seats, shape.cards), times(fleet.spec(id).cpu_milli, shape.cpu_milli),
+                       times(fleet.spec(id).host_mib, shape.host_mib)});
+  }
+  return total;
+}
+
 class Inquiry {
  public:
   Inquiry(Ledger& ledger, const Packer& packer, const Holds& holds, const IsolationPolicy& policy,
@@ -58,6 +80,7 @@ class Inquiry {
         gang.push_back(found->node);
         continue;
       }
+      if (std::optional<Reason> reason = too_many(entry)) return *reason;
       Reason reason = obstacle(entry);
       if (attempt_.pods.size() > 1) {
         reason.text =
@@ -96,6 +119,18 @@ class Inquiry {
     return Reason{Blocker::kLimit, fmt::format("needs {}{}; {}", cards_text(least->first),
                                                attempt_.pods.size() > 1 ? " with its gang" : "",
                                                limit_text(ledger_, least->second))};
+  }
+
+  std::optional<Reason> too_many(const Entry& entry) const {
+    const size_t alike = std::ranges::count_if(attempt_.job->members, [&](const Entry* other) {
+      return other->pod.ask == entry.pod.ask && other->pod.nodes == entry.pod.nodes;
+    });
+    const size_t most = alike > 1 ? most_at_once(ledger_.plan(), entry) : alike;
+    // Where not even one fits, the nearest fit says more.
+    if (most == 0 || most >= alike) return std::nullopt;
+    return Reason{Blocker::kImpossible,
+                  fmt::format("is in gang {} with {} such pods; even empty, the nodes have room for no more than {}",
+                              printable(entry.pod.gang), alike, most)};
   }
 
   Reason obstacle(const Entry& entry) const {

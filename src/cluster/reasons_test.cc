@@ -102,6 +102,20 @@ TEST(Reason, AJobThatMustBorrowIsJudgedAsABorrower) {
   EXPECT_THAT(reason(s, {.ask = whole(1), .nodes = only_node(0)}), HasSubstr("is being kept"));
 }
 
+TEST(Reason, AGangIsImpossibleOnlyIfTheEmptyClusterIsTooSmall) {
+  Scenario s({host(1), host(1)});
+  s.run("other", {.ask = gib(12)});
+  s.submit_gang("four", 4, {.ask = gib(12)});
+  s.submit_gang("five", 5, {.ask = gib(12)});
+  s.submit_gang("hosts", 3, {.ask = whole(0, 20)});
+  s.decide();
+  EXPECT_THAT(s.why("four0"), HasSubstr("cards: is in gang four, with room for 3 of 4 pods"));
+  EXPECT_EQ(s.why("five0"),
+            "impossible: is in gang five with 5 such pods; even empty, the nodes have room for no "
+            "more than 4");
+  EXPECT_THAT(s.why("hosts0"), testing::StartsWith("impossible"));
+}
+
 TEST(Reason, APodThatFitsOnlyWaitsForTheNextDecision) {
   Scenario s({host(1)});
   s.submit("a", {.ask = whole(1)});

@@ -25,14 +25,20 @@ std::optional<Cause> Rights::cause_for(TenantId tenant, Precedence precedence) c
   return precedence.first > precedence_.first ? std::optional(Cause::kClass) : std::nullopt;
 }
 
-bool Rights::reach_anyone() const {
-  for (size_t i = 0; i < ledger_.tenants().size(); ++i) {
-    const auto& running = ledger_.running(static_cast<TenantId>(i));
-    if (!running.empty() && cause_for(static_cast<TenantId>(i), running.rbegin()->first)) {
-      return true;
-    }
+std::optional<Rights::Reach> Rights::reach(TenantId tenant) const {
+  const auto& running = ledger_.running(tenant);
+  const auto cause = running.empty() ? std::nullopt : cause_for(tenant, running.rbegin()->first);
+  if (!cause) return std::nullopt;
+  Reach reach{.cause = *cause, .online_since = kNever};
+  if (cause == Cause::kPriority) reach.after = precedence_;
+  if (cause == Cause::kClass) reach.after = {precedence_.first, INT64_MAX};
+  reach.has_cards = std::ranges::all_of(ledger_.tenants().path_apart(tenant, tenant_), [&](TenantId id) {
+    return ledger_.planned_use().borrowed(id) > Amount();
+  });
+  if (reach.has_cards && reach.after < Precedence(Class::kOnline, INT64_MAX)) {
+    reach.online_since = ledger_.protected_until(tenant);
   }
-  return false;
+  return reach;
 }
 
 bool Rights::is_all_borrowed(const Job& victim, std::span<const TenantId> by) const {

@@ -23,8 +23,24 @@ class Rights {
  public:
   Rights(Ledger& ledger, const Attempt& attempt);
 
-  // A quick test that may say yes wrongly, but never no.
-  bool reach_anyone() const;
+  // Which of a tenant's pods may be within reach. It may take in too many, but never too few.
+  struct Reach {
+    // Only those that are served after this; all, with none.
+    std::optional<Precedence> after;
+    Cause cause = Cause::kReclaim;
+    bool has_cards = false;
+    // Of online pods, only those that started since.
+    Time online_since;
+
+    friend auto operator<=>(const Reach&, const Reach&) = default;
+    bool has(const Runner& pod) const {
+      return (pod.cards == 0 || has_cards) && pod.precedence > after &&
+             (pod.precedence.first != Class::kOnline || (pod.cards != 0 && pod.started >= online_since));
+    }
+  };
+
+  // None if the tenant has no such pod.
+  std::optional<Reach> reach(TenantId tenant) const;
   // Why this job, which has running pods, may be evicted, if it may.
   std::optional<Cause> over(const Job& victim) const;
 

@@ -24,6 +24,9 @@ Result<> check_pod(const Pod& pod, const Ledger& ledger) {
     return fail(Code::kInvalid, "has a gang size of {}, which must be from 1 to {}", pod.gang_size,
                 kLargestGang);
   }
+  if (pod.run_limit && (*pod.run_limit < Duration::zero() || *pod.run_limit > kLongestDuration)) {
+    return fail(Code::kInvalid, "has a run limit that is not from zero to a year");
+  }
   if (pod.gang_size > 1 && pod.gang.empty()) {
     return fail(Code::kInvalid, "has a gang size, but names no gang");
   }
@@ -99,7 +102,7 @@ void Scheduler::run_unplanned(Entry& entry, Time started) {
   ledger_.move(entry, State::kRunning);
   requeue(*entry.job);
   if (rules_.min_run) ripening_.insert(started + *rules_.min_run);
-  packer_->changed(ledger_.plan());
+  packer_->placed(ledger_.plan());
 }
 
 void Scheduler::end(PodId id) {
@@ -115,7 +118,7 @@ void Scheduler::end(PodId id) {
   }
   ledger_.erase(*entry);
   if (job_stays) requeue(*job);
-  if (had_place) packer_->changed(ledger_.plan());
+  if (had_place) packer_->ended(ledger_.plan());
 }
 
 void Scheduler::unqueue(Job& job) {
@@ -149,7 +152,7 @@ std::vector<Action> Scheduler::decide(Time now) {
       if (most != Outcome::kEvicted) most = std::max(most, walk(standing, actions));
     }
   }
-  victims_.clear();
+  victims_.reset();
   return actions;
 }
 
@@ -188,6 +191,7 @@ Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<A
         actions.emplace_back(Evict{entry->pod.id, job.first().id, victim.cause});
       }
     }
+    victims_.reset();
     promise(job, attempt.pods, found->placements);
     start(job, actions);
     return Outcome::kEvicted;
@@ -200,11 +204,8 @@ Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<A
 
 std::optional<Preemption> Scheduler::preempt(const Attempt& attempt) {
   if (!rules_.min_run) return std::nullopt;
-  const Claimant claimant{attempt.tenant(), precedence_of(attempt.job->first()), attempt.under,
-                          attempt.needs_cards()};
-  const Victims& victims =
-      victims_.try_emplace(claimant, ledger_, attempt, now_, now_ - *rules_.min_run).first->second;
-  std::optional<Preemption> found = find_preemption(ledger_, *packer_, attempt, victims);
+  if (!victims_) victims_.emplace(ledger_, now_, *rules_.min_run);
+  std::optional<Preemption> found = find_preemption(ledger_, *packer_, attempt, victims_->of(attempt));
   // Tenants that each did this again and again would evict each other in turn for ever.
   if (found && set_back_.contains(attempt.tenant()) &&
       trades_away_guarantee(ledger_, attempt, *found)) {
@@ -216,12 +217,12 @@ std::optional<Preemption> Scheduler::preempt(const Attempt& attempt) {
 void Scheduler::promise(Job& job, std::span<Entry* const> pods,
                         std::span<const Placement> placements) {
   unqueue(job);
-  victims_.clear();
+  if (victims_) victims_->placed();
   promised_[job.id] = &job;
   for (size_t i = 0; i < pods.size(); ++i) {
     pods[i]->placement = placements[i];
     ledger_.move(*pods[i], State::kPromised);
-    packer_->changed(ledger_.plan());
+    packer_->placed(ledger_.plan());
   }
 }
 

@@ -71,8 +71,6 @@ class Scheduler {
 
  private:
   enum class Outcome : uint8_t { kWaits, kChanged, kEvicted };
-  // Whatever Victims depend on.
-  using Claimant = std::tuple<TenantId, Precedence, std::optional<TenantId>, bool>;
 
   Result<Entry*> enter(Pod pod, Time since);
   void run_unplanned(Entry& entry, Time started);
@@ -98,8 +96,8 @@ class Scheduler {
   // Tenants that have lost a job to another, and have had no pod run to its end since.
   std::set<TenantId> set_back_;
   Time now_;
-  // For as long as nothing is placed.
-  std::map<Claimant, Victims> victims_;
+  // Within a decision, until it evicts.
+  std::optional<VictimFinder> victims_;
 };
 
 }  // namespace rateio::cluster

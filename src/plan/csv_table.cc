@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/text.h"
 #include "config/cell.h"
@@ -90,6 +91,16 @@ Result<> CsvTable::check_header(std::span<const Column> columns) {
   return {};
 }
 
+// A first row with no digit might also be one with a name and bad values.
+bool CsvTable::is_units_row() const {
+  const auto is_unit = [](const std::string& cell) {
+    constexpr auto kUnits = std::to_array<std::string_view>(
+        {"m", "milli", "millicores", "mcpu", "cores", "mib", "mb", "count", "cards", "s", "seconds"});
+    return cell.starts_with('(') || cell.starts_with('[') || std::ranges::contains(kUnits, config::column_key(cell));
+  };
+  return config::looks_like_units(row_) && std::ranges::any_of(row_.cells, is_unit);
+}
+
 bool CsvTable::is_last_row() const {
   config::CsvRow row;
   return !config::CsvReader(reader_).next(row).value_or(true);
@@ -102,7 +113,7 @@ Result<bool> CsvTable::next() {
     if (!*more) return false;
     // As where two files were joined.
     if (row_.cells == header_) continue;
-    if (std::exchange(is_first_, false) && config::looks_like_units(row_)) continue;
+    if (std::exchange(is_first_, false) && is_units_row()) continue;
     if (config::looks_like_total(row_) && is_last_row()) {
       warnings_.push_back(fmt::format("{}: row {} is taken for a total", file_, row()));
       return false;

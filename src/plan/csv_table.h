@@ -63,6 +63,7 @@ class CsvTable {
 
   const Found* find(std::string_view column) const;
   Result<> check_header(std::span<const Column> columns);
+  bool is_units_row() const;
   bool is_last_row() const;
 
   config::CsvReader reader_;

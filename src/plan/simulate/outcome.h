@@ -17,7 +17,7 @@ struct Tally {
   double allocated = 0;
   // Only a tenant has this: its fair part of all that is allocated.
   double entitled = 0;
-  // Until each pod's first start.
+  // All of each pod's time in the queue, also after an eviction.
   load::Histogram waits;
   size_t evictions = 0;
   double lost_card_hours = 0;

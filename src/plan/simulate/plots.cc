@@ -50,7 +50,7 @@ load::Plot waits_plot(const Study& study) {
   Duration longest{0};
   for (const auto& runs : study.outcomes) longest = std::max(longest, wait_at(runs.front(), 3));
   const TimeScale scale = scale_for(longest);
-  load::Plot plot{"Wait until the first start", "percentile", scale.name};
+  load::Plot plot{"Time in the queue", "percentile", scale.name};
   plot.x_ticks = {{0, "0"}, {std::log10(2), "50"}, {1, "90"}, {2, "99"}, {3, "99.9"}};
   for (size_t policy = 0; policy < study.outcomes.size(); ++policy) {
     load::Series& line = add_line(plot, study.method.policies[policy]);

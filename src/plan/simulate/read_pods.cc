@@ -129,7 +129,7 @@ class PodReader {
       }
     }
     if (const Result<> valid = check(ask); !valid) {
-      return table_.refuse(ask.cards == 0 ? "num_gpu" : "isolation",
+      return table_.refuse(ask.cards == 0 ? "num_gpu" : "mig_profile",
                            "the pod " + valid.error().message);
     }
     if (ask.cards > 0) RATEIO_TRY(read_models(ask));

@@ -61,10 +61,13 @@ class Replay {
 
   struct Progress {
     bool has_started = false;
+    Time queued;
     Time started;
+    Duration waited{0};
   };
 
   Result<> submit(uint32_t job) {
+    states_[job].queued = now_;
     for (const uint32_t index : scenario_.jobs[job].pods) {
       const cluster::Pod& pod = scenario_.pods[index];
       RATEIO_TRY(scheduler_.submit(pod, now_));
@@ -81,9 +84,13 @@ class Replay {
       const auto [node, charge] = places_[index];
       scheduler_.end(pod.id);
       meter_.add_running(pod, -charge, node);
-      if (is_done) continue;
       for (Tally* tally : outcome_.tallies_of(pod)) {
-        tally->lost_card_hours += charge.cards() * to_seconds(now_ - states_[job].started) / 3600;
+        if (is_done) {
+          ++tally->started;
+          tally->waits.add(states_[job].waited);
+        } else {
+          tally->lost_card_hours += charge.cards() * to_seconds(now_ - states_[job].started) / 3600;
+        }
       }
     }
     outcome_.last_end = now_.time_since_epoch();
@@ -107,11 +114,8 @@ class Replay {
     meter_.add_running(pod, start.placement.charge(), start.placement.node);
     state.started = now_;
     events_.insert({now_ + job.run, Step::kEnds, job_of_[index]});
-    if (std::exchange(state.has_started, true)) return;
-    for (Tally* tally : outcome_.tallies_of(pod)) {
-      tally->started += job.pods.size();
-      for (size_t i = 0; i < job.pods.size(); ++i) tally->waits.add(now_ - Time(job.arrival));
-    }
+    state.has_started = true;
+    state.waited += now_ - std::exchange(state.queued, now_);
   }
 
   void carry_out(const cluster::Evict& evict) {
