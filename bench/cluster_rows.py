@@ -135,15 +135,19 @@ def turnover(terms: Terms) -> Iterator[Finding]:
     cards, policies = 600, ["rateio", *BASELINES]
     pods = traces.read(terms.pods)
     table = [["Load", "Rateio", "FGD", "Best-fit"]]
-    figures = {}
+    figures: dict[str, float] = {}
     for load in (0.8, 0.88, 0.94):
         runs = []
         for seed in range(max(2, terms.seeds // 4)):
             rows = traces.steady(pods, load * cards, 12_000, seed, with_classes=False)
             file = traces.write(terms.scratch / "pods.csv", rows)
             runs.append(simulate(terms.nodes, file, policies, "--replay", "--cards", cards))
-        waits = [statistics.mean(run[name]["wait_mean_seconds"] for run in runs) for name in policies]
-        figures |= {f"{name} at {load:.0%}": wait for name, wait in zip(policies, waits, strict=True)}
+        waits = [
+            statistics.mean(run[name]["wait_mean_seconds"] for run in runs) for name in policies
+        ]
+        figures |= {
+            f"{name} at {load:.0%}": wait for name, wait in zip(policies, waits, strict=True)
+        }
         table.append([f"{load:.0%}", *(f"{wait:.0f} s" for wait in waits)])
     yield Finding(
         f"The mean wait on {cards} cards, where pods come and go",

@@ -52,7 +52,7 @@ def mig_pods(weights: Iterable[int]) -> list[Row]:
 def steady(
     pods: Sequence[dict[str, str]], cards: float, count: int, seed: int, with_classes: bool
 ) -> list[Row]:
-    """Random pods with Poisson arrivals and exponential runs, which keep so many cards asked for."""
+    """Random pods, with Poisson arrivals and exponential runs, that want so many cards."""
     draw = random.Random(seed)
     mean = sum(int(pod["num_gpu"]) * int(pod["gpu_milli"]) for pod in pods) / 1000 / len(pods)
     kept = ["cpu_milli", "memory_mib", "num_gpu", "gpu_milli", *(["qos"] if with_classes else [])]

@@ -47,7 +47,13 @@ SUITES = {
     "replay": ["replay"],
     "cluster": list(cluster_rows.ROWS),
 }
-LIMITS = {"rounds": (1, 1000), "seconds": (0.05, 60), "effort": (0.1, 20), "max_batch": (1, 65536), "seeds": (1, 100)}
+LIMITS = {
+    "rounds": (1, 1000),
+    "seconds": (0.05, 60),
+    "effort": (0.1, 20),
+    "max_batch": (1, 65536),
+    "seeds": (1, 100),
+}
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -179,6 +179,17 @@ def test_files_from_a_spreadsheet_give_the_same_placements(mixed):
     assert placements(mixed) == clean
 
 
+@pytest.mark.parametrize(
+    ("separator", "written", "seconds"),
+    [(";", "3.600", 3600), (";", "3,600", 3.6), ("\t", "3,600", 3600), (",", "3.600", 3.6)],
+)
+def test_a_times_marks_go_by_the_files_separator(tmp_path, separator, written, seconds):
+    head = f"{PODS},creation_time,duration".replace(",", separator)
+    pods = [separator.join([*"a1111", time, time]) for time in ("0", written)]
+    save(tmp_path, [NODES, "n,9,9,1,T4"], [head, *pods])
+    assert report(tmp_path, "--replay")["span_seconds"] == 2 * seconds
+
+
 def test_a_bad_value_is_named_and_leaves_the_last_results_alone(mixed):
     (mixed / "out.csv").write_text("kept")
     (mixed / "pods.csv").write_text(f"{PODS}\na,1,1,1,500\nb,four,1,1,500\n")

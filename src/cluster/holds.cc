@@ -220,9 +220,9 @@ bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attemp
     if (renews) holds_.erase(own);
     return renews;
   }
-  const bool frees = old && (!is_own || old->nodes != hold.nodes || old->until != hold.until);
+  const bool changes = !is_own || old->nodes != hold.nodes || old->until != hold.until;
   holds_[attempt.tenant()] = std::move(hold);
-  return frees;
+  return changes;
 }
 
 // Holds of later jobs do not count, or a stream of those could deny an earlier one its own.

@@ -35,7 +35,7 @@ class Holds {
   Barred against(const Attempt& attempt, const Tenants& tenants, Time now) const;
 
   // For an attempt that has failed. A running job may be evicted `min_run` after its start, if
-  // ever. Returns whether something that was kept may now be free.
+  // ever. Returns whether what is kept has changed.
   bool keep_for(Ledger& ledger, const Packer& packer, const Attempt& attempt, Time now,
                 Duration first_term, std::optional<Duration> min_run);
   void drop(const Job& job);

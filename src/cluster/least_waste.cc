@@ -14,8 +14,8 @@ constexpr float kTidiness = 1e-4F;
 
 // An empty card suits any pod and any mode, also those that the mix has not shown yet.
 constexpr float kEmptyCardPrice = 0.01F;
-// Where pods end, a gap on a full node is soon filled, but a node that they are spread over stays in
-// use. So the more of them end, the more it counts to keep the free room on few nodes.
+// Where pods end, a gap on a full node is soon filled, but a node that they are spread over stays
+// in use. So the more of them end, the more it counts to keep the free room on few nodes.
 constexpr float kTidinessInTurnover = 0.03F;
 // In starts and ends.
 constexpr float kTurnoverWindow = 64;

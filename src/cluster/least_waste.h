@@ -29,7 +29,8 @@ class LeastWaste : public Packer {
     int empty = 0;
   };
 
-  // One or more empty cards on one node, with the CPU that pods which take so many bring on average.
+  // One or more empty cards on one node, with the CPU that pods which take so many bring on
+  // average.
   struct Block {
     int cards = 0;
     uint32_t cpu_milli = 0;

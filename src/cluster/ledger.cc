@@ -14,7 +14,8 @@ bool is_held(State state) { return state == State::kRunning || state == State::k
 
 Runner runner_of(const Entry& entry) {
   const Placement& placement = entry.placement;
-  const int64_t room = std::max<int64_t>(placement.cut.charge.millionths / 1000, placement.cut.compute_milli);
+  const int64_t room =
+      std::max<int64_t>(placement.cut.charge.millionths / 1000, placement.cut.compute_milli);
   Runner runner{.job = entry.job,
                 .pod = entry.pod.id,
                 .precedence = precedence_of(entry.pod),
@@ -92,7 +93,8 @@ const Ledger::Seniority& Ledger::seniority_of(TenantId tenant) {
   for (const auto& [age, own] : seniority.online) {
     const std::vector<Entry*>& members = own->job->members;
     if (members.size() > 1 && !gangs.insert(own->job->id).second) continue;
-    auto pods = members | std::views::filter([](const Entry* pod) { return pod->state == State::kRunning; });
+    auto pods = members |
+                std::views::filter([](const Entry* pod) { return pod->state == State::kRunning; });
     bool fits = true;
     for (const Entry* pod : pods) {
       const uint16_t model = model_of(pod->placement);
@@ -111,7 +113,8 @@ const Ledger::Seniority& Ledger::seniority_of(TenantId tenant) {
 
 bool Ledger::is_protected(const Entry& entry) {
   return entry.pod.rank == Class::kOnline &&
-         (entry.placement.seats.empty() || !seniority_of(entry.pod.tenant).exposed->contains(entry.pod.id));
+         (entry.placement.seats.empty() ||
+          !seniority_of(entry.pod.tenant).exposed->contains(entry.pod.id));
 }
 
 Time Ledger::protected_until(TenantId tenant) { return seniority_of(tenant).first_exposed; }

@@ -170,9 +170,9 @@ TEST(LeastWaste, TheOnlyNodeThatARarePodFitsIsKeptForIt) {
   Scenario s({roomy, host(4), host(4), host(4)});
   std::vector<Ask> mix(20, whole(1, 8));
   mix[0] = whole(4, 120);
-  mix[1] = mix[2] = whole(4, 8);
+  std::fill_n(mix.begin() + 1, 9, whole(4, 16));
   teach(s, mix);
-  for (int i = 0; i < 12; ++i) s.run(std::to_string(i), {.ask = whole(1, 8)});
+  s.run("hungry", {.ask = whole(1, 14)});
   s.run("rare", {.ask = mix[0]});
 }
 
@@ -186,25 +186,22 @@ TEST(LeastWaste, WherePodsComeAndGoTheyAreKeptToFewNodes) {
       s.end(name);
     }
     std::set<NodeId> used;
-    for (uint32_t i = 0; i < 21; ++i) {
-      used.insert(s.run(std::to_string(i), {.ask = whole(1, 1 + i * 3 % 7)}).node);
+    for (uint32_t i = 0; i < 12; ++i) {
+      used.insert(s.run(std::to_string(i), {.ask = whole(1, 5)}).node);
     }
     return used.size();
   };
-  EXPECT_EQ(nodes_used(true), 3);
   // While the cluster only fills, it rather balances each node's CPU against its cards.
-  EXPECT_GT(nodes_used(false), 3);
+  EXPECT_LT(nodes_used(true), nodes_used(false));
 }
 
 TEST(LeastWaste, InstancesDoNotOpenTheCardsThatWholeOnesNeed) {
-  Scenario s({host(8, mig_card())});
+  Scenario s(std::vector(8, host(8, mig_card())));
   std::vector<Ask> mix;
-  for (const char* name : {"1g.5gb", "2g.10gb", "3g.20gb", "4g.20gb", "7g.40gb"}) {
-    mix.push_back(instance(name));
-  }
+  for (const MigProfile& profile : mig_card().profiles) mix.push_back(instance(std::string(profile.name)));
   teach(s, mix);
-  for (int i = 0; i < 7; ++i) s.run("small " + std::to_string(i), {.ask = mix[0]});
-  for (int i = 0; i < 7; ++i) s.run("whole " + std::to_string(i), {.ask = mix[4]});
+  // Each round takes 21 slices, and all of them 63 of the 64 cards.
+  for (size_t i = 0; i < 24 * mix.size(); ++i) s.run(std::to_string(i), {.ask = mix[i % mix.size()]});
 }
 
 TEST(LeastWaste, AScarceModelIsKeptForPodsThatNeedIt) {

@@ -90,7 +90,8 @@ class VictimSearch {
     std::vector<std::pair<double, const Victims::Lot*>> lots;
     const uint32_t room = std::ranges::min_element(wish_.ways, {}, &Way::least_room)->least_room;
     for (const Victims::Lot& lot : victims_.lots) {
-      if (lot.could_take(wish_, room) && scope.allows(lot.node)) lots.emplace_back(least_loss(lot, room), &lot);
+      if (lot.could_take(wish_, room) && scope.allows(lot.node))
+        lots.emplace_back(least_loss(lot, room), &lot);
     }
     std::ranges::make_heap(lots, std::greater());
     for (; !lots.empty() && lots.front().first < best_.loss; lots.pop_back()) {

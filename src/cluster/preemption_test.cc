@@ -266,5 +266,16 @@ TEST(Defragmentation, FreshPodsAndGuaranteedOnlineWorkStay) {
   EXPECT_EQ(s.scheduler.defragment(Goal::kCard, s.now + 5min).value().node, NodeId{1});
 }
 
+TEST(Preemption, APodWithNoCardsLeavesWorkThatAParentsGuaranteeCovers) {
+  for (const size_t cards : {0, 1}) {
+    const TenantId org{0};
+    Scenario s({host(1)},
+               {{.name = "org", .quotas = {guarantee(cards)}}, {"lab", org}, {"web", org}});
+    s.run("trial", {.ask = whole(1, 32), .tenant = kLab, .rank = Class::kExperiment});
+    s.submit("report", {.ask = whole(0, 8), .tenant = kWeb});
+    EXPECT_EQ(s.decide(5min), cards == 0 ? "-trial" : "");
+  }
+}
+
 }  // namespace
 }  // namespace rateio::cluster::preemption_test

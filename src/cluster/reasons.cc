@@ -46,7 +46,9 @@ size_t most_at_once(const Fleet& fleet, const Entry& entry) {
       }
       seats += most;
     }
-    const auto times = [](size_t has, size_t needs) { return needs > 0 ? has / needs : kLargestGang; };
+    const auto times = [](size_t has, size_t needs) {
+      return needs > 0 ? has / needs : kLargestGang;
+    };
     total += std::min({times(seats, shape.cards), times(fleet.spec(id).cpu_milli, shape.cpu_milli),
                        times(fleet.spec(id).host_mib, shape.host_mib)});
   }
@@ -128,9 +130,11 @@ class Inquiry {
     const size_t most = alike > 1 ? most_at_once(ledger_.plan(), entry) : alike;
     // Where not even one fits, the nearest fit says more.
     if (most == 0 || most >= alike) return std::nullopt;
-    return Reason{Blocker::kImpossible,
-                  fmt::format("is in gang {} with {} such pods; even empty, the nodes have room for no more than {}",
-                              printable(entry.pod.gang), alike, most)};
+    return Reason{
+        Blocker::kImpossible,
+        fmt::format(
+            "is in gang {} with {} such pods; even empty, the nodes have room for no more than {}",
+            printable(entry.pod.gang), alike, most)};
   }
 
   Reason obstacle(const Entry& entry) const {

@@ -32,9 +32,9 @@ std::optional<Rights::Reach> Rights::reach(TenantId tenant) const {
   Reach reach{.cause = *cause, .online_since = kNever};
   if (cause == Cause::kPriority) reach.after = precedence_;
   if (cause == Cause::kClass) reach.after = {precedence_.first, INT64_MAX};
-  reach.has_cards = std::ranges::all_of(ledger_.tenants().path_apart(tenant, tenant_), [&](TenantId id) {
-    return ledger_.planned_use().borrowed(id) > Amount();
-  });
+  reach.has_cards = std::ranges::all_of(
+      ledger_.tenants().path_apart(tenant, tenant_),
+      [&](TenantId id) { return ledger_.planned_use().borrowed(id) > Amount(); });
   if (reach.has_cards && reach.after < Precedence(Class::kOnline, INT64_MAX)) {
     reach.online_since = ledger_.protected_until(tenant);
   }
@@ -75,8 +75,8 @@ std::optional<Cause> Rights::over(const Job& victim) const {
   // A tenant that is left below its guarantee would reclaim, and the evictions would go in a
   // circle.
   if (cause == Cause::kClass && !is_all_borrowed(victim, apart)) return std::nullopt;
-  if (cause == Cause::kPriority && !needs_cards_ && precedence_.first != Class::kOnline &&
-      !is_all_borrowed(victim, ledger_.tenants().path(tenant_))) {
+  if (!needs_cards_ && precedence_.first != Class::kOnline &&
+      !is_all_borrowed(victim, ledger_.tenants().path(pod.tenant))) {
     return std::nullopt;
   }
   const bool is_protected = std::ranges::any_of(victim.members, [&](const Entry* member) {

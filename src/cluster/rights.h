@@ -35,7 +35,8 @@ class Rights {
     friend auto operator<=>(const Reach&, const Reach&) = default;
     bool has(const Runner& pod) const {
       return (pod.cards == 0 || has_cards) && pod.precedence > after &&
-             (pod.precedence.first != Class::kOnline || (pod.cards != 0 && pod.started >= online_since));
+             (pod.precedence.first != Class::kOnline ||
+              (pod.cards != 0 && pod.started >= online_since));
     }
   };
 

@@ -205,7 +205,8 @@ Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<A
 std::optional<Preemption> Scheduler::preempt(const Attempt& attempt) {
   if (!rules_.min_run) return std::nullopt;
   if (!victims_) victims_.emplace(ledger_, now_, *rules_.min_run);
-  std::optional<Preemption> found = find_preemption(ledger_, *packer_, attempt, victims_->of(attempt));
+  std::optional<Preemption> found =
+      find_preemption(ledger_, *packer_, attempt, victims_->of(attempt));
   // Tenants that each did this again and again would evict each other in turn for ever.
   if (found && set_back_.contains(attempt.tenant()) &&
       trades_away_guarantee(ledger_, attempt, *found)) {

@@ -13,7 +13,11 @@ class VictimCensus {
  public:
   VictimCensus(const Ledger& ledger, std::span<const std::optional<Rights::Reach>> reaches,
                bool is_owner, Time now, Time started_by)
-      : ledger_(ledger), reaches_(reaches), is_owner_(is_owner), now_(now), started_by_(started_by) {}
+      : ledger_(ledger),
+        reaches_(reaches),
+        is_owner_(is_owner),
+        now_(now),
+        started_by_(started_by) {}
 
   Victims run() {
     if (std::ranges::none_of(reaches_, &std::optional<Rights::Reach>::has_value)) return {};
@@ -29,14 +33,16 @@ class VictimCensus {
       const std::optional<Rights::Reach>& reach = reaches_[index_of(pod.tenant)];
       if (!reach || pod.started > started_by_) continue;
       if (pod.is_in_gang) {
-        const auto place = pod.precedence > reach->after ? add_gang(*pod.job, reach->cause) : std::nullopt;
+        const auto place =
+            pod.precedence > reach->after ? add_gang(*pod.job, reach->cause) : std::nullopt;
         if (!place) continue;
         if (!std::ranges::contains(std::span(victims_.on_nodes).subspan(begin), *place)) {
           victims_.on_nodes.push_back(*place);
         }
       } else if (reach->has(pod)) {
         victims_.on_nodes.push_back(
-            add({pod.job, reach->cause, pod.charge, loss_of(pod.charge, pod.started)}, pod.precedence.first));
+            add({pod.job, reach->cause, pod.charge, loss_of(pod.charge, pod.started)},
+                pod.precedence.first));
       } else {
         continue;
       }
@@ -47,7 +53,8 @@ class VictimCensus {
 
   void add_lot(NodeId id, uint32_t begin) {
     const Node& node = ledger_.plan().node(id);
-    Victims::Lot lot{id, begin, static_cast<uint32_t>(victims_.on_nodes.size()), node.free_cpu, node.free_mib};
+    Victims::Lot lot{id, begin, static_cast<uint32_t>(victims_.on_nodes.size()), node.free_cpu,
+                     node.free_mib};
     for (const Runner* pod : going_) {
       lot.free_cpu += pod->cpu_milli;
       lot.free_mib += pod->host_mib;
@@ -105,9 +112,11 @@ const Victims& VictimFinder::of(const Attempt& attempt) {
   if (victims) return *victims;
   const Rights rights(ledger_, attempt);
   Reaches reaches{{}, attempt.under.has_value()};
-  for (uint32_t i = 0; i < ledger_.tenants().size(); ++i) reaches.first.push_back(rights.reach(TenantId{i}));
+  for (uint32_t i = 0; i < ledger_.tenants().size(); ++i)
+    reaches.first.push_back(rights.reach(TenantId{i}));
   const auto [known, added] = by_reach_.try_emplace(reaches);
-  if (added) known->second = VictimCensus(ledger_, reaches.first, reaches.second, now_, started_by_).run();
+  if (added)
+    known->second = VictimCensus(ledger_, reaches.first, reaches.second, now_, started_by_).run();
   victims = &known->second;
   return *victims;
 }

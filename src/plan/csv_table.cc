@@ -94,11 +94,14 @@ Result<> CsvTable::check_header(std::span<const Column> columns) {
 // A first row with no digit might also be one with a name and bad values.
 bool CsvTable::is_units_row() const {
   const auto is_unit = [](const std::string& cell) {
-    constexpr auto kUnits = std::to_array<std::string_view>(
-        {"m", "milli", "millicores", "mcpu", "cores", "mib", "mb", "count", "cards", "s", "seconds"});
-    return cell.starts_with('(') || cell.starts_with('[') || std::ranges::contains(kUnits, config::column_key(cell));
+    constexpr auto kUnits =
+        std::to_array<std::string_view>({"m", "milli", "millicores", "mcpu", "cores", "mib", "mb",
+                                         "count", "cards", "s", "seconds"});
+    return cell.starts_with('(') || cell.starts_with('[') ||
+           std::ranges::contains(kUnits, config::column_key(cell));
   };
-  return config::looks_like_units(row_) && std::ranges::any_of(row_.cells, is_unit);
+  return config::looks_like_units(row_) &&
+         (row_.cells.front().empty() || std::ranges::any_of(row_.cells, is_unit));
 }
 
 bool CsvTable::is_last_row() const {
@@ -154,7 +157,7 @@ Result<uint32_t> CsvTable::count(std::string_view column, uint32_t most) const {
   const std::string_view text = cell(column);
   if (text.empty() && !(has(column) && find(column)->is_required)) return 0;
   const std::optional<int64_t> value = config::parse_count(text, separator());
-  if (value && *value <= most) return static_cast<uint32_t>(*value);
+  if (value && std::cmp_less_equal(*value, most)) return static_cast<uint32_t>(*value);
   return refuse(column, fmt::format("must be a whole number from 0 to {}, not {}", most,
                                     text.empty() ? "empty" : quote(text)));
 }

@@ -15,7 +15,8 @@ using testing::HasSubstr;
 // "a=1 b=2", or the error.
 std::string read(std::string_view text) {
   const auto rows = [&]() -> Result<std::string> {
-    const std::vector<Column> columns{{"name", true, {"name", "pod"}}, {"size_mib", true}, {"colour"}};
+    const std::vector<Column> columns{
+        {"name", true, {"name", "pod"}}, {"size_mib", true}, {"colour"}};
     CsvTable table = RATEIO_TRY(CsvTable::open(text, "f.csv", columns));
     std::string found;
     while (RATEIO_TRY(table.next())) {
@@ -29,16 +30,18 @@ std::string read(std::string_view text) {
 }
 
 TEST(CsvTable, FilesAsPeopleSaveThemReadAlike) {
-  for (const char* text : {"name,size_mib\na,1\nb,2048\n", "Size (MiB);POD\n1;a\n2.048;b",
-                           "Name of the export\n\nmade,today\n,name,size_mib\n0,a,1.0\n1,b,\"2,048\",,\n",
-                           "name\tsize_mib\n\tMiB\na\t1\nname\tsize_mib\nb\t2.048E+03\n"}) {
+  for (const char* text :
+       {"name,size_mib\na,1\nb,2048\n", "Size (MiB);POD\n1;a\n2.048;b",
+        "Name of the export\n\nmade,today\n,name,size_mib\n0,a,1.0\n1,b,\"2,048\",,\n",
+        "name\tsize_mib\n\tMiB\na\t1\nname\tsize_mib\nb\t2.048E+03\n"}) {
     EXPECT_EQ(read(text), "a=1 b=2048") << text;
   }
 }
 
 TEST(CsvTable, ABadValueIsNamedByItsRowAndColumn) {
-  EXPECT_EQ(read("Title\nname,Size MiB\na,1\n\nb,lots\n"),
-            R"(f.csv: row 5, column "Size MiB": must be a whole number from 0 to 100000, not "lots")");
+  EXPECT_EQ(
+      read("Title\nname,Size MiB\na,1\n\nb,lots\n"),
+      R"(f.csv: row 5, column "Size MiB": must be a whole number from 0 to 100000, not "lots")");
   for (const std::string cell : {"", "-1", "1.5", "100001", "2.000", "N/A"}) {
     EXPECT_THAT(read("name,size_mib\na,1\nb," + cell), HasSubstr(R"(row 3, column "size_mib")"));
   }

@@ -72,6 +72,7 @@ class Filling {
   Outcome finish() {
     outcome_.stranded = stranding_.of(fleet_);
     std::vector<double> asked;
+    asked.reserve(outcome_.tenants.size());
     for (const Tally& tenant : outcome_.tenants) asked.push_back(tenant.asked);
     const std::vector<double> parts =
         entitlements(scheduler_.ledger().tenants(), asked, outcome_.all.allocated);

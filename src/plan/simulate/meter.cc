@@ -47,6 +47,7 @@ void Meter::advance(Duration time) {
   add(outcome_.all, all_);
   for (size_t i = 0; i < kClassCount; ++i) add(outcome_.classes[i], classes_[i]);
   std::vector<double> asked;
+  asked.reserve(tenants_.size());
   for (const Level& level : tenants_) asked.push_back((level.waiting + level.running).cards());
   const std::vector<double> parts = entitlements(ledger_.tenants(), asked, all_.running.cards());
   for (size_t i = 0; i < tenants_.size(); ++i) {

@@ -170,6 +170,7 @@ class PodReader {
     }
     if (!reading_.tenants.empty()) {
       std::vector<std::string_view> names;
+      names.reserve(list_.tenants.size());
       for (const cluster::TenantSpec& tenant : list_.tenants) names.emplace_back(tenant.name);
       return table_.refuse(
           "tenant", "the config has no tenant " + quote(name) + config::suggestion(name, names));

@@ -16,7 +16,9 @@ constexpr auto kTimeColumns =
 // The year 2223 in seconds since 1970, and early 1970 in milliseconds.
 constexpr long double kLatestSecond = 8e9L;
 
-enum class Reading : uint8_t { kDecimal, kGrouped, kDayFirst, kMonthFirst };
+// In the order in which they are tried. The first takes "3.600" for thousands in a file with
+// semicolons, and "3,600" in any other; the third takes either mark in any file.
+enum class Reading : uint8_t { kWhole, kDecimal, kGrouped, kDayFirst, kMonthFirst };
 
 using Moments = std::vector<std::optional<Duration>>;
 
@@ -25,6 +27,7 @@ std::optional<Duration> parse_moment(const std::string& cell, Reading reading, c
     const config::Timestamp stamp = config::parse_timestamp(cell).value_or(config::Timestamp());
     return reading == Reading::kDayFirst ? stamp.day_first : stamp.month_first;
   }
+  if (reading == Reading::kWhole && cell.contains(separator == ';' ? ',' : '.')) return std::nullopt;
   const long double seconds = reading == Reading::kDecimal
                                   ? config::parse_decimal(cell, separator).value_or(-1)
                                   : config::parse_count(cell, separator).value_or(-1);
@@ -56,7 +59,7 @@ std::optional<size_t> first_doubt(const Moments& one, const Moments& other) {
 Result<std::optional<Duration>> read_span(const CsvTable& table, std::string_view column) {
   const std::string cell(table.cell(column));
   if (cell.empty()) return std::nullopt;
-  for (const Reading reading : {Reading::kDecimal, Reading::kGrouped}) {
+  for (const Reading reading : {Reading::kWhole, Reading::kDecimal, Reading::kGrouped}) {
     const std::optional<Duration> span = parse_moment(cell, reading, table.separator());
     if (span && *span <= kLongestDuration) return span;
   }
@@ -79,7 +82,7 @@ Result<std::vector<Life>> TimeReader::finish(const CsvTable& table) const {
   };
   Moments moments;
   using enum Reading;
-  for (const Reading reading : {kDecimal, kGrouped, kDayFirst, kMonthFirst}) {
+  for (const Reading reading : {kWhole, kDecimal, kGrouped, kDayFirst, kMonthFirst}) {
     Moments other = parse_moments(cells_, reading, table.separator());
     if (reading == kMonthFirst && other.size() == cells_.size() && moments.size() == other.size()) {
       if (const auto cell = first_doubt(moments, other)) {

@@ -135,7 +135,8 @@ Result<Scenario> inflated(const Scenario& scenario, const cluster::Fleet& fleet,
   for (; total > wanted; order.pop_back()) total -= cards[order.back()];
   while (grows && order.size() < kMostSimulatedPods) {
     const size_t job = draw_below(random, cards.size());
-    if ((total += cards[job]) > wanted) break;
+    total += cards[job];
+    if (total > wanted) break;
     order.push_back(job);
   }
 

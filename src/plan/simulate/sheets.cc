@@ -160,6 +160,14 @@ class LineMaker {
   Line& line_;
 };
 
+void add_policy(const Study& study, size_t policy, Sheet& sheet) {
+  LineMaker(study, policy, sheet).add_overall();
+}
+
+void add_timing(const Study& study, size_t policy, Sheet& sheet) {
+  LineMaker(study, policy, sheet).add_timing();
+}
+
 void add_tenants(const Study& study, size_t policy, Sheet& sheet) {
   const std::vector<cluster::TenantSpec>& tenants = study.scenario.tenants;
   for (size_t i = 0; i < tenants.size() && tenants.size() > 1; ++i) {
@@ -226,7 +234,7 @@ std::vector<Sheet> sheets_of(const Study& study) {
     for (size_t policy = 0; policy < method.policies.size(); ++policy)
       fill_in(study, policy, sheet);
   };
-  add("policies", "", [](auto&... where) { LineMaker(where...).add_overall(); });
+  add("policies", "", add_policy);
   add("tenants", "Cards by tenant", add_tenants);
   if (method.mode == Mode::kReplay) {
     add("classes", "Waits by class", add_classes);
@@ -237,7 +245,7 @@ std::vector<Sheet> sheets_of(const Study& study) {
   if (method.defragment) add("moves", "Defragmentation", add_moves);
   if (method.is_timed) {
     add("timing", "Time taken on this machine",
-        [](auto&... where) { LineMaker(where...).add_timing(); });
+        add_timing);
   }
   return sheets;
 }

@@ -36,6 +36,7 @@ Stranding::Stranding(const Scenario& scenario, const cluster::Fleet& fleet)
     const Host host{std::exchange(kind.ask.cpu_milli, 0), std::exchange(kind.ask.host_mib, 0),
                     static_cast<double>(kind.pods)};
     std::vector<cluster::Isolation> ways;
+    ways.reserve(kind.shape.ways.size());
     for (const cluster::Way& way : kind.shape.ways) {
       ways.push_back(
           (*std::ranges::find_if(way.cuts, &std::optional<cluster::Cut>::has_value))->isolation);

@@ -51,7 +51,7 @@ Result<Study> run_study(Scenario scenario, Method method) {
                             method.seed + i % method.seeds);
     }
   };
-  const size_t threads = std::min<size_t>(
+  const auto threads = std::min<size_t>(
       {method.is_timed ? 1 : std::thread::hardware_concurrency(), results.size(), kMostThreads});
   std::vector<std::jthread> others;
   while (others.size() + 1 < threads) others.emplace_back(work);

@@ -65,7 +65,8 @@ TEST_F(Reading, ABadPodIsNamedByItsRowAndColumn) {
       {",priority\na,1,1,1,1,high", R"("priority": must be a whole number)"},
       {",max_runtime\na,1,1,1,1,soon", R"("max_runtime": must be seconds)"},
       {",mig_profile\na,1,1,1,500,1g.5gb", R"("mig_profile": the pod )"},
-      {",tenant\na,1,1,1,1,adds", R"("tenant": the config has no tenant "adds"; did you mean "ads")"},
+      {",tenant\na,1,1,1,1,adds",
+       R"("tenant": the config has no tenant "adds"; did you mean "ads")"},
       {",tenant\na,1,1,1,1,all", R"("tenant": "all" has tenants under it)"}};
   for (const auto& [pods, error] : cases) {
     EXPECT_THAT((Files{.pods = pods, .config = "tenants: {all: {tenants: {ads: }}}"}.error()),
@@ -79,7 +80,8 @@ TEST_F(Reading, NodesMustMakeSense) {
   const auto error = [](std::string nodes) {
     return Files{std::move(nodes), ",gpu_memory_mib\na,1,1,1,,100"}.error();
   };
-  EXPECT_THAT(error("\nn,1,1,1,L4\nN,1,1,1,L4"), HasSubstr(R"(row 3, column "sn": "N" is in row 2 too)"));
+  EXPECT_THAT(error("\nn,1,1,1,L4\nN,1,1,1,L4"),
+              HasSubstr(R"(row 3, column "sn": "N" is in row 2 too)"));
   EXPECT_THAT(error("\nn,1,1,0,"), HasSubstr("has no node with a card"));
   EXPECT_THAT(error(",mig_cards\nn,1,1,1,L4,1"), HasSubstr(R"("L4" has no MIG)"));
   EXPECT_THAT(error("\nn,1,1,1,G2"), HasSubstr(R"(the memory of "G2" is not known)"));
@@ -90,7 +92,8 @@ TEST_F(Reading, TimesAreReadInTheOneWayThatSuitsThemAll) {
   const auto files = [](const std::string& a, const std::string& b) {
     return Files{.pods = ",creation_time,deletion_time\na,1,1,1,1," + a + "\nb,1,1,1,1," + b};
   };
-  for (const auto& [a, b] : {std::pair("100,3700", "86500.0,"), {R"("1,000","4,600")", R"("87,400",)"},
+  for (const auto& [a, b] : {std::pair("100,3700", "86500.0,"),
+                             {R"("1,000","4,600")", R"("87,400",)"},
                              {"12/01/2024 10:00,12/01/2024 11:00", "13/01/2024 10:00,"}}) {
     const Scenario scenario = files(a, b).read(true).value();
     EXPECT_EQ(scenario.jobs[0].run, 1h) << a;
@@ -98,8 +101,10 @@ TEST_F(Reading, TimesAreReadInTheOneWayThatSuitsThemAll) {
   }
   EXPECT_THAT(files("01/02/2024 10:00,", "02/02/2024 10:00,").error(true),
               HasSubstr("may have the day or the month first"));
-  EXPECT_THAT(files("0,1", "5,4").error(true), HasSubstr(R"(row 3, column "deletion_time": "4" is before)"));
-  EXPECT_THAT(files("0,1", "1700000000000,").error(true), HasSubstr(R"(row 3, column "creation_time")"));
+  EXPECT_THAT(files("0,1", "5,4").error(true),
+              HasSubstr(R"(row 3, column "deletion_time": "4" is before)"));
+  EXPECT_THAT(files("0,1", "1700000000000,").error(true),
+              HasSubstr(R"(row 3, column "creation_time")"));
 }
 
 TEST_F(Reading, QuotasAreCardsOrPartsOfAllOrOfAModel) {
@@ -135,7 +140,8 @@ TEST_F(Reshape, InflationStopsJustShortOfTheLoadAndKeepsGangsWhole) {
   const cluster::Fleet fleet = cluster::Fleet::make(scenario.nodes).value();
   for (const double load : {0.06, 1.3}) {
     const Scenario made = inflated(scenario, fleet, load, 1).value();
-    const double asked = std::ranges::fold_left(demands_of(made, fleet), cluster::Amount(), std::plus()).cards();
+    const double asked =
+        std::ranges::fold_left(demands_of(made, fleet), cluster::Amount(), std::plus()).cards();
     EXPECT_THAT(50 * load - asked, testing::AllOf(testing::Ge(0), testing::Le(3)));
     for (const Job& job : made.jobs) EXPECT_EQ(job.pods.size(), made.pods[job.pods[0]].gang_size);
   }
@@ -144,7 +150,8 @@ TEST_F(Reshape, InflationStopsJustShortOfTheLoadAndKeepsGangsWhole) {
 TEST_F(Fill, StrandedRoomIsWeighedByThePodsThatCannotUseIt) {
   // 40% is left. Two of the four are too large for it, and one lacks the CPU.
   const Outcome outcome =
-      Files{.pods = "\na,20000,1,1,600\nb,1,1,1,600\nc,20000,1,1,300\nd,1,2000,1,300\ne,1,1,1,1"}.run(Mode::kFill);
+      Files{.pods = "\na,20000,1,1,600\nb,1,1,1,600\nc,20000,1,1,300\nd,1,2000,1,300\ne,1,1,1,1"}
+          .run(Mode::kFill);
   EXPECT_EQ(outcome.all.started, 2);
   EXPECT_DOUBLE_EQ(outcome.all.allocated, 0.601);
   EXPECT_DOUBLE_EQ(outcome.stranded.fragments, 0.399 / 2);
@@ -163,8 +170,11 @@ TEST_F(Fill, BestFitTakesTheTightestPlaceAndFgdTheOneThatLeavesUsableRoom) {
 }
 
 TEST_F(Replay, PodsWaitForThoseBeforeThem) {
-  const Outcome outcome = Files{.pods = ",creation_time,duration\na,1,1,1,1000,0,1h\nb,1,1,1,500,1800,90min\n"
-                                        "never,1,1,2,1000,0,1h"}.run(Mode::kReplay);
+  const Outcome outcome =
+      Files{.pods =
+                ",creation_time,duration\na,1,1,1,1000,0,1h\nb,1,1,1,500,1800,90min\n"
+                "never,1,1,2,1000,0,1h"}
+          .run(Mode::kReplay);
   EXPECT_EQ(outcome.all.started, 2);
   EXPECT_EQ(outcome.all.waits.max(), 30min);
   EXPECT_EQ(outcome.last_end, 150min);
@@ -175,10 +185,11 @@ TEST_F(Replay, PodsWaitForThoseBeforeThem) {
 }
 
 TEST_F(Replay, AnOwnerReclaimsAndTheBorrowersGangStartsAgain) {
-  Files files{"\nn,32000,1000,2,L4",
-              ",tenant,gang,creation_time,duration\ng0,1,1,1,1000,lab,g,0,2h\ng1,1,1,1,1000,lab,g,0,1h\n"
-              "own,1,1,1,1000,ads,,60,1h",
-              "tenants: {ads: {guarantee: 1}, lab: }\nmin_run: 29min\ngrace: 1min"};
+  Files files{
+      "\nn,32000,1000,2,L4",
+      ",tenant,gang,creation_time,duration\ng0,1,1,1,1000,lab,g,0,2h\ng1,1,1,1,1000,lab,g,0,1h\n"
+      "own,1,1,1,1000,ads,,60,1h",
+      "tenants: {ads: {guarantee: 1}, lab: }\nmin_run: 29min\ngrace: 1min"};
   const Outcome outcome = files.run(Mode::kReplay);
   EXPECT_EQ(outcome.evictions.at(cluster::Cause::kReclaim), 2);
   EXPECT_DOUBLE_EQ(outcome.tenants[1].lost_card_hours, 1);
@@ -191,20 +202,26 @@ TEST_F(Replay, AnOwnerReclaimsAndTheBorrowersGangStartsAgain) {
 }
 
 TEST_F(Replay, APodBeyondItsTenantsLimitNeverRuns) {
-  const Outcome outcome = Files{.pods = ",creation_time,duration\na,1,1,1,1000,0,1h\nb,1,1,1,100,0,0",
-                                .config = "tenants: {ads: {limit: 0.5}}"}.run(Mode::kReplay);
+  const Outcome outcome =
+      Files{.pods = ",creation_time,duration\na,1,1,1,1000,0,1h\nb,1,1,1,100,0,0",
+            .config = "tenants: {ads: {limit: 0.5}}"}
+          .run(Mode::kReplay);
   EXPECT_EQ(outcome.all.started, 1);
   EXPECT_EQ(outcome.blocked.at(cluster::Blocker::kLimit).pod, "a");
 }
 
 TEST(Fairness, GuaranteesComeFirstAndTheRestGoesByWeightUpToWhatIsWanted) {
   using cluster::kOneCard;
-  const auto tenants = cluster::Tenants::make({{.name = "a", .quotas = {{.guarantee = kOneCard * 4}}},
-                                               {.name = "group", .weight = 3},
-                                               {"b", TenantId{1}, 1, {{.limit = kOneCard}}},
-                                               {"c", TenantId{1}}},
-                                              {}).value();
-  const auto parts = [&](std::vector<double> asked, double cards) { return entitlements(tenants, asked, cards); };
+  const auto tenants =
+      cluster::Tenants::make({{.name = "a", .quotas = {{.guarantee = kOneCard * 4}}},
+                              {.name = "group", .weight = 3},
+                              {"b", TenantId{1}, 1, {{.limit = kOneCard}}},
+                              {"c", TenantId{1}}},
+                             {})
+          .value();
+  const auto parts = [&](std::vector<double> asked, double cards) {
+    return entitlements(tenants, asked, cards);
+  };
   EXPECT_THAT(parts({20, 0, 20, 20}, 12), ElementsAre(6, 6, 1, 5));
   EXPECT_THAT(parts({20, 0, 20, 2}, 12), ElementsAre(9, 3, 1, 2));
   EXPECT_THAT(parts({20, 0, 20, 20}, 3), ElementsAre(3, 0, 0, 0));
