@@ -164,7 +164,7 @@ def test_the_best_connected_cards_come_from_nvidia_smi(tmp_path):
 def test_a_plan_frees_a_card_with_one_move(tmp_path):
     pods = [PODS, "a,1,1,1,300", "b,1,1,1,300"]
     save(tmp_path, [NODES, "x,9,9,1,T4", "y,9,9,1,T4"], [f"{PODS},nodes", *pods[1:]])
-    assert "No moves would free a card" in run(tmp_path, "--defragment", "card").stdout
+    assert "No moves would free another card" in run(tmp_path, "--defragment", "card").stdout
     (tmp_path / "pods.csv").write_text(f"{PODS},nodes\na,1,1,1,300,\nb,1,1,1,300,y\n")
     (move,) = report(tmp_path, "--policy", "first-fit", "--defragment", "card")["moves"]
     assert (move["frees"], move["pod"], move["to_node"]) == ("card 0 of x", "a", "y")

@@ -54,6 +54,7 @@ Result<> check_outputs(const Given& given) {
 Result<simulate::Method> read_method(const Given& given) {
   using simulate::Policy;
   simulate::Method method{.is_timed = given.has("--timing")};
+  method.on_progress = [](double part) { log::info("simulating: {:.0f}% done", 100 * part); };
   method.seed = RATEIO_TRY(read_count(given, "--seed", 0, UINT32_MAX)).value_or(1);
   if (given.has("--replay")) method.mode = simulate::Mode::kReplay;
   if (given.has("--experiment")) {

@@ -8,6 +8,8 @@ namespace {
 
 // A borrower begins no hold once one node in so many is kept for jobs that are ahead of it.
 constexpr size_t kNodesPerHeld = 4;
+// A hold then pauses, so that it does not keep cards idle for as long as such jobs come.
+constexpr int kMostSetbacks = 3;
 constexpr Duration kShortestTerm = std::chrono::minutes(1);
 
 bool is_behind(const Attempt& attempt, const Hold& hold) {
@@ -183,6 +185,15 @@ Barred Holds::against(const Attempt& attempt, const Tenants& tenants, Time now) 
   return barred;
 }
 
+std::vector<NodeId> Holds::kept_for_others(const Job& job) const {
+  std::vector<NodeId> nodes;
+  for (const auto& [tenant, hold] : holds_) {
+    if (hold.job != &job) nodes.insert(nodes.end(), hold.nodes.begin(), hold.nodes.end());
+  }
+  std::ranges::sort(nodes);
+  return nodes;
+}
+
 bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attempt, Time now,
                      Duration first_term, std::optional<Duration> min_run) {
   const Job& job = *attempt.job;
@@ -201,6 +212,12 @@ bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attemp
   first_term = std::max(first_term, kShortestTerm);
   Duration& term = terms_.try_emplace(job.id, first_term).first->second;
   Hold hold{.job = &job, .standing = attempt.standing(), .is_fallback = attempt.is_fallback};
+  if (renews) hold.setbacks = old->setbacks + (old->nodes.empty() || is_draining(ledger, *old) ? 0 : 1);
+  if (hold.setbacks == kMostSetbacks) {
+    hopeless_[key] = now + first_term;
+    holds_.erase(own);
+    return true;
+  }
   if (renews && now >= old->until) {
     term = std::min(2 * term, kLongestDuration);
   } else if (renews && (is_draining(ledger, *old) || (stopped && *stopped))) {

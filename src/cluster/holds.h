@@ -22,6 +22,8 @@ struct Hold {
   // The nodes are then chosen again, for twice as long. Those with work that never ends are thus
   // given up, and those whose work does end are in time kept for long enough.
   Time until;
+  // How often jobs ahead of it have taken the room as it came free.
+  int setbacks = 0;
 };
 
 // A tenant has one at most, for the first of its jobs that needs it.
@@ -33,6 +35,9 @@ class Holds {
   static bool bars_nodes(const Hold& hold, const Attempt& attempt, Time now);
   static bool bars_limit(const Hold& hold, const Attempt& attempt, const Tenants& tenants);
   Barred against(const Attempt& attempt, const Tenants& tenants, Time now) const;
+
+  // The nodes kept for any other job. One that is ahead may use them, but only for want of others.
+  std::vector<NodeId> kept_for_others(const Job& job) const;
 
   // For an attempt that has failed. A running job may be evicted `min_run` after its start, if
   // ever. Returns whether what is kept has changed.

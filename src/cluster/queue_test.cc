@@ -217,5 +217,30 @@ TEST(NextDecision, GrowsSeldomAlsoWhereJobsTakeHoldsFromEachOther) {
   EXPECT_GT(s.scheduler.next_decision(), Time(48h));
 }
 
+TEST(Backfill, AJobThatIsAheadOfAHoldUsesItsNodesOnlyForWantOfOthers) {
+  Scenario s({host(4), host(2)});
+  s.run("a", {.ask = whole(3), .tenant = kWeb});
+  s.submit("large", {.ask = whole(4), .tenant = kLab});
+  s.decide(10min);
+  for (const char* name : {"b", "c"}) {
+    EXPECT_EQ(index_of(s.run(name, {.ask = whole(1), .rank = Class::kOnline}).node), 1);
+  }
+  EXPECT_EQ(index_of(s.run("d", {.ask = whole(1), .rank = Class::kOnline}).node), 0);
+}
+
+TEST(Backfill, AHoldThatJobsAheadKeepDefeatingPausesForThoseBehind) {
+  Scenario s({host(4)}, tenants({guarantee(2)}), {.min_run = std::nullopt});
+  s.run("0", {.ask = whole(1)});
+  s.submit("large", {.ask = whole(4), .tenant = kLab});
+  s.decide(10min);
+  EXPECT_EQ(s.offer("small", {.ask = whole(1), .tenant = kWeb}), "");
+  for (int i = 1; i <= 3; ++i) {
+    s.run(std::to_string(i), {.ask = whole(1)});
+    EXPECT_EQ(s.end(std::to_string(i - 1)), i == 3 ? "+small" : "");
+  }
+  s.decide(10min);
+  EXPECT_EQ(s.offer("later", {.ask = whole(1), .tenant = kWeb}), "");
+}
+
 }  // namespace
 }  // namespace rateio::cluster::queue_test

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cluster/nearest_fit.h"
 #include "cluster/phrases.h"
+#include "cluster/preemption.h"
 
 namespace rateio::cluster {
 namespace {
@@ -53,6 +54,20 @@ size_t most_at_once(const Fleet& fleet, const Entry& entry) {
                        times(fleet.spec(id).host_mib, shape.host_mib)});
   }
   return total;
+}
+
+// Why a job that lacks room has evicted nobody, where one might expect it to.
+std::string eviction_text(Ledger& ledger, const Packer& packer, const Holds& holds, const Job& job,
+                          Duration min_run, Time now) {
+  Attempt attempt{&job, job.in(State::kWaiting)};
+  attempt.under = guarantor(ledger, attempt.pods);
+  attempt.barred = holds.against(attempt, ledger.tenants(), now);
+  const auto found = find_preemption(ledger, packer, attempt, VictimFinder(ledger, now, {}).of(attempt));
+  if (!found) return attempt.under ? "; evicting borrowed work would not make room" : "";
+  const bool is_early = std::ranges::any_of(found->victims, [&](const Victim& victim) {
+    return std::ranges::any_of(victim.job->members, [&](const Entry* pod) { return pod->started + min_run > now; });
+  });
+  return is_early ? "; the pods that it could evict may first run for " + span_text(min_run) : "";
 }
 
 class Inquiry {
@@ -203,7 +218,7 @@ std::string_view to_string(Blocker blocker) {
 }
 
 Reason explain(Ledger& ledger, const Packer& packer, const Holds& holds,
-               const IsolationPolicy& policy, const Entry& entry, Time now) {
+               const IsolationPolicy& policy, std::optional<Duration> min_run, const Entry& entry, Time now) {
   if (entry.state != State::kWaiting) {
     const std::string node = printable(ledger.plan().spec(entry.placement.node).name);
     if (entry.state != State::kPromised) return {Blocker::kNothing, "is on " + node};
@@ -217,7 +232,11 @@ Reason explain(Ledger& ledger, const Packer& packer, const Holds& holds,
             fmt::format("is in gang {}, which has {} of its {} pods", printable(entry.pod.gang),
                         job.members.size(), entry.pod.gang_size)};
   }
-  return Inquiry(ledger, packer, holds, policy, job, now).run();
+  Reason reason = Inquiry(ledger, packer, holds, policy, job, now).run();
+  if (min_run && reason.blocker >= Blocker::kCards) {
+    reason.text += eviction_text(ledger, packer, holds, job, *min_run, now);
+  }
+  return reason;
 }
 
 }  // namespace rateio::cluster

@@ -16,6 +16,7 @@ enum class Blocker : uint8_t {
   kImpossible,
   kLimit,
   kHold,
+  // These three are for want of room.
   kCards,
   kCpu,
   kHostMemory,
@@ -32,6 +33,6 @@ struct Reason {
 
 // The ledger is as it was afterwards.
 Reason explain(Ledger& ledger, const Packer& packer, const Holds& holds,
-               const IsolationPolicy& policy, const Entry& entry, Time now);
+               const IsolationPolicy& policy, std::optional<Duration> min_run, const Entry& entry, Time now);
 
 }  // namespace rateio::cluster

@@ -175,7 +175,7 @@ Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<A
   if (attempt.standing() != standing) return Outcome::kWaits;
   attempt.barred = holds_.against(attempt, ledger_.tenants(), now_);
 
-  if (const auto placements = place_job(ledger_, *packer_, attempt); !placements.empty()) {
+  if (const auto placements = find_room(attempt); !placements.empty()) {
     promise(job, attempt.pods, placements);
     start(job, actions);
     return Outcome::kChanged;
@@ -200,6 +200,19 @@ Scheduler::Outcome Scheduler::try_job(Job& job, Standing standing, std::vector<A
   const bool freed =
       is_due && holds_.keep_for(ledger_, *packer_, attempt, now_, *rules_.patience, rules_.min_run);
   return freed ? Outcome::kChanged : Outcome::kWaits;
+}
+
+std::vector<Placement> Scheduler::find_room(const Attempt& attempt) {
+  std::vector<Placement> found = place_job(ledger_, *packer_, attempt);
+  if (found.empty() || holds_.all().empty()) return found;
+  Attempt elsewhere = attempt;
+  elsewhere.barred.nodes = holds_.kept_for_others(*attempt.job);
+  const auto is_kept = [&](const Placement& placement) {
+    return std::ranges::binary_search(elsewhere.barred.nodes, placement.node);
+  };
+  if (std::ranges::none_of(found, is_kept)) return found;
+  const std::vector<Placement> other = place_job(ledger_, *packer_, elsewhere);
+  return other.empty() ? found : other;
 }
 
 std::optional<Preemption> Scheduler::preempt(const Attempt& attempt) {
@@ -256,7 +269,7 @@ Time Scheduler::next_decision() const {
 Reason Scheduler::why(PodId id, Time now) {
   const Entry* entry = ledger_.find(id);
   RATEIO_CHECK(entry != nullptr);
-  return explain(ledger_, *packer_, holds_, rules_.isolation, *entry, now);
+  return explain(ledger_, *packer_, holds_, rules_.isolation, rules_.min_run, *entry, now);
 }
 
 std::optional<Defragmentation> Scheduler::defragment(Goal goal, Time now) {

@@ -80,6 +80,7 @@ class Scheduler {
 
   Outcome walk(Standing standing, std::vector<Action>& actions);
   Outcome try_job(Job& job, Standing standing, std::vector<Action>& actions);
+  std::vector<Placement> find_room(const Attempt& attempt);
   std::optional<Preemption> preempt(const Attempt& attempt);
   void promise(Job& job, std::span<Entry* const> pods, std::span<const Placement> placements);
   void start(Job& job, std::vector<Action>& actions);

@@ -13,6 +13,14 @@
 namespace rateio::plan {
 namespace {
 
+// No column is counted in any of these, so its values would be misread.
+bool is_foreign_unit(std::string_view unit) {
+  constexpr auto kUnits = std::to_array<std::string_view>(
+      {"core", "cores", "cpu", "cpus", "vcpu", "vcpus", "b", "bytes", "kb", "kib", "ki", "g", "gb", "gib", "gi", "tb", "tib",
+       "percent", "ns", "us", "ms", "milliseconds", "min", "mins", "minutes", "h", "hr", "hrs", "hours", "d", "days"});
+  return unit.contains('%') || std::ranges::contains(kUnits, config::column_key(unit));
+}
+
 // A unit in brackets may belong to the name, as in "Memory (MiB)", or repeat it.
 bool is_headed(std::string_view cell, std::string_view heading) {
   const std::string key = config::column_key(heading);
@@ -32,7 +40,7 @@ std::optional<size_t> place_of(const Column& column, std::span<const std::string
 
 bool says_nothing(std::string_view cell) {
   return cell == "-" || cell == "NA" || equal_ignoring_case(cell, "n/a") ||
-         equal_ignoring_case(cell, "nan") || equal_ignoring_case(cell, "null");
+         equal_ignoring_case(cell, "nan") || equal_ignoring_case(cell, "null") || equal_ignoring_case(cell, "none");
 }
 
 }  // namespace
@@ -57,6 +65,8 @@ Result<CsvTable> CsvTable::open(std::string_view text, std::string file,
     table.reader_ = reader;
   }
   RATEIO_TRY(table.check_header(columns));
+  for (std::string& cell : table.row_.cells) cell.erase(0, cell.find_first_of("(["));
+  RATEIO_TRY(table.check_units());
   return table;
 }
 
@@ -91,13 +101,22 @@ Result<> CsvTable::check_header(std::span<const Column> columns) {
   return {};
 }
 
+Result<> CsvTable::check_units() const {
+  for (const Found& found : found_) {
+    if (const std::string_view unit = cell(found.name); is_foreign_unit(unit)) {
+      return refuse(found.name, fmt::format("cannot be in {}; sizes are in MiB, CPU and parts of a card in thousandths, and times in seconds", quote(unit)));
+    }
+  }
+  return {};
+}
+
 // A first row with no digit might also be one with a name and bad values.
 bool CsvTable::is_units_row() const {
   const auto is_unit = [](const std::string& cell) {
     constexpr auto kUnits =
-        std::to_array<std::string_view>({"m", "milli", "millicores", "mcpu", "cores", "mib", "mb",
+        std::to_array<std::string_view>({"m", "milli", "millicores", "mcpu", "mib", "mb",
                                          "count", "cards", "s", "seconds"});
-    return cell.starts_with('(') || cell.starts_with('[') ||
+    return is_foreign_unit(cell) || cell.starts_with('(') || cell.starts_with('[') ||
            std::ranges::contains(kUnits, config::column_key(cell));
   };
   return config::looks_like_units(row_) &&
@@ -116,7 +135,10 @@ Result<bool> CsvTable::next() {
     if (!*more) return false;
     // As where two files were joined.
     if (row_.cells == header_) continue;
-    if (std::exchange(is_first_, false) && is_units_row()) continue;
+    if (std::exchange(is_first_, false) && is_units_row()) {
+      RATEIO_TRY(check_units());
+      continue;
+    }
     if (config::looks_like_total(row_) && is_last_row()) {
       warnings_.push_back(fmt::format("{}: row {} is taken for a total", file_, row()));
       return false;

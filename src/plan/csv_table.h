@@ -63,6 +63,8 @@ class CsvTable {
 
   const Found* find(std::string_view column) const;
   Result<> check_header(std::span<const Column> columns);
+  // Of the row at hand, which has nothing else.
+  Result<> check_units() const;
   bool is_units_row() const;
   bool is_last_row() const;
 

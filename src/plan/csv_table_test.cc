@@ -54,6 +54,12 @@ TEST(CsvTable, AFirstRowOfWordsIsNotTakenForUnits) {
   EXPECT_THAT(read("name,size_mib\nfirst,lots\nb,2\n"), HasSubstr(R"(row 2, column "size_mib")"));
 }
 
+TEST(CsvTable, AnotherUnitIsRefusedRatherThanMisread) {
+  EXPECT_THAT(read("name,size_mib (GiB)\na,1\n"), HasSubstr(R"x(row 1, column "size_mib (GiB)": cannot be in)x"));
+  EXPECT_THAT(read("name,size_mib\n,%\na,1\n"), HasSubstr(R"(row 2, column "size_mib": cannot be in "%")"));
+  EXPECT_EQ(read("name,size_mib,age (h)\n-,MiB,hours\na,1,1\n"), "a=1");
+}
+
 TEST(CsvTable, ABadHeaderIsRefused) {
   EXPECT_EQ(read("a,1\n"), "f.csv: has no header with the columns name, size_mib");
   EXPECT_EQ(read("name,size\na,1\n"), "f.csv: row 1: the header lacks the column size_mib");

@@ -47,13 +47,13 @@ class Filling {
       for (const uint32_t pod : job.pods) scheduler_.end(cluster::PodId{pod});
     }
     if (!outcome_.allocated_at_capacity && arrived_ >= fleet_.capacity()) {
-      outcome_.allocated_at_capacity = outcome_.all.allocated;
+      outcome_.allocated_at_capacity = stranding_.of(fleet_).allocated;
     }
     const double part = arrived_.cards() / fleet_.capacity().cards();
     auto& curve = outcome_.curve;
     while (curve.size() < kMostSamples && part >= static_cast<double>(curve.size()) * kSampleStep) {
-      curve.push_back({static_cast<double>(curve.size()) * kSampleStep, outcome_.all.allocated,
-                       stranding_.of(fleet_).total()});
+      const Room room = stranding_.of(fleet_);
+      curve.push_back({static_cast<double>(curve.size()) * kSampleStep, room.allocated, room.stranded()});
     }
     return {};
   }
@@ -70,7 +70,7 @@ class Filling {
   }
 
   Outcome finish() {
-    outcome_.stranded = stranding_.of(fleet_);
+    outcome_.room = stranding_.of(fleet_);
     std::vector<double> asked;
     asked.reserve(outcome_.tenants.size());
     for (const Tally& tenant : outcome_.tenants) asked.push_back(tenant.asked);
@@ -114,9 +114,12 @@ class Filling {
 }  // namespace
 
 Result<Outcome> fill(const Scenario& scenario, cluster::Scheduler& scheduler,
-                     std::optional<cluster::Goal> goal) {
+                     std::optional<cluster::Goal> goal, Progress& progress) {
   Filling filling(scenario, scheduler);
-  for (const Job& job : scenario.jobs) RATEIO_TRY(filling.offer(job));
+  for (const Job& job : scenario.jobs) {
+ RATEIO_TRY(filling.offer(job));
+ progress = static_cast<double>(job.pods.back()) / static_cast<double>(scenario.pods.size());
+}
   if (goal) filling.plan_moves(*goal);
   return filling.finish();
 }

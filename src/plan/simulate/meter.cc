@@ -54,23 +54,24 @@ void Meter::advance(Duration time) {
     add(outcome_.tenants[i], tenants_[i]);
     outcome_.tenants[i].entitled += part * parts[i];
   }
-  const Stranded stranded = stranding_.of(ledger_.held());
-  outcome_.stranded.fragments += part * stranded.fragments;
-  outcome_.stranded.host += part * stranded.host;
-  add_to_curve(until, stranded.total());
+  const Room room = stranding_.of(ledger_.held());
+  outcome_.room.allocated += part * room.allocated;
+  outcome_.room.fragments += part * room.fragments;
+  outcome_.room.host += part * room.host;
+  add_to_curve(until, room);
   now_ = until;
 }
 
-void Meter::add_to_curve(Duration until, double stranded) {
+void Meter::add_to_curve(Duration until, const Room& room) {
   const double from = kSlices * to_seconds(now_) / to_seconds(span_);
   const double to = kSlices * to_seconds(until) / to_seconds(span_);
   for (auto i = static_cast<size_t>(from); i < kSlices && static_cast<double>(i) < to; ++i) {
     const auto start = static_cast<double>(i);
     const double part = std::min(to, start + 1) - std::max(from, start);
     Sample& sample = outcome_.curve[i];
-    sample.allocated += part * all_.running.cards();
+    sample.allocated += part * room.allocated;
     sample.waiting += part * all_.waiting.cards();
-    sample.stranded += part * stranded;
+    sample.stranded += part * room.stranded();
   }
 }
 

@@ -23,7 +23,7 @@ class Meter {
     cluster::Amount running;
   };
 
-  void add_to_curve(Duration until, double stranded);
+  void add_to_curve(Duration until, const Room& room);
 
   const cluster::Ledger& ledger_;
   Duration span_;

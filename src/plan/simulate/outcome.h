@@ -2,6 +2,7 @@
 // mean over the trace's own span.
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "load/histogram.h"
@@ -9,11 +10,15 @@
 
 namespace rateio::plan::simulate {
 
+// The part of a run that is done, for another thread to read.
+using Progress = std::atomic<double>;
+
 // Of all pods, a tenant's or a class's.
 struct Tally {
   size_t pods = 0;
   size_t started = 0;
   double asked = 0;
+  // What the pods are charged.
   double allocated = 0;
   // Only a tenant has this: its fair part of all that is allocated.
   double entitled = 0;
@@ -57,7 +62,7 @@ struct Outcome {
   Tally all;
   std::vector<Tally> tenants;
   std::array<Tally, kClassCount> classes;
-  Stranded stranded;
+  Room room;
   std::vector<Sample> curve;
   // Why pods were not placed, or in a replay why they could not start on arriving.
   std::map<cluster::Blocker, Blocked> blocked;

@@ -60,6 +60,19 @@ class NodeReader {
     return table_.count("mig_cards", cards);
   }
 
+  Result<std::span<const cluster::MigProfile>> find_profiles(const cluster::CardSpec& card,
+                                                             Result<cluster::CardModel> model) const {
+    if (!model) {
+      // Its size may say which of several it is.
+      auto sized = cluster::find_card_model(fmt::format("{}-{}GB", card.model, (card.mib + 5120) / 10'240 * 10));
+      if (!sized) return table_.refuse("model", "for MIG, " + model.error().message);
+      model = sized;
+    }
+    if (model->profiles.empty()) return table_.refuse("mig_cards", quote(card.model) + " has no MIG");
+    if (card.mib >= model->profiles.back().memory.count >> 20) return model->profiles;
+    return table_.refuse("gpu_memory_mib", fmt::format("is less than the MIG instances of {} have", model->name));
+  }
+
   Result<std::vector<cluster::CardSpec>> read_cards(uint32_t count) {
     cluster::CardSpec card;
     card.model = RATEIO_TRY(table_.name("model"));
@@ -82,11 +95,8 @@ class NodeReader {
     }
     std::vector cards(count, card);
     const uint32_t in_mig = RATEIO_TRY(count_mig_cards(count));
-    if (in_mig > 0 && !model) return table_.refuse("model", "for MIG, " + model.error().message);
-    if (in_mig > 0 && model->profiles.empty()) {
-      return table_.refuse("mig_cards", quote(card.model) + " has no MIG");
-    }
-    for (uint32_t i = 0; i < in_mig; ++i) cards[i].profiles = model->profiles;
+    const auto profiles = in_mig > 0 ? RATEIO_TRY(find_profiles(card, model)) : card.profiles;
+    for (uint32_t i = 0; i < in_mig; ++i) cards[i].profiles = profiles;
     return cards;
   }
 
@@ -129,9 +139,9 @@ Result<NodeList> parse_nodes(std::string_view text, const std::string& file,
                                     {"cpu_milli", true},
                                     {"memory_mib", true},
                                     {"gpu", true, {"gpu", "gpus", "num_gpu"}},
-                                    {"model"},
+                                    {"model", false, {"model", "gpu_model", "gpu_type"}},
                                     {"gpu_memory_mib"},
-                                    {"mig_cards", false, {"mig_cards", "mig"}},
+                                    {"mig_cards", false, {"mig_cards", "mig", "mig_enabled"}},
                                     {"topology"},
                                     {"zone"},
                                     {"rack"}};

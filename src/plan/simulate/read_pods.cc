@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "cluster/phrases.h"
 #include "config/cell.h"
 #include "config/names.h"
 #include "plan/simulate/read_times.h"
@@ -26,8 +27,9 @@ std::vector<Column> pod_columns(const PodReading& reading) {
                               {"cpu_milli", true},
                               {"memory_mib", true},
                               {"num_gpu", true, {"num_gpu", "gpus", "gpu"}},
-                              {"creation_time", reading.reads_times}};
-  for (const char* name : {"gpu_milli", "gpu_memory_mib", "mig_profile", "gpu_spec", "isolation",
+                              {"gpu_spec", false, {"gpu_spec", "gpu_model", "gpu_type"}},
+{"creation_time", reading.reads_times}};
+  for (const char* name : {"gpu_milli", "gpu_memory_mib", "mig_profile", "isolation",
                            "class", "qos", "priority", "gang", "nodes", "movable", "max_runtime",
                            "scheduled_time", "deletion_time", "duration"}) {
     columns.push_back({name});
@@ -105,6 +107,7 @@ class PodReader {
     pod.gang = RATEIO_TRY(table_.name("gang"));
     pod.nodes = RATEIO_TRY(read_nodes());
     pod.run_limit = RATEIO_TRY(read_span(table_, "max_runtime"));
+    if (pod.run_limit == Duration::zero()) pod.run_limit.reset();
     pod.movable = RATEIO_TRY(read_movable(pod.rank != Class::kOnline));
     return pod;
   }
@@ -233,6 +236,16 @@ class PodReader {
                          fmt::format("has more than the limit of {} pods", cluster::kLargestGang));
   }
 
+  void warn_of_scattered_gangs(std::span<const Life> lives) {
+    for (const Job& job : list_.jobs) {
+      const Duration spread = job.arrival - lives[job.pods.front()].arrival;
+      if (spread < std::chrono::hours(1)) continue;
+      list_.warnings.push_back(fmt::format("{}: the pods of gang {} arrive {} apart, and start only with the last; give each run a name of its own",
+                                           file_, quote(list_.pods[job.pods.front()].gang), cluster::span_text(spread)));
+      return;
+    }
+  }
+
   void finish(std::span<const Life> lives) {
     for (Job& job : list_.jobs) {
       for (const uint32_t index : job.pods) {
@@ -246,6 +259,7 @@ class PodReader {
         job.run = std::min(job.run, list_.pods[index].run_limit.value_or(job.run));
       }
     }
+    if (!lives.empty()) warn_of_scattered_gangs(lives);
     std::ranges::sort(list_.jobs, {}, [](const Job& job) { return job.pods.back(); });
     if (list_.tenants.empty()) list_.tenants.push_back({"default"});
     list_.has_tenants = table_.has("tenant");

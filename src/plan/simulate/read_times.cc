@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "config/cell.h"
+#include "config/names.h"
 #include "config/timestamp.h"
 
 namespace rateio::plan::simulate {
@@ -33,6 +34,16 @@ std::optional<Duration> parse_moment(const std::string& cell, Reading reading, c
                                   : config::parse_count(cell, separator).value_or(-1);
   if (seconds < 0 || seconds > kLatestSecond) return std::nullopt;
   return Duration(std::llround(seconds * 1e9L));
+}
+
+// "26:30:00".
+std::optional<Duration> parse_clock_span(std::string_view cell) {
+  if (cell.size() < 7 || !cell.substr(cell.size() - 6).starts_with(':') || cell[cell.size() - 3] != ':') return std::nullopt;
+  const auto hours = config::parse_digits(cell.substr(0, cell.size() - 6));
+  const auto minutes = config::parse_digits(cell.substr(cell.size() - 5, 2));
+  const auto seconds = config::parse_digits(cell.substr(cell.size() - 2));
+  if (!hours || *hours >= int64_t{24} * 365 || minutes.value_or(60) >= 60 || seconds.value_or(60) >= 60) return std::nullopt;
+  return std::chrono::seconds((*hours * 60 + *minutes) * 60 + *seconds);
 }
 
 // It stops before the first cell that cannot be read in this way.
@@ -64,9 +75,10 @@ Result<std::optional<Duration>> read_span(const CsvTable& table, std::string_vie
     if (span && *span <= kLongestDuration) return span;
   }
   if (const Result<Duration> span = parse_duration(cell)) return *span;
+  if (const std::optional<Duration> span = parse_clock_span(cell)) return span;
   return table.refuse(
       column,
-      "must be seconds, or a time such as 90min or 2h, of at most a year, not " + quote(cell));
+      "must be seconds, or a time such as 90min or 1:30:00, of at most a year, not " + quote(cell));
 }
 
 Result<> TimeReader::add(const CsvTable& table) {
@@ -102,10 +114,14 @@ Result<std::vector<Life>> TimeReader::finish(const CsvTable& table) const {
   if (**latest - first > kLongestTrace) {
     return refuse(latest - moments.begin(), " is more than ten years after the first pod");
   }
+  Duration last = **latest;
+  for (size_t row = 0; row < rows_.size(); ++row) {
+    last = std::max(last, *moments[3 * row] + rows_[row].run.value_or(Duration::zero()));
+  }
   std::vector<Life> lives;
   for (size_t cell = 0; cell < moments.size(); cell += 3) {
     const Duration started = moments[cell + 1].value_or(*moments[cell]);
-    const Duration ended = moments[cell + 2].value_or(**latest);
+    const Duration ended = moments[cell + 2].value_or(last);
     if (started < *moments[cell]) return refuse(cell + 1, " is before the pod's creation");
     if (ended < started) return refuse(cell + 2, " is before the pod's start");
     lives.push_back({*moments[cell] - first, rows_[cell / 3].run.value_or(ended - started)});

@@ -22,7 +22,7 @@ class TimeReader {
  public:
   // From the table's row.
   Result<> add(const CsvTable& table);
-  // A pod with no end runs until the last time in the file.
+  // A pod with no end runs until the last of the others has ended.
   Result<std::vector<Life>> finish(const CsvTable& table) const;
 
  private:

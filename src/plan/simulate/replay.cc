@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/check.h"
 #include "base/clock.h"
+#include "cluster/least_waste.h"
 #include "plan/simulate/meter.h"
 
 namespace rateio::plan::simulate {
@@ -17,6 +19,9 @@ class Replay {
   Replay(const Scenario& scenario, cluster::Scheduler& scheduler)
       : scenario_(scenario),
         scheduler_(scheduler),
+        empty_(scheduler.ledger().held(), scheduler.ledger().tenants(),
+               {scenario.rules.isolation, std::nullopt, std::nullopt},
+               std::make_unique<cluster::LeastWaste>(scheduler.ledger().held())),
         demands_(demands_of(scenario, scheduler.ledger().held())),
         outcome_{.tenants = std::vector<Tally>(scenario.tenants.size())},
         meter_(scenario, scheduler.ledger(), span_of(scenario), outcome_),
@@ -29,7 +34,7 @@ class Replay {
     }
   }
 
-  Result<Outcome> run() {
+  Result<Outcome> run(Progress& progress) {
     while (true) {
       now_ = std::min(events_.empty() ? kNever : events_.begin()->at, scheduler_.next_decision());
       meter_.advance(now_.time_since_epoch());
@@ -43,6 +48,7 @@ class Replay {
         if (event.step == Step::kArrives) arrived.push_back(event.job);
       }
       decide(before);
+      progress = static_cast<double>(outcome_.all.pods + outcome_.all.started) / static_cast<double>(2 * scenario_.pods.size());
       if (explain(arrived)) decide(now());
     }
   }
@@ -59,7 +65,7 @@ class Replay {
     friend auto operator<=>(const Event&, const Event&) = default;
   };
 
-  struct Progress {
+  struct JobState {
     bool has_started = false;
     Time queued;
     Time started;
@@ -108,7 +114,7 @@ class Replay {
     const size_t index = index_of(start.pod);
     const cluster::Pod& pod = scenario_.pods[index];
     const Job& job = scenario_.jobs[job_of_[index]];
-    Progress& state = states_[job_of_[index]];
+    JobState& state = states_[job_of_[index]];
     places_[index] = {start.placement.node, start.placement.charge()};
     meter_.add_waiting(pod, -demands_[index]);
     meter_.add_running(pod, start.placement.charge(), start.placement.node);
@@ -129,6 +135,18 @@ class Replay {
     events_.insert({now_ + scenario_.grace, Step::kLeaves, job});
   }
 
+  // None if the job would start on the empty cluster.
+  std::optional<cluster::Reason> reason_when_alone(std::span<const uint32_t> pods) {
+    for (const uint32_t pod : pods) RATEIO_CHECK(empty_.submit(scenario_.pods[pod], now_).has_value());
+    std::optional<cluster::Reason> reason;
+    if (empty_.decide(now_).empty()) {
+      reason = {cluster::Blocker::kImpossible,
+                "cannot start even on the empty cluster: it " + empty_.why(cluster::PodId{pods.front()}, now_).text};
+    }
+    for (const uint32_t pod : pods) empty_.end(cluster::PodId{pod});
+    return reason;
+  }
+
   // Whether it has dropped any of them.
   bool explain(std::span<const uint32_t> arrived) {
     bool dropped = false;
@@ -136,7 +154,11 @@ class Replay {
       if (states_[job].has_started) continue;
       const std::vector<uint32_t>& pods = scenario_.jobs[job].pods;
       const cluster::Pod& first = scenario_.pods[pods.front()];
-      const cluster::Reason reason = scheduler_.why(first.id, now_);
+      cluster::Reason reason = scheduler_.why(first.id, now_);
+      const bool is_limited = reason.blocker == cluster::Blocker::kLimit;
+      if (is_limited || (pods.size() > 1 && reason.blocker >= cluster::Blocker::kCards)) {
+        reason = reason_when_alone(pods).value_or(reason);
+      }
       outcome_.note(first, pods.size(), reason);
       if (reason.blocker != cluster::Blocker::kImpossible) continue;
       dropped = true;
@@ -150,13 +172,14 @@ class Replay {
 
   const Scenario& scenario_;
   cluster::Scheduler& scheduler_;
+  cluster::Scheduler empty_;
   std::vector<cluster::Amount> demands_;
   Outcome outcome_;
   Meter meter_;
   // These two are by pod.
   std::vector<uint32_t> job_of_;
   std::vector<std::pair<cluster::NodeId, cluster::Amount>> places_;
-  std::vector<Progress> states_;
+  std::vector<JobState> states_;
   std::set<Event> events_;
   Time now_;
 };
@@ -169,8 +192,8 @@ Duration span_of(const Scenario& scenario) {
   return span;
 }
 
-Result<Outcome> replay(const Scenario& scenario, cluster::Scheduler& scheduler) {
-  return Replay(scenario, scheduler).run();
+Result<Outcome> replay(const Scenario& scenario, cluster::Scheduler& scheduler, Progress& progress) {
+  return Replay(scenario, scheduler).run(progress);
 }
 
 }  // namespace rateio::plan::simulate

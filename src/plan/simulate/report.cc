@@ -84,7 +84,7 @@ std::string summary_of(const Study& study) {
 // What stands in place of a sheet with no lines.
 std::string absence_of(const Sheet& sheet, const Method& method) {
   if (sheet.key != "moves") return "";
-  return fmt::format("No moves would free a {}.",
+  return fmt::format("No moves would free another {}.",
                      method.defragment == cluster::Goal::kCard ? "card" : "node");
 }
 

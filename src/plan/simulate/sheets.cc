@@ -77,12 +77,12 @@ class LineMaker {
         "allocated_percent",
         method_.mode == Mode::kExperiment ? fmt::format("at {:g}%", 100 * method_.load)
                                           : "allocated",
-        [](const Outcome& run) { return run.all.allocated; }, true);
+        [](const Outcome& run) { return run.room.allocated; }, true);
     add_part("stranded_fragments_percent", "fragments",
-             [](const Outcome& run) { return run.stranded.fragments; });
+             [](const Outcome& run) { return run.room.fragments; });
     add_part("stranded_host_percent", "host-bound",
-             [](const Outcome& run) { return run.stranded.host; });
-    add_part("stranded_percent", "", [](const Outcome& run) { return run.stranded.total(); });
+             [](const Outcome& run) { return run.room.host; });
+    add_part("stranded_percent", "", [](const Outcome& run) { return run.room.stranded(); });
     if (is_replay()) {
       add("last_end_seconds", "last end", Unit::kSeconds,
           [](const Outcome& run) { return to_seconds(run.last_end); });
@@ -104,7 +104,7 @@ class LineMaker {
 
   void add_cards(const Part& part, std::string_view asked, std::string_view allocated) {
     add("asked_cards", asked, Unit::kNumber, [&](const Outcome& run) { return part(run).asked; });
-    add("allocated_cards", allocated, Unit::kNumber,
+    add("charged_cards", allocated, Unit::kNumber,
         [&](const Outcome& run) { return part(run).allocated; });
   }
 
@@ -124,7 +124,7 @@ class LineMaker {
     add_wait("wait_max_seconds", full("longest"), 1);
     add("evictions", "evictions", Unit::kCount,
         [&](const Outcome& run) { return part(run).evictions; });
-    add("lost_card_hours", full("card-hours lost"), Unit::kNumber,
+    add("lost_card_hours", "card-hours lost", Unit::kNumber,
         [&](const Outcome& run) { return part(run).lost_card_hours; });
   }
 

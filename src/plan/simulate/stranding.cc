@@ -55,11 +55,12 @@ Stranding::Stranding(const Scenario& scenario, const cluster::Fleet& fleet)
   }
 }
 
-Stranded Stranding::on(const cluster::Fleet& fleet, cluster::NodeId id) const {
+Room Stranding::on(const cluster::Fleet& fleet, cluster::NodeId id) const {
   const cluster::Node& node = fleet.node(id);
   const cluster::NodeSpec& spec = fleet.spec(id);
-  if (node.room == 0 || node.pods == 0) return {};
-  Stranded sum;
+  const double allocated = static_cast<double>(node.cards.size()) - static_cast<double>(node.room) / cluster::kWholeCard;
+  if (node.room == 0 || node.pods == 0) return {allocated};
+  Room sum;
   double pods = 0;
   for (const uint32_t index : served_[node.type]) {
     const double usable = usable_room(fleet, node, groups_[index].shape);
@@ -72,20 +73,21 @@ Stranded Stranding::on(const cluster::Fleet& fleet, cluster::NodeId id) const {
     }
   }
   const double scale = pods == 0 ? 0 : 1 / (pods * cluster::kWholeCard);
-  return {sum.fragments * scale, sum.host * scale};
+  return {allocated, sum.fragments * scale, sum.host * scale};
 }
 
-Stranded Stranding::of(const cluster::Fleet& fleet) {
+Room Stranding::of(const cluster::Fleet& fleet) {
   for (const cluster::NodeId id : changed_) {
-    const Stranded now = on(fleet, id);
-    const Stranded was = std::exchange(nodes_[index_of(id)], now);
+    const Room now = on(fleet, id);
+    const Room was = std::exchange(nodes_[index_of(id)], now);
+    total_.allocated += now.allocated - was.allocated;
     total_.fragments += now.fragments - was.fragments;
     total_.host += now.host - was.host;
   }
   changed_.clear();
   // Rounding leaves a trace of what has gone.
   const auto clean = [](double cards) { return cards < 1e-9 ? 0 : cards; };
-  return {clean(total_.fragments), clean(total_.host)};
+  return {clean(total_.allocated), clean(total_.fragments), clean(total_.host)};
 }
 
 }  // namespace rateio::plan::simulate

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <future>
 #include <thread>
 
 #include "base/clock.h"
@@ -14,8 +15,9 @@ namespace {
 
 // Each has a copy of the pods.
 constexpr size_t kMostThreads = 16;
+constexpr std::chrono::seconds kReportEvery{5};
 
-Result<Outcome> run_once(Scenario scenario, const Method& method, Policy policy, uint64_t seed) {
+Result<Outcome> run_once(Scenario scenario, const Method& method, Policy policy, uint64_t seed, Progress& progress) {
   const Time before = now();
   if (wants_shuffled_nodes(policy)) {
     const NodeOrder order = shuffled(scenario.nodes.size(), seed);
@@ -33,8 +35,8 @@ Result<Outcome> run_once(Scenario scenario, const Method& method, Policy policy,
   cluster::Scheduler scheduler(std::move(fleet), std::move(tenants), scenario.rules,
                                std::move(packer));
   Outcome outcome =
-      RATEIO_TRY(method.mode == Mode::kReplay ? replay(scenario, scheduler)
-                                              : fill(scenario, scheduler, method.defragment));
+      RATEIO_TRY(method.mode == Mode::kReplay ? replay(scenario, scheduler, progress)
+                                              : fill(scenario, scheduler, method.defragment, progress));
   if (method.mode == Mode::kExperiment) outcome.spots = std::vector<Spot>();
   outcome.took = now() - before;
   return outcome;
@@ -44,19 +46,25 @@ Result<Outcome> run_once(Scenario scenario, const Method& method, Policy policy,
 
 Result<Study> run_study(Scenario scenario, Method method) {
   std::vector<Result<Outcome>> results(method.policies.size() * method.seeds);
+  std::vector<Progress> progress(results.size());
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     for (size_t i = next++; i < results.size(); i = next++) {
       results[i] = run_once(scenario, method, method.policies[i / method.seeds],
-                            method.seed + i % method.seeds);
+                            method.seed + i % method.seeds, progress[i]);
     }
   };
   const auto threads = std::min<size_t>(
       {method.is_timed ? 1 : std::thread::hardware_concurrency(), results.size(), kMostThreads});
-  std::vector<std::jthread> others;
-  while (others.size() + 1 < threads) others.emplace_back(work);
-  work();
-  others.clear();
+  std::vector<std::future<void>> workers;
+  while (workers.size() < threads) workers.push_back(std::async(std::launch::async, work));
+  for (std::future<void>& worker : workers) {
+    while (worker.wait_for(kReportEvery) == std::future_status::timeout) {
+      const double done = std::ranges::fold_left(progress, 0.0, std::plus());
+      if (method.on_progress) method.on_progress(done / static_cast<double>(progress.size()));
+    }
+    worker.get();
+  }
 
   Study study{std::move(scenario), std::move(method)};
   for (size_t i = 0; i < results.size(); ++i) {

@@ -27,6 +27,8 @@ struct Method {
   std::optional<cluster::Goal> defragment;
   // Reports how long it took, and so runs one thing at a time.
   bool is_timed = false;
+  // Every few seconds, with the part that is done.
+  std::function<void(double)> on_progress;
 };
 
 struct Study {

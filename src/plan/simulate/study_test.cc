@@ -86,6 +86,8 @@ TEST_F(Reading, NodesMustMakeSense) {
   EXPECT_THAT(error(",mig_cards\nn,1,1,1,L4,1"), HasSubstr(R"("L4" has no MIG)"));
   EXPECT_THAT(error("\nn,1,1,1,G2"), HasSubstr(R"(the memory of "G2" is not known)"));
   EXPECT_EQ(error(",gpu_memory_mib\nn,1,1,1,G2,4096"), "none");
+  EXPECT_EQ(error(",gpu_memory_mib,mig\nn,1,1,1,A100,81920,yes"), "none");
+  EXPECT_THAT(error(",gpu_memory_mib,mig\nn,1,1,1,A100-80GB,40960,1"), HasSubstr("is less than the MIG instances"));
 }
 
 TEST_F(Reading, TimesAreReadInTheOneWayThatSuitsThemAll) {
@@ -132,6 +134,8 @@ TEST_F(Reshape, AResizedClusterKeepsItsMixAndEachPodItsNodes) {
   EXPECT_EQ(larger.nodes[index_of(larger.pods[0].nodes->back())].name, "a~3");
   files.sources.cards = 3;
   EXPECT_EQ(count_cards(files.read().value().nodes), 4);
+  files.nodes = ",gpu_memory_mib\na,1,1,2,G2,10\nb,1,1,2,G2,10\nc,1,1,2,G2,20\nd,1,1,2,G2,20";
+  EXPECT_EQ(files.read().value().nodes[1].name, "c");
 }
 
 TEST_F(Reshape, InflationStopsJustShortOfTheLoadAndKeepsGangsWhole) {
@@ -154,9 +158,9 @@ TEST_F(Fill, StrandedRoomIsWeighedByThePodsThatCannotUseIt) {
           .run(Mode::kFill);
   EXPECT_EQ(outcome.all.started, 2);
   EXPECT_DOUBLE_EQ(outcome.all.allocated, 0.601);
-  EXPECT_DOUBLE_EQ(outcome.stranded.fragments, 0.399 / 2);
-  EXPECT_DOUBLE_EQ(outcome.stranded.host, 0.399 / 4);
-  EXPECT_EQ(outcome.allocated_at_capacity, 0.6);
+  EXPECT_DOUBLE_EQ(outcome.room.fragments, 0.399 / 2);
+  EXPECT_DOUBLE_EQ(outcome.room.host, 0.399 / 4);
+  EXPECT_THAT(outcome.allocated_at_capacity, testing::Optional(DoubleEq(0.6)));
   EXPECT_EQ(outcome.blocked.at(cluster::Blocker::kCards).pod, "b");
   EXPECT_EQ(outcome.blocked.at(cluster::Blocker::kImpossible).pod, "d");
 }
@@ -201,13 +205,28 @@ TEST_F(Replay, AnOwnerReclaimsAndTheBorrowersGangStartsAgain) {
   EXPECT_EQ(files.run(Mode::kReplay).tenants[0].waits.max(), 119min);
 }
 
-TEST_F(Replay, APodBeyondItsTenantsLimitNeverRuns) {
-  const Outcome outcome =
-      Files{.pods = ",creation_time,duration\na,1,1,1,1000,0,1h\nb,1,1,1,100,0,0",
-            .config = "tenants: {ads: {limit: 0.5}}"}
-          .run(Mode::kReplay);
-  EXPECT_EQ(outcome.all.started, 1);
-  EXPECT_EQ(outcome.blocked.at(cluster::Blocker::kLimit).pod, "a");
+TEST_F(Replay, AJobThatCouldNeverStartIsDroppedAndAsksForNothing) {
+  for (const char* never : {"\nb,1,1,2,1000,lab,g,0,1h\nc,1,1,1,1000,lab,g,0,1h", "\nb,1,1,2,1000,ads,,0,1h"}) {
+    const Outcome outcome = Files{"\nn,32000,1000,2,L4",
+                                  std::string(",tenant,gang,creation_time,duration\na,1,1,1,1000,ads,,0,1:00:00") + never,
+                                  "tenants: {ads: {limit: 1}, lab: }"}.run(Mode::kReplay);
+    EXPECT_EQ(outcome.all.started, 1);
+    EXPECT_EQ(outcome.all.asked, 1);
+    EXPECT_THAT(outcome.blocked.at(cluster::Blocker::kImpossible).text, HasSubstr("even on the empty cluster"));
+  }
+}
+
+TEST_F(Replay, APodWithNoEndLastsAsLongAsTheOthers) {
+  const Scenario scenario =
+      Files{.pods = ",creation_time,duration,max_runtime,gang\na,1,1,1,1,0,,0,None\nb,1,1,1,1,3600,5h,,None"}.read(true).value();
+  ASSERT_EQ(scenario.jobs.size(), 2);
+  EXPECT_EQ(scenario.jobs[0].run, 6h);
+}
+
+TEST_F(Fill, ACardIsNeverMoreThanFull) {
+  const Outcome outcome = Files{",gpu_memory_mib\nn,9,9,1,G2,1000", ",gpu_memory_mib\na,1,1,1,900,100\nb,1,1,1,100,800"}.run(Mode::kFill);
+  EXPECT_DOUBLE_EQ(outcome.all.allocated, 1.7);
+  EXPECT_DOUBLE_EQ(outcome.room.allocated, 1);
 }
 
 TEST(Fairness, GuaranteesComeFirstAndTheRestGoesByWeightUpToWhatIsWanted) {
