@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import cluster_traces as traces
+import paper_draws
 from memory_report import Finding
 from process import BUILD, BenchError, output_of
 
@@ -68,23 +69,49 @@ def _published(terms: Terms) -> dict[tuple[str, str], dict[str, float]]:
     }
 
 
+def _on_papers_draws(terms: Terms, file: Path) -> dict[str, dict[str, float]]:
+    pods, policies = traces.read(file), ["rateio", *BASELINES]
+    cards = sum(int(node["gpu"]) for node in traces.read(terms.nodes))
+    runs = []
+    for seed in paper_draws.SEEDS:
+        drawn = traces.write(
+            terms.scratch / "pods.csv", paper_draws.inflated(pods, 1.3 * cards, seed)
+        )
+        runs.append(simulate(terms.nodes, drawn, policies, "--seed", seed))
+    return {
+        name: {key: statistics.mean(run[name][key] for run in runs) for key in POINTS.values()}
+        for name in policies
+    }
+
+
 def packing(terms: Terms) -> Iterator[Finding]:
     published = _published(terms)
-    table = [["Mix", "Rateio", "FGD", "FGD, published", "Best-fit", "Best-fit, published"]]
-    leads, errors, figures = {}, {}, {}
+    table = [
+        [
+            "Mix",
+            "Rateio",
+            f"on {terms.seeds} other seeds",
+            "FGD",
+            "published",
+            "Best-fit",
+            "published",
+        ]
+    ]
+    leads, figures, errors, other_errors = {}, {}, {}, []
     for file in sorted(terms.trace.glob("pods-*.csv")):
         mix = file.stem.removeprefix("pods-")
         if (mix, "fgd") not in published:
             continue
-        flags = ["--experiment", "--seeds", terms.seeds]
-        got = simulate(terms.nodes, file, ["rateio", *BASELINES], *flags)
+        got = _on_papers_draws(terms, file)
+        other = simulate(terms.nodes, file, list(got), "--experiment", "--seeds", terms.seeds)
         columns = [both for name in BASELINES for both in (got[name], published[mix, name])]
-        table.append([mix, *map(_pair, [got["rateio"], *columns])])
+        table.append([mix, *map(_pair, [got["rateio"], other["rateio"], *columns])])
         for point, key in POINTS.items():
-            figures[mix, point] = got["rateio"][key]
-            leads[f"{mix} at {point}%"] = got["rateio"][key] - published[mix, "fgd"][key]
+            figures[mix, point] = min(got["rateio"][key], other["rateio"][key])
+            leads[f"{mix} at {point}%"] = figures[mix, point] - published[mix, "fgd"][key]
             for name in BASELINES:
                 errors[f"{name} on {mix} at {point}%"] = got[name][key] - published[mix, name][key]
+                other_errors.append(abs(other[name][key] - published[mix, name][key]))
     if not leads:
         raise BenchError(f"{terms.trace} has no pods-MIX.csv with published figures")
     floors = {place: least for place, least in FLOORS.items() if place in figures}
@@ -94,16 +121,16 @@ def packing(terms: Terms) -> Iterator[Finding]:
         leads,
         "; ".join(["ahead on every mix", *(f"{m} {v} at {p}%" for (m, p), v in floors.items())]),
         min(leads.values()) > 0 and all(figures[place] >= least for place, least in floors.items()),
-        notes=[f"The mean of {terms.seeds} seeds."],
+        notes=["Means over the paper's ten orders of pods. Rateio's lower mean of the two counts."],
         details=table,
     )
-    worst = max(errors, key=lambda name: abs(errors[name]))
+    worst = max(map(abs, errors.values()))
     yield Finding(
         "Our baselines beside the published ones",
-        f"at most {abs(errors[worst]):.2f} points apart ({worst})",
+        f"at most {worst:.2f} points apart, and {max(other_errors):.2f} on the other seeds",
         errors,
-        f"{TOLERANCE} points",
-        abs(errors[worst]) <= TOLERANCE,
+        f"{TOLERANCE} points on the paper's orders",
+        worst <= TOLERANCE,
     )
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 Row = dict[str, object]
@@ -20,7 +20,7 @@ MIG_CARDS = 256
 MEAN_RUN_SECONDS = 4 * 3600
 
 
-def write(file: Path, rows: Sequence[Row]) -> Path:
+def write(file: Path, rows: Sequence[Mapping[str, object]]) -> Path:
     with file.open("w", newline="") as opened:
         writer = csv.DictWriter(opened, list(rows[0]))
         writer.writeheader()

@@ -158,6 +158,11 @@ bool is_draining(Ledger& ledger, const Hold& hold) {
   });
 }
 
+// For a hold whose job has just failed again.
+int setbacks_of(Ledger& ledger, const Hold& hold) {
+  return hold.setbacks + (hold.nodes.empty() || is_draining(ledger, hold) ? 0 : 1);
+}
+
 }  // namespace
 
 bool Holds::bars_nodes(const Hold& hold, const Attempt& attempt, Time now) {
@@ -212,7 +217,7 @@ bool Holds::keep_for(Ledger& ledger, const Packer& packer, const Attempt& attemp
   first_term = std::max(first_term, kShortestTerm);
   Duration& term = terms_.try_emplace(job.id, first_term).first->second;
   Hold hold{.job = &job, .standing = attempt.standing(), .is_fallback = attempt.is_fallback};
-  if (renews) hold.setbacks = old->setbacks + (old->nodes.empty() || is_draining(ledger, *old) ? 0 : 1);
+  hold.setbacks = renews ? setbacks_of(ledger, *old) : 0;
   if (hold.setbacks == kMostSetbacks) {
     hopeless_[key] = now + first_term;
     holds_.erase(own);

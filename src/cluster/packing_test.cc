@@ -198,10 +198,12 @@ TEST(LeastWaste, WherePodsComeAndGoTheyAreKeptToFewNodes) {
 TEST(LeastWaste, InstancesDoNotOpenTheCardsThatWholeOnesNeed) {
   Scenario s(std::vector(8, host(8, mig_card())));
   std::vector<Ask> mix;
-  for (const MigProfile& profile : mig_card().profiles) mix.push_back(instance(std::string(profile.name)));
+  for (const MigProfile& profile : mig_card().profiles)
+    mix.push_back(instance(std::string(profile.name)));
   teach(s, mix);
   // Each round takes 21 slices, and all of them 63 of the 64 cards.
-  for (size_t i = 0; i < 24 * mix.size(); ++i) s.run(std::to_string(i), {.ask = mix[i % mix.size()]});
+  for (size_t i = 0; i < 24 * mix.size(); ++i)
+    s.run(std::to_string(i), {.ask = mix[i % mix.size()]});
 }
 
 TEST(LeastWaste, AScarceModelIsKeptForPodsThatNeedIt) {

@@ -62,10 +62,12 @@ std::string eviction_text(Ledger& ledger, const Packer& packer, const Holds& hol
   Attempt attempt{&job, job.in(State::kWaiting)};
   attempt.under = guarantor(ledger, attempt.pods);
   attempt.barred = holds.against(attempt, ledger.tenants(), now);
-  const auto found = find_preemption(ledger, packer, attempt, VictimFinder(ledger, now, {}).of(attempt));
+  const auto found =
+      find_preemption(ledger, packer, attempt, VictimFinder(ledger, now, {}).of(attempt));
   if (!found) return attempt.under ? "; evicting borrowed work would not make room" : "";
   const bool is_early = std::ranges::any_of(found->victims, [&](const Victim& victim) {
-    return std::ranges::any_of(victim.job->members, [&](const Entry* pod) { return pod->started + min_run > now; });
+    return std::ranges::any_of(victim.job->members,
+                               [&](const Entry* pod) { return pod->started + min_run > now; });
   });
   return is_early ? "; the pods that it could evict may first run for " + span_text(min_run) : "";
 }
@@ -218,7 +220,8 @@ std::string_view to_string(Blocker blocker) {
 }
 
 Reason explain(Ledger& ledger, const Packer& packer, const Holds& holds,
-               const IsolationPolicy& policy, std::optional<Duration> min_run, const Entry& entry, Time now) {
+               const IsolationPolicy& policy, std::optional<Duration> min_run, const Entry& entry,
+               Time now) {
   if (entry.state != State::kWaiting) {
     const std::string node = printable(ledger.plan().spec(entry.placement.node).name);
     if (entry.state != State::kPromised) return {Blocker::kNothing, "is on " + node};

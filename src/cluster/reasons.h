@@ -33,6 +33,7 @@ struct Reason {
 
 // The ledger is as it was afterwards.
 Reason explain(Ledger& ledger, const Packer& packer, const Holds& holds,
-               const IsolationPolicy& policy, std::optional<Duration> min_run, const Entry& entry, Time now);
+               const IsolationPolicy& policy, std::optional<Duration> min_run, const Entry& entry,
+               Time now);
 
 }  // namespace rateio::cluster

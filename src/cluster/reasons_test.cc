@@ -118,9 +118,11 @@ TEST(Reason, AGangIsImpossibleOnlyIfTheEmptyClusterIsTooSmall) {
 
 TEST(Reason, AnOwnerIsToldWhyNothingIsEvicted) {
   Scenario s({host(2), host(2)}, tenants({guarantee(2)}, {guarantee(2)}));
-  for (const char* name : {"a", "b"}) s.run(name, {.ask = whole(1), .tenant = kLab, .nodes = only_node(0)});
+  for (const char* name : {"a", "b"})
+    s.run(name, {.ask = whole(1), .tenant = kLab, .nodes = only_node(0)});
   s.run("c", {.ask = whole(1), .tenant = kLab});
-  EXPECT_THAT(reason(s, {.ask = whole(2)}), testing::EndsWith("could evict may first run for 5 min"));
+  EXPECT_THAT(reason(s, {.ask = whole(2)}),
+              testing::EndsWith("could evict may first run for 5 min"));
   EXPECT_THAT(reason(s, {.ask = whole(2), .nodes = only_node(0)}),
               testing::EndsWith("evicting borrowed work would not make room"));
 }

@@ -16,8 +16,10 @@ namespace {
 // No column is counted in any of these, so its values would be misread.
 bool is_foreign_unit(std::string_view unit) {
   constexpr auto kUnits = std::to_array<std::string_view>(
-      {"core", "cores", "cpu", "cpus", "vcpu", "vcpus", "b", "bytes", "kb", "kib", "ki", "g", "gb", "gib", "gi", "tb", "tib",
-       "percent", "ns", "us", "ms", "milliseconds", "min", "mins", "minutes", "h", "hr", "hrs", "hours", "d", "days"});
+      {"core", "cores", "cpu", "cpus",         "vcpu", "vcpus", "b",       "bytes", "kb",
+       "kib",  "ki",    "g",   "gb",           "gib",  "gi",    "tb",      "tib",   "percent",
+       "ns",   "us",    "ms",  "milliseconds", "min",  "mins",  "minutes", "h",     "hr",
+       "hrs",  "hours", "d",   "days"});
   return unit.contains('%') || std::ranges::contains(kUnits, config::column_key(unit));
 }
 
@@ -40,7 +42,8 @@ std::optional<size_t> place_of(const Column& column, std::span<const std::string
 
 bool says_nothing(std::string_view cell) {
   return cell == "-" || cell == "NA" || equal_ignoring_case(cell, "n/a") ||
-         equal_ignoring_case(cell, "nan") || equal_ignoring_case(cell, "null") || equal_ignoring_case(cell, "none");
+         equal_ignoring_case(cell, "nan") || equal_ignoring_case(cell, "null") ||
+         equal_ignoring_case(cell, "none");
 }
 
 }  // namespace
@@ -104,7 +107,9 @@ Result<> CsvTable::check_header(std::span<const Column> columns) {
 Result<> CsvTable::check_units() const {
   for (const Found& found : found_) {
     if (const std::string_view unit = cell(found.name); is_foreign_unit(unit)) {
-      return refuse(found.name, fmt::format("cannot be in {}; sizes are in MiB, CPU and parts of a card in thousandths, and times in seconds", quote(unit)));
+      return refuse(found.name, fmt::format("cannot be in {}; sizes are in MiB, CPU and parts of a "
+                                            "card in thousandths, and times in seconds",
+                                            quote(unit)));
     }
   }
   return {};
@@ -113,9 +118,8 @@ Result<> CsvTable::check_units() const {
 // A first row with no digit might also be one with a name and bad values.
 bool CsvTable::is_units_row() const {
   const auto is_unit = [](const std::string& cell) {
-    constexpr auto kUnits =
-        std::to_array<std::string_view>({"m", "milli", "millicores", "mcpu", "mib", "mb",
-                                         "count", "cards", "s", "seconds"});
+    constexpr auto kUnits = std::to_array<std::string_view>(
+        {"m", "milli", "millicores", "mcpu", "mib", "mb", "count", "cards", "s", "seconds"});
     return is_foreign_unit(cell) || cell.starts_with('(') || cell.starts_with('[') ||
            std::ranges::contains(kUnits, config::column_key(cell));
   };

@@ -55,8 +55,10 @@ TEST(CsvTable, AFirstRowOfWordsIsNotTakenForUnits) {
 }
 
 TEST(CsvTable, AnotherUnitIsRefusedRatherThanMisread) {
-  EXPECT_THAT(read("name,size_mib (GiB)\na,1\n"), HasSubstr(R"x(row 1, column "size_mib (GiB)": cannot be in)x"));
-  EXPECT_THAT(read("name,size_mib\n,%\na,1\n"), HasSubstr(R"(row 2, column "size_mib": cannot be in "%")"));
+  EXPECT_THAT(read("name,size_mib (GiB)\na,1\n"),
+              HasSubstr(R"x(row 1, column "size_mib (GiB)": cannot be in)x"));
+  EXPECT_THAT(read("name,size_mib\n,%\na,1\n"),
+              HasSubstr(R"(row 2, column "size_mib": cannot be in "%")"));
   EXPECT_EQ(read("name,size_mib,age (h)\n-,MiB,hours\na,1,1\n"), "a=1");
 }
 

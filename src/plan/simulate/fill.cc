@@ -53,7 +53,8 @@ class Filling {
     auto& curve = outcome_.curve;
     while (curve.size() < kMostSamples && part >= static_cast<double>(curve.size()) * kSampleStep) {
       const Room room = stranding_.of(fleet_);
-      curve.push_back({static_cast<double>(curve.size()) * kSampleStep, room.allocated, room.stranded()});
+      curve.push_back(
+          {static_cast<double>(curve.size()) * kSampleStep, room.allocated, room.stranded()});
     }
     return {};
   }
@@ -117,9 +118,9 @@ Result<Outcome> fill(const Scenario& scenario, cluster::Scheduler& scheduler,
                      std::optional<cluster::Goal> goal, Progress& progress) {
   Filling filling(scenario, scheduler);
   for (const Job& job : scenario.jobs) {
- RATEIO_TRY(filling.offer(job));
- progress = static_cast<double>(job.pods.back()) / static_cast<double>(scenario.pods.size());
-}
+    RATEIO_TRY(filling.offer(job));
+    progress = static_cast<double>(job.pods.back()) / static_cast<double>(scenario.pods.size());
+  }
   if (goal) filling.plan_moves(*goal);
   return filling.finish();
 }

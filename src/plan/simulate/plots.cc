@@ -21,10 +21,10 @@ TimeScale scale_for(Duration span) {
 }
 
 load::Series& add_line(load::Plot& plot, Policy policy) {
-  return plot.series.emplace_back(std::string(kPolicyNames[index_of(policy)]),
-                                  load::colour_of(index_of(policy)),
- // So that a line shows through those drawn over it.
- plot.series.empty() ? load::Series::Style::kLine : load::Series::Style::kDashes);
+  return plot.series.emplace_back(
+      std::string(kPolicyNames[index_of(policy)]), load::colour_of(index_of(policy)),
+      // So that a line shows through those drawn over it.
+      plot.series.empty() ? load::Series::Style::kLine : load::Series::Style::kDashes);
 }
 
 // The mean over the seeds, as far as all their curves reach.

@@ -60,17 +60,20 @@ class NodeReader {
     return table_.count("mig_cards", cards);
   }
 
-  Result<std::span<const cluster::MigProfile>> find_profiles(const cluster::CardSpec& card,
-                                                             Result<cluster::CardModel> model) const {
+  Result<std::span<const cluster::MigProfile>> find_profiles(
+      const cluster::CardSpec& card, Result<cluster::CardModel> model) const {
     if (!model) {
       // Its size may say which of several it is.
-      auto sized = cluster::find_card_model(fmt::format("{}-{}GB", card.model, (card.mib + 5120) / 10'240 * 10));
+      auto sized = cluster::find_card_model(
+          fmt::format("{}-{}GB", card.model, (card.mib + 5120) / 10'240 * 10));
       if (!sized) return table_.refuse("model", "for MIG, " + model.error().message);
       model = sized;
     }
-    if (model->profiles.empty()) return table_.refuse("mig_cards", quote(card.model) + " has no MIG");
+    if (model->profiles.empty())
+      return table_.refuse("mig_cards", quote(card.model) + " has no MIG");
     if (card.mib >= model->profiles.back().memory.count >> 20) return model->profiles;
-    return table_.refuse("gpu_memory_mib", fmt::format("is less than the MIG instances of {} have", model->name));
+    return table_.refuse("gpu_memory_mib",
+                         fmt::format("is less than the MIG instances of {} have", model->name));
   }
 
   Result<std::vector<cluster::CardSpec>> read_cards(uint32_t count) {

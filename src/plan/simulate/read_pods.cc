@@ -28,10 +28,10 @@ std::vector<Column> pod_columns(const PodReading& reading) {
                               {"memory_mib", true},
                               {"num_gpu", true, {"num_gpu", "gpus", "gpu"}},
                               {"gpu_spec", false, {"gpu_spec", "gpu_model", "gpu_type"}},
-{"creation_time", reading.reads_times}};
-  for (const char* name : {"gpu_milli", "gpu_memory_mib", "mig_profile", "isolation",
-                           "class", "qos", "priority", "gang", "nodes", "movable", "max_runtime",
-                           "scheduled_time", "deletion_time", "duration"}) {
+                              {"creation_time", reading.reads_times}};
+  for (const char* name :
+       {"gpu_milli", "gpu_memory_mib", "mig_profile", "isolation", "class", "qos", "priority",
+        "gang", "nodes", "movable", "max_runtime", "scheduled_time", "deletion_time", "duration"}) {
     columns.push_back({name});
   }
   if (!reading.tenant_column.empty()) {
@@ -240,8 +240,10 @@ class PodReader {
     for (const Job& job : list_.jobs) {
       const Duration spread = job.arrival - lives[job.pods.front()].arrival;
       if (spread < std::chrono::hours(1)) continue;
-      list_.warnings.push_back(fmt::format("{}: the pods of gang {} arrive {} apart, and start only with the last; give each run a name of its own",
-                                           file_, quote(list_.pods[job.pods.front()].gang), cluster::span_text(spread)));
+      list_.warnings.push_back(
+          fmt::format("{}: the pods of gang {} arrive {} apart, and start only with the last; give "
+                      "each run a name of its own",
+                      file_, quote(list_.pods[job.pods.front()].gang), cluster::span_text(spread)));
       return;
     }
   }

@@ -28,7 +28,8 @@ std::optional<Duration> parse_moment(const std::string& cell, Reading reading, c
     const config::Timestamp stamp = config::parse_timestamp(cell).value_or(config::Timestamp());
     return reading == Reading::kDayFirst ? stamp.day_first : stamp.month_first;
   }
-  if (reading == Reading::kWhole && cell.contains(separator == ';' ? ',' : '.')) return std::nullopt;
+  if (reading == Reading::kWhole && cell.contains(separator == ';' ? ',' : '.'))
+    return std::nullopt;
   const long double seconds = reading == Reading::kDecimal
                                   ? config::parse_decimal(cell, separator).value_or(-1)
                                   : config::parse_count(cell, separator).value_or(-1);
@@ -38,11 +39,15 @@ std::optional<Duration> parse_moment(const std::string& cell, Reading reading, c
 
 // "26:30:00".
 std::optional<Duration> parse_clock_span(std::string_view cell) {
-  if (cell.size() < 7 || !cell.substr(cell.size() - 6).starts_with(':') || cell[cell.size() - 3] != ':') return std::nullopt;
+  if (cell.size() < 7 || !cell.substr(cell.size() - 6).starts_with(':') ||
+      cell[cell.size() - 3] != ':')
+    return std::nullopt;
   const auto hours = config::parse_digits(cell.substr(0, cell.size() - 6));
   const auto minutes = config::parse_digits(cell.substr(cell.size() - 5, 2));
   const auto seconds = config::parse_digits(cell.substr(cell.size() - 2));
-  if (!hours || *hours >= int64_t{24} * 365 || minutes.value_or(60) >= 60 || seconds.value_or(60) >= 60) return std::nullopt;
+  if (!hours || *hours >= int64_t{24} * 365 || minutes.value_or(60) >= 60 ||
+      seconds.value_or(60) >= 60)
+    return std::nullopt;
   return std::chrono::seconds((*hours * 60 + *minutes) * 60 + *seconds);
 }
 

@@ -48,7 +48,8 @@ class Replay {
         if (event.step == Step::kArrives) arrived.push_back(event.job);
       }
       decide(before);
-      progress = static_cast<double>(outcome_.all.pods + outcome_.all.started) / static_cast<double>(2 * scenario_.pods.size());
+      progress = static_cast<double>(outcome_.all.pods + outcome_.all.started) /
+                 static_cast<double>(2 * scenario_.pods.size());
       if (explain(arrived)) decide(now());
     }
   }
@@ -137,11 +138,13 @@ class Replay {
 
   // None if the job would start on the empty cluster.
   std::optional<cluster::Reason> reason_when_alone(std::span<const uint32_t> pods) {
-    for (const uint32_t pod : pods) RATEIO_CHECK(empty_.submit(scenario_.pods[pod], now_).has_value());
+    for (const uint32_t pod : pods)
+      RATEIO_CHECK(empty_.submit(scenario_.pods[pod], now_).has_value());
     std::optional<cluster::Reason> reason;
     if (empty_.decide(now_).empty()) {
       reason = {cluster::Blocker::kImpossible,
-                "cannot start even on the empty cluster: it " + empty_.why(cluster::PodId{pods.front()}, now_).text};
+                "cannot start even on the empty cluster: it " +
+                    empty_.why(cluster::PodId{pods.front()}, now_).text};
     }
     for (const uint32_t pod : pods) empty_.end(cluster::PodId{pod});
     return reason;
@@ -192,7 +195,8 @@ Duration span_of(const Scenario& scenario) {
   return span;
 }
 
-Result<Outcome> replay(const Scenario& scenario, cluster::Scheduler& scheduler, Progress& progress) {
+Result<Outcome> replay(const Scenario& scenario, cluster::Scheduler& scheduler,
+                       Progress& progress) {
   return Replay(scenario, scheduler).run(progress);
 }
 

@@ -25,12 +25,15 @@ std::vector<uint32_t> random_order(size_t count, load::Random& random) {
 
 // The nodes of each type.
 std::vector<NodeOrder> types_of(std::span<const cluster::NodeSpec> nodes) {
-  std::map<std::tuple<uint32_t, uint32_t, size_t, std::string_view, uint32_t, ptrdiff_t>, size_t> places;
+  std::map<std::tuple<uint32_t, uint32_t, size_t, std::string_view, uint32_t, ptrdiff_t>, size_t>
+      places;
   std::vector<NodeOrder> types;
   for (uint32_t i = 0; i < nodes.size(); ++i) {
     const auto& cards = nodes[i].cards;
     const std::tuple key{
-        nodes[i].cpu_milli, nodes[i].host_mib, cards.size(),
+        nodes[i].cpu_milli,
+        nodes[i].host_mib,
+        cards.size(),
         cards.empty() ? std::string_view() : cards.front().model,
         cards.empty() ? 0 : cards.front().mib,
         std::ranges::count_if(cards, [](const auto& card) { return card.profiles.empty(); })};
@@ -141,7 +144,8 @@ Result<Scenario> inflated(const Scenario& scenario, const cluster::Fleet& fleet,
     order.push_back(job);
   }
 
-  if (order.empty()) return fail(Code::kInvalid, "a single job asks for more than --inflate allows");
+  if (order.empty())
+    return fail(Code::kInvalid, "a single job asks for more than --inflate allows");
   Scenario made{scenario.nodes, scenario.tenants, scenario.rules, scenario.grace};
   for (const uint32_t index : order) {
     Job& job = made.jobs.emplace_back();

@@ -64,6 +64,11 @@ class LineMaker {
     return *this;
   }
 
+  LineMaker& add_count(size_t pods) {
+    line_.figures.emplace_back("pods", "pods", Unit::kCount, pods);
+    return *this;
+  }
+
   void add_overall() {
     const Part all = &Outcome::all;
     add_pods(all);
@@ -197,9 +202,7 @@ void add_classes(const Study& study, size_t policy, Sheet& sheet) {
 
 void add_evictions(const Study& study, size_t policy, Sheet& sheet) {
   for (const auto& [cause, count] : study.outcomes[policy].front().evictions) {
-    LineMaker(study, policy, sheet)
-        .label("cause", to_string(cause))
-        .add("pods", "pods", Unit::kCount, [&](const Outcome&) { return count; });
+    LineMaker(study, policy, sheet).label("cause", to_string(cause)).add_count(count);
   }
 }
 
@@ -207,7 +210,7 @@ void add_reasons(const Study& study, size_t policy, Sheet& sheet) {
   for (const auto& [blocker, blocked] : study.outcomes[policy].front().blocked) {
     LineMaker(study, policy, sheet)
         .label("reason", to_string(blocker))
-        .add("pods", "pods", Unit::kCount, [&](const Outcome&) { return blocked.pods; })
+        .add_count(blocked.pods)
         .set_example(blocked.pod + " " + blocked.text);
   }
 }
@@ -244,8 +247,7 @@ std::vector<Sheet> sheets_of(const Study& study) {
   if (method.mode == Mode::kFill) add("reasons", "Why pods were not placed", add_reasons);
   if (method.defragment) add("moves", "Defragmentation", add_moves);
   if (method.is_timed) {
-    add("timing", "Time taken on this machine",
-        add_timing);
+    add("timing", "Time taken on this machine", add_timing);
   }
   return sheets;
 }

@@ -58,7 +58,8 @@ Stranding::Stranding(const Scenario& scenario, const cluster::Fleet& fleet)
 Room Stranding::on(const cluster::Fleet& fleet, cluster::NodeId id) const {
   const cluster::Node& node = fleet.node(id);
   const cluster::NodeSpec& spec = fleet.spec(id);
-  const double allocated = static_cast<double>(node.cards.size()) - static_cast<double>(node.room) / cluster::kWholeCard;
+  const double allocated =
+      static_cast<double>(node.cards.size()) - static_cast<double>(node.room) / cluster::kWholeCard;
   if (node.room == 0 || node.pods == 0) return {allocated};
   Room sum;
   double pods = 0;

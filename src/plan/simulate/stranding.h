@@ -8,8 +8,8 @@ namespace rateio::plan::simulate {
 // In cards. Free room is stranded by the part of the pods that would fit its node when empty, but
 // cannot use that room now.
 struct Room {
-  // Of each card, the larger of the parts of its memory and its compute that are taken. This is less
-  // than its pods' charges where some take mostly memory and others mostly compute.
+  // Of each card, the larger of the parts of its memory and its compute that are taken. This is
+  // less than its pods' charges where some take mostly memory and others mostly compute.
   double allocated = 0;
   // It is too small, in another mode, or on too few cards.
   double fragments = 0;

@@ -17,7 +17,8 @@ namespace {
 constexpr size_t kMostThreads = 16;
 constexpr std::chrono::seconds kReportEvery{5};
 
-Result<Outcome> run_once(Scenario scenario, const Method& method, Policy policy, uint64_t seed, Progress& progress) {
+Result<Outcome> run_once(Scenario scenario, const Method& method, Policy policy, uint64_t seed,
+                         Progress& progress) {
   const Time before = now();
   if (wants_shuffled_nodes(policy)) {
     const NodeOrder order = shuffled(scenario.nodes.size(), seed);
@@ -34,9 +35,9 @@ Result<Outcome> run_once(Scenario scenario, const Method& method, Policy policy,
   if (method.mode != Mode::kReplay) scenario.rules.min_run = scenario.rules.patience = std::nullopt;
   cluster::Scheduler scheduler(std::move(fleet), std::move(tenants), scenario.rules,
                                std::move(packer));
-  Outcome outcome =
-      RATEIO_TRY(method.mode == Mode::kReplay ? replay(scenario, scheduler, progress)
-                                              : fill(scenario, scheduler, method.defragment, progress));
+  Outcome outcome = RATEIO_TRY(method.mode == Mode::kReplay
+                                   ? replay(scenario, scheduler, progress)
+                                   : fill(scenario, scheduler, method.defragment, progress));
   if (method.mode == Mode::kExperiment) outcome.spots = std::vector<Spot>();
   outcome.took = now() - before;
   return outcome;

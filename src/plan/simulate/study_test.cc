@@ -87,7 +87,8 @@ TEST_F(Reading, NodesMustMakeSense) {
   EXPECT_THAT(error("\nn,1,1,1,G2"), HasSubstr(R"(the memory of "G2" is not known)"));
   EXPECT_EQ(error(",gpu_memory_mib\nn,1,1,1,G2,4096"), "none");
   EXPECT_EQ(error(",gpu_memory_mib,mig\nn,1,1,1,A100,81920,yes"), "none");
-  EXPECT_THAT(error(",gpu_memory_mib,mig\nn,1,1,1,A100-80GB,40960,1"), HasSubstr("is less than the MIG instances"));
+  EXPECT_THAT(error(",gpu_memory_mib,mig\nn,1,1,1,A100-80GB,40960,1"),
+              HasSubstr("is less than the MIG instances"));
 }
 
 TEST_F(Reading, TimesAreReadInTheOneWayThatSuitsThemAll) {
@@ -206,25 +207,35 @@ TEST_F(Replay, AnOwnerReclaimsAndTheBorrowersGangStartsAgain) {
 }
 
 TEST_F(Replay, AJobThatCouldNeverStartIsDroppedAndAsksForNothing) {
-  for (const char* never : {"\nb,1,1,2,1000,lab,g,0,1h\nc,1,1,1,1000,lab,g,0,1h", "\nb,1,1,2,1000,ads,,0,1h"}) {
-    const Outcome outcome = Files{"\nn,32000,1000,2,L4",
-                                  std::string(",tenant,gang,creation_time,duration\na,1,1,1,1000,ads,,0,1:00:00") + never,
-                                  "tenants: {ads: {limit: 1}, lab: }"}.run(Mode::kReplay);
+  for (const char* never :
+       {"\nb,1,1,2,1000,lab,g,0,1h\nc,1,1,1,1000,lab,g,0,1h", "\nb,1,1,2,1000,ads,,0,1h"}) {
+    const Outcome outcome =
+        Files{
+            "\nn,32000,1000,2,L4",
+            std::string(",tenant,gang,creation_time,duration\na,1,1,1,1000,ads,,0,1:00:00") + never,
+            "tenants: {ads: {limit: 1}, lab: }"}
+            .run(Mode::kReplay);
     EXPECT_EQ(outcome.all.started, 1);
     EXPECT_EQ(outcome.all.asked, 1);
-    EXPECT_THAT(outcome.blocked.at(cluster::Blocker::kImpossible).text, HasSubstr("even on the empty cluster"));
+    EXPECT_THAT(outcome.blocked.at(cluster::Blocker::kImpossible).text,
+                HasSubstr("even on the empty cluster"));
   }
 }
 
 TEST_F(Replay, APodWithNoEndLastsAsLongAsTheOthers) {
-  const Scenario scenario =
-      Files{.pods = ",creation_time,duration,max_runtime,gang\na,1,1,1,1,0,,0,None\nb,1,1,1,1,3600,5h,,None"}.read(true).value();
+  const Scenario scenario = Files{.pods =
+                                      ",creation_time,duration,max_runtime,gang\na,1,1,1,1,0,,0,"
+                                      "None\nb,1,1,1,1,3600,5h,,None"}
+                                .read(true)
+                                .value();
   ASSERT_EQ(scenario.jobs.size(), 2);
   EXPECT_EQ(scenario.jobs[0].run, 6h);
 }
 
 TEST_F(Fill, ACardIsNeverMoreThanFull) {
-  const Outcome outcome = Files{",gpu_memory_mib\nn,9,9,1,G2,1000", ",gpu_memory_mib\na,1,1,1,900,100\nb,1,1,1,100,800"}.run(Mode::kFill);
+  const Outcome outcome =
+      Files{",gpu_memory_mib\nn,9,9,1,G2,1000", ",gpu_memory_mib\na,1,1,1,900,100\nb,1,1,1,100,800"}
+          .run(Mode::kFill);
   EXPECT_DOUBLE_EQ(outcome.all.allocated, 1.7);
   EXPECT_DOUBLE_EQ(outcome.room.allocated, 1);
 }
