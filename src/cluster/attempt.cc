@@ -40,7 +40,7 @@ class JobPlacer {
       return within(fleet.ids());
     }
     if (!place_one(*attempt_.pods.front(), fleet.ids(), {}, std::nullopt)) return {};
-    for (size_t distance = 0; distance < kDistances; ++distance) {
+    for (size_t distance = 0; distance < (attempt_.needs_one_node() ? 1 : kDistances); ++distance) {
       // With no racks or no zones, a distance adds nothing to the one before.
       if (distance > 0 && fleet.domains(distance).size() == fleet.domains(distance - 1).size()) {
         continue;
@@ -171,7 +171,8 @@ bool Attempt::needs_cards() const {
 }
 
 bool Attempt::may_use(const Entry& entry, NodeId node) const {
-  return entry.pod.may_use(node) && !std::ranges::binary_search(barred.nodes, node);
+  return only.value_or(node) == node && entry.pod.may_use(node) &&
+         !std::ranges::binary_search(barred.nodes, node);
 }
 
 std::optional<Amount> Attempt::charge_on(size_t kind) const {

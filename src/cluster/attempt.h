@@ -27,11 +27,14 @@ struct Attempt {
   Barred barred;
   // It borrows, though a guarantee has room for it.
   bool is_fallback = false;
+  // The one node that is being tried for a job of containers.
+  std::optional<NodeId> only;
 
   void fall_back() { is_fallback = std::exchange(under, std::nullopt).has_value(); }
   TenantId tenant() const { return job->first().tenant; }
   Standing standing() const;
   bool needs_cards() const;
+  bool needs_one_node() const { return pods.size() > 1 && job->first().is_container; }
   bool may_use(const Entry& entry, NodeId node) const;
   // For all its pods on one kind of card, if that kind can serve them all.
   std::optional<Amount> charge_on(size_t kind) const;

@@ -21,7 +21,7 @@ std::vector<Clearing> clearings_of(const Ledger& ledger, Goal goal, NodeId id) {
   const std::vector<Entry*>& residents = ledger.on(id);
   const Node& node = ledger.plan().node(id);
   if (goal == Goal::kNode) {
-    if (node.cards.empty()) return {};
+    if (node.cards.empty() || std::ranges::any_of(node.cards, &Card::has_foreign)) return {};
     return {{id, std::nullopt, {residents.begin(), residents.end()}}};
   }
   std::vector<Clearing> clearings;
@@ -30,6 +30,7 @@ std::vector<Clearing> clearings_of(const Ledger& ledger, Goal goal, NodeId id) {
   for (const Entry* entry : residents) {
     for (const Seat seat : entry->placement.seats) clearings[seat.card].pods.push_back(entry);
   }
+  std::erase_if(clearings, [&](const Clearing& c) { return node.cards[*c.card].has_foreign(); });
   return clearings;
 }
 

@@ -30,6 +30,8 @@ Result<> check_node(const NodeSpec& spec) {
 }
 
 void sum_room(Node& node) {
+  node.free_cpu = std::max<int64_t>(0, node.cpu_balance);
+  node.free_mib = std::max<int64_t>(0, node.mib_balance);
   node.room = 0;
   node.most_room = 0;
   for (const Card& card : node.cards) {
@@ -84,11 +86,11 @@ Result<Fleet> Fleet::make(std::vector<NodeSpec> specs) {
   std::map<std::tuple<uint32_t, uint32_t, std::vector<uint16_t>, const Topology*>, uint32_t> types;
   for (const NodeSpec& spec : specs) {
     RATEIO_TRY(check_node(spec));
-    Node node{.free_cpu = spec.cpu_milli, .free_mib = spec.host_mib};
+    Node node{.cpu_balance = spec.cpu_milli, .mib_balance = spec.host_mib};
     std::vector<uint16_t> kinds;
     for (const CardSpec& card : spec.cards) {
       kinds.push_back(plant->kind_of(card));
-      node.cards.push_back({.kind = kinds.back(), .free_mib = card.mib});
+      node.cards.push_back({.kind = kinds.back(), .unassigned_mib = card.mib});
     }
     if (plant->kinds.size() > kMostCardKinds) {
       return fail(Code::kTooLarge, "the cards are of more than the limit of {} models and sizes",
@@ -115,45 +117,72 @@ const Topology& Fleet::topology(NodeId id) const {
 Seat Fleet::seat_on(const Node& node, uint8_t card, const Cut& cut) const {
   if (cut.isolation != Isolation::kMig) return {card};
   const Card& state = node.cards[card];
-  return {card, *kinds()[state.kind].mig->best_start(state.slices, cut.profile)};
+  return {card, *kinds()[state.kind].mig->best_start(state.taken(), cut.profile)};
 }
 
 Card Fleet::with(Card card, const Cut& cut) const {
   const auto& mig = kinds()[card.kind].mig;
-  shift(card, cut, mig ? *mig->best_start(card.slices, cut.profile) : 0, 1);
+  shift(card, cut, mig ? *mig->best_start(card.taken(), cut.profile) : 0, 1);
   return card;
 }
 
 bool Fleet::admits(const Placement& placement) const {
+  return admits_cards(placement, true) && node(placement.node).free_cpu >= placement.cpu_milli &&
+         node(placement.node).free_mib >= placement.host_mib;
+}
+
+bool Fleet::can_record(const Placement& placement) const { return admits_cards(placement, false); }
+
+bool Fleet::admits_cards(const Placement& placement, bool counts_foreign) const {
   if (index_of(placement.node) >= nodes_.size()) return false;
   const Node& host = node(placement.node);
-  if (host.free_cpu < placement.cpu_milli || host.free_mib < placement.host_mib) return false;
   const Cut& cut = placement.cut;
   CardSet seen = 0;
   return std::ranges::all_of(placement.seats, [&](Seat seat) {
     if (seat.card >= host.cards.size() || (seen & only_card(seat.card)) != 0) return false;
     seen |= only_card(seat.card);
-    const Card& card = host.cards[seat.card];
+    Card card = host.cards[seat.card];
+    if (!counts_foreign) card.foreign_mib = card.foreign_slices = 0;
     const Kind& kind = kinds()[card.kind];
     if (card.kind != placement.kind || kind.mig.has_value() != (cut.isolation == Isolation::kMig)) {
       return false;
     }
-    if (kind.mig) return kind.mig->allows(card.slices, cut.profile, seat.start) && fits(card, cut);
+    if (kind.mig) return kind.mig->allows(card.taken(), cut.profile, seat.start) && fits(card, cut);
     const uint32_t least = cut.isolation == Isolation::kWhole ? kind.mib : 1;
     return cut.mib >= least && cut.mib <= kind.mib && cut.compute_milli <= kWholeCard &&
            fits(card, cut);
   });
 }
 
+void Fleet::set_foreign(NodeId id, const Foreign& foreign) {
+  Node& node = nodes_[index_of(id)];
+  node.cpu_balance +=
+      int64_t{std::exchange(node.foreign_cpu, foreign.cpu_milli)} - foreign.cpu_milli;
+  node.mib_balance += int64_t{std::exchange(node.foreign_mib, foreign.host_mib)} - foreign.host_mib;
+  node.has_foreign = foreign.cpu_milli > 0 || foreign.host_mib > 0;
+  for (size_t i = 0; i < node.cards.size(); ++i) {
+    Card& card = node.cards[i];
+    const Foreign::OnCard use = i < foreign.cards.size() ? foreign.cards[i] : Foreign::OnCard();
+    if (const auto& mig = kinds()[card.kind].mig) {
+      card.foreign_slices = use.slices & ((1U << mig->memory_slices()) - 1);
+    } else {
+      card.foreign_mib = use.mib;
+    }
+    node.has_foreign = node.has_foreign || card.has_foreign();
+    measure_room(card);
+  }
+  sum_room(node);
+}
+
 void Fleet::take(const Placement& placement) {
-  RATEIO_CHECK(admits(placement));
+  RATEIO_CHECK(can_record(placement));
   take(nodes_[index_of(placement.node)], placement);
 }
 
 void Fleet::shift(Node& node, const Placement& placement, int sign) const {
   node.pods += sign;
-  node.free_cpu -= sign * placement.cpu_milli;
-  node.free_mib -= sign * placement.host_mib;
+  node.cpu_balance -= sign * int64_t{placement.cpu_milli};
+  node.mib_balance -= sign * int64_t{placement.host_mib};
   for (const Seat seat : placement.seats) {
     shift(node.cards[seat.card], placement.cut, seat.start, sign);
   }
@@ -167,13 +196,19 @@ void Fleet::shift(Card& card, const Cut& cut, uint8_t start, int sign) const {
   if (kind.mig) {
     card.slices ^= kind.mig->slices_of(cut.profile, start);
     card.media_taken = card.media_taken != cut.media;
-    card.room = kWholeCard - kWholeCard * std::popcount(card.slices) / kind.mig->memory_slices();
-    return;
+  } else {
+    card.unassigned_mib -= sign * cut.mib;
+    card.free_compute -= sign * cut.compute_milli;
   }
-  card.free_mib -= sign * cut.mib;
-  card.free_compute -= sign * cut.compute_milli;
+  measure_room(card);
+}
+
+void Fleet::measure_room(Card& card) const {
+  const Kind& kind = kinds()[card.kind];
   card.room =
-      std::min<uint64_t>(card.free_compute, uint64_t{card.free_mib} * kWholeCard / kind.mib);
+      kind.mig ? kWholeCard - kWholeCard * std::popcount(card.taken()) / kind.mig->memory_slices()
+               : std::min<uint64_t>(card.free_compute,
+                                    uint64_t{card.free_mib()} * kWholeCard / kind.mib);
 }
 
 }  // namespace rateio::cluster

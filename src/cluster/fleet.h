@@ -1,6 +1,7 @@
 // The nodes and cards of a cluster, and what is free on each.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <span>
@@ -65,25 +66,56 @@ struct Card {
   // That of its sharers, and kWhole while it has none.
   Isolation mode = Isolation::kWhole;
   Slices slices = 0;
+  Slices foreign_slices = 0;
   bool media_taken = false;
   uint16_t free_compute = kWholeCard;
   // The smaller of the parts of its memory and its compute that are free.
   uint16_t room = kWholeCard;
-  uint32_t free_mib = 0;
+  // Foreign use comes on top of the pods', and together they may exceed the card.
+  uint32_t unassigned_mib = 0;
+  uint32_t foreign_mib = 0;
 
+  uint32_t free_mib() const { return unassigned_mib - std::min(unassigned_mib, foreign_mib); }
+  Slices taken() const { return slices | foreign_slices; }
+  bool has_foreign() const { return foreign_mib > 0 || foreign_slices != 0; }
+  bool is_empty() const { return sharers == 0 && !has_foreign(); }
   friend bool operator==(const Card&, const Card&) = default;
+};
+
+// What others than the scheduler's pods take of a node. All of a card that is out of order counts.
+struct Foreign {
+  struct OnCard {
+    // The first counts on a card that is not in MIG mode, and the second on one that is.
+    uint32_t mib = 0;
+    Slices slices = 0;
+
+    friend bool operator==(OnCard, OnCard) = default;
+  };
+
+  uint32_t cpu_milli = 0;
+  uint32_t host_mib = 0;
+  // It may be shorter than the node's list.
+  std::vector<OnCard> cards;
+
+  friend bool operator==(const Foreign&, const Foreign&) = default;
 };
 
 struct Node {
   uint32_t free_cpu = 0;
   uint32_t free_mib = 0;
   uint32_t pods = 0;
-  // Nodes of one type are alike while they are empty.
+  // Nodes of one type are alike while they have no pods and no foreign use.
   uint32_t type = 0;
+  bool has_foreign = false;
   // The largest and the sum of its cards' room.
   uint16_t most_room = 0;
   uint16_t room = 0;
   std::vector<Card> cards;
+  // The same as what is free, but below zero where foreign use has overdrawn the node.
+  int64_t cpu_balance = 0;
+  int64_t mib_balance = 0;
+  uint32_t foreign_cpu = 0;
+  uint32_t foreign_mib = 0;
 
   friend bool operator==(const Node&, const Node&) = default;
 };
@@ -139,11 +171,13 @@ class Fleet {
   bool fits(const Card& card, const Cut& cut) const {
     if (cut.isolation == Isolation::kMig) {
       return !(cut.media && card.media_taken) &&
-             kinds()[card.kind].mig->best_start(card.slices, cut.profile);
+             kinds()[card.kind].mig->best_start(card.taken(), cut.profile);
     }
-    if (card.sharers == 0) return true;
+    if (card.is_empty()) return true;
+    // MPS needs the card to itself, so beside a foreign process there is only time-slicing.
+    const Isolation mode = card.sharers == 0 ? Isolation::kTimeSlice : card.mode;
     const uint32_t most = cut.isolation == Isolation::kMps ? kMostMpsClients : kMostTimeSlices;
-    return card.mode == cut.isolation && card.free_mib >= cut.mib &&
+    return mode == cut.isolation && card.free_mib() >= cut.mib &&
            card.free_compute >= cut.compute_milli && card.sharers < most;
   }
   // Both require that the cut fits. The second gives the card as it would then be.
@@ -152,7 +186,10 @@ class Fleet {
 
   // Whether it is well formed, and all that it names is free.
   bool admits(const Placement& placement) const;
-  // Each undoes the other exactly. take() requires admits().
+  // The same for its cards alone, as if there were no foreign use.
+  bool can_record(const Placement& placement) const;
+  void set_foreign(NodeId id, const Foreign& foreign);
+  // Each undoes the other exactly. take() requires can_record().
   void take(const Placement& placement);
   void give(const Placement& placement) { give(nodes_[index_of(placement.node)], placement); }
   // The same on a copy of the placement's node, with no check.
@@ -174,6 +211,8 @@ class Fleet {
   };
 
   Fleet() = default;
+  bool admits_cards(const Placement& placement, bool counts_foreign) const;
+  void measure_room(Card& card) const;
   void shift(Node& node, const Placement& placement, int sign) const;
   void shift(Card& card, const Cut& cut, uint8_t start, int sign) const;
 

@@ -15,8 +15,8 @@ class CardForecast {
   CardForecast(const Fleet& fleet, uint16_t kind, const Mix& mix);
 
   float waste(const Card& card) const {
-    if (card.sharers == 0) return empty_;
-    if (card.mode == Isolation::kMig) return by_slices_[card.slices];
+    if (card.is_empty()) return empty_;
+    if (card.taken() != 0) return by_slices_[card.taken()];
     return card.mode == Isolation::kWhole ? 0 : by_room_[index_of(card.mode)][card.room];
   }
 

@@ -37,7 +37,16 @@ class Drain {
   // for others to end would not help.
   bool fill(const Packer& packer, std::optional<Limit> limit, Hold& hold) {
     const Usage& staying = limit ? ledger_.online_use() : ledger_.planned_use();
-    const bool helps = find_nodes(packer, staying, hold) && (limit || !gone_.empty());
+    bool helps = find_nodes(packer, staying, hold);
+    // The node that the first of some containers took was too small for the rest.
+    while (!helps && attempt_.needs_one_node() && !hold.nodes.empty()) {
+      small_types_.insert(ledger_.plan().node(hold.nodes.front()).type);
+      trial_.undo_to(0);
+      gone_.clear();
+      hold.nodes.clear();
+      helps = find_nodes(packer, staying, hold);
+    }
+    helps = helps && (limit || !gone_.empty());
     if (limit) hold.limit = limit;
     if (limit || !helps) hold.nodes.clear();
     hold.awaited = gone_;
@@ -56,7 +65,7 @@ class Drain {
       const Shape shape = narrowed(attempt_.wish(ledger_, *entry), ledger_.plan(), is_allowed);
       std::optional<Opening> best;
       for (const NodeId node : ledger_.plan().ids()) {
-        if (!attempt_.may_use(*entry, node)) continue;
+        if (!attempt_.may_use(*entry, node) || !suits_containers(node, hold)) continue;
         if (auto opening = open(node, shape, best ? best->at : kNever)) best = std::move(opening);
       }
       if (!best) return false;
@@ -73,6 +82,12 @@ class Drain {
       hold.nodes.push_back(best->node);
     }
     return true;
+  }
+
+  bool suits_containers(NodeId node, const Hold& hold) const {
+    if (!attempt_.needs_one_node()) return true;
+    return hold.nodes.empty() ? !small_types_.contains(ledger_.plan().node(node).type)
+                              : node == hold.nodes.front();
   }
 
   struct Going {
@@ -125,6 +140,7 @@ class Drain {
   std::optional<Duration> min_run_;
   Trial trial_;
   std::set<PodId> gone_;
+  std::set<uint32_t> small_types_;
   std::vector<Going> going_;
   Node node_;
 };

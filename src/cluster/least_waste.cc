@@ -117,7 +117,7 @@ void LeastWaste::price_blocks(const Fleet& fleet) {
   for (const Node& node : fleet.nodes()) {
     all_free += static_cast<double>(node.room) / kWholeCard;
     if (node.most_room < kWholeCard) continue;
-    const int64_t empty = std::ranges::count(node.cards, 0, &Card::sharers);
+    const int64_t empty = std::ranges::count_if(node.cards, &Card::is_empty);
     for (size_t i = 0; i < blocks_.size(); ++i) {
       if (node.free_cpu >= blocks_[i].cpu_milli) supply[i] += empty - empty % blocks_[i].cards;
     }
@@ -136,7 +136,7 @@ void LeastWaste::count(Outlook& outlook, const Card& card, int sign) const {
   outlook.room += room;
   outlook.waste += waste;
   outlook.worth += kind_prices_[card.kind] * (room - waste);
-  outlook.empty += card.sharers == 0 ? sign : 0;
+  outlook.empty += card.is_empty() ? sign : 0;
 }
 
 float LeastWaste::loss(const Outlook& outlook, uint32_t free_cpu, uint32_t free_mib) const {

@@ -115,6 +115,9 @@ class Ledger {
   void erase(Entry& entry);
   // Puts it in the books of `state`, at its placement, and takes it out of the others.
   void move(Entry& entry, State state);
+  void set_foreign(NodeId node, const Foreign& foreign) {
+    for (Book* book : {&plan_, &held_}) book->fleet.set_foreign(node, foreign);
+  }
   // The job that a pod would join, if it exists.
   Job* gang_of(const Pod& pod);
   // Whether these promised pods can all start now.

@@ -167,7 +167,7 @@ class FitReport {
   const MigProfile* largest_instance(const Card& card) const {
     const MigRules& mig = *fleet_.kinds()[card.kind].mig;
     for (size_t i = mig.profiles().size(); i-- > 0;) {
-      if (mig.best_start(card.slices, i)) return &mig.profiles()[i];
+      if (mig.best_start(card.taken(), i)) return &mig.profiles()[i];
     }
     return nullptr;
   }
@@ -178,7 +178,7 @@ class FitReport {
       const MigProfile* largest = largest_instance(card);
       return largest ? static_cast<double>(largest->memory.count >> 20) / cut.mib : 0;
     }
-    const double memory = static_cast<double>(card.free_mib) / cut.mib;
+    const double memory = static_cast<double>(card.free_mib()) / cut.mib;
     if (cut.compute_milli == 0) return memory;
     return std::min(memory, static_cast<double>(card.free_compute) / cut.compute_milli);
   }
@@ -204,11 +204,15 @@ class FitReport {
     }
     std::string free = percent_text(nearest->room);
     if (ask_.card_mib > 0 && !is_whole()) {
-      free = mib_text(nearest->free_mib);
+      free = mib_text(nearest->free_mib());
       if (ask_.compute_milli > 0) free += " and " + percent_text(nearest->free_compute);
     }
     std::string but;
-    if (most >= 1 && !std::ranges::contains(isolations_, nearest->mode)) {
+    if (nearest->foreign_mib > 0) {
+      but = fmt::format(", where processes of no pod's assignment use {}{}",
+                        mib_text(nearest->foreign_mib),
+                        most >= 1 && nearest->sharers == 0 ? " and allow only time-slicing" : "");
+    } else if (most >= 1 && !std::ranges::contains(isolations_, nearest->mode)) {
       but = fmt::format(", but that card is in {} mode, not {}", to_string(nearest->mode),
                         to_string(cut.isolation));
     } else if (most >= 1) {

@@ -22,9 +22,10 @@ class PlaceSearch {
           node.free_mib < shape_.host_mib || node.cards.size() < shape_.cards) {
         continue;
       }
-      if (node.pods == 0 && node.type < seen_empty.size() && seen_empty[node.type]) continue;
+      const bool is_empty = node.pods == 0 && !node.has_foreign;
+      if (is_empty && node.type < seen_empty.size() && seen_empty[node.type]) continue;
       if (scope_.allows && !scope_.allows(id)) continue;
-      if (node.pods == 0) {
+      if (is_empty) {
         if (node.type >= seen_empty.size()) seen_empty.resize(node.type + 1);
         seen_empty[node.type] = true;
       }
@@ -70,10 +71,10 @@ class PlaceSearch {
     std::optional<uint16_t> empty_kind;
     for (size_t i = 0; i < node.cards.size(); ++i) {
       const Card& card = node.cards[i];
-      if (card.sharers == 0 && empty_kind == card.kind) continue;
+      if (card.is_empty() && empty_kind == card.kind) continue;
       const Cut* cut = cut_on(card);
       if (!cut) continue;
-      if (card.sharers == 0) empty_kind = card.kind;
+      if (card.is_empty()) empty_kind = card.kind;
       options_.push_back({only_card(i), cut});
     }
   }
@@ -116,7 +117,7 @@ class PlaceSearch {
     CardSet cards = best.option.cards;
     if (cards == 0) return placement;
     const Card& picked = node.cards[std::countr_zero(cards)];
-    if (shape_.cards == 1 && picked.sharers == 0) {
+    if (shape_.cards == 1 && picked.is_empty()) {
       // Of the empty cards, it takes the one that later pods would miss the least.
       candidates_.clear();
       for (size_t i = 0; i < node.cards.size(); ++i) {

@@ -29,7 +29,8 @@ class VictimSearch {
     std::vector<NodeId> gang = nodes_of(*attempt_.job);
     for (const Entry* entry : attempt_.pods) {
       entry_ = entry;
-      const Scope scope{fleet_.ids(), [&](NodeId id) { return attempt_.may_use(*entry, id); }};
+      const Scope scope{attempt_.only ? std::span(&*attempt_.only, 1) : fleet_.ids(),
+                        [&](NodeId id) { return attempt_.may_use(*entry, id); }};
       std::optional<Placement> placement;
       if (attempt_.pods.size() > 1) {
         placement =
@@ -89,7 +90,10 @@ class VictimSearch {
     }
     std::vector<std::pair<double, const Victims::Lot*>> lots;
     const uint32_t room = std::ranges::min_element(wish_.ways, {}, &Way::least_room)->least_room;
-    for (const Victims::Lot& lot : victims_.lots) {
+    std::span<const Victims::Lot> open = victims_.lots;
+    if (attempt_.only)
+      open = std::ranges::equal_range(open, *attempt_.only, {}, &Victims::Lot::node);
+    for (const Victims::Lot& lot : open) {
       if (lot.could_take(wish_, room) && scope.allows(lot.node))
         lots.emplace_back(least_loss(lot, room), &lot);
     }
@@ -266,13 +270,33 @@ class VictimSearch {
   int steps_left_ = 0;
 };
 
+std::optional<Preemption> search_each_node(Ledger& ledger, const Packer& packer, Attempt attempt,
+                                           const Victims& victims, int round) {
+  std::optional<Preemption> best;
+  double least = std::numeric_limits<double>::infinity();
+  for (const NodeId node : ledger.plan().ids()) {
+    attempt.only = node;
+    std::optional<Preemption> found = VictimSearch(ledger, packer, attempt, victims, round).run();
+    if (!found) continue;
+    const double loss = std::ranges::fold_left(
+        found->victims | std::views::transform(&Victim::loss), 0.0, std::plus());
+    if (loss >= least) continue;
+    least = loss;
+    best = std::move(found);
+  }
+  return best;
+}
+
 }  // namespace
 
 std::optional<Preemption> find_preemption(Ledger& ledger, const Packer& packer,
                                           const Attempt& attempt, const Victims& victims) {
   for (int round = 0; round < kVictimRounds; ++round) {
     if (!victims.has_round[round]) continue;
-    if (auto found = VictimSearch(ledger, packer, attempt, victims, round).run()) return found;
+    auto found = attempt.needs_one_node()
+                     ? search_each_node(ledger, packer, attempt, victims, round)
+                     : VictimSearch(ledger, packer, attempt, victims, round).run();
+    if (found) return found;
   }
   return std::nullopt;
 }

@@ -87,6 +87,7 @@ class Inquiry {
     if (fits()) return turn();
     const std::string standing = standing_text(ledger_, attempt_.tenant());
     if (std::optional<Reason> reason = over_limit()) return *reason;
+    if (attempt_.needs_one_node()) return no_one_node(standing);
     Trial trial(ledger_);
     std::vector<NodeId> gang = nodes_of(*attempt_.job);
     for (size_t fitted = 0; fitted < attempt_.pods.size(); ++fitted) {
@@ -122,6 +123,19 @@ class Inquiry {
     return !place_job(ledger_, packer_, attempt_).empty();
   }
 
+  Reason no_one_node(const std::string& standing) const {
+    for (const Entry* entry : attempt_.pods) {
+      const Scope scope{ledger_.plan().ids(),
+                        [&](NodeId id) { return attempt_.may_use(*entry, id); }};
+      if (place(ledger_.plan(), packer_, attempt_.allowance(ledger_, *entry), scope)) continue;
+      const Reason reason = obstacle(*entry);
+      return {reason.blocker, "has a container that " + reason.text};
+    }
+    return {Blocker::kCards, fmt::format("has {} containers with cards, and no one node has room "
+                                         "for them all{}",
+                                         attempt_.pods.size(), standing)};
+  }
+
   // Where limits stop the job on every kind of card, there is no need to look for room.
   std::optional<Reason> over_limit() const {
     const Fleet& fleet = ledger_.plan();
@@ -135,9 +149,10 @@ class Inquiry {
       if (!least || *charge < least->first) least = {*charge, *limit};
     }
     if (!least) return std::nullopt;
-    return Reason{Blocker::kLimit, fmt::format("needs {}{}; {}", cards_text(least->first),
-                                               attempt_.pods.size() > 1 ? " with its gang" : "",
-                                               limit_text(ledger_, least->second))};
+    const bool is_gang = attempt_.pods.size() > 1 && !attempt_.needs_one_node();
+    return Reason{Blocker::kLimit,
+                  fmt::format("needs {}{}; {}", cards_text(least->first),
+                              is_gang ? " with its gang" : "", limit_text(ledger_, least->second))};
   }
 
   std::optional<Reason> too_many(const Entry& entry) const {

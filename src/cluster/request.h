@@ -81,6 +81,8 @@ struct Pod {
   // The pods of a tenant that name one gang start together, once there are this many.
   std::string gang;
   uint32_t gang_size = 1;
+  // Its gang must be on one node, as the containers of a Kubernetes pod are.
+  bool is_container = false;
   // The nodes that it may use, in order. Null for all.
   std::shared_ptr<const std::vector<NodeId>> nodes;
   // The longest that it runs, where something enforces that.

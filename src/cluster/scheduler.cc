@@ -57,7 +57,7 @@ Result<> Scheduler::submit(Pod pod, Time since) {
 }
 
 Result<> Scheduler::adopt(Pod pod, const Placement& placement, Time started) {
-  if (!ledger_.held().admits(placement)) {
+  if (!ledger_.held().can_record(placement)) {
     return fail(Code::kInvalid, "pod {} is on a place that is taken or does not exist",
                 quote(pod.name));
   }
@@ -65,6 +65,26 @@ Result<> Scheduler::adopt(Pod pod, const Placement& placement, Time started) {
   entry.placement = placement;
   run_unplanned(entry, started);
   return {};
+}
+
+void Scheduler::leave(PodId id) {
+  Entry* entry = ledger_.find(id);
+  if (!entry || entry->state != State::kRunning) return;
+  set_back_.erase(entry->pod.tenant);
+  unqueue(*entry->job);
+  break_promise(*entry->job);
+  ledger_.move(*entry, State::kLeaving);
+}
+
+void Scheduler::set_foreign(NodeId node, const Foreign& foreign) {
+  ledger_.set_foreign(node, foreign);
+  const auto is_displaced = [&](const Entry* entry) {
+    if (entry->placement.node != node) return false;
+    Trial trial(ledger_);
+    trial.give(entry->pod.tenant, entry->placement);
+    return !ledger_.plan().admits(entry->placement);
+  };
+  break_promises(is_displaced);
 }
 
 void Scheduler::spare(PodId id, Time now) {
@@ -91,13 +111,7 @@ void Scheduler::run_unplanned(Entry& entry, Time started) {
         .limit_against(other->pod.tenant, ledger_.model_of(theirs), theirs.charge())
         .has_value();
   };
-  // The latest promises are the first to be broken.
-  for (const auto promised = promised_; const auto& [id, job] : std::views::reverse(promised)) {
-    if (std::ranges::any_of(job->in(State::kPromised), in_the_way)) {
-      break_promise(*job);
-      requeue(*job);
-    }
-  }
+  break_promises(in_the_way);
   entry.started = started;
   ledger_.move(entry, State::kRunning);
   requeue(*entry.job);
@@ -136,6 +150,16 @@ void Scheduler::requeue(Job& job) {
 void Scheduler::break_promise(Job& job) {
   if (promised_.erase(job.id) == 0) return;
   for (Entry* entry : job.in(State::kPromised)) ledger_.move(*entry, State::kWaiting);
+}
+
+// The latest promises are the first to be broken.
+void Scheduler::break_promises(const std::function<bool(const Entry*)>& is_void) {
+  for (const auto promised = promised_; const auto& [id, job] : std::views::reverse(promised)) {
+    if (std::ranges::any_of(job->in(State::kPromised), is_void)) {
+      break_promise(*job);
+      requeue(*job);
+    }
+  }
 }
 
 std::vector<Action> Scheduler::decide(Time now) {

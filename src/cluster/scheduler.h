@@ -50,8 +50,12 @@ class Scheduler {
 
   // Queues a pod that has been waiting `since` then. An error starts with the pod's name.
   Result<> submit(Pod pod, Time since);
-  // Records a pod that runs already, whatever its limits say, unless its place is not free.
+  // Records a pod that runs already, whatever its limits say, unless another pod has its cards.
   Result<> adopt(Pod pod, const Placement& placement, Time started);
+  // Someone else has told a running pod to stop. It keeps its place until end().
+  void leave(PodId id);
+  // Replaces a node's foreign use. A job whose promised place that takes waits again.
+  void set_foreign(NodeId node, const Foreign& foreign);
   // The pod has ended or been withdrawn, in whatever state. An unknown one is ignored.
   void end(PodId id);
   // An eviction was refused, so the pod runs on, as if just started. Whoever was promised its place
@@ -77,6 +81,7 @@ class Scheduler {
   void unqueue(Job& job);
   void requeue(Job& job);
   void break_promise(Job& job);
+  void break_promises(const std::function<bool(const Entry*)>& is_void);
 
   Outcome walk(Standing standing, std::vector<Action>& actions);
   Outcome try_job(Job& job, Standing standing, std::vector<Action>& actions);

@@ -82,7 +82,7 @@ class Fgd : public cluster::Packer {
   static constexpr size_t kMostRemembered = size_t{1} << 21;
 
   static uint64_t hash_of(const Card& card) {
-    uint64_t hash = card.free_mib;
+    uint64_t hash = card.free_mib();
     for (const uint64_t part :
          {uint64_t{card.kind} << 16 | card.free_compute,
           uint64_t{card.slices} << 16 | index_of(card.mode) << 1 | (card.media_taken ? 1 : 0)}) {
