@@ -29,9 +29,10 @@ rateio_layer(engine rateio_backend rateio_device rateio_telemetry rateio_config 
 rateio_layer(load rateio_config absl::strings)
 rateio_layer(compare rateio_engine rateio_load)
 rateio_layer(plan rateio_load rateio_cluster)
+rateio_layer(kube rateio_plan rateio_device rateio_telemetry)
 rateio_layer(api rateio_engine)
 include(${PROJECT_SOURCE_DIR}/cmake/web.cmake)
-rateio_layer(cli rateio_api rateio_compare rateio_plan CLI11::CLI11)
+rateio_layer(cli rateio_api rateio_compare rateio_kube CLI11::CLI11)
 
 target_compile_definitions(rateio_base PRIVATE RATEIO_VERSION="${PROJECT_VERSION}")
 target_compile_definitions(rateio_backend PRIVATE RATEIO_LLAMA_LIBRARY="${llama_library}")
