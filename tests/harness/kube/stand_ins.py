@@ -1,0 +1,120 @@
+"""What a node's kubelet and agent would do to the API, for nodes that do not exist."""
+
+import json
+from contextlib import contextmanager, suppress
+
+from harness.kube.api import ApiError, Watch
+from harness.kube.objects import INVENTORY, MIG_WANTED, annotation
+
+
+class Kubelet:
+    """Runs each bound pod, and ends each that is terminating."""
+
+    def __init__(self, api):
+        self._api = api
+        self._holds = False
+        self._watch = Watch(api, "pods", self._see)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._watch.close()
+
+    @contextmanager
+    def holding(self):
+        """Terminating pods go on running until this ends."""
+        self._holds = True
+        try:
+            yield
+        finally:
+            self._holds = False
+            for pod in self._api.list("pods"):
+                self._see(pod, False)
+
+    def finish(self, namespace, name, phase="Succeeded"):
+        self._api.patch("pods", f"{name}/status", namespace, status={"phase": phase})
+
+    def _see(self, pod, is_gone):
+        if is_gone or "nodeName" not in pod["spec"]:
+            return
+        metadata = pod["metadata"]
+        name, namespace = metadata["name"], metadata["namespace"]
+        try:
+            if "deletionTimestamp" in metadata:
+                if not self._holds:
+                    same = {"uid": metadata["uid"]}
+                    self._api.delete(
+                        "pods", name, namespace, gracePeriodSeconds=0, preconditions=same
+                    )
+            elif pod["status"]["phase"] == "Pending":
+                types = ["PodScheduled", "Initialized", "ContainersReady", "Ready"]
+                conditions = [{"type": each, "status": "True"} for each in types]
+                self._api.patch(
+                    "pods",
+                    f"{name}/status",
+                    namespace,
+                    metadata={"resourceVersion": metadata["resourceVersion"]},
+                    status={"phase": "Running", "conditions": conditions},
+                )
+        except ApiError as error:
+            # It has changed, and the watch will say how.
+            if error.status not in {404, 409}:
+                raise
+
+
+class Agent:
+    """Cuts the MIG instances that the scheduler asks for. With a `problem`, it fails to."""
+
+    def __init__(self, api):
+        self._api = api
+        self._holds = False
+        self.problem = None
+        self._watch = Watch(api, "nodes", self._see)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._watch.close()
+
+    @contextmanager
+    def holding(self):
+        """It does not answer until this ends."""
+        self._holds = True
+        try:
+            yield
+        finally:
+            self._holds = False
+            for node in self._api.list("nodes"):
+                self._see(node, False)
+
+    def _answer(self, wanted, standing):
+        for instance in standing:
+            if wanted.items() <= instance.items():
+                return instance
+        if self.problem:
+            return wanted | {"problem": self.problem}
+        return wanted | {"uuid": "MIG-{pod}-{container}-{card}".format(**wanted)}
+
+    def _see(self, node, is_gone):
+        if is_gone or self._holds:
+            return
+        inventory = None
+        with suppress(json.JSONDecodeError):
+            inventory = annotation(node, INVENTORY)
+        if not inventory:
+            return
+        standing = inventory.get("instances", [])
+        answers = [self._answer(each, standing) for each in annotation(node, MIG_WANTED, [])]
+        if answers == standing:
+            return
+        metadata = {
+            "resourceVersion": node["metadata"]["resourceVersion"],
+            "annotations": {INVENTORY: json.dumps(inventory | {"instances": answers})},
+        }
+        try:
+            self._api.patch("nodes", node["metadata"]["name"], metadata=metadata)
+        except ApiError as error:
+            if error.status not in {404, 409}:
+                raise

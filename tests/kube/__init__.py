@@ -1,0 +1,1 @@
+"""A package, so that its control plane stops before the other tests begin."""
