@@ -1,0 +1,46 @@
+{{- if .Values.scheduler.enabled }}
+{{- $name := include "rateio.name" (list . "agent") }}
+# RBAC lets an agent patch every node. Its token names the node that its pod runs on.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "rateio.labels" (list . "policy") | nindent 4 }}
+spec:
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == '{{ include "rateio.user" (list . "agent") }}'
+  variables:
+    - name: annotations
+      expression: "[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]"
+    - name: labels
+      expression: "[object.metadata.?labels.orValue({}), oldObject.metadata.?labels.orValue({})]"
+  validations:
+    - expression: >-
+        object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      reason: Forbidden
+      message: Rateio's agent may change only the node that it runs on
+    - expression: |-
+        object.spec == oldObject.spec && object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        dyn(object.metadata).?ownerReferences == dyn(oldObject.metadata).?ownerReferences &&
+        variables.annotations.all(keys, keys.all(key, key == 'rateio.dev/inventory' ||
+          variables.annotations[0][?key] == variables.annotations[1][?key])) &&
+        variables.labels.all(keys, keys.all(key, key.startsWith('nvidia.com/') || key.startsWith('rateio.dev/gpu') ||
+          variables.labels[0][?key] == variables.labels[1][?key]))
+      reason: Forbidden
+      message: Rateio's agent may change only the annotation rateio.dev/inventory, and the labels nvidia.com/* and rateio.dev/gpu*
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "rateio.labels" (list . "policy") | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,96 @@
+# Installing changes nothing until a node and a namespace have the label rateio.dev/share=true.
+
+image:
+  # The image built from deploy/Dockerfile. Give it your registry's host, unless the nodes already
+  # hold it under this name.
+  repository: rateio
+  # Empty for the chart's appVersion.
+  tag: ""
+  # "sha256:...". It takes the tag's place.
+  digest: ""
+  pullPolicy: IfNotPresent
+# For every pod of the chart, as in [{name: my-registry}].
+imagePullSecrets: []
+# "text" or "json".
+logFormat: text
+
+scheduler:
+  # The scheduler, the webhook, the policies and the Tenant resource. A cluster can have one release
+  # with these; turn them off in a release that only adds a pool.
+  enabled: true
+  # One leads, and all serve the webhook. With none ready, no GPU pod can be created.
+  replicas: 2
+  # The scheduler's config file. A change restarts its pods. The defaults are:
+  #   isolation:             # what is tried, in order, for a pod that names none
+  #     online: [mig, mps]
+  #     batch: [mps, mig]
+  #     experiment: [time-slice, mig]
+  #   min_run: 5min          # before a pod may be evicted; at least 1s, and "off" evicts nothing
+  #   patience: 10min        # before room is kept for a large pod that borrows; or "off"
+  #   bind_timeout: 2min     # for a pod or a whole gang to be bound once it has a place; 1s to 5min
+  #   impossible: refuse     # "admit" lets in a pod that no present node could take
+  config: {}
+  # Calls a second to the API server, and how many at once, for each of the pod's two containers.
+  apiQps: 50
+  apiBurst: 100
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  # On OpenShift, which assigns users, set runAsUser and runAsGroup to null.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+
+# The stock kube-scheduler that runs beside Rateio's and applies Kubernetes' own filters.
+kubeScheduler:
+  # Rateio's image holds kube-scheduler 1.34, which suits an API server of 1.34 or 1.35. For another
+  # version, name Kubernetes' own kube-scheduler image and the tag of your cluster, such as v1.32.4.
+  image:
+    repository: ""
+    tag: ""
+  verbosity: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
+webhook:
+  # The API server must be able to reach the scheduler's pods on this port. Private GKE clusters
+  # allow only 443 and 10250 unless a firewall rule is added.
+  port: 8443
+  # Such as https://127.0.0.1:8443, for a scheduler that runs outside the cluster. It takes the
+  # Service's place, and the certificate is issued for its host.
+  url: ""
+  # For a GPU pod. Calls about anything else wait 3 seconds at most, and then go ahead without.
+  timeoutSeconds: 10
+  # Given to each GPU pod that names none. Set it where NVIDIA's runtime is not the nodes' default,
+  # as on k3s, to "nvidia".
+  runtimeClassName: ""
+  # Added to each GPU pod. Clouds taint GPU nodes with this key, and Kubernetes tolerates it only for
+  # a pod that asks for nvidia.com/gpu, which a rewritten pod no longer does.
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  # Whether the pod templates of Deployments, StatefulSets, DaemonSets, Jobs and CronJobs are checked
+  # when they are applied. Their pods are checked either way.
+  checkWorkloads: true
+  # Namespaces besides the release's own whose pods may have the label rateio.dev/pool. The cards of
+  # such a pod are billed by the pool's ledger and not to the namespace.
+  poolNamespaces: []
+  # Creates KAI's PriorityClasses (train, build-preemptible, build and inference), which its
+  # manifests name and which go when KAI is uninstalled.
+  kaiPriorityClasses: false
+
+metrics:
+  # The prometheus.io/scrape, port and path annotations on the chart's pods.
+  annotations: true
+  # Needs the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    interval: 30s
+    # Those that your Prometheus selects PodMonitors by.
+    labels: {}
