@@ -6,7 +6,7 @@ cd "$(dirname "$(readlink -f "$0")")/.."
 # shellcheck source=scripts/environment.sh
 source scripts/environment.sh
 
-packages=(kubernetes-{server,client,node}=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 nomad=1.11.3)
+packages=(kubernetes-{server,client,node}"=1.34.3" etcd=3.4.16 kubernetes-helm=4.2.0 nomad=1.11.3)
 prefix=$RATEIO_CACHE/environments/kubernetes-$(digest <<<"${packages[*]}")
 
 install() {

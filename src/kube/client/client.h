@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <stop_token>
+#include <thread>
 
 #include "kube/objects/field.h"
 
@@ -87,12 +88,16 @@ class Client {
   const std::string& own_namespace() const;
 
   // Never blocks. Calls are sent in this order, several at once. `done` runs once, on the client's
-  // thread, and must not block. A call that `stop` reaches before it is sent gets a status of 0.
+  // thread, and must not block. A call that `stop` reaches before it is sent gets a status of 0,
+  // as does one that finds 100,000 waiting.
   void send(Call call, std::move_only_function<void(Reply)> done, std::stop_token stop = {});
+  // Not from a callback. It returns a status of 0 as soon as `stop` is requested.
   Reply call(Call call, const std::stop_token& stop = {});
 
-  // Page by page.
-  Result<> list(const Query& query, const std::function<void(const Json&)>& put);
+  // Page by page, on the caller's thread and ahead of any calls that wait. A 404 is kNotFound, and
+  // a 401 or a 403 kUnauthenticated. Objects come without their kind.
+  Result<> list(const Query& query, const std::function<void(const Json&)>& put,
+                const std::stop_token& stop = {});
 
   // Lists and then watches, through any failure, until the thread is stopped.
   [[nodiscard]] std::jthread watch(Query query, Watcher watcher);

@@ -31,7 +31,8 @@ class ControlPlane:
         self._token = secrets.token_hex(16)
         self.api = self.api_with(self._token)
         self.kubeconfig = self.write_kubeconfig("admin", token=self._token)
-        with ExitStack() as self._stack:
+        with ExitStack() as stack:
+            self._stack = stack
             self._stack.callback(self.api.close)
             self._start_api_server(self._start_etcd())
             if controllers:
@@ -39,7 +40,7 @@ class ControlPlane:
             if scheduler:
                 options = flags(kubeconfig=self.kubeconfig, leader_elect="false", secure_port=0)
                 self._start("kube-scheduler", options)
-            self._stack = self._stack.pop_all()
+            self._stack = stack.pop_all()
 
     def __enter__(self):
         return self
