@@ -214,7 +214,10 @@ def test_a_pinned_model_of_several_tenants_is_nobodys_through_a_reload(tmp_path)
         with traffic(site, "a", "b"):
             site.changes(models=pinned(3))
         site.wait_for_copies(1)
-        assert site.server.total("rateio_tenant_memory_bytes") == 0
+        # The newcomer is pinned by the first plan after the reload.
+        site.server.wait_until(
+            lambda: site.server.total("rateio_tenant_memory_bytes") == 0, "no tenant to be charged"
+        )
 
 
 def test_a_model_that_comes_back_is_tried_again(site, tmp_path):
