@@ -74,6 +74,11 @@ Entry* Ledger::find(PodId id) {
   return found == entries_.end() ? nullptr : &found->second;
 }
 
+const Entry* Ledger::find(PodId id) const {
+  const auto found = entries_.find(id);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
 size_t Ledger::leaving_before(const Job& job) const {
   std::set<NodeId> nodes;
   for (const Entry* entry : job.in(State::kPromised)) nodes.insert(entry->placement.node);

@@ -90,6 +90,7 @@ class Ledger {
 
   size_t size() const { return entries_.size(); }
   Entry* find(PodId id);
+  const Entry* find(PodId id) const;
   // The pods that the plan has on a node.
   const std::vector<Entry*>& on(NodeId node) const { return residents_[index_of(node)]; }
   const std::vector<Runner>& running_on(NodeId node) const { return runners_[index_of(node)]; }

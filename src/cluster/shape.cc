@@ -48,13 +48,7 @@ std::optional<Cut> instance_for(const Ask& ask, const MigRules& mig) {
     index = mig.smallest_with(mib_of(*found), ask.compute_milli);
   }
   if (!index || (media && !mig.has_media_form(*index))) return std::nullopt;
-  const MigProfile& profile = profiles[*index];
-  return Cut{Isolation::kMig,
-             *index,
-             media,
-             static_cast<uint16_t>(profile.compute_slices * kWholeCard / mig.compute_slices()),
-             mib_of(profile),
-             part_of(profile.memory_slices, mig.memory_slices())};
+  return instance_cut(mig, *index, media);
 }
 
 std::optional<Cut> cut_of(const Ask& ask, Isolation isolation, const Kind& kind) {
@@ -62,15 +56,7 @@ std::optional<Cut> cut_of(const Ask& ask, Isolation isolation, const Kind& kind)
   if (kind.mig) return instance_for(ask, *kind.mig);
   const uint32_t mib = mib_asked(ask, kind.mib);
   if (mib > kind.mib) return std::nullopt;
-  if (isolation == Isolation::kWhole) {
-    return Cut{.compute_milli = kWholeCard, .mib = kind.mib, .charge = kOneCard};
-  }
-  const Amount memory =
-      ask.memory_milli > 0 ? part_of(ask.memory_milli, kWholeCard) : part_of(mib, kind.mib);
-  return Cut{.isolation = isolation,
-             .compute_milli = static_cast<uint16_t>(ask.compute_milli),
-             .mib = mib,
-             .charge = std::max({memory, part_of(ask.compute_milli, kWholeCard), Amount{1}})};
+  return share_cut(kind, isolation, mib, ask.memory_milli, ask.compute_milli);
 }
 
 void drop_empty_ways(Shape& shape) {
@@ -80,6 +66,29 @@ void drop_empty_ways(Shape& shape) {
 }
 
 }  // namespace
+
+Cut instance_cut(const MigRules& mig, uint8_t index, bool media) {
+  const MigProfile& profile = mig.profiles()[index];
+  return {Isolation::kMig,
+          index,
+          media,
+          static_cast<uint16_t>(profile.compute_slices * kWholeCard / mig.compute_slices()),
+          static_cast<uint32_t>(profile.memory.count >> 20),
+          part_of(profile.memory_slices, mig.memory_slices())};
+}
+
+Cut share_cut(const Kind& kind, Isolation isolation, uint32_t mib, uint32_t memory_milli,
+              uint32_t compute_milli) {
+  if (isolation == Isolation::kWhole) {
+    return {.compute_milli = kWholeCard, .mib = kind.mib, .charge = kOneCard};
+  }
+  const Amount memory =
+      memory_milli > 0 ? part_of(memory_milli, kWholeCard) : part_of(mib, kind.mib);
+  return {.isolation = isolation,
+          .compute_milli = static_cast<uint16_t>(compute_milli),
+          .mib = mib,
+          .charge = std::max({memory, part_of(compute_milli, kWholeCard), Amount{1}})};
+}
 
 IsolationPolicy default_isolation() {
   using enum Isolation;

@@ -35,6 +35,12 @@ struct Shape {
   Amount least_charge() const;
 };
 
+// Of the profile at that index, and of a card that is not in MIG mode. `memory_milli` is the part
+// that `mib` was worked out from, or 0.
+Cut instance_cut(const MigRules& mig, uint8_t index, bool media);
+Cut share_cut(const Kind& kind, Isolation isolation, uint32_t mib, uint32_t memory_milli,
+              uint32_t compute_milli);
+
 // `ask` must have passed check().
 Shape shape_of(const Ask& ask, Class rank, const IsolationPolicy& policy, const Fleet& fleet);
 

@@ -11,6 +11,9 @@ inline constexpr std::string_view kTenantsPath = "/apis/rateio.dev/v1alpha1/tena
 
 // The label, with the value "true", of a node or a namespace that has opted in.
 inline constexpr std::string_view kShareLabel = "rateio.dev/share";
+// Of a node, for gangs.
+inline constexpr std::string_view kZoneLabel = "topology.kubernetes.io/zone";
+inline constexpr std::string_view kRackLabel = "rateio.dev/rack";
 // On the pods of `rateio serve`, with the name of their pool.
 inline constexpr std::string_view kPoolLabel = "rateio.dev/pool";
 

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "config/names.h"
-#include "config/setting.h"
+#include "plan/rule_settings.h"
 
 namespace rateio::plan::simulate {
 namespace {
@@ -94,37 +94,6 @@ class TenantReader {
   std::vector<cluster::TenantSpec> specs_;
 };
 
-Result<> read_isolation(const Setting& setting, cluster::IsolationPolicy& policy) {
-  const Section keys = RATEIO_TRY(setting.section({"online", "batch", "experiment"}));
-  for (size_t rank = 0; rank < kClassCount; ++rank) {
-    const Setting* list = keys[to_string(static_cast<Class>(rank))];
-    if (!list) continue;
-    if (list->empty()) return list->refuse("has no value");
-    policy[rank].clear();
-    for (const Setting& item : list->items()) {
-      const std::string word = RATEIO_TRY(item.text());
-      const std::optional<cluster::Isolation> isolation = cluster::parse_isolation(word);
-      if (!isolation)
-        return item.refuse(quote(word) + " is none of time-slice, mps, mig and whole");
-      if (!std::ranges::contains(policy[rank], *isolation)) policy[rank].push_back(*isolation);
-    }
-  }
-  return {};
-}
-
-// Zero is a time like any other here.
-Result<Duration> read_time(const Setting& setting) {
-  const std::string text = RATEIO_TRY(setting.text());
-  return text == "0" ? Duration::zero() : setting.locate(parse_duration(text));
-}
-
-Result<> read_time_or_off(const Setting* setting, std::optional<Duration>& time) {
-  if (!setting) return {};
-  time.reset();
-  if (!setting->choice({"off", "never", "false"})) time = RATEIO_TRY(read_time(*setting));
-  return {};
-}
-
 }  // namespace
 
 Result<Settings> parse_settings(std::string_view text, const std::string& file,
@@ -135,9 +104,7 @@ Result<Settings> parse_settings(std::string_view text, const std::string& file,
       Setting(document, *tree).section({"tenants", "isolation", "min_run", "patience", "grace"}));
   Settings settings{.has_isolation = keys["isolation"] != nullptr};
   if (keys["tenants"]) settings.tenants = RATEIO_TRY(TenantReader(fleet).read(*keys["tenants"]));
-  if (keys["isolation"]) RATEIO_TRY(read_isolation(*keys["isolation"], settings.rules.isolation));
-  RATEIO_TRY(read_time_or_off(keys["min_run"], settings.rules.min_run));
-  RATEIO_TRY(read_time_or_off(keys["patience"], settings.rules.patience));
+  settings.rules = RATEIO_TRY(read_rules(keys));
   if (keys["grace"]) settings.grace = RATEIO_TRY(read_time(*keys["grace"]));
   settings.warnings = std::move(document.warnings);
   return settings;
