@@ -6,7 +6,10 @@ import pytest
 
 from harness.kube.cluster import Cluster
 from harness.kube.control_plane import ControlPlane
+from harness.kube.install import Release, Replica
 from harness.kube.stand_ins import Agent, Kubelet
+
+RULES = {"min_run": "1s"}
 
 
 @pytest.fixture(scope="package")
@@ -28,3 +31,30 @@ def cluster(plane, stand_ins):
     """With no nodes, no tenants and no pods."""
     with Cluster(plane, *stand_ins) as empty:
         yield empty
+
+
+@pytest.fixture(scope="package")
+def release(plane):
+    """The chart, installed. Its webhook is up or down as the last `scheduler` was left."""
+    return Release(plane)
+
+
+@pytest.fixture(scope="package")
+def shared_replica(release, tmp_path_factory):
+    with Replica(release, tmp_path_factory.mktemp("replica"), config=RULES) as replica:
+        yield replica
+
+
+@pytest.fixture
+def scheduler(shared_replica, cluster):
+    """A replica that leads. A test may kill it, or restart it with other rules."""
+    replica = shared_replica
+    if not replica.rateio.is_running or replica.values["config"] != RULES:
+        replica.restart(**RULES)
+    if not replica.kube_scheduler.is_running:
+        replica.kube_scheduler.start()
+    replica.wait_until_leading()
+    earlier = replica.rateio.log
+    yield replica
+    # Shown only for a test that failed.
+    print(replica.rateio.log.removeprefix(earlier))
