@@ -2,8 +2,7 @@
 {{- define "rateio.hasGpuLimit" -}}
 [{{ . }}.?containers.orValue([]), {{ . }}.?initContainers.orValue([])].exists(list, list.exists(c,
   [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts, amounts.exists(name,
-    name.startsWith('rateio.dev/') || name.startsWith('nvidia.com/gpu') ||
-    name.startsWith('nvidia.com/mig-') || name.startsWith('volcano.sh/vgpu-')))))
+    name.matches('^(rateio[.]dev/|nvidia[.]com/(gpu|mig-)|volcano[.]sh/vgpu-)') && amounts[name] != '0'))))
 {{- end }}
 
 {{/* CEL: whether the pod or pod template at this path asks for a GPU. */}}

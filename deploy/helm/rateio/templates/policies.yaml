@@ -96,8 +96,8 @@ spec:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote .Release.Namespace }}]}
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-      - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status, pods/ephemeralcontainers], operations: [UPDATE]}
   variables:
     - name: added
       expression: |-
@@ -111,6 +111,11 @@ spec:
           e.?value.orValue('') in ['', 'void', 'none'])))
       reason: Forbidden
       message: NVIDIA_VISIBLE_DEVICES would give a container cards that it was not assigned; ask for rateio.dev/gpu instead
+    - expression: |-
+        object.metadata.?annotations.orValue({}).all(key, !key.startsWith('cdi.k8s.io/') ||
+          (oldObject != null && oldObject.metadata.?annotations[?key] == object.metadata.?annotations[?key]))
+      reason: Forbidden
+      message: a cdi.k8s.io annotation could give a container cards that it was not assigned; ask for rateio.dev/gpu instead
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
