@@ -1,7 +1,9 @@
-// Unary gRPC calls on one HTTP/2 connection. nghttp2 does the framing, headers and flow control.
+// gRPC calls on one HTTP/2 connection, each with one message in and one or a stream of them out.
+// nghttp2 does the framing, headers and flow control.
 #include <fmt/format.h>
 #include <nghttp2/nghttp2.h>
 
+#include <list>
 #include <unordered_map>
 
 #include "base/check.h"
@@ -19,6 +21,8 @@ constexpr uint32_t kMaxCalls = 1024;
 constexpr uint32_t kCallWindow = 16 << 20;
 constexpr int32_t kConnectionWindow = 64 << 20;
 constexpr size_t kLargestWrite = size_t{256} << 10;
+// A stream whose client is this far behind is given up.
+constexpr size_t kLongestBacklog = size_t{16} << 20;
 // Every expired deadline resets a stream, so nghttp2's own limit of 33 a second would cut off an
 // honest client just when the server is slow.
 constexpr uint64_t kResetsPerSecond = 10'000;
@@ -73,7 +77,18 @@ class GrpcConnection final : public Connection,
     }
 
     void end() {
-      if (std::exchange(phase, Phase::kClosed) == Phase::kHandling && abandon) abandon();
+      const Phase last = std::exchange(phase, Phase::kClosed);
+      const bool had_more = std::exchange(has_more, false);
+      if ((last == Phase::kHandling || had_more) && abandon) abandon();
+    }
+
+    bool take_next_part() {
+      if (backlog.empty()) return false;
+      response = std::move(backlog.front());
+      backlog.pop_front();
+      for (const Buffer& bytes : response.body) backlog_size -= bytes.size();
+      part = 0;
+      return true;
     }
 
     const std::shared_ptr<GrpcConnection> connection;
@@ -86,6 +101,10 @@ class GrpcConnection final : public Connection,
     // What is left to send starts here in the response's body.
     size_t part = 0;
     size_t offset = 0;
+    // Of a stream: more parts will come, and those after the first that are not yet sent.
+    bool has_more = false;
+    std::list<HttpResponse> backlog;
+    size_t backlog_size = 0;
   };
 
   static const nghttp2_session_callbacks* callbacks();
@@ -95,7 +114,8 @@ class GrpcConnection final : public Connection,
   std::expected<HttpRequest, HttpProblem> take_request(Call& call);
   void on_stream_closed(int32_t stream);
   void respond(Call& call, HttpResponse response);
-  size_t write_body(Call& call, std::span<uint8_t> space, uint32_t& flags);
+  void add_part(Call& call, HttpResponse part);
+  nghttp2_ssize write_body(Call& call, std::span<uint8_t> space, uint32_t& flags);
 
   void read();
   void flush();
@@ -234,7 +254,7 @@ void GrpcConnection::on_data(Call& call, std::string_view bytes) {
   }
 }
 
-// A call is handled at its first message, so that a streaming one is refused rather than left to
+// A call is handled at its first message, so that one with more is refused rather than left to
 // wait.
 void GrpcConnection::on_frame(Call& call, bool is_last) {
   if (!call.reader || (!is_last && !call.reader->is_done() && !refusal_)) return;
@@ -264,6 +284,11 @@ void GrpcConnection::on_stream_closed(int32_t stream) {
 }
 
 void GrpcConnection::respond(Call& call, HttpResponse response) {
+  if (call.has_more) {
+    add_part(call, std::move(response));
+    return;
+  }
+  call.has_more = response.part == HttpResponse::Part::kNotLast;
   call.phase = Call::Phase::kWriting;
   call.quiet_seconds = 0;
   call.response = std::move(response);
@@ -276,27 +301,49 @@ void GrpcConnection::respond(Call& call, HttpResponse response) {
       [](auto*, int32_t, uint8_t* space, size_t size, uint32_t* flags, nghttp2_data_source* source,
          void*) {
         Call& sender = *static_cast<Call*>(source->ptr);
-        return static_cast<nghttp2_ssize>(
-            sender.connection->write_body(sender, {space, size}, *flags));
+        return sender.connection->write_body(sender, {space, size}, *flags);
       }};
   // With no message, gRPC puts the trailers among the headers.
-  const bool has_body = !call.response.body.empty();
+  const bool has_body = !call.response.body.empty() || call.has_more;
   if (!has_body) add_fields(fields, call.response.trailers);
   nghttp2_submit_response2(session_, call.id, fields.data(), fields.size(),
                            has_body ? &body : nullptr);
   flush();
 }
 
-size_t GrpcConnection::write_body(Call& call, std::span<uint8_t> space, uint32_t& flags) {
+void GrpcConnection::add_part(Call& call, HttpResponse part) {
+  if (call.backlog_size > kLongestBacklog) {
+    nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, call.id, NGHTTP2_CANCEL);
+    call.end();
+  } else {
+    call.has_more = part.part == HttpResponse::Part::kNotLast;
+    call.phase = Call::Phase::kWriting;
+    for (const Buffer& bytes : part.body) call.backlog_size += bytes.size();
+    call.backlog.push_back(std::move(part));
+    nghttp2_session_resume_data(session_, call.id);
+  }
+  flush();
+}
+
+nghttp2_ssize GrpcConnection::write_body(Call& call, std::span<uint8_t> space, uint32_t& flags) {
+  if (call.phase == Call::Phase::kClosed) return NGHTTP2_ERR_DEFERRED;
   progressed_ = true;
-  size_t written = 0;
-  for (; call.part < call.response.body.size(); ++call.part, call.offset = 0) {
-    const std::string_view part = call.response.body[call.part].view();
-    const size_t count = part.copy(reinterpret_cast<char*>(space.data()) + written,
-                                   space.size() - written, call.offset);
-    written += count;
-    call.offset += count;
-    if (call.offset < part.size()) return written;
+  nghttp2_ssize written = 0;
+  do {
+    for (; call.part < call.response.body.size(); ++call.part, call.offset = 0) {
+      const std::string_view part = call.response.body[call.part].view();
+      const size_t count = part.copy(reinterpret_cast<char*>(space.data()) + written,
+                                     space.size() - written, call.offset);
+      written += static_cast<nghttp2_ssize>(count);
+      call.offset += count;
+      if (call.offset < part.size()) return written;
+    }
+  } while (call.take_next_part());
+  if (call.has_more) {
+    // It is the handler that is awaited now, for which there is no time limit.
+    call.phase = Call::Phase::kHandling;
+    call.response = {};
+    return written > 0 ? written : nghttp2_ssize{NGHTTP2_ERR_DEFERRED};
   }
   flags |= NGHTTP2_DATA_FLAG_EOF | NGHTTP2_DATA_FLAG_NO_END_STREAM;
   std::vector<nghttp2_nv> trailers;

@@ -20,7 +20,7 @@ struct HttpRequest {
   bool keep_alive = true;
   // Its client knows no chunks.
   bool is_http_1_0 = false;
-  // The client's IP address. Valid only within the handler.
+  // The client's IP address, or nothing on a Unix socket. Valid only within the handler.
   std::string_view peer;
 
   // The first header of that name, in any letter case.
@@ -36,8 +36,8 @@ struct HttpField {
 };
 
 struct HttpResponse {
-  // Over HTTP/1, a response may be a stream of parts, which is never compressed. Only the first
-  // part's status and headers count.
+  // A response may be a stream of parts, which is never compressed. Only the first part's status
+  // and headers count, and the last part's trailers.
   enum class Part { kWhole, kNotLast, kLast };
 
   int status = 200;

@@ -17,7 +17,9 @@ using boost::system::error_code;
 using Tcp = asio::ip::tcp;
 
 // A listener on "::" sees an IPv4 client as "::ffff:10.0.0.7".
-std::string peer_text_of(const asio::ip::address& address) {
+std::string peer_text_of(const Tcp::endpoint& peer) {
+  if (peer.data()->sa_family == AF_UNIX) return {};
+  const asio::ip::address address = peer.address();
   if (address.is_v4() || !address.to_v6().is_v4_mapped()) return address.to_string();
   return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
 }
@@ -62,6 +64,7 @@ class HttpServer::State {
         workers_(make_workers(handler, options)),
         acceptor_(workers_.front()->loop.context),
         pause_(workers_.front()->loop.context) {
+    // A Unix socket passes for one of IPv4: nothing that is done with it depends on its family.
     const Tcp family = listener.address().host.contains(':') ? Tcp::v6() : Tcp::v4();
     acceptor_.assign(family, listener.release());
     accept();
@@ -114,7 +117,7 @@ class HttpServer::State {
       std::ignore = socket.set_option(Tcp::no_delay(true), error);
       std::ignore = socket.non_blocking(true, error);
       const auto make = loop.options.tls ? make_tls_connection : make_connection;
-      const auto connection = make(loop, Link(std::move(socket), peer_text_of(peer_.address())));
+      const auto connection = make(loop, Link(std::move(socket), peer_text_of(peer_)));
       asio::post(loop.context, [&loop, connection, too_many, limit = max_connections_] {
         loop.connections.insert(connection);
         connection->start();

@@ -52,7 +52,7 @@ class HttpServer {
     unsigned threads = 1;
     Bytes max_body = mebibytes(1);
     uint32_t max_connections = 1000;
-    // Unary gRPC calls over HTTP/2, in place of HTTP/1.1. A request's body is then its one message.
+    // gRPC calls over HTTP/2, in place of HTTP/1.1. A request's body is then its one message.
     bool grpc = false;
     // The messages that one gRPC connection may be part-way through sending.
     Bytes max_arriving = mebibytes(1024);

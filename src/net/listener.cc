@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +11,7 @@
 #include <memory>
 
 #include "base/text.h"
+#include "net/local_socket.h"
 
 namespace rateio::net {
 namespace {
@@ -63,6 +65,23 @@ Result<Listener> Listener::open(const Address& address) {
     return fail(Code::kUnavailable, "{}: {}", to_string(address), std::strerror(error));
   }
   listener.address_ = numeric(endpoint);
+  return listener;
+}
+
+Result<Listener> Listener::open_local(const std::string& path) {
+  const Peer place = RATEIO_TRY(local_peer(path));
+  if (is_listening(path)) return fail(Code::kUnavailable, "{} is already in use", path);
+  if (struct stat file{}; lstat(path.c_str(), &file) == 0 && S_ISSOCK(file.st_mode)) {
+    unlink(path.c_str());
+  }
+  Listener listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int socket = listener.descriptor_;
+  if (socket < 0 ||
+      bind(socket, reinterpret_cast<const sockaddr*>(&place.address), place.address_size) != 0 ||
+      listen(socket, 4096) != 0) {
+    return fail(Code::kUnavailable, "cannot listen on {}: {}", path, std::strerror(errno));
+  }
+  listener.address_.host.clear();
   return listener;
 }
 
