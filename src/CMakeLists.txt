@@ -1,7 +1,7 @@
-# The code generated from wire/*.proto, included as "wire/NAME.pb.h".
+# The code generated from FOLDER/NAME.proto, included as "FOLDER/NAME.pb.h".
 set(generated ${CMAKE_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-add_library(protos STATIC wire/inference.proto wire/model_config.proto)
+add_library(protos STATIC wire/inference.proto wire/model_config.proto kube/plugin/kubelet.proto)
 protobuf_generate(TARGET protos IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated}
   OUT_VAR messages)
 target_include_directories(protos SYSTEM PUBLIC ${generated})

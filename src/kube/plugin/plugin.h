@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/error.h"
@@ -32,6 +33,8 @@ struct Delivery {
   std::vector<std::string> device_files;
   // The pipes of its card's MPS daemon. Empty unless it is a client of that.
   std::filesystem::path mps_pipes;
+  // The node's folder that is that daemon's /dev/shm, and so must be its clients'.
+  std::filesystem::path mps_memory;
 };
 
 struct PluginOptions {
@@ -40,6 +43,10 @@ struct PluginOptions {
   std::filesystem::path run = "/run/rateio";
   // Where the runtime reads CDI specs. Empty where it has no CDI.
   std::filesystem::path cdi;
+  // With CDI, the driver's files are those in the spec of NVIDIA's toolkit, in `cdi` or here.
+  std::filesystem::path toolkit_specs = "/etc/cdi";
+  // Failing that, this folder of the node, with the driver's lib64 and bin, is /usr/local/nvidia.
+  std::filesystem::path driver;
 };
 
 // From the kubelet's pod-resources API.
@@ -51,7 +58,8 @@ std::optional<std::string> find_rival(const std::filesystem::path& kubelet);
 class DevicePlugin {
  public:
   // It may block for a few seconds, and is called from several threads. An error keeps the
-  // container from starting, until the kubelet tries again.
+  // container from starting, until the kubelet tries again. An init container that ends goes by the
+  // name of the container that gets its slots next.
   using Prepare = std::function<Result<Delivery>(const Holder&)>;
 
   // Registers, and does so again whenever the kubelet restarts.
