@@ -13,6 +13,9 @@ from harness.long_run import blocker  # noqa: E402
 from harness.server import ONE_LANE, Server, write_config  # noqa: E402
 from harness.triton import PROTOCOLS, Client  # noqa: E402
 
+# Those need root, and are for `./run test --node`.
+collect_ignore = ["node"]
+
 # A proxy in the user's environment must not come between a test and its own server.
 os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy"), "127.0.0.1"]))
 
