@@ -92,7 +92,7 @@ in_own_cgroups() {
 in_namespaces() {
   mount_cgroups
   [[ $(hierarchies) ]] || step_into_leaf
-  RATEIO_NODE_STAGE=command exec unshare --mount --net --pid --uts --ipc --fork --mount-proc \
+  RATEIO_NODE_STAGE=inside exec unshare --mount --net --pid --uts --ipc --fork --mount-proc \
     --kill-child "$self" "$@"
 }
 
@@ -162,6 +162,6 @@ fi
 case ${RATEIO_NODE_STAGE:-} in
   cgroups) in_own_cgroups "$@" ;;
   namespaces) in_namespaces "$@" ;;
-  command) run_command "$@" ;;
+  inside) run_command "$@" ;;
   *) start "$@" ;;
 esac

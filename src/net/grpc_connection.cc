@@ -296,13 +296,13 @@ void GrpcConnection::respond(Call& call, HttpResponse response) {
   std::vector<nghttp2_nv> fields;
   add_fields(fields, {&status, 1});
   add_fields(fields, call.response.headers);
-  const nghttp2_data_provider2 body{
-      {.ptr = &call},
-      [](auto*, int32_t, uint8_t* space, size_t size, uint32_t* flags, nghttp2_data_source* source,
-         void*) {
-        Call& sender = *static_cast<Call*>(source->ptr);
-        return sender.connection->write_body(sender, {space, size}, *flags);
-      }};
+  const nghttp2_data_provider2 body{{.ptr = &call},
+                                    [](auto*, int32_t, uint8_t* space, size_t size, uint32_t* flags,
+                                       nghttp2_data_source* source, void*) {
+                                      Call& sender = *static_cast<Call*>(source->ptr);
+                                      return sender.connection->write_body(sender, {space, size},
+                                                                           *flags);
+                                    }};
   // With no message, gRPC puts the trailers among the headers.
   const bool has_body = !call.response.body.empty() || call.has_more;
   if (!has_body) add_fields(fields, call.response.trailers);

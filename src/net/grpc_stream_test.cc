@@ -35,21 +35,10 @@ class LocalSocket : public testing::Test {
 };
 
 // Holds one call open, for the test to answer.
-class GrpcStream : public LocalSocket, public HttpHandler {
- protected:
-  void SetUp() override {
-    client.send(0, 1, request);
-    poll_until([&] { return is_open.load(); });
-  }
-
-  void TearDown() override {
-    client.cancel(1);
-    exchange.reset();
-  }
-
-  void handle(HttpRequest call, const std::shared_ptr<HttpExchange>& way_back) override {
-    EXPECT_EQ(call.body.view(), "question");
-    EXPECT_EQ(call.peer, "");
+struct OneCall : HttpHandler {
+  void handle(HttpRequest request, const std::shared_ptr<HttpExchange>& way_back) override {
+    EXPECT_EQ(request.body.view(), "question");
+    EXPECT_EQ(request.peer, "");
     exchange = way_back;
     exchange->on_disconnect([this] { is_abandoned = true; });
     is_open = true;
@@ -57,8 +46,25 @@ class GrpcStream : public LocalSocket, public HttpHandler {
 
   HttpResponse explain(const HttpProblem& /*problem*/) override { return {}; }
 
+  std::atomic<bool> is_open = false;
+  std::atomic<bool> is_abandoned = false;
+  std::shared_ptr<HttpExchange> exchange;
+};
+
+class GrpcStream : public LocalSocket {
+ protected:
+  void SetUp() override {
+    client.send(0, 1, request);
+    poll_until([&] { return call.is_open.load(); });
+  }
+
+  void TearDown() override {
+    client.cancel(1);
+    call.exchange.reset();
+  }
+
   void send(HttpResponse part) const {
-    exchange->respond_later([part = std::move(part)] { return part; });
+    call.exchange->respond_later([part = std::move(part)] { return part; });
   }
 
   void poll_until(const std::function<bool()>& is_done) {
@@ -74,10 +80,8 @@ class GrpcStream : public LocalSocket, public HttpHandler {
     return replies.at(0);
   }
 
-  std::atomic<bool> is_open = false;
-  std::atomic<bool> is_abandoned = false;
-  HttpServer server{Listener::open_local(path).value(), *this, {.grpc = true}};
-  std::shared_ptr<HttpExchange> exchange;
+  OneCall call;
+  HttpServer server{Listener::open_local(path).value(), call, {.grpc = true}};
   const Peer peer = local_peer(path).value();
   const ClientRequest request = [this] {
     ClientRequest made = make_grpc_request(peer.url, "/a.B/C", {}, "question");
@@ -101,7 +105,7 @@ TEST_F(GrpcStream, SendsEachPartAsItComesAndInOrder) {
   const ClientReply whole = reply();
   EXPECT_TRUE(whole.succeeded());
   EXPECT_TRUE(whole.text == "one" + framed(large) + framed("three"));
-  EXPECT_FALSE(is_abandoned);
+  EXPECT_FALSE(call.is_abandoned);
 }
 
 TEST_F(GrpcStream, EndsWithTheStatusOfItsLastPart) {
@@ -114,7 +118,7 @@ TEST_F(GrpcStream, EndsWithTheStatusOfItsLastPart) {
 TEST_F(GrpcStream, TellsItsHandlerWhenTheClientGoes) {
   send(part_of(Part::kNotLast, "one"));
   client.cancel(1);
-  poll_until([&] { return is_abandoned.load(); });
+  poll_until([&] { return call.is_abandoned.load(); });
   EXPECT_TRUE(replies.empty());
 }
 
@@ -122,7 +126,7 @@ TEST_F(GrpcStream, GivesUpOnAClientThatIsFarBehind) {
   const HttpResponse part = part_of(Part::kNotLast, std::string(size_t{1} << 20, 'x'));
   for (int i = 0; i < 64; ++i) send(part);
   EXPECT_THAT(reply().text, HasSubstr("CANCEL"));
-  EXPECT_TRUE(is_abandoned);
+  EXPECT_TRUE(call.is_abandoned);
 }
 
 TEST_F(LocalSocket, ReplacesOnlyASocketOnWhichNobodyListens) {

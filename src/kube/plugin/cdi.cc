@@ -101,11 +101,11 @@ std::vector<std::filesystem::path> spec_files(const PluginOptions& options) {
 
 // As on nodes that have no toolkit. CUDA's images look there for libraries and programs.
 DriverEdits edits_of_folder(const std::filesystem::path& folder) {
-  return {.mounts = {object({{"hostPath", folder.native()},
-                             {"containerPath", "/usr/local/nvidia"},
-                             {"options", array({"ro", "nosuid", "nodev", "rbind", "rprivate"})}})},
-          .control_devices = {std::string(kMainControl), "/dev/nvidia-uvm",
-                              "/dev/nvidia-uvm-tools"}};
+  return {
+      .mounts = {object({{"hostPath", folder.native()},
+                         {"containerPath", "/usr/local/nvidia"},
+                         {"options", array({"ro", "nosuid", "nodev", "rbind", "rprivate"})}})},
+      .control_devices = {std::string(kMainControl), "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"}};
 }
 
 }  // namespace

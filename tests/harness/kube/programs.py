@@ -18,9 +18,10 @@ _given_ports = set()
 
 
 @functools.cache
-def _folder():
+def installed_by(script):
+    """The folder that one of scripts/ prints."""
     found = subprocess.run(
-        [ROOT / "scripts/kubernetes.sh"],
+        [ROOT / "scripts" / script],
         env=_ENVIRONMENT,
         capture_output=True,
         text=True,
@@ -33,7 +34,7 @@ def _folder():
 
 def program(name):
     """The path of etcd, helm, kubectl, kubelet, nomad or any kube-*."""
-    return _folder() / name
+    return installed_by("kubernetes.sh") / name
 
 
 def environment(home, **more):
