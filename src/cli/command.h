@@ -53,5 +53,7 @@ Command key_command();
 Command rollout_command();
 Command compare_command();
 Command simulate_command();
+Command scheduler_command();
+Command status_command();
 
 }  // namespace rateio::cli

@@ -1,4 +1,3 @@
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -10,6 +9,7 @@
 #include "api/metrics_handler.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/daemon.h"
 #include "cli/listeners.h"
 #include "cli/reloader.h"
 #include "cli/setup.h"
@@ -22,30 +22,12 @@
 namespace rateio::cli {
 namespace {
 
-// Blocked in every thread, which inherits the mask, so that only sigwait() sees them.
-sigset_t block_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, signal);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
-  return signals;
-}
-
 // From now on Ctrl-C ends the process at once.
 void allow_interruption() {
   sigset_t ctrl_c;
   sigemptyset(&ctrl_c);
   sigaddset(&ctrl_c, SIGINT);
   pthread_sigmask(SIG_UNBLOCK, &ctrl_c, nullptr);
-}
-
-// The usual soft limit of 1,024 descriptors is far below the limit on connections.
-void raise_descriptor_limit() {
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
 }
 
 Result<> run_server(const config::Arguments& arguments, Setup setup, const sigset_t& signals) {

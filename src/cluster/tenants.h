@@ -20,6 +20,8 @@ struct Quota {
   // A parent with none has the sum of its children's.
   std::optional<Amount> guarantee;
   std::optional<Amount> limit;
+
+  friend bool operator==(const Quota&, const Quota&) = default;
 };
 
 struct TenantSpec {

@@ -30,20 +30,6 @@ std::optional<std::string> parse_host(std::string_view text) {
   return valid ? std::optional(host) : std::nullopt;
 }
 
-Result<net::Address> parse_address(std::string_view text) {
-  const size_t colon = text.rfind(':');
-  const std::string_view host = text.contains(':') ? text.substr(0, colon) : "";
-  const auto port = parse_digits(text.contains(':') ? text.substr(colon + 1) : text);
-  const auto parsed = host.empty() ? net::Address().host : parse_host(host);
-  if (!port || *port > 65535 || !parsed || (host.contains(':') && !host.starts_with('['))) {
-    return fail(Code::kInvalid,
-                "{} is not an address; write HOST:PORT, such as 127.0.0.1:8000 or \"[::1]:8000\", "
-                "with a port from 0 to 65535",
-                quote(text));
-  }
-  return net::Address{*parsed, static_cast<uint16_t>(*port)};
-}
-
 bool collide(const net::Address& a, const net::Address& b) {
   const auto everywhere = [](const std::string& host) { return host == "0.0.0.0" || host == "::"; };
   const auto numeric = [](const std::string& host) -> std::string_view {
@@ -85,6 +71,20 @@ Result<> place(Listener& listener, const Setting* setting) {
 }
 
 }  // namespace
+
+Result<net::Address> parse_address(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  const std::string_view host = text.contains(':') ? text.substr(0, colon) : "";
+  const auto port = parse_digits(text.contains(':') ? text.substr(colon + 1) : text);
+  const auto parsed = host.empty() ? net::Address().host : parse_host(host);
+  if (!port || *port > 65535 || !parsed || (host.contains(':') && !host.starts_with('['))) {
+    return fail(Code::kInvalid,
+                "{} is not an address; write HOST:PORT, such as 127.0.0.1:8000 or \"[::1]:8000\", "
+                "with a port from 0 to 65535",
+                quote(text));
+  }
+  return net::Address{*parsed, static_cast<uint16_t>(*port)};
+}
 
 Result<Listen> read_listen(const Setting* section, const Arguments& arguments) {
   Section keys;

@@ -19,6 +19,8 @@ struct TenantObject {
   std::vector<cluster::Quota> quotas;
   // What is wrong with it taken alone, as a predicate.
   std::string problem;
+
+  friend bool operator==(const TenantObject&, const TenantObject&) = default;
 };
 
 TenantObject read_tenant(Field tenant);

@@ -51,8 +51,7 @@ std::vector<cluster::Pod> Book::split(PodKey key, const PodObject& pod, TenantId
                      .tenant = tenant,
                      .rank = rank,
                      .priority = request.priority,
-                     .run_limit = request.run_limit,
-                     .movable = true};
+                     .run_limit = request.run_limit};
   if (request.parts.size() > 1) {
     whole.gang = std::to_string(index_of(key));
     whole.gang_size = request.parts.size();
@@ -121,10 +120,6 @@ void Book::end(PodKey key) {
 
 void Book::leave(PodKey key) {
   for (const cluster::PodId part : parts_of(key)) scheduler_.leave(part);
-}
-
-void Book::spare(PodKey key, Time started) {
-  for (const cluster::PodId part : parts_of(key)) scheduler_.spare(part, started);
 }
 
 Decisions Book::decide(Time now) {

@@ -59,7 +59,6 @@ class Book {
   bool adopt(PodKey key, const PodObject& pod, const Place& place, Time started);
   void end(PodKey key);
   void leave(PodKey key);
-  void spare(PodKey key, Time started);
   void set_foreign(cluster::NodeId node, const cluster::Foreign& foreign) {
     scheduler_.set_foreign(node, foreign);
   }

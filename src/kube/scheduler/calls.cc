@@ -1,0 +1,125 @@
+#include "kube/scheduler/calls.h"
+
+#include <fmt/format.h>
+
+#include "base/text.h"
+#include "kube/objects/names.h"
+#include "net/url.h"
+
+namespace rateio::kube {
+namespace {
+
+constexpr size_t kLongestEvent = 1024;
+
+Json annotating(std::string_view name, std::string_view value) {
+  return object({{"metadata", object({{"annotations", object({{name, value}})}})}});
+}
+
+std::string clipped(std::string text) {
+  if (text.size() <= kLongestEvent) return text;
+  text.resize(kLongestEvent - 3);
+  while (!is_utf8(text)) text.pop_back();
+  return text + "...";
+}
+
+}  // namespace
+
+Call call_for(const Patch& patch, std::string_view stamp) {
+  Json body = annotating(kTurnAnnotation, stamp);
+  // A UID cannot change, so this fails on another pod of the same name.
+  member(member(body, "metadata"), "uid") = {patch.pod.uid};
+  if (patch.lifts_gate) {
+    member(body, "spec") =
+        object({{"schedulingGates", array({object({{"name", kGate}, {"$patch", "delete"}})})}});
+  }
+  return {Verb::kStrategicPatch, patch.pod.path(), std::move(body)};
+}
+
+Call call_for(const Bind& bind) {
+  Json metadata =
+      object({{"name", bind.pod.name}, {"uid", bind.pod.uid}, {"resourceVersion", bind.version}});
+  if (!bind.place.cards.empty()) {
+    for (const auto& [name, value] : annotations_of(bind.place.cards)) {
+      member(member(metadata, "annotations"), name) = {value};
+    }
+  }
+  return {Verb::kCreate, bind.pod.path() + "/binding",
+          object({{"apiVersion", "v1"},
+                  {"kind", "Binding"},
+                  {"metadata", metadata},
+                  {"target", object({{"kind", "Node"}, {"name", bind.place.node}})}})};
+}
+
+Call call_for(const WantInstances& want) {
+  return {Verb::kMergePatch, "/api/v1/nodes/" + net::percent_encode(want.node),
+          annotating(kInstancesAnnotation, want.text)};
+}
+
+Call call_for(const TenantStatus& status) {
+  return {Verb::kMergePatch,
+          fmt::format("{}/{}/status", kTenantsPath, net::percent_encode(status.tenant)),
+          object({{"status", status.status}})};
+}
+
+Call call_for(const Note& note, Duration time) {
+  const PodName& pod = note.pod;
+  return {Verb::kCreate, "/api/v1/namespaces/" + net::percent_encode(pod.space) + "/events",
+          object({{"metadata", object({{"name", fmt::format("{}.{:x}", pod.uid, time.count())}})},
+                  {"involvedObject", object({{"apiVersion", "v1"},
+                                             {"kind", "Pod"},
+                                             {"namespace", pod.space},
+                                             {"name", pod.name},
+                                             {"uid", pod.uid}})},
+                  {"type", note.is_warning ? "Warning" : "Normal"},
+                  {"reason", note.reason},
+                  {"message", clipped(note.message)},
+                  {"source", object({{"component", kSchedulerName}})},
+                  {"firstTimestamp", to_timestamp(time)},
+                  {"lastTimestamp", to_timestamp(time)},
+                  {"count", 1}})};
+}
+
+Call eviction_call(const PodName& pod, bool is_dry_run) {
+  return {Verb::kCreate, pod.path() + (is_dry_run ? "/eviction?dryRun=All" : "/eviction"),
+          object({{"apiVersion", "policy/v1"},
+                  {"kind", "Eviction"},
+                  {"metadata", object({{"namespace", pod.space}, {"name", pod.name}})},
+                  {"deleteOptions", object({{"preconditions", object({{"uid", pod.uid}})}})}})};
+}
+
+Outcome outcome_of(const Reply& reply, const PodName& pod) {
+  using enum Outcome::Kind;
+  if (reply.succeeded()) return {kDone};
+  // A proxy or a webhook may say 404 of something else, and that must not free the pod's cards.
+  const Field details = Field(reply.body)["details"];
+  if (reply.status == 404 && details["kind"].text() == "pods" &&
+      details["name"].text() == pod.name) {
+    return {kGone, reply.message};
+  }
+  return {reply.is_unsure() ? kUnsure : kRefused, reply.message};
+}
+
+std::map<size_t, std::string> beyond_budgets(const Eviction& eviction,
+                                             std::span<const Json> budgets) {
+  std::map<size_t, std::string> beyond;
+  for (const Field budget : budgets) {
+    std::vector<size_t> covered;
+    for (size_t i = 0; i < eviction.victims.size(); ++i) {
+      const Eviction::Victim& victim = eviction.victims[i];
+      if (victim.pod.space == budget["metadata"]["namespace"].text() &&
+          selects(budget["spec"]["selector"], victim.labels)) {
+        covered.push_back(i);
+      }
+    }
+    // One alone is judged by its dry run.
+    const int64_t allowed = budget["status"]["disruptionsAllowed"].integer().value_or(0);
+    if (covered.size() < 2 || std::cmp_less_equal(covered.size(), allowed)) continue;
+    for (const size_t i : covered | std::views::drop(std::max<int64_t>(0, allowed))) {
+      beyond[i] = fmt::format("its disruption budget {} allows {} evictions, and {} were needed",
+                              quote(budget["metadata"]["name"].text()), allowed, covered.size());
+    }
+  }
+  return beyond;
+}
+
+}  // namespace rateio::kube
