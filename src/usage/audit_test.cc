@@ -119,8 +119,14 @@ TEST_F(AuditFile, WhatCannotWaitForTheDiskIsCountedAndLogged) {
   const auto all = lines();
   ASSERT_FALSE(all.empty());
   ASSERT_EQ(*all.back().find("action")->as<std::string>(), "audit.gap");
-  const int64_t missing = *all.back().find("count")->as<int64_t>();
-  EXPECT_EQ(std::ssize(all) - 1 + missing, kEvents);
+  // A writer that starts late leaves more than one gap.
+  int64_t missing = 0;
+  int64_t written = 0;
+  for (const wire::Json& line : all) {
+    const bool is_gap = *line.find("action")->as<std::string>() == "audit.gap";
+    (is_gap ? missing : written) += *line.find("count")->as<int64_t>();
+  }
+  EXPECT_EQ(written + missing, kEvents);
   EXPECT_EQ(std::ranges::count(logged, '}'), missing);
 }
 
