@@ -102,9 +102,9 @@ void spread_idle(std::vector<Line>& lines) {
   }
 }
 
-Line& line_in(std::map<std::pair<Moment, Item>, Line>& lines, Moment start, const Item& item) {
-  const auto [entry, is_new] = lines.try_emplace({start, item});
-  if (is_new) entry->second = {start, item};
+Line& line_in(Lines& lines, Moment start, const Item& item, const std::string& space) {
+  const auto [entry, is_new] = lines.try_emplace({start, item, space});
+  if (is_new) entry->second = {start, item, space};
   return entry->second;
 }
 
@@ -140,6 +140,7 @@ std::string to_string(Money money, int decimals) {
 Line& Line::operator+=(const Line& more) {
   requests += more.requests;
   refused += more.refused;
+  card_seconds += more.card_seconds;
   device_seconds += more.device_seconds;
   memory_gib_hours += more.memory_gib_hours;
   input_tokens += more.input_tokens;
@@ -150,26 +151,41 @@ Line& Line::operator+=(const Line& more) {
 }
 
 // Devices are kept apart until their idle cost has been spread.
-Line& Bill::line_of(Moment start, const Item& item) {
+Line& Bill::line_of(Moment start, const Item& item, const std::string& space) {
   return line_in(lines_, start,
                  {grouping_.tenant ? item.tenant : "", grouping_.model ? item.model : "",
-                  grouping_.version ? item.version : 0, item.device});
+                  grouping_.version ? item.version : 0, item.device},
+                 grouping_.space ? space : "");
+}
+
+Moment Bill::start_of(Moment quarter) const {
+  if (grouping_.hour) return calendar_.start_of_hour(quarter);
+  return grouping_.day ? calendar_.start_of_day(quarter) : Moment();
+}
+
+Result<> Bill::add_cost(Money cost) {
+  if (cost > kLargestBill - total_) {
+    return fail(Code::kTooLarge, "the bill passes the limit of {}; choose a shorter period",
+                to_string(kLargestBill, 0));
+  }
+  total_ = total_ + cost;
+  return {};
+}
+
+Result<> Bill::add_line(Moment quarter, const Line& line) {
+  RATEIO_TRY(add_cost(line.cost));
+  line_of(start_of(quarter), line.item, line.space) += line;
+  return {};
 }
 
 Result<> Bill::add(size_t server, const Page& page) {
   if (std::exchange(quarter_, page.start) != page.start) end_quarter();
-  Moment start;
-  if (grouping_.day) start = calendar_.start_of_day(page.start);
-  if (grouping_.hour) start = calendar_.start_of_hour(page.start);
+  const Moment start = start_of(page.start);
 
   std::map<std::string_view, const Tariff*> tariffs;
   for (const Service& service : page.services) {
-    if (service.cost > kLargestBill - total_) {
-      return fail(Code::kTooLarge, "the bill passes the limit of {}; choose a shorter period",
-                  to_string(kLargestBill, 0));
-    }
+    RATEIO_TRY(add_cost(service.cost));
     const Device device{server, service.tariff.device};
-    total_ = total_ + service.cost;
     device_costs_[page.start][device].millionths += service.cost.millionths;
     served_[device] += to_seconds(service.time);
     tariffs[service.tariff.device] = &service.tariff;
@@ -241,12 +257,12 @@ std::vector<Line> Bill::lines(int decimals, bool spreads_idle) const {
   const bool spreads = spreads_idle && grouping_.has_idle_line();
   std::map<std::string, std::vector<Line>> by_device;
   for (const auto& [key, line] : lines_) by_device[line.item.device].push_back(line);
-  std::map<std::pair<Moment, Item>, Line> merged;
+  Lines merged;
   for (auto& [device, own] : by_device) {
     if (spreads) spread_idle(own);
     for (Line& line : own) {
       if (!grouping_.device) line.item.device.clear();
-      line_in(merged, line.start, line.item) += line;
+      line_in(merged, line.start, line.item, line.space) += line;
     }
   }
   std::vector<Line> all;

@@ -19,17 +19,21 @@ struct Grouping {
   bool model = false;
   bool version = false;
   bool device = false;
+  // Kubernetes' namespace.
+  bool space = false;
 
   // Otherwise idle cost is a part of every line.
   bool has_idle_line() const { return tenant || model; }
 };
 
 struct Line {
-  // Of its day or hour. Like each part of `item`, it is set only where lines differ by it.
+  // Of its day or hour. Like each part of `item`, and `space`, it is set only where lines differ by it.
   Moment start;
   Item item;
+  std::string space;
   int64_t requests = 0;
   int64_t refused = 0;
+  double card_seconds = 0;
   double device_seconds = 0;
   double memory_gib_hours = 0;
   int64_t input_tokens = 0;
@@ -38,9 +42,12 @@ struct Line {
   // The part of `cost` that is for nobody's use, and has not been spread.
   Money idle_cost;
 
-  // All but `start` and `item`.
+  // All but `start`, `item` and `space`.
   Line& operator+=(const Line& more);
 };
+
+// By start, item and namespace.
+using Lines = std::map<std::tuple<Moment, Item, std::string>, Line>;
 
 class Bill {
  public:
@@ -48,6 +55,9 @@ class Bill {
 
   // Pages come in order of their starts. `server` tells apart devices that have one name.
   Result<> add(size_t server, const Page& page);
+
+  // A part of a cluster's bill, in any order.
+  Result<> add_line(Moment quarter, const Line& line);
 
   // What the devices cost.
   Money total() const { return total_; }
@@ -74,12 +84,14 @@ class Bill {
     std::map<Device, double> seconds;
   };
 
-  Line& line_of(Moment start, const Item& item);
+  Result<> add_cost(Money cost);
+  Moment start_of(Moment quarter) const;
+  Line& line_of(Moment start, const Item& item, const std::string& space = {});
   void end_quarter();
 
   Calendar calendar_;
   Grouping grouping_;
-  std::map<std::pair<Moment, Item>, Line> lines_;
+  Lines lines_;
   Money total_;
 
   std::map<Moment, std::map<Device, Money>> device_costs_;  // By quarter.

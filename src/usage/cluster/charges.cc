@@ -1,0 +1,108 @@
+#include "usage/cluster/charges.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "base/text.h"
+#include "config/billing.h"
+
+namespace rateio::usage {
+namespace {
+
+// In millionths. Leaves room to add.
+constexpr double kDearestQuarter = 1e18;
+
+std::string plain_model(std::string_view model) {
+  std::string plain = lower(model);
+  std::erase_if(plain, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); });
+  return plain.starts_with("nvidia") && plain != "nvidia" ? plain.substr(6) : plain;
+}
+
+// `whole` has the pool's card time and its cost.
+void pass_on(const std::string& name, const ClusterUse::Pool& pool, Line whole,
+             std::vector<Line>& lines) {
+  double used = 0;
+  for (const auto& [item, seconds] : pool.device_seconds) used += seconds;
+  // A run is charged when it ends, so a quarter may show more use than it had room for.
+  const double room = std::max(pool.lane_seconds, used);
+  whole.item.device = name;
+  whole.space = name.substr(0, name.find('/'));
+  Line idle = whole;
+  for (const auto& [item, seconds] : pool.device_seconds) {
+    if (seconds <= 0) continue;
+    const double part = seconds / room;
+    const Money due{std::llround(static_cast<double>(whole.cost.millionths) * part)};
+    const Line& line =
+        lines.emplace_back(Line{.item = {item.tenant, item.model, item.version, name},
+                                .space = whole.space,
+                                .card_seconds = whole.card_seconds * part,
+                                .device_seconds = seconds,
+                                .cost = std::min(due, idle.cost)});
+    idle.card_seconds = std::max(0.0, idle.card_seconds - line.card_seconds);
+    idle.cost = idle.cost - line.cost;
+  }
+  idle.idle_cost = idle.cost;
+  if (whole.card_seconds > 0) lines.push_back(std::move(idle));
+}
+
+}  // namespace
+
+Result<> CardPrices::add(std::string_view text) {
+  const size_t equals = text.rfind('=');
+  const bool is_named = equals != std::string_view::npos;
+  const std::string model = is_named ? plain_model(text.substr(0, equals)) : "";
+  const std::string_view number = trim(is_named ? text.substr(equals + 1) : text);
+  double amount = -1;
+  const bool is_whole = std::from_chars(number.begin(), number.end(), amount).ptr == number.end();
+  if (!is_whole || !std::isfinite(amount) || amount < 0 || amount > config::kHighestPrice ||
+      (is_named && model.empty())) {
+    return fail(Code::kInvalid, "{} is not AMOUNT or MODEL=AMOUNT, with an amount from 0 to {:.0f}",
+                quote(text), config::kHighestPrice);
+  }
+  if (by_model_.emplace(model, Money{std::llround(amount * 1e6)}).second) return {};
+  return fail(Code::kInvalid, "{} is a second price for the same cards", quote(text));
+}
+
+std::optional<Money> CardPrices::of(std::string_view model) const {
+  auto found = by_model_.find(plain_model(model));
+  if (found == by_model_.end()) found = by_model_.find("");
+  return found != by_model_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+Result<std::vector<Line>> charge(const ClusterUse& use, const CardPrices& prices, Doubts& doubts) {
+  std::vector<Line> lines;
+  std::map<std::string, Line> of_pools;
+  double total = 0;
+  for (const ClusterUse::Held& held : use.held) {
+    if (held.card_seconds <= 0) continue;
+    const std::optional<Money> price = prices.of(held.card_model);
+    if (!price) doubts.unpriced_models.insert(held.card_model);
+    const double cost =
+        static_cast<double>(price.value_or(Money{}).millionths) * held.card_seconds / 3600;
+    total += cost;
+    if (total > kDearestQuarter) {
+      return fail(Code::kTooLarge, "{:g} card seconds of tenant {} cost more than a bill can hold",
+                  held.card_seconds, quote(held.tenant));
+    }
+    Line line{.item = {held.tenant, std::string(kPodsModel), 0, held.card_model},
+              .space = held.space,
+              .card_seconds = held.card_seconds,
+              .cost = {std::llround(cost)}};
+    const std::string pool = held.pool.empty() ? "" : held.space + '/' + held.pool;
+    if (use.pools.contains(pool)) {
+      of_pools[pool] += line;
+      doubts.pools_on_cards.insert(pool);
+      continue;
+    }
+    if (!pool.empty()) doubts.unseen_pools[pool] += held.card_seconds;
+    lines.push_back(std::move(line));
+  }
+  for (const auto& [name, pool] : use.pools) {
+    doubts.pools.insert(name);
+    pass_on(name, pool, of_pools[name], lines);
+  }
+  return lines;
+}
+
+}  // namespace rateio::usage
