@@ -9,6 +9,13 @@ namespace rateio::cli {
 
 enum class Format { kTable, kJson };
 
+// What only `serve` takes, as typed.
+struct ServeArguments {
+  bool watch = false;
+  std::optional<std::string> drain_delay;
+  std::string pool;
+};
+
 struct LoadArguments {
   std::string scenario;
   load::FlagValues flags;
@@ -33,7 +40,7 @@ struct FitArguments {
   std::string kv_type = "f16";
 };
 
-int serve(const config::Arguments& arguments);
+int serve(const config::Arguments& arguments, const ServeArguments& own);
 int check(const config::Arguments& arguments, Format format);
 int fit(const FitArguments& arguments, Format format);
 int run_load(const LoadArguments& arguments, Format format);

@@ -119,6 +119,8 @@ void Listeners::apply(const config::Config& fresh) {
   }
 }
 
+void Listeners::leave() { state_->http_server->leave(); }
+
 void Listeners::drain() {
   state_->http_server->drain();
   state_->grpc_server->drain();

@@ -39,6 +39,8 @@ class Listeners {
   Result<> check(const config::Config& fresh);
   void apply(const config::Config& fresh);
 
+  // Still takes work, but tells HTTP clients to connect anew for their next request.
+  void leave();
   // Takes no more work. Metrics are served until close().
   void drain();
   // Returns once the requests in flight are answered.

@@ -39,6 +39,17 @@ void add_model_flags(CLI::App& command, config::Arguments& arguments) {
   add_listen_flags(command, "metrics", arguments.metrics, defaults.metrics.port);
 }
 
+void add_serve_flags(CLI::App& command, ServeArguments& arguments) {
+  command.add_flag("--watch", arguments.watch, "Reload when the config, a key or a model changes");
+  command
+      .add_option("--drain-delay", arguments.drain_delay,
+                  "Go on serving this long after SIGTERM, while a load balancer catches up")
+      ->type_name("TIME");
+  command
+      .add_option("--pool", arguments.pool, "The pool that this is a replica of, for the one bill")
+      ->type_name("NAMESPACE/NAME");
+}
+
 void add_load_flags(CLI::App& command, LoadArguments& arguments) {
   command.add_option("SCENARIO", arguments.scenario, "Streams of traffic, in YAML")->type_name("");
   for (const load::Flag& flag : load::kFlags) {
@@ -123,6 +134,8 @@ int run(int argc, char** argv) {
   add_model_flags(*serving, arguments);
   serving->add_option("--log-format", arguments.log_format, "Default text")
       ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case));
+  ServeArguments serve_arguments;
+  add_serve_flags(*serving, serve_arguments);
   CLI::App* checking =
       app.add_subcommand("check", "Load what serve would, report on each model, and exit");
   add_model_flags(*checking, arguments);
@@ -152,7 +165,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }
-  if (serving->parsed()) return serve(arguments);
+  if (serving->parsed()) return serve(arguments, serve_arguments);
   if (working->parsed()) return worker();
   for (const Command& command : commands) {
     if (app.got_subcommand(command.name))

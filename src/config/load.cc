@@ -190,6 +190,8 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   if (const Setting* limits = keys["limits"]) config.limits = RATEIO_TRY(read_limits(*limits));
   if (const Setting* devices = keys["devices"]) config.devices = RATEIO_TRY(read_devices(*devices));
   if (const Setting* box = keys["sandbox"]) config.sandboxes = RATEIO_TRY(read_sandboxes(*box));
+  // A worker that kept away from the daemon would escape the pod's limits, or get no card at all.
+  if (environment_variable("RATEIO_GPU_ISOLATION") == "mps") config.sandboxes.mps = true;
   if (const Setting* floor = keys["floor"]) config.floor = RATEIO_TRY(read_floor(*floor));
   if (const Setting* tenants = keys["tenants"]) {
     config.tenants = RATEIO_TRY(read_tenants(*tenants));

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "device/cuda/cards.h"
 #include "engine/engine.h"
+#include "engine/fraction.h"
 
 namespace rateio::engine {
 namespace {
@@ -24,7 +25,8 @@ std::string uuid_of(int cuda_index) {
 CardWatch::Listener listener_for(Engine& engine) {
   const auto tell = [&engine](DeviceId device, const device::CardReading& reading) {
     if (reading.lost) engine.lose_device(device, *reading.lost);
-    if (reading.used) engine.note_memory_used(device, *reading.used);
+    const Bytes own = engine.devices()[index_of(device)].total_memory;
+    if (const auto used = used_within(own, reading)) engine.note_memory_used(device, *used);
   };
   return {tell, [&engine](DeviceId device) { return engine.inferences_on(device); }};
 }

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "device/cpu/cores.h"
 #include "device/cuda/cards.h"
+#include "engine/fraction.h"
 
 namespace rateio::engine {
 namespace {
@@ -23,21 +24,32 @@ Result<std::vector<device::Card>> usable_cards() {
               "this build has no CUDA support (./run build --cuda makes one that has)");
 }
 
+Result<Device> open_own_part(std::string name, std::string_view id,
+                             std::span<const device::Card> cards) {
+  Device device = RATEIO_TRY(device::open_card(std::move(name), id, cards));
+  const Bytes own =
+      RATEIO_TRY(memory_within(FractionLimits::of_this_process(), cards[*device.cuda_index]));
+  if (own < device.total_memory) device.description += ", of which it may use " + to_string(own);
+  device.total_memory = own;
+  return device;
+}
+
 Result<std::vector<Device>> default_devices() {
   const auto cards = usable_cards();
   if (!cards || cards->empty()) {
     // Say so only to someone who may have expected a card to be used.
     std::error_code ignored;
-    if (!cards &&
-        (backend::onnx::has_cuda() || std::filesystem::exists("/dev/nvidiactl", ignored))) {
-      log::warning("using the CPU: {}", cards.error().message);
+    if (!FractionLimits::of_this_process().mib.empty() ||
+        (!cards &&
+         (backend::onnx::has_cuda() || std::filesystem::exists("/dev/nvidiactl", ignored)))) {
+      log::warning("using the CPU: {}", cards ? "CUDA shows no card" : cards.error().message);
     }
     return std::vector{RATEIO_TRY(device::open_cpu("cpu0", {}))};
   }
   std::vector<Device> devices;
   for (const device::Card& card : *cards) {
     const std::string index = std::to_string(card.index);
-    devices.push_back(RATEIO_TRY(device::open_card("gpu" + index, index, *cards)));
+    devices.push_back(RATEIO_TRY(open_own_part("gpu" + index, index, *cards)));
   }
   return devices;
 }
@@ -54,7 +66,7 @@ Result<std::vector<Device>> configured_devices(const std::vector<config::Device>
       return fail(Code::kUnavailable, "device {} is a CUDA card, but {}", quote(wanted.name),
                   cards.error().message);
     }
-    Device card = RATEIO_TRY(device::open_card(wanted.name, wanted.id, *cards));
+    Device card = RATEIO_TRY(open_own_part(wanted.name, wanted.id, *cards));
     if (const auto twin = std::ranges::find(devices, card.cuda_index, &Device::cuda_index);
         twin != devices.end()) {
       return fail(Code::kInvalid, "devices {} and {} are the same card", quote(twin->name),

@@ -25,6 +25,8 @@ struct Loop {
   boost::asio::io_context context{1};
   Inbox inbox{context};
   std::unordered_set<std::shared_ptr<Connection>> connections;
+  // No connection is kept after its answer.
+  bool leaving = false;
   bool draining = false;
   int draining_seconds = 0;
   bool burst_pending = false;

@@ -183,7 +183,7 @@ void HttpConnection::respond(HttpResponse response) {
   phase_ = Phase::kWriting;
   quiet_seconds_ = 0;
   on_disconnect_ = nullptr;
-  keep_alive_ = keep_alive_ && !loop_.draining;
+  keep_alive_ = keep_alive_ && !loop_.leaving;
   if (response.status == 200 && coding_ != Coding::kIdentity) {
     response.body = {compress(response.body, coding_)};
     response.add_header("Content-Encoding", std::string(to_string(coding_)));
@@ -200,7 +200,7 @@ void HttpConnection::respond(HttpResponse response) {
 void HttpConnection::add_part(HttpResponse part) {
   std::string& out = waiting_.bytes;
   if (!std::exchange(has_more_, true)) {
-    keep_alive_ = keep_alive_ && knows_chunks_ && !loop_.draining;
+    keep_alive_ = keep_alive_ && knows_chunks_ && !loop_.leaving;
     out = part.head(keep_alive_, knows_chunks_);
   }
   for (const Buffer& bytes : part.body) {

@@ -49,7 +49,7 @@ struct Worker {
   }
 
   void drain() {
-    loop.draining = true;
+    loop.leaving = loop.draining = true;
     for_each_connection(&Connection::drain);
     timer.cancel();
   }
@@ -74,6 +74,12 @@ class HttpServer::State {
         pthread_setname_np(pthread_self(), loop.options.grpc ? "grpc" : "http");
         loop.context.run();
       });
+    }
+  }
+
+  void leave() {
+    for (const auto& worker : workers_) {
+      asio::post(worker->loop.context, [&loop = worker->loop] { loop.leaving = true; });
     }
   }
 
@@ -161,6 +167,8 @@ HttpServer::~HttpServer() {
 }
 
 void HttpServer::drain() { state_->drain(); }
+
+void HttpServer::leave() { state_->leave(); }
 
 void HttpServer::wait() { state_->wait(); }
 

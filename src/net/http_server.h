@@ -65,6 +65,9 @@ class HttpServer {
   // Drains and waits.
   ~HttpServer();
 
+  // Goes on serving, but each HTTP/1 answer ends its connection. A client that is told so cannot
+  // be sending its next request just as drain() closes it.
+  void leave();
   // Stops accepting, and closes each connection once its requests in flight are answered.
   void drain();
   // Requires drain(). Returns when the last connection has closed.
