@@ -94,3 +94,105 @@ metrics:
     interval: 30s
     # Those that your Prometheus selects PodMonitors by.
     labels: {}
+
+# Replicas of `rateio serve`. docs/pool-on-kubernetes.md describes them.
+pool:
+  enabled: false
+  # Unless they are autoscaled. With one, a rollout is an outage.
+  replicas: 2
+  # Each replica's part of a card. Turned off, it serves on the CPU, or on whole cards that
+  # `resources` asks of another plugin.
+  gpu:
+    enabled: true
+    # With neither this nor `compute`, the whole card.
+    memory: 8Gi
+    # Percent of the card's compute; 0 sets none aside.
+    compute: 0
+    # As the annotations rateio.dev/isolation and rateio.dev/gpu-model.
+    isolation: ""
+    model: ""
+  # rateio.yaml, without `state` and `listen`. With no `tenants`, whoever reaches the Service may use
+  # every model. A change is reloaded, or rolled out if it needs a restart.
+  config:
+    loading: {cache_size: 5GiB}
+  # Secrets to mount. A key is then file:/etc/rateio/secrets/SECRET/KEY.
+  secrets: []
+  # For the server, such as HF_TOKEN.
+  env: []
+  models:
+    # Whether the volume or the bucket is a Triton repository. If not, `config` names files in it.
+    repository: true
+    # Any volume, such as {persistentVolumeClaim: {claimName: models}}. It is mounted at /models.
+    volume: {}
+    subPath: ""
+    # Or a bucket, which each replica copies to /models/current.
+    s3:
+      bucket: ""
+      prefix: ""
+      # Empty for Amazon's.
+      endpoint: ""
+      region: ""
+      # As rclone calls it, such as Minio or Ceph.
+      provider: ""
+      # With AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Without one, the pod's own identity is used.
+      secret: ""
+      # Between syncs. With 0 there is only the one at the start.
+      intervalSeconds: 60
+      # For rclone, such as RCLONE_BWLIMIT.
+      env: []
+      resources:
+        requests: {cpu: 10m, memory: 128Mi}
+  # Each replica's ledger, audit log, downloads and graph cache.
+  state:
+    # Otherwise they go with the pod.
+    persistent: true
+    size: 10Gi
+    storageClassName: ""
+  autoscaling:
+    # "hpa" needs an adapter that serves rateio_scaling_load as a pod's metric, and "keda" needs KEDA.
+    kind: none
+    minReplicas: 2
+    maxReplicas: 8
+    # The average of rateio_scaling_load to keep to. At 1 a replica is full.
+    target: 0.7
+    # An HPA's. A new replica takes a while to load its models and to show its load.
+    behavior:
+      scaleUp:
+        policies: [{type: Percent, value: 100, periodSeconds: 60}]
+      scaleDown:
+        stabilizationWindowSeconds: 300
+        policies: [{type: Percent, value: 25, periodSeconds: 60}]
+    keda:
+      prometheus: ""
+      # More of the Prometheus scaler's settings, such as authModes, and its credentials.
+      metadata: {}
+      authenticationRef: {}
+  # A replica that is told to stop serves this much longer, while Services and proxies drop it.
+  drainDelaySeconds: 10
+  # That, and then the longest request.
+  terminationGracePeriodSeconds: 120
+  # Of the disruption budget.
+  maxUnavailable: 1
+  # "::" on a cluster with only IPv6.
+  address: 0.0.0.0
+  service:
+    type: ClusterIP
+    annotations: {}
+  # Such as eks.amazonaws.com/role-arn, for the bucket.
+  serviceAccountAnnotations: {}
+  # On the CPU, set limits too: the server sizes its lanes and its budget by them.
+  resources:
+    requests: {cpu: "1", memory: 2Gi}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  podLabels: {}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    fsGroup: 65532
+    fsGroupChangePolicy: OnRootMismatch
+    seccompProfile: {type: RuntimeDefault}
