@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <latch>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -24,23 +25,26 @@ Replica::Replica(ReplicaOptions options, Clients clients, Client& leasing)
       poller_([this, &leasing](const std::stop_token& stop) { poll_lease(leasing, stop); }) {}
 
 void Replica::ask(std::move_only_function<void(Term*)> work) {
-  mailbox_.post([this, work = std::move(work)] mutable {
+  mailbox_->post([this, work = std::move(work)] mutable {
     change_term();
     work(term_.get());
   });
 }
 
 void Replica::resign() {
-  mailbox_.post([this] {
+  std::latch done(1);
+  mailbox_->post([&] {
     has_resigned_ = true;
     change_term();
+    done.count_down();
   });
+  done.wait();
 }
 
 void Replica::run(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     const Duration most = term_ ? term_->planner().next_decision() - cluster_time() : kLeasePoll;
-    mailbox_.open(stop, std::clamp(most, Duration(), kLeasePoll));
+    mailbox_->open(stop, std::clamp(most, Duration(), kLeasePoll));
     change_term();
     if (term_) term_->decide();
   }
@@ -77,7 +81,8 @@ void Replica::poll_lease(Client& client, const std::stop_token& stop) {
       }
     }
     if (!reply.succeeded() && reply.status != 404) continue;
-    mailbox_.post([this, lease = std::move(reply.body), asked] { leadership_.read(lease, asked); });
+    mailbox_->post(
+        [this, lease = std::move(reply.body), asked] { leadership_.read(lease, asked); });
   }
 }
 

@@ -21,7 +21,7 @@ class Replica {
 
   // From any thread. `work` runs on the replica's, with null while it has no term.
   void ask(std::move_only_function<void(Term*)> work);
-  // From then on it has none, but still answers.
+  // Returns once it has none and holds no call of kube-scheduler's. It still answers.
   void resign();
 
  private:
@@ -31,7 +31,7 @@ class Replica {
 
   ReplicaOptions options_;
   Clients clients_;
-  Mailbox mailbox_;
+  std::shared_ptr<Mailbox> mailbox_ = std::make_shared<Mailbox>();
   Leadership leadership_;
   bool has_resigned_ = false;
   std::string term_name_;

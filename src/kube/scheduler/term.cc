@@ -26,8 +26,8 @@ Time cluster_time() {
 
 template <typename... Args>
 auto Term::relay(auto handle) {
-  return [&mailbox = mailbox_, end = end_.get_token(), handle](Args... args) {
-    mailbox.post([end, handle, ... args = std::move(args)] mutable {
+  return [mailbox = mailbox_, end = end_.get_token(), handle](Args... args) {
+    mailbox->post([end, handle, ... args = std::move(args)] mutable {
       if (!end.stop_requested()) handle(std::move(args)...);
     });
   };
@@ -59,8 +59,8 @@ void Term::follow(Query query, Object (*read)(Field), std::function<void(Object)
   threads_.push_back(clients_.placing.watch(std::move(query), std::move(watcher)));
 }
 
-Term::Term(const Rules& rules, Clients clients, Mailbox& mailbox)
-    : clients_(clients), mailbox_(mailbox), planner_(rules) {
+Term::Term(const Rules& rules, Clients clients, std::shared_ptr<Mailbox> mailbox)
+    : clients_(clients), mailbox_(std::move(mailbox)), planner_(rules) {
   follow<NodeObject>(nodes_query(), read_node, std::bind_front(&Planner::put_node, &planner_),
                      std::bind_front(&Planner::remove_node, &planner_),
                      std::bind_front(&Planner::keep_nodes, &planner_));

@@ -25,7 +25,7 @@ class Term {
  public:
   using OnAnswer = std::move_only_function<void(const std::string& error)>;
 
-  Term(const Rules& rules, Clients clients, Mailbox& mailbox);
+  Term(const Rules& rules, Clients clients, std::shared_ptr<Mailbox> mailbox);
   // Calls that have not been sent are dropped, and those of kube-scheduler are failed.
   ~Term();
 
@@ -53,7 +53,8 @@ class Term {
   void complain(std::string_view what, const std::string& message);
 
   Clients clients_;
-  Mailbox& mailbox_;
+  // Replies may still be posted to it once the replica has gone.
+  std::shared_ptr<Mailbox> mailbox_;
   Planner planner_;
   std::stop_source end_;
   std::map<Ticket, OnAnswer> tickets_;
