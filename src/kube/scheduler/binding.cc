@@ -22,22 +22,25 @@ void Planner::reserve(TrackedPod& pod, Place place, Time now) {
   pod.place = std::move(place);
   pod.started = now;
   pod.deadline = now + rules_.bind_timeout;
-  pod.is_announced = pod.patch_announces = false;
+  pod.is_announced = pod.patch_announces = pod.has_passed_filter = false;
   pod.failed_bindings = 0;
   instances_.add(pod);
   stirred_.insert(pod.key);
 }
 
+void Planner::unreserve(TrackedPod& pod, std::string_view why, Time now) {
+  answer(pod, fmt::format("its place was given up: {}", why));
+  instances_.remove(pod);
+  pod.stage = Stage::kWaiting;
+  pod.place = {};
+  pod.is_being_evicted = false;
+  mirror_.rebook(pod, now);
+}
+
 // The reserved pods of a gang wait again together.
 void Planner::release(TrackedPod& pod, std::string_view why, Time now) {
   for (TrackedPod* member : mirror_.gang_of(pod)) {
-    if (member->stage != Stage::kReserved) continue;
-    answer(*member, fmt::format("its place was given up: {}", why));
-    instances_.remove(*member);
-    member->stage = Stage::kWaiting;
-    member->place = {};
-    member->is_being_evicted = false;
-    mirror_.rebook(*member, now);
+    if (member->stage == Stage::kReserved) unreserve(*member, why, now);
   }
 }
 
@@ -149,22 +152,49 @@ Verdict Planner::filter(const std::string& uid, const std::string& version, cons
   pod->version = later_version(pod->version, version);
   answer(*pod, "kube-scheduler has begun again");
   place_pods(now);
-  if (pod->stage == Stage::kWaiting || !nodes.contains(pod->place.node)) {
+  if (pod->stage == Stage::kWaiting) {
     shun_others(*pod, nodes, now);
-    place_pods(now);
+  } else if (!nodes.contains(pod->place.node)) {
+    move(*pod, nodes, now);
   }
+  place_pods(now);
   if (pod->stage != Stage::kReserved) return {};
   // Otherwise it is woken once it is prepared.
   pod->is_announced = nodes.contains(pod->place.node) && is_prepared(*pod, now);
+  pod->has_passed_filter = pod->is_announced;
   pod->patch_announces = false;
   stirred_.insert(pod->key);
   return {pod->is_announced ? pod->place.node : ""};
 }
 
+// It tries alone first. If its gang's pods cannot share a node, placing all of them anew would only
+// put them together somewhere else.
+void Planner::move(TrackedPod& pod, const Keys& nodes, Time now) {
+  constexpr std::string_view kWhy = "kube-scheduler refused its node";
+  const std::string refused = pod.place.node;
+  unreserve(pod, kWhy, now);
+  shun_others(pod, nodes, now);
+  place_pods(now);
+  if (pod.stage == Stage::kReserved || mirror_.gang_of(pod).size() == 1) return;
+  shun_beside_gang(pod, refused, now);
+  release(pod, kWhy, now);
+  mirror_.rebook(pod, now);
+}
+
+// kube-scheduler counts the pods that wait in `bind`, and relents as soon as they are let go.
+// Taking its word then would bring the same refusal round again.
+void Planner::shun_beside_gang(TrackedPod& pod, const std::string& node, Time now) {
+  const auto is_counted = [&](const TrackedPod* member) {
+    return member != &pod && member->stage == Stage::kReserved && member->has_passed_filter;
+  };
+  if (std::ranges::any_of(mirror_.gang_of(pod), is_counted)) {
+    pod.shunned[node] = now + rules_.bind_timeout;
+  }
+}
+
 // A node that lacks CPU or memory fails kube-scheduler's filters for that alone, and evictions may
 // yet make room there. Any other that fails does so for a reason that only kube-scheduler knows.
 void Planner::shun_others(TrackedPod& pod, const Keys& nodes, Time now) {
-  if (pod.stage == Stage::kReserved) release(pod, "kube-scheduler refused its node", now);
   const auto before = pod.shunned;
   std::erase_if(pod.shunned, [&](const auto& node) {
     return node.second == kNever && nodes.contains(node.first);
@@ -183,6 +213,7 @@ void Planner::shun_others(TrackedPod& pod, const Keys& nodes, Time now) {
 // kube-scheduler calls no extender when its own filters leave no node.
 void Planner::reject(TrackedPod& pod, Time now) {
   const std::string node = pod.place.node;
+  shun_beside_gang(pod, node, now);
   release(pod, "kube-scheduler found no node for a pod of its gang", now);
   const auto id = mirror_.book() ? mirror_.book()->site().id_of(node) : std::nullopt;
   if (!id || !mirror_.has_host_room(*id, pod.object.host)) return;

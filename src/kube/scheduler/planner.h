@@ -68,6 +68,7 @@ class Planner {
 
   // In binding.cc: from a reservation to a binding.
   void reserve(TrackedPod& pod, Place place, Time now);
+  void unreserve(TrackedPod& pod, std::string_view why, Time now);
   void release(TrackedPod& pod, std::string_view why, Time now);
   void give_up(TrackedPod& pod, std::string_view why, Time now);
   void answer(TrackedPod& pod, std::string error);
@@ -75,6 +76,8 @@ class Planner {
   void advance(TrackedPod& pod, Time now);
   void send_patch(TrackedPod& pod, Time now);
   void end_doubt(TrackedPod& pod, Time now);
+  void move(TrackedPod& pod, const Keys& nodes, Time now);
+  void shun_beside_gang(TrackedPod& pod, const std::string& node, Time now);
   void shun_others(TrackedPod& pod, const Keys& nodes, Time now);
   void reject(TrackedPod& pod, Time now);
 

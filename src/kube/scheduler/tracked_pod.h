@@ -44,6 +44,7 @@ struct TrackedPod {
   int failed_bindings = 0;
   // Whether kube-scheduler has been made to look at it since.
   bool is_announced = false;
+  bool has_passed_filter = false;
   std::optional<Ticket> ticket;
 
   // The watch may lag behind these two.
