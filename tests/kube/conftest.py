@@ -4,9 +4,11 @@ import shutil
 
 import pytest
 
+from harness.kube.audit import Audit
 from harness.kube.cluster import Cluster
 from harness.kube.control_plane import ControlPlane
 from harness.kube.install import Release, Replica
+from harness.kube.scene import Scene
 from harness.kube.stand_ins import Agent, Kubelet
 
 RULES = {"min_run": "1s"}
@@ -54,7 +56,15 @@ def scheduler(shared_replica, cluster):
     if not replica.kube_scheduler.is_running:
         replica.kube_scheduler.start()
     replica.wait_until_leading()
+    replica.wait_until_admitting(cluster.namespace("lab"))
     earlier = replica.rateio.log
     yield replica
     # Shown only for a test that failed.
     print(replica.rateio.log.removeprefix(earlier))
+
+
+@pytest.fixture
+def scene(cluster, scheduler):
+    """It fails the test if a card is ever overcommitted."""
+    with Audit(cluster.api) as audit:
+        yield Scene(cluster, scheduler, audit)

@@ -154,8 +154,9 @@ class Watch:
     """Calls `on_change(item, is_gone)` from its own thread for every object and every change, in
     order, through restarts of the API server. If that raises ApiError, it starts over."""
 
-    def __init__(self, api, plural, on_change):
+    def __init__(self, api, plural, on_change, **query):
         self._api = api
+        self._query = query
         self._path = path(plural)
         self._on_change = on_change
         self._known = {}
@@ -186,7 +187,7 @@ class Watch:
         self._on_change(item, is_gone)
 
     def _list(self):
-        listed = self._api.call("GET", self._path)
+        listed = self._api.call("GET", self._path, **self._query)
         for uid in self._known.keys() - {item["metadata"]["uid"] for item in listed["items"]}:
             self._tell(self._known[uid], True)
         for item in listed["items"]:
@@ -196,8 +197,8 @@ class Watch:
 
     def _follow(self, version):
         with closing(self._api.connect()) as connection:
-            where = f"{self._path}?watch=true&resourceVersion={version}"
-            connection.request("GET", where, headers=self._api.headers)
+            query = urlencode({**self._query, "watch": "true", "resourceVersion": version})
+            connection.request("GET", f"{self._path}?{query}", headers=self._api.headers)
             self._socket = connection.sock
             for line in connection.getresponse():
                 event = json.loads(line)

@@ -9,6 +9,7 @@ from contextlib import suppress
 import yaml
 
 from harness.kube.api import UNREACHABLE, ApiError, eventually
+from harness.kube.objects import gpu, pod
 from harness.kube.programs import Daemon, free_port, program
 from harness.plain_http import request
 from harness.server import BINARY, ROOT, Metrics
@@ -73,9 +74,10 @@ class Release:
 
 class Replica:
     """`rateio scheduler` and its kube-scheduler, under the chart's ServiceAccount. `values` go
-    under the chart's `scheduler`. A second replica needs a `host` name, and `can_rename_host()`."""
+    under the chart's `scheduler`. A second replica needs a `host` name, and `can_rename_host()`.
+    Unless it `is_whole`, its kube-scheduler waits to be started."""
 
-    def __init__(self, release, folder, host=None, **values):
+    def __init__(self, release, folder, host=None, is_whole=True, **values):
         self._release = release
         self._api = release.plane.api
         self._folder = folder
@@ -89,7 +91,7 @@ class Replica:
         stock = [program("kube-scheduler"), *commands["kube-scheduler"], "--secure-port=0"]
         own = [BINARY, *commands["rateio"], f"--kubeconfig={self.kubeconfig}"]
         self.rateio = Daemon(folder, "rateio", [*under, *own])
-        self.kube_scheduler = Daemon(folder, "kube-scheduler", [*under, *stock])
+        self.kube_scheduler = Daemon(folder, "kube-scheduler", [*under, *stock], start=is_whole)
 
     def __enter__(self):
         return self
@@ -121,8 +123,8 @@ class Replica:
         stock["clientConnection"]["kubeconfig"] = str(self.kubeconfig)
         (self._folder / "kube-scheduler.yaml").write_text(json.dumps(stock))
         (self._folder / "rateio.yaml").write_text(files["rateio.yaml"])
-        pod = rendered["Deployment", "rateio-scheduler"]["spec"]["template"]["spec"]
-        return {each["name"]: [*map(self._relocate, each["args"])] for each in pod["containers"]}
+        spec = rendered["Deployment", "rateio-scheduler"]["spec"]["template"]["spec"]
+        return {each["name"]: [*map(self._relocate, each["args"])] for each in spec["containers"]}
 
     def _holds_lease(self):
         lease = self._api.get("leases", "rateio", NAMESPACE)
@@ -148,7 +150,7 @@ class Replica:
 
         def holds():
             assert self.rateio.is_running, self.rateio.log[-4000:]
-            if not self.kube_scheduler.is_running:
+            if self.kube_scheduler.process and not self.kube_scheduler.is_running:
                 assert "lost" in self.kube_scheduler.log, self.kube_scheduler.log[-4000:]
                 self.kube_scheduler.start()
             return condition()
@@ -158,6 +160,19 @@ class Replica:
     def wait_until_ready(self):
         """Its webhook answers."""
         self.wait_until(lambda: (reply := self.get("/readyz")) and reply.status == 200, "readiness")
+
+    def wait_until_admitting(self, namespace):
+        """The API server calls its webhook, and trusts it."""
+
+        def admits():
+            try:
+                probe = self._api.create(pod(namespace, "probe", gpu(compute=1)), dryRun="All")
+            except ApiError as error:
+                return "denied the request" in error.message and "webhook" in error.message
+            return "schedulingGates" in probe["spec"]
+
+        self.wait_until_ready()
+        self.wait_until(admits, "the webhook to admit a pod")
 
     def wait_until_leading(self):
         self.wait_until_ready()

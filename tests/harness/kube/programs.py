@@ -56,14 +56,16 @@ def free_port():
 class Daemon:
     """A running program that can be killed and started again. Its log is that of its last start."""
 
-    def __init__(self, folder, name, command, env=None):
+    def __init__(self, folder, name, command, env=None, start=True):
         self.name = name
         self._folder = folder
         self._command = [*map(str, command)]
         self._env = environment(folder, **(env or {}))
         self._log = folder / f"{name}.log"
         self._start = 0
-        self.start()
+        self.process = None
+        if start:
+            self.start()
 
     def __enter__(self):
         return self
@@ -89,7 +91,7 @@ class Daemon:
 
     @property
     def is_running(self):
-        return self.process.poll() is None
+        return self.process is not None and self.process.poll() is None
 
     def wait_until(self, condition, what, seconds=PATIENCE):
         def holds():
@@ -107,5 +109,6 @@ class Daemon:
         return self.process.wait(PATIENCE)
 
     def kill(self):
-        self.process.kill()
-        self.process.wait()
+        if self.process:
+            self.process.kill()
+            self.process.wait()
