@@ -15,6 +15,7 @@ from pathlib import Path
 
 import card_replay
 import cluster_rows
+import kubernetes_rows
 import language_arena
 import language_rows
 import memory_report
@@ -46,6 +47,7 @@ SUITES = {
     "tracing": ["tracing"],
     "replay": ["replay"],
     "cluster": list(cluster_rows.ROWS),
+    "kubernetes": list(kubernetes_rows.ROWS),
 }
 LIMITS = {
     "rounds": (1, 1000),
@@ -53,6 +55,7 @@ LIMITS = {
     "effort": (0.1, 20),
     "max_batch": (1, 65536),
     "seeds": (1, 100),
+    "scale": (0.01, 1),
 }
 
 
@@ -111,6 +114,8 @@ def parse_arguments() -> argparse.Namespace:
     add_to("--max-batch", type=int, default=32, help="Rateio's (its default, %(default)s)")
     add_to = options_of("cluster", "The cluster's scheduler, simulated. Also takes --data.")
     add_to("--seeds", type=int, default=40, help="for each mean (%(default)s)")
+    add_to = options_of("kubernetes", "The scheduler on a real control plane. Also takes --data.")
+    add_to("--scale", type=float, default=1, help="the part of the nodes and pods (%(default)s)")
     arguments = parser.parse_args()
     for name, (least, most) in LIMITS.items():
         if not least <= getattr(arguments, name) <= most:
@@ -276,6 +281,22 @@ def cluster(arguments: argparse.Namespace, names: list[str], folder: Path) -> Re
     return Report("\n".join([*lines, table.markdown]), {"simulated": True, **table.data})
 
 
+def kubernetes(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    trace = arguments.data / "cluster-trace"
+    if not (trace / "pods-default.csv").exists():
+        reason = f"Skipped Kubernetes: {trace} has no pods-default.csv. See --data."
+        return Report(reason, {"skipped": reason})
+    terms = kubernetes_rows.read_terms(trace, folder, arguments.scale)
+    os.sched_setaffinity(0, arguments.allowed)
+    findings: list[Finding] = []
+    for name in names:
+        print(f"==> Measuring {name}", file=sys.stderr)
+        findings += map(announced, kubernetes_rows.ROWS[name](terms))
+    table = memory_report.as_table(findings)
+    conditions = kubernetes_rows.conditions(terms)
+    return Report(f"{conditions}\n\n{table.markdown}", {"conditions": conditions, **table.data})
+
+
 def measure(arguments: argparse.Namespace) -> str:
     chosen = wanted(arguments)
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
@@ -286,7 +307,7 @@ def measure(arguments: argparse.Namespace) -> str:
         os.sched_setaffinity(0, {arguments.pair[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    for suite in (serving, neighbours, memory, language, tracing, replay, cluster):
+    for suite in (serving, neighbours, memory, language, tracing, replay, cluster, kubernetes):
         name = suite.__name__
         if not chosen[name]:
             continue

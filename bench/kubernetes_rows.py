@@ -1,0 +1,189 @@
+"""Rateio's scheduler on a real control plane with fake nodes, beside the stock kube-scheduler."""
+
+import json
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import cluster_traces as traces
+import report
+from cluster_rows import simulate
+from kubernetes_stage import (
+    CARD_MIB,
+    CREATORS,
+    NAMESPACE,
+    Row,
+    kubernetes_version,
+    open_stage,
+    rateio_pod,
+    stock_pod,
+)
+from memory_report import Finding
+from process import BenchError
+
+# Calls a second. A burst is twice that, as it is by default.
+USUAL_RATE = 50
+NO_LIMIT = 50_000
+PODS_AT_USUAL_RATE = 1200
+PODS_AT_NO_LIMIT = 3000
+# In points of all the cards.
+TOLERANCE = 0.3
+
+
+@dataclass(frozen=True)
+class Terms:
+    nodes: list[Row]
+    pods: list[Row]
+    scratch: Path
+    scale: float
+
+    def first(self, count: int) -> list[Row]:
+        return self.pods[: round(count * self.scale)]
+
+
+def read_terms(trace: Path, scratch: Path, scale: float) -> Terms:
+    nodes, pods = traces.read(trace / "nodes.csv"), traces.read(trace / "pods-default.csv")
+    # The file has like nodes together, so a part of them is taken at even steps.
+    count = max(1, round(len(nodes) * scale))
+    return Terms([nodes[i * len(nodes) // count] for i in range(count)], pods, scratch, scale)
+
+
+def conditions(terms: Terms) -> str:
+    return (
+        f"{report.hardware()}. {kubernetes_version()}, with {len(terms.nodes):,} **fake nodes**."
+        f" etcd, the API server, the schedulers and the load share {len(os.sched_getaffinity(0))}"
+        f" cores, with `--scale {terms.scale:g}`."
+    )
+
+
+def _stock_rate(terms: Terms, rows: list[Row], limit: int, is_backlog: bool = False) -> float:
+    pods = list(map(stock_pod, rows))
+    with open_stage(terms.scratch, terms.nodes) as stage:
+        if is_backlog:
+            stage.create(pods)
+        stage.start_stock(limit)
+        begun = time.monotonic()
+        if not is_backlog:
+            stage.create(pods)
+        stage.wait_for_bindings(len(pods))
+        return _rate("kube-scheduler", begun, list(stage.bound.values()), len(pods))
+
+
+def _rateio_rate(terms: Terms, rows: list[Row], limit: int, is_backlog: bool = False) -> float:
+    pods = list(map(rateio_pod, rows))
+    with open_stage(terms.scratch, terms.nodes) as stage:
+        replica = stage.install_rateio(limit)
+        if is_backlog:
+            stage.create(pods)
+        replica.kube_scheduler.start()
+        replica.rateio.wait_for_log("leading")
+        begun = time.monotonic()
+        if not is_backlog:
+            stage.create(pods)
+        stage.wait_for_bindings(len(pods))
+        return _rate("Rateio", begun, list(stage.bound.values()), len(pods))
+
+
+def _rate(name: str, begun: float, bindings: list[float], pods: int) -> float:
+    # The stock scheduler spreads pods, so the few that want a whole node may find none.
+    if len(bindings) < 0.95 * pods:
+        raise BenchError(f"{name} bound only {len(bindings)} of {pods} pods")
+    rate = len(bindings) / (max(bindings) - min(begun, *bindings))
+    print(f" {name}: {len(bindings)} of {pods} pods, {rate:.0f} a second", file=sys.stderr)
+    return rate
+
+
+def _beside_stock(work: str, ours: float, stock: float, note: str, has_target: bool) -> Finding:
+    return Finding(
+        f"Pods bound a second, {work}",
+        f"Rateio {ours:.0f}, kube-scheduler {stock:.0f}: {ours / stock:.2f} times",
+        {"rateio": ours, "kube_scheduler": stock},
+        "at least half" if has_target else "",
+        ours >= stock / 2 if has_target else None,
+        notes=[note],
+    )
+
+
+def binding(terms: Terms) -> Iterator[Finding]:
+    rows = terms.first(PODS_AT_USUAL_RATE)
+    ours = _rateio_rate(terms, rows, USUAL_RATE)
+    yield _beside_stock(
+        f"at the default limit of {USUAL_RATE} calls a second",
+        ours,
+        _stock_rate(terms, rows, USUAL_RATE),
+        f"The trace's first {len(rows):,} pods, from when {CREATORS} clients begin to create them"
+        " until the last is bound. kube-scheduler runs with nothing of Rateio installed, and gives"
+        " whole cards. Each turn has a new control plane.",
+        True,
+    )
+    yield _beside_stock(
+        "with kube-scheduler at twice that limit",
+        ours,
+        _stock_rate(terms, rows, 2 * USUAL_RATE),
+        "Rateio lifts a gate and creates a binding for each pod, and has the limit for each.",
+        False,
+    )
+    rows = terms.first(PODS_AT_NO_LIMIT)
+    yield _beside_stock(
+        "with no limit",
+        _rateio_rate(terms, rows, NO_LIMIT),
+        _stock_rate(terms, rows, NO_LIMIT),
+        f"{len(rows):,} pods. The cores are the limit, and creating the pods takes a part of them.",
+        True,
+    )
+    yield _beside_stock(
+        "with no limit, from a backlog",
+        _rateio_rate(terms, rows, NO_LIMIT, is_backlog=True),
+        _stock_rate(terms, rows, NO_LIMIT, is_backlog=True),
+        "The same pods, created before the scheduler leads, so that only scheduling is timed.",
+        False,
+    )
+
+
+def allocation(terms: Terms) -> Iterator[Finding]:
+    rows = terms.first(len(terms.pods))
+    simulated = simulate(
+        traces.write(terms.scratch / "nodes.csv", terms.nodes),
+        traces.write(terms.scratch / "pods.csv", rows),
+        ["rateio"],
+    )["rateio"]
+    with open_stage(terms.scratch, terms.nodes) as stage:
+        # As in the simulation, nothing is evicted, and no room is kept for a pod that does not fit.
+        replica = stage.install_rateio(NO_LIMIT, min_run="off", patience="off", impossible="admit")
+        replica.kube_scheduler.start()
+        replica.wait_until_leading()
+        stage.create(list(map(rateio_pod, rows)), creators=1)
+        stage.wait_for_bindings(len(rows))
+        pods = stage.api.list("pods", NAMESPACE)
+
+    taken: Counter[str] = Counter()
+    for pod in pods:
+        cards = json.loads(pod["metadata"].get("annotations", {}).get("rateio.dev/cards", "{}"))
+        for grant in cards.get("main", []):
+            taken[grant["uuid"]] += grant["mib"]
+    if max(taken.values(), default=0) > CARD_MIB:
+        raise BenchError(f"card {taken.most_common(1)[0][0]} is overcommitted")
+    percent = 100 * taken.total() / CARD_MIB / sum(int(node["gpu"]) for node in terms.nodes)
+    gap = percent - simulated["allocated_percent"]
+    stuck = sum(not {"nodeName", "schedulingGates"} & pod["spec"].keys() for pod in pods)
+    yield Finding(
+        f"Cards allocated to the trace's {len(rows):,} pods, created in order",
+        f"{percent:.2f}%, and {simulated['allocated_percent']:.2f}% in `rateio simulate`",
+        {"kubernetes": percent, "simulated": simulated["allocated_percent"]},
+        f"within {TOLERANCE} points",
+        abs(gap) <= TOLERANCE,
+        notes=[
+            f"{len(stage.bound):,} pods were bound, and {simulated['placed']:,} in the simulation."
+            " The figure is the sum of what the bindings wrote on the pods."
+        ],
+        warnings=[f"{stuck} pods had their gates lifted and were not bound"] if stuck else [],
+    )
+
+
+ROWS: dict[str, Callable[[Terms], Iterator[Finding]]] = {
+    row.__name__: row for row in (binding, allocation)
+}
