@@ -43,9 +43,10 @@ endif()
 add_executable(rateio cli/main.cc)
 target_link_libraries(rateio PRIVATE rateio_cli)
 
-# stand_in(TARGET SOURCE NAME) makes libNAME.so.1, and gives the tests its path as a macro.
-function(stand_in target source name)
-  add_library(${target} MODULE ${PROJECT_SOURCE_DIR}/tests/stand_ins/${source})
+# stand_in(TARGET NAME SOURCE...) makes libNAME.so.1, and gives the tests its path as a macro.
+function(stand_in target name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/tests/stand_ins/)
+  add_library(${target} MODULE ${ARGN})
   target_link_libraries(${target} PRIVATE cuda_driver_header)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${name} SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/stand_ins)
@@ -58,8 +59,11 @@ function(stand_in target source name)
     target_include_directories(${test} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   endforeach()
 endfunction()
-stand_in(stand_in_driver libcuda.cc cuda)
-stand_in(stand_in_nvml libnvidia_ml.cc nvidia-ml)
+stand_in(stand_in_driver cuda libcuda.cc)
+stand_in(stand_in_nvml nvidia-ml libnvidia_ml.cc nvml_mig.cc nvml_node.cc)
+add_executable(stand_in_mps ${PROJECT_SOURCE_DIR}/tests/stand_ins/mps_control.cc)
+set_target_properties(stand_in_mps PROPERTIES OUTPUT_NAME nvidia-cuda-mps-control
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests/stand_ins)
 
 # tests/gpu has a build of its own. This only tells clang-tidy how to read it.
 include(${PROJECT_SOURCE_DIR}/tests/gpu/sources.cmake)

@@ -1,105 +1,22 @@
-// A stand-in for NVML, written against its header. Every call reads the file that STAND_IN_MACHINE
-// names, so a test can change the machine under a running program; with no file, no driver is
-// loaded. Each line is a device, as words of the form key=value:
-//
-//   uuid         GPU-... for a card; MIG-... for an instance of the card above it
-//   slot         an instance's index on its card
-//   name         with no spaces
-//   total, reserved, used    in MiB; without `reserved` the call's second version is refused
-//   busy, milliwatts, millijoules
-//   mode         an nvmlGpuVirtualizationMode_t
-//   recovery     an nvmlDeviceGpuRecoveryAction_t
-//   error        the nvmlReturn_t of every call about it
-//
-// A call for a key that is missing is not supported, and one for a value "!N" returns error N.
-#include <nvml.h>
+// A stand-in for NVML, written against its header: the library, its devices and their readings.
+// nvml_machine.h says how a test describes them.
+#include <algorithm>
 
-#include <atomic>
-#include <cstdlib>
-#include <cstring>
-#include <fstream>
-#include <map>
-#include <sstream>
-#include <string>
-#include <vector>
+#include "nvml_machine.h"
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
-namespace {
+using namespace stand_in;
 
-using Line = std::map<std::string, std::string>;
+namespace {
 
 constexpr unsigned kSlots = 7;
 
-std::atomic<int> starts = 0;
-
-std::ifstream open_machine() {
-  const char* path = std::getenv("STAND_IN_MACHINE");
-  return std::ifstream(path != nullptr ? path : "");
-}
-
-std::vector<Line> read_machine() {
-  std::vector<Line> lines;
-  std::ifstream file = open_machine();
-  for (std::string text; std::getline(file, text);) {
-    Line& line = lines.emplace_back();
-    std::istringstream words(text);
-    for (std::string key; std::getline(words >> std::ws, key, '=');) words >> line[key];
-  }
-  return lines;
-}
-
-// A handle is its line's number.
-nvmlDevice_t handle_of(size_t index) {
-  return reinterpret_cast<nvmlDevice_t>(index + 1);  // NOLINT(performance-no-int-to-ptr)
-}
-size_t index_of(nvmlDevice_t device) { return reinterpret_cast<size_t>(device) - 1; }
-
-bool is_instance(const Line& line) { return line.at("uuid").starts_with("MIG-"); }
-
-std::vector<size_t> card_lines() {
-  std::vector<size_t> cards;
-  for (size_t index = 0; const Line& line : read_machine()) {
-    if (!is_instance(line)) cards.push_back(index);
-    ++index;
-  }
-  return cards;
-}
-
-// Hands `use` the device's line, if that has a value for `key`.
-template <typename Use>
-nvmlReturn_t with(nvmlDevice_t device, const char* key, Use use) {
-  if (starts == 0) return NVML_ERROR_UNINITIALIZED;
-  std::vector<Line> lines = read_machine();
-  if (index_of(device) >= lines.size()) return NVML_ERROR_INVALID_ARGUMENT;
-  Line& line = lines[index_of(device)];
-  if (line.contains("error")) return static_cast<nvmlReturn_t>(std::stoi(line["error"]));
-  if (!line.contains(key)) return NVML_ERROR_NOT_SUPPORTED;
-  if (line[key][0] == '!') return static_cast<nvmlReturn_t>(std::stoi(line[key].substr(1)));
-  return use(line);
-}
-
-template <typename Number>
-nvmlReturn_t get_number(nvmlDevice_t device, const char* key, Number* number) {
-  return with(device, key, [&](Line& line) {
-    *number = static_cast<Number>(std::stoull(line[key]));
-    return NVML_SUCCESS;
-  });
-}
-
-nvmlReturn_t copy(const std::string& text, char* buffer, unsigned size) {
-  if (text.size() >= size) return NVML_ERROR_INSUFFICIENT_SIZE;
-  std::memcpy(buffer, text.c_str(), text.size() + 1);
-  return NVML_SUCCESS;
-}
-
-unsigned long long bytes(const std::string& mebibytes) {
-  return std::strtoull(mebibytes.c_str(), nullptr, 10) << 20;
-}
+bool is_instance(const Line& line) { return value_of(line, "uuid").starts_with("MIG-"); }
 
 }  // namespace
 
 nvmlReturn_t nvmlInit_v2() {
-  if (!open_machine()) return NVML_ERROR_DRIVER_NOT_LOADED;
+  if (!std::ifstream(machine_file())) return NVML_ERROR_DRIVER_NOT_LOADED;
   ++starts;
   return NVML_SUCCESS;
 }
@@ -135,7 +52,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device)
 nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned* count) {
   const std::vector<Line> lines = read_machine();
   const size_t next = index_of(device) + 1;
-  *count = next < lines.size() && is_instance(lines[next]) ? kSlots : 0;
+  const bool is_cut = next <= lines.size() && value_of(lines[next - 1], "mig") == "on";
+  *count = is_cut || (next < lines.size() && is_instance(lines[next])) ? kSlots : 0;
   return NVML_SUCCESS;
 }
 
@@ -148,7 +66,12 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned s
     *instance = handle_of(next);
     return NVML_SUCCESS;
   }
-  return NVML_ERROR_NOT_FOUND;
+  return with(device, "uuid", [&](const Line& card) {
+    const std::vector<Line> cut = instances_on(card);
+    if (slot >= cut.size() || !cut[slot].contains("uuid")) return NVML_ERROR_NOT_FOUND;
+    *instance = handle_of(index_of(device), number_of(cut[slot], "gi"));
+    return NVML_SUCCESS;
+  });
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned size) {
@@ -156,7 +79,10 @@ nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned size) {
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned size) {
-  return with(device, "name", [&](Line& line) { return copy(line["name"], name, size); });
+  return with(device, "name", [&](Line& line) {
+    std::ranges::replace(line["name"], '+', ' ');
+    return copy(line["name"], name, size);
+  });
 }
 
 nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device,
@@ -206,5 +132,38 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldV
                                : NVML_ERROR_NOT_SUPPORTED;
   }
   return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion(int* version) {
+  *version = 12090;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  const std::vector<size_t> cards = card_lines();
+  *index = std::ranges::find(cards, index_of(device)) - cards.begin();
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned* minor) {
+  return get_number(device, "minor", minor);
+}
+
+nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major, int* minor) {
+  return with(device, "cc", [&](Line& line) {
+    char point = 0;
+    std::istringstream(line["cc"]) >> *major >> point >> *minor;
+    return NVML_SUCCESS;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* corrected,
+                                       unsigned* uncorrected, unsigned* pending, unsigned* failed) {
+  return with(device, "remap", [&](Line& line) {
+    *corrected = *uncorrected = 0;
+    *pending = line["remap"] == "pending";
+    *failed = line["remap"] == "failed";
+    return NVML_SUCCESS;
+  });
 }
 // NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)

@@ -34,7 +34,7 @@ class StandInMachine : public testing::Test {
     std::filesystem::remove_all(folder);
   }
 
-  // Replaces NVML's devices in one step. libnvidia_ml.cc says what a line holds.
+  // Replaces NVML's devices in one step. nvml_machine.h says what a line holds.
   void show(const std::vector<std::string>& lines) const {
     const std::string next = file_ + ".next";
     for (std::ofstream file(next); const std::string& line : lines) file << line << '\n';

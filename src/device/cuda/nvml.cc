@@ -1,36 +1,12 @@
 #include "device/cuda/nvml.h"
 
-#include <dlfcn.h>
-#include <nvml.h>
-
-#include <array>
-
 #include "base/text.h"
-
-// Calls a function by the name and with the type that nvml.h gives it. Name the version in full:
-// the header's macros do not reach the string.
-#define RATEIO_NVML(library, function, ...) \
-  call<decltype(function)>(library, #function __VA_OPT__(, ) __VA_ARGS__)
+#include "device/cuda/nvml_call.h"
 
 namespace rateio::device {
 namespace {
 
-// Holds a name, a UUID or a version.
-using Text = std::array<char, NVML_DEVICE_UUID_V2_BUFFER_SIZE>;
-
-template <typename Function, typename... Args>
-nvmlReturn_t call(void* library, const char* symbol, Args... args) {
-  const auto function = reinterpret_cast<Function*>(dlsym(library, symbol));
-  return function != nullptr ? function(args...) : NVML_ERROR_FUNCTION_NOT_FOUND;
-}
-
-Result<> check(void* library, const char* doing, nvmlReturn_t status) {
-  if (status == NVML_SUCCESS) return {};
-  const auto explain =
-      reinterpret_cast<decltype(nvmlErrorString)*>(dlsym(library, "nvmlErrorString"));
-  return fail(Code::kUnavailable, "NVML cannot {}: {} (error {})", doing,
-              explain != nullptr ? explain(status) : "unknown", static_cast<int>(status));
-}
+using nvml::Text;
 
 std::optional<ManagedCard> identify(void* library, nvmlDevice_t handle) {
   Text uuid{};
@@ -128,7 +104,7 @@ Result<Nvml> Nvml::open(const char* library) {
   // Never closed, like the driver.
   void* loaded = dlopen(library, RTLD_NOW);
   if (loaded == nullptr) return fail(Code::kUnavailable, "there is no NVML ({})", dlerror());
-  RATEIO_TRY(check(loaded, "start", RATEIO_NVML(loaded, nvmlInit_v2)));
+  RATEIO_TRY(nvml::check(loaded, "start", RATEIO_NVML(loaded, nvmlInit_v2)));
   return Nvml({loaded, [](void* started) { RATEIO_NVML(started, nvmlShutdown); }});
 }
 
@@ -143,7 +119,7 @@ std::optional<std::string> Nvml::driver_version() const {
 Result<std::vector<ManagedCard>> Nvml::list() const {
   void* library = library_.get();
   unsigned count = 0;
-  RATEIO_TRY(check(library, "count cards", RATEIO_NVML(library, nvmlDeviceGetCount_v2, &count)));
+  RATEIO_TRY(nvml::check(library, "count cards", RATEIO_NVML(library, nvmlDeviceGetCount_v2, &count)));
   std::vector<ManagedCard> cards;
   for (unsigned index = 0; index < count; ++index) {
     nvmlDevice_t handle{};
