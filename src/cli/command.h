@@ -54,6 +54,7 @@ Command rollout_command();
 Command compare_command();
 Command simulate_command();
 Command scheduler_command();
+Command agent_command();
 Command status_command();
 
 }  // namespace rateio::cli

@@ -85,6 +85,43 @@ webhook:
   # manifests name and which go when KAI is uninstalled.
   kaiPriorityClasses: false
 
+# A privileged pod on each node that has opted in; see docs/agent.md. It needs scheduler.enabled.
+agent:
+  enabled: true
+  # It also runs on nodes that have any of these labels, and there only serves metrics. They are the
+  # GPU Operator's, Node Feature Discovery's, GKE's, EKS's, Karpenter's and AKS's.
+  observe:
+    - nvidia.com/gpu.present
+    - feature.node.kubernetes.io/pci-10de.present
+    - feature.node.kubernetes.io/pci-0302_10de.present
+    - cloud.google.com/gke-accelerator
+    - k8s.amazonaws.com/accelerator
+    - karpenter.k8s.aws/instance-gpu-name
+    - kubernetes.azure.com/accelerator
+  # The driver's folder on the nodes. Empty tries /run/nvidia/driver (the GPU Operator),
+  # /home/kubernetes/bin/nvidia (GKE), /usr/local/nvidia and / (EKS, AKS and a distribution's package).
+  driverRoot: ""
+  kubeletDir: /var/lib/kubelet
+  # Gives containers their cards through CDI, which the nodes' runtime must have on. Without it they
+  # get them through NVIDIA_VISIBLE_DEVICES and NVIDIA's runtime.
+  cdi: false
+  # Between readings of the cards, from 50ms to 1min.
+  interval: 5s
+  # How long a pod may be over its memory before it is evicted. "off" only warns.
+  evictionGrace: 1min
+  # Xid errors that leave a card healthy, besides those of applications.
+  ignoredXids: []
+  # During an upgrade. A node starts no GPU container while its agent is away.
+  maxUnavailable: 10%
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+  priorityClassName: system-node-critical
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  podAnnotations: {}
+  podLabels: {}
+
 metrics:
   # The prometheus.io/scrape, port and path annotations on the chart's pods.
   annotations: true

@@ -55,7 +55,7 @@ void read_facts(void* library, Board& board) {
   board.knows_instances = board.can_mig || status == NVML_ERROR_NOT_SUPPORTED;
 }
 
-std::string find_ailment(void* library, nvmlDevice_t handle) {
+std::string_view find_ailment(void* library, nvmlDevice_t handle) {
   unsigned rows = 0;
   unsigned is_pending = 0;
   unsigned has_failed = 0;
@@ -183,7 +183,9 @@ Result<std::vector<Board>> Boards::read(Duration sm_window) const {
       read_processes(library_, device, boards.back());
       continue;
     }
-    Board& board = boards.emplace_back(Board{.card = device, .reading = nvml_.read(device)});
+    Board& board = boards.emplace_back();
+    board.card = device;
+    board.reading = nvml_.read(device);
     read_facts(library_, board);
     board.ailment = find_ailment(library_, device.handle);
     if (board.is_mig) {
