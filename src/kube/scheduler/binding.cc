@@ -8,6 +8,8 @@
 namespace rateio::kube {
 namespace {
 
+using Proof = TrackedPod::Proof;
+
 constexpr Duration kPatchRetry = std::chrono::seconds(1);
 // So many give a pod more time at its place.
 constexpr int kMostFailedBindings = 3;
@@ -22,7 +24,8 @@ void Planner::reserve(TrackedPod& pod, Place place, Time now) {
   pod.place = std::move(place);
   pod.started = now;
   pod.deadline = now + rules_.bind_timeout;
-  pod.is_announced = pod.patch_announces = pod.has_passed_filter = false;
+  pod.is_announced = pod.has_passed_filter = false;
+  pod.proof = Proof::kNothing;
   pod.failed_bindings = 0;
   instances_.add(pod);
   stirred_.insert(pod.key);
@@ -101,7 +104,7 @@ void Planner::advance(TrackedPod& pod, Time now) {
 void Planner::send_patch(TrackedPod& pod, Time now) {
   if (now < pod.patch_after) return;
   pod.is_being_patched = true;
-  pod.patch_announces = pod.stage == Stage::kReserved;
+  pod.proof = pod.unsure_until ? Proof::kFenced : Proof::kAnnounced;
   orders_.emplace_back(Patch{pod.object.id, !pod.is_ungated});
 }
 
@@ -120,11 +123,11 @@ void Planner::patched(const std::string& uid, const Outcome& outcome, std::optio
   if (!pod->node.empty()) return settle_at(*tracked, {pod->node, pod->cards}, now, now);
   tracked->is_ungated = true;
   tracked->version = later_version(tracked->version, pod->version);
-  if (std::exchange(tracked->patch_announces, false)) {
+  if (tracked->proof == Proof::kAnnounced) {
     tracked->is_announced = true;
     // In a burst, the patch has waited long for its turn.
     tracked->deadline = now + rules_.bind_timeout;
-  } else if (tracked->unsure_until) {
+  } else if (tracked->proof == Proof::kFenced && tracked->unsure_until) {
     end_doubt(*tracked, now);
   }
 }
@@ -162,7 +165,7 @@ Verdict Planner::filter(const std::string& uid, const std::string& version, cons
   // Otherwise it is woken once it is prepared.
   pod->is_announced = nodes.contains(pod->place.node) && is_prepared(*pod, now);
   pod->has_passed_filter = pod->is_announced;
-  pod->patch_announces = false;
+  pod->proof = Proof::kNothing;
   stirred_.insert(pod->key);
   return {pod->is_announced ? pod->place.node : ""};
 }
@@ -250,7 +253,7 @@ void Planner::bound(const std::string& uid, const Outcome& outcome, Time now) {
   answer(*pod, outcome.message);
   // Even a refusal may be that of a second try, whose first took effect. A patch tells.
   pod->unsure_until = now + kLongestCall;
-  pod->patch_announces = false;
+  pod->proof = Proof::kNothing;
   stirred_.insert(pod->key);
 }
 

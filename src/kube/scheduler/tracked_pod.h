@@ -53,7 +53,8 @@ struct TrackedPod {
 
   // A patch is on its way, or is not to be sent before then.
   bool is_being_patched = false;
-  bool patch_announces = false;
+  // What its success will show. One that was sent before a reservation or a binding shows nothing.
+  enum class Proof : uint8_t { kNothing, kAnnounced, kFenced } proof = Proof::kNothing;
   Time patch_after;
   // Until then a binding of which we know no outcome may take effect, unless a patch voids it.
   std::optional<Time> unsure_until;
