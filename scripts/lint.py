@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import clashes
 import layering
 from sources import CPP_SUFFIXES, ROOT, project_files
 from tidy import Tidy
@@ -30,7 +31,7 @@ def tool(command: list[str], files: list[Path]) -> bool:
 
 
 def check_layering(files: list[Path]) -> bool:
-    problems = layering.problems(ROOT / "src", files)
+    problems = layering.problems(ROOT / "src", files) + clashes.problems(ROOT / "src")
     for problem in problems:
         print(problem, flush=True)
     return not problems

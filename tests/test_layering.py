@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import clashes
 import layering
 from harness.server import ROOT
 
@@ -102,3 +103,18 @@ def test_the_command_exits_1_and_names_the_include(check, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1
     assert "src/base/a.h:1" in result.stdout
+
+
+def test_two_types_of_one_name_clash_unless_a_namespace_keeps_them_apart(tmp_path):
+    def write(name, *spaces):
+        opens = "".join(f"namespace {space}{' ' * bool(space)}{{\n" for space in spaces)
+        closes = "}  // namespace\n" * len(spaces)
+        (tmp_path / name).write_text(f"{opens}struct Reply;\nstruct Reply {{\n}};\n{closes}")
+
+    write("a.h", "rateio::kube")
+    write("b.cc", "rateio::kube", "")
+    write("c.h", "rateio::net")
+    assert clashes.problems(tmp_path) == []
+    write("d.h", "rateio", "kube")
+    [problem] = clashes.problems(tmp_path)
+    assert "d.h:4: rateio::kube::Reply is also defined at" in problem

@@ -82,7 +82,7 @@ bool name_certificate(X509* certificate) {
 
 }  // namespace
 
-Result<Credential> Credential::issue(std::span<const std::string> hosts, Duration now) {
+Result<KeyPair> KeyPair::issue(std::span<const std::string> hosts, Duration now) {
   const std::unique_ptr<EVP_PKEY, Freeing<EVP_PKEY_free>> key(
       EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"));
   const OwnedCertificate owned(X509_new());
@@ -110,23 +110,23 @@ Result<Credential> Credential::issue(std::span<const std::string> hosts, Duratio
               reason ? reason : "no reason given");
 }
 
-std::optional<Credential> Credential::parse(std::string certificate, std::string key) {
-  const auto identity = Credential{certificate, key}.identity();
+std::optional<KeyPair> KeyPair::parse(std::string certificate, std::string key) {
+  const auto identity = KeyPair{certificate, key}.identity();
   if (!identity) return std::nullopt;
   // A Duration ends in the year 2262.
   const auto time = [](std::time_t seconds) {
     return std::chrono::seconds(std::clamp<std::time_t>(seconds, 0, std::time_t{1} << 33));
   };
   if (!certificate.ends_with('\n')) certificate += '\n';
-  return Credential{std::move(certificate), std::move(key), time(identity->valid_from()),
-                    time(identity->valid_until())};
+  return KeyPair{std::move(certificate), std::move(key), time(identity->valid_from()),
+                 time(identity->valid_until())};
 }
 
-Result<net::TlsIdentity> Credential::identity() const {
+Result<net::TlsIdentity> KeyPair::identity() const {
   return net::TlsIdentity::parse({{"tls.crt", certificate}, {"tls.key", key}});
 }
 
-bool Credential::serves(std::span<const std::string> hosts, Duration now) const {
+bool KeyPair::serves(std::span<const std::string> hosts, Duration now) const {
   const OwnedCertificate read = certificate_in(certificate);
   const auto names = [&](const std::string& host) {
     return (is_ip_address(host)
@@ -142,8 +142,8 @@ Keyring Keyring::read(Field secret) {
     std::string plain;
     return absl::Base64Unescape(secret["data"][name].text(), &plain) ? plain : std::string();
   };
-  Keyring ring{Credential::parse(text("tls.crt"), text("tls.key")),
-               Credential::parse(text("next.crt"), text("next.key")), text("previous.crt")};
+  Keyring ring{KeyPair::parse(text("tls.crt"), text("tls.key")),
+               KeyPair::parse(text("next.crt"), text("next.key")), text("previous.crt")};
   if (!certificate_in(ring.previous)) ring.previous.clear();
   return ring;
 }
@@ -152,8 +152,8 @@ Json Keyring::data() const {
   const auto entry = [](const std::string& text) {
     return text.empty() ? Json() : Json{absl::Base64Escape(text)};
   };
-  const Credential now = current.value_or(Credential());
-  const Credential then = next.value_or(Credential());
+  const KeyPair now = current.value_or(KeyPair());
+  const KeyPair then = next.value_or(KeyPair());
   return object({{"tls.crt", entry(now.certificate)},
                  {"tls.key", entry(now.key)},
                  {"next.crt", entry(then.certificate)},
@@ -172,7 +172,7 @@ Result<Keyring> rotate(Keyring ring, std::span<const std::string> hosts, Duratio
   const Duration left = is_sound ? ring.current->valid_until - now : Duration();
   if (!ring.next) {
     if (is_sound && left > (ring.current->valid_until - ring.current->valid_from) / 3) return ring;
-    ring.next = RATEIO_TRY(Credential::issue(hosts, now));
+    ring.next = RATEIO_TRY(KeyPair::issue(hosts, now));
     trusted_for.reset();
   }
   // Close to the end, half of the time that was left must do.

@@ -11,7 +11,7 @@ inline constexpr Duration kCertificateLife = std::chrono::days(365);
 inline constexpr Duration kTrustDelay = std::chrono::minutes(1);
 
 // It signs itself, so no authority's key has to be kept.
-struct Credential {
+struct KeyPair {
   // Both are PEM.
   std::string certificate;
   std::string key;
@@ -19,20 +19,20 @@ struct Credential {
   Duration valid_until{};
 
   // A host is a name or an IP address.
-  static Result<Credential> issue(std::span<const std::string> hosts, Duration now);
+  static Result<KeyPair> issue(std::span<const std::string> hosts, Duration now);
   // Nothing if either is damaged, or they do not belong together.
-  static std::optional<Credential> parse(std::string certificate, std::string key);
+  static std::optional<KeyPair> parse(std::string certificate, std::string key);
 
   Result<net::TlsIdentity> identity() const;
   bool serves(std::span<const std::string> hosts, Duration now) const;
-  friend bool operator==(const Credential&, const Credential&) = default;
+  friend bool operator==(const KeyPair&, const KeyPair&) = default;
 };
 
 // What the replicas share, in a Secret.
 struct Keyring {
-  std::optional<Credential> current;
+  std::optional<KeyPair> current;
   // Trusted, and not yet served.
-  std::optional<Credential> next;
+  std::optional<KeyPair> next;
   // The certificate before the current one, which a replica that lags may still serve.
   std::string previous;
 

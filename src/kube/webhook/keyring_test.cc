@@ -19,10 +19,10 @@ Keyring rotated(const Keyring& ring, Duration now, std::optional<Duration> trust
   return std::move(next).value_or(Keyring());
 }
 
-Credential served(const Keyring& ring) { return ring.current.value_or(Credential()); }
+KeyPair served(const Keyring& ring) { return ring.current.value_or(KeyPair()); }
 
 TEST(Keyring, ACertificateServesItsHostsWhileItIsValid) {
-  const Credential first = served(rotated({}, kStart));
+  const KeyPair first = served(rotated({}, kStart));
   EXPECT_TRUE(first.serves(hosts(), kStart - 30min));
   EXPECT_TRUE(first.serves(hosts(), kStart + kCertificateLife - 1s));
   EXPECT_FALSE(first.serves(hosts(), kStart + kCertificateLife));
@@ -39,7 +39,7 @@ TEST(Keyring, ThroughYearsOfRotationEveryCertificateServedIsValidAndTrusted) {
     now += ring.next ? Duration(20s) : Duration(std::chrono::days(5));
     const Keyring before = std::exchange(ring, rotated(ring, now, now - published));
     if (ring.bundle() != before.bundle()) published = now;
-    for (const Credential& each : {served(before), served(ring)}) {
+    for (const KeyPair& each : {served(before), served(ring)}) {
       ASSERT_TRUE(each.serves(hosts(), now + std::chrono::days(100)));
       ASSERT_TRUE(before.bundle().contains(each.certificate));
       ASSERT_TRUE(ring.bundle().contains(each.certificate));

@@ -211,7 +211,7 @@ Result<> Registration::publish(Configuration configuration, const std::string& b
   return {};
 }
 
-Result<> Registration::serve(const Credential& credential) {
+Result<> Registration::serve(const KeyPair& credential) {
   if (credential.certificate == served_) return {};
   auto identity = std::make_shared<const net::TlsIdentity>(RATEIO_TRY(credential.identity()));
   const std::string description = identity->description();

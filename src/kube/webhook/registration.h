@@ -43,7 +43,7 @@ class Registration : public net::TlsKeeper {
                                   const std::stop_token& stop);
   Result<> publish(Configuration configuration, const std::string& bundle,
                    const std::stop_token& stop);
-  Result<> serve(const Credential& credential);
+  Result<> serve(const KeyPair& credential);
   std::jthread watch(const std::string& collection, const std::string& name);
 
   Client& client_;

@@ -135,7 +135,7 @@ Result<std::unique_ptr<Webhook>> Webhook::start(Client& client, WebhookOptions o
     return fail(Code::kInvalid,
                 "the webhook needs the names of its namespace, Service, Secret and configuration");
   }
-  const Credential stopgap = RATEIO_TRY(Credential::issue(std::array{options.service}, {}));
+  const KeyPair stopgap = RATEIO_TRY(KeyPair::issue(std::array{options.service}, {}));
   net::TlsIdentity identity = RATEIO_TRY(stopgap.identity());
   net::Listener listener = RATEIO_TRY(net::Listener::open(options.address));
   log::info("the webhook listens on {}", to_string(listener.address()));
