@@ -41,7 +41,7 @@ void CallQueue::run(const std::stop_token& stop) {
     const std::vector<void*> ended = connections_.advance();
     for (void* tag : ended) {
       Owned pending = std::move(in_flight_.extract(tag).mapped());
-      Outcome outcome = std::exchange(pending->transfer, nullptr)->finish(stop);
+      TryOutcome outcome = std::exchange(pending->transfer, nullptr)->finish(stop);
       conclude(std::move(pending), std::move(outcome), stop);
     }
     // libcurl may have used up a wake-up while it worked.
@@ -103,7 +103,7 @@ void CallQueue::start(Owned pending, const std::stop_token& stop) {
   in_flight_.emplace(tag, std::move(pending));
 }
 
-void CallQueue::conclude(Owned pending, Outcome outcome, const std::stop_token& stop) {
+void CallQueue::conclude(Owned pending, TryOutcome outcome, const std::stop_token& stop) {
   const Time time = now();
   const std::optional<Time> again =
       pending->retries ? pending->retries->after(outcome, time) : std::nullopt;

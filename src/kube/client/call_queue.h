@@ -36,7 +36,7 @@ class CallQueue {
   // Returns when it may have more to send.
   Time send_what_is_due(const std::stop_token& stop);
   void start(Owned pending, const std::stop_token& stop);
-  void conclude(Owned pending, Outcome outcome, const std::stop_token& stop);
+  void conclude(Owned pending, TryOutcome outcome, const std::stop_token& stop);
 
   Endpoint& endpoint_;
   Connections connections_;

@@ -29,7 +29,7 @@ Duration Backoff::next() {
   return scaled(whole, std::uniform_real_distribution(0.5, 1.0)(random_));
 }
 
-bool Outcome::is_overload() const {
+bool TryOutcome::is_overload() const {
   const auto is_budget = [](Field cause) { return cause["reason"].text() == "DisruptionBudget"; };
   return reply.status == 429 &&
          std::ranges::none_of(Field(reply.body)["details"]["causes"].items(), is_budget);
@@ -38,8 +38,8 @@ bool Outcome::is_overload() const {
 Retries::Retries(Verb verb, Time first_try, uint32_t seed)
     : only_reads_(verb == Verb::kGet), deadline_(first_try + kLongestRetrying), backoff_(seed) {}
 
-bool Retries::is_worth_it(const Outcome& outcome) {
-  using enum Outcome::Fault;
+bool Retries::is_worth_it(const TryOutcome& outcome) {
+  using enum TryOutcome::Fault;
   if (outcome.is_overload()) return true;
   if (outcome.has_new_credential) return !std::exchange(has_changed_credential_, true);
   const bool may_pass =
@@ -47,7 +47,7 @@ bool Retries::is_worth_it(const Outcome& outcome) {
   return (outcome.fault == kUnsent || (only_reads_ && may_pass)) && ++failures_ <= kMostFailures;
 }
 
-std::optional<Time> Retries::after(const Outcome& outcome, Time time) {
+std::optional<Time> Retries::after(const TryOutcome& outcome, Time time) {
   if (!is_worth_it(outcome)) return std::nullopt;
   if (!outcome.has_new_credential) {
     time += outcome.retry_after.value_or(Duration(0)) + backoff_.next();

@@ -42,7 +42,7 @@ class Backoff {
 };
 
 // What came of one try at a call.
-struct Outcome {
+struct TryOutcome {
   enum class Fault : uint8_t {
     kNone,
     kUnsent,
@@ -70,10 +70,10 @@ class Retries {
   Retries(Verb verb, Time first_try, uint32_t seed);
 
   // With none, that outcome is the call's.
-  std::optional<Time> after(const Outcome& outcome, Time time);
+  std::optional<Time> after(const TryOutcome& outcome, Time time);
 
  private:
-  bool is_worth_it(const Outcome& outcome);
+  bool is_worth_it(const TryOutcome& outcome);
 
   bool only_reads_;
   Time deadline_;

@@ -6,12 +6,12 @@ namespace rateio::kube::pacing_test {
 namespace {
 
 using namespace std::chrono_literals;
-using Fault = Outcome::Fault;
+using Fault = TryOutcome::Fault;
 
 constexpr Time kStart{1s};
 
 // How often a call is sent if it always comes to that.
-int tries(Verb verb, const Outcome& outcome) {
+int tries(Verb verb, const TryOutcome& outcome) {
   Retries retries(verb, kStart, 1);
   int count = 1;
   for (std::optional<Time> time = kStart; (time = retries.after(outcome, *time)); ++count) {
@@ -48,8 +48,8 @@ TEST(Backoff, DoublesUpToItsLimitAndDiffersBetweenClients) {
 }
 
 TEST(Retries, AWriteThatMayHaveTakenEffectIsNotSentAgain) {
-  for (const Outcome& outcome :
-       {Outcome{.fault = Fault::kCut}, Outcome{.fault = Fault::kTimeout}, Outcome{{503}}}) {
+  for (const TryOutcome& outcome : {TryOutcome{.fault = Fault::kCut},
+                                    TryOutcome{.fault = Fault::kTimeout}, TryOutcome{{503}}}) {
     EXPECT_EQ(tries(Verb::kCreate, outcome), 1);
     EXPECT_EQ(tries(Verb::kGet, outcome), 6);
   }
@@ -65,7 +65,7 @@ TEST(Retries, AnAnswerThatWouldNotChangeIsFinal) {
 }
 
 TEST(Retries, ABusyServerIsGivenTheTimeItAsksForWithinAMinute) {
-  const Outcome busy{.reply = {429}, .retry_after = 25s};
+  const TryOutcome busy{.reply = {429}, .retry_after = 25s};
   EXPECT_GE(Retries(Verb::kCreate, kStart, 1).after(busy, kStart), kStart + 25s);
   EXPECT_EQ(tries(Verb::kCreate, busy), 3);
   EXPECT_GT(tries(Verb::kCreate, {{429}}), 10);

@@ -54,7 +54,7 @@ void CollectionReader::sleep_until(Time time) {
   while (now() < time && !stop_.stop_requested()) connections_.wait(time);
 }
 
-Outcome CollectionReader::try_once(const ApiRequest& request, Time hang_up_at) {
+TryOutcome CollectionReader::try_once(const ApiRequest& request, Time hang_up_at) {
   Result<Credentials::Shared> credential = endpoint_.credentials().get(now(), stop_);
   if (!credential) return unsent(credential.error());
   ApiTransfer transfer(endpoint_, connections_, request, std::move(*credential), this);
@@ -66,15 +66,15 @@ Outcome CollectionReader::try_once(const ApiRequest& request, Time hang_up_at) {
   return transfer.finish(stop_);
 }
 
-Outcome CollectionReader::get_page(const std::string& place) {
+TryOutcome CollectionReader::get_page(const std::string& place) {
   Retries retries(Verb::kGet, now(), endpoint_.draw_seed());
   while (true) {
     sleep_until(endpoint_.book_turn(now()));
     // With no resourceVersion, the server answers with what is current.
     std::string path = fmt::format("{}limit={}", path_, page_size_);
     if (!place.empty()) path += "&continue=" + net::percent_encode(place);
-    Outcome outcome = try_once({.path = path, .timeout = kPageTimeout, .is_large = true});
-    if (outcome.fault == Outcome::Fault::kTooLarge && page_size_ > 1) {
+    TryOutcome outcome = try_once({.path = path, .timeout = kPageTimeout, .is_large = true});
+    if (outcome.fault == TryOutcome::Fault::kTooLarge && page_size_ > 1) {
       page_size_ = std::max<size_t>(page_size_ / 4, 1);
       continue;
     }
@@ -133,13 +133,13 @@ CollectionReader::Watched CollectionReader::watch(const Watcher& watcher, std::s
       fmt::format("{}watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={}",
                   path_, span.count(), net::percent_encode(version));
   const Time begun = now();
-  const Outcome outcome =
+  const TryOutcome outcome =
       try_once({.path = path, .timeout = span + kWatchGrace, .on_line = on_line}, until);
   const Reply& reply = outcome.reply;
   watched.has_advanced |= reply.succeeded() && now() >= std::min(until, begun + kWatchGrace);
   watched.retry_after = std::min<Duration>(outcome.retry_after.value_or(Duration(0)), kWatchSpan);
   const bool has_lost = has_lost_version(reply.status, reply.body);
-  watched.must_list |= has_lost || outcome.fault == Outcome::Fault::kTooLarge;
+  watched.must_list |= has_lost || outcome.fault == TryOutcome::Fault::kTooLarge;
   if (!reply.succeeded() && !has_lost && !outcome.has_new_credential) {
     watched.trouble = reply.message;
   }

@@ -28,8 +28,8 @@ class CollectionReader {
     Duration retry_after{};
   };
 
-  Outcome try_once(const ApiRequest& request, Time hang_up_at = kNever);
-  Outcome get_page(const std::string& place);
+  TryOutcome try_once(const ApiRequest& request, Time hang_up_at = kNever);
+  TryOutcome get_page(const std::string& place);
   // One request, which moves `version` on.
   Watched watch(const Watcher& watcher, std::string& version, Time until);
   void note_trouble(const std::string& trouble);

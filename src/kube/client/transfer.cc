@@ -198,7 +198,7 @@ int ApiTransfer::status() const {
   return static_cast<int>(code);
 }
 
-void ApiTransfer::read_headers(Outcome& outcome) {
+void ApiTransfer::read_headers(TryOutcome& outcome) {
   curl_off_t seconds = 0;
   curl_easy_getinfo(easy_.get(), CURLINFO_RETRY_AFTER, &seconds);
   if (seconds > 0) outcome.retry_after = std::chrono::seconds(std::min<curl_off_t>(seconds, 3600));
@@ -210,9 +210,9 @@ void ApiTransfer::read_headers(Outcome& outcome) {
   }
 }
 
-Outcome ApiTransfer::explain_fault() const {
-  using enum Outcome::Fault;
-  Outcome outcome{.fault = was_sent_ ? kCut : kUnsent};
+TryOutcome ApiTransfer::explain_fault() const {
+  using enum TryOutcome::Fault;
+  TryOutcome outcome{.fault = was_sent_ ? kCut : kUnsent};
   std::string detail = printable(detail_[0] ? detail_.data() : curl_easy_strerror(result_));
   switch (result_) {
     case CURLE_OPERATION_TIMEDOUT:
@@ -247,8 +247,8 @@ Outcome ApiTransfer::explain_fault() const {
   return outcome;
 }
 
-Outcome ApiTransfer::read_reply() const {
-  Outcome outcome{.reply = {.status = status()}};
+TryOutcome ApiTransfer::read_reply() const {
+  TryOutcome outcome{.reply = {.status = status()}};
   Reply& reply = outcome.reply;
   if (reply.succeeded() && (request_.on_line || body_.empty())) return outcome;
   Result<Json> json = wire::parse_json(body_);
@@ -258,7 +258,7 @@ Outcome ApiTransfer::read_reply() const {
     const bool is_too_large = json.error().code == Code::kTooLarge;
     return {{.message = fmt::format("cannot read the reply of {}: {}",
                                     to_string(endpoint_.access().server), json.error().message)},
-            is_too_large ? Outcome::Fault::kTooLarge : Outcome::Fault::kLasting};
+            is_too_large ? TryOutcome::Fault::kTooLarge : TryOutcome::Fault::kLasting};
   }
   const std::string_view words = Field(reply.body)["message"].text();
   // Whatever stands in the way may echo the request.
@@ -274,10 +274,10 @@ Outcome ApiTransfer::read_reply() const {
   return outcome;
 }
 
-Outcome ApiTransfer::finish(const std::stop_token& stop) {
-  Outcome outcome = result_ == CURLE_OK || has_hung_up_ ? read_reply() : explain_fault();
+TryOutcome ApiTransfer::finish(const std::stop_token& stop) {
+  TryOutcome outcome = result_ == CURLE_OK || has_hung_up_ ? read_reply() : explain_fault();
   read_headers(outcome);
-  if (outcome.fault == Outcome::Fault::kTimeout) {
+  if (outcome.fault == TryOutcome::Fault::kTimeout) {
     // HTTP/2 would go on using a connection whose other end is dead.
     curl_multi_setopt(connections_.multi_.get(), CURLMOPT_NETWORK_CHANGED, CURLMNWC_CLEAR_CONNS);
   }
@@ -286,8 +286,8 @@ Outcome ApiTransfer::finish(const std::stop_token& stop) {
   return outcome;
 }
 
-Outcome unsent(const Error& error) {
-  return {{.message = error.message}, Outcome::Fault::kLasting};
+TryOutcome unsent(const Error& error) {
+  return {{.message = error.message}, TryOutcome::Fault::kLasting};
 }
 
 }  // namespace rateio::kube

@@ -49,7 +49,7 @@ class ApiTransfer {
   ~ApiTransfer();
 
   // Once it has ended. After a 401 it renews the credential, which `stop` cuts short.
-  Outcome finish(const std::stop_token& stop);
+  TryOutcome finish(const std::stop_token& stop);
 
  private:
   friend class Connections;
@@ -67,9 +67,9 @@ class ApiTransfer {
   bool may_send();
   bool take(std::string_view piece);
   int status() const;
-  void read_headers(Outcome& outcome);
-  Outcome explain_fault() const;
-  Outcome read_reply() const;
+  void read_headers(TryOutcome& outcome);
+  TryOutcome explain_fault() const;
+  TryOutcome read_reply() const;
 
   using TextList = std::unique_ptr<curl_slist, void (*)(curl_slist*)>;
 
@@ -89,6 +89,6 @@ class ApiTransfer {
 };
 
 // For a call that could not be made.
-Outcome unsent(const Error& error);
+TryOutcome unsent(const Error& error);
 
 }  // namespace rateio::kube

@@ -145,8 +145,8 @@ void Planner::end_doubt(TrackedPod& pod, Time now) {
   }
 }
 
-Verdict Planner::filter(const std::string& uid, const std::string& version, const Keys& nodes,
-                        Time now) {
+FilterAnswer Planner::filter(const std::string& uid, const std::string& version, const Keys& nodes,
+                             Time now) {
   if (!is_ready()) return {.error = "Rateio has not yet read all of the cluster"};
   TrackedPod* pod = mirror_.find(uid);
   if (!pod || pod->stage == Stage::kAside) return {.error = "Rateio has not yet seen this pod"};

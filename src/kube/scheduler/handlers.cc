@@ -21,7 +21,7 @@ net::HttpResponse json_response(const Json& json) {
   return text_response(200, wire::to_string(json), "application/json");
 }
 
-Json filter_result(const Verdict& verdict, const Keys& nodes) {
+Json filter_result(const FilterAnswer& verdict, const Keys& nodes) {
   if (!verdict.error.empty()) return object({{"Error", verdict.error}});
   if (!verdict.node.empty()) return object({{"NodeNames", array({verdict.node})}});
   Json::Object failed;
@@ -51,8 +51,8 @@ void ExtenderHandler::filter(Field arguments, const Exchange& exchange) {
   const Field metadata = arguments["Pod"]["metadata"];
   replica_.ask([exchange, nodes = std::move(nodes), uid = metadata["uid"].string(),
                 version = metadata["resourceVersion"].string()](Term* term) mutable {
-    Verdict verdict = term ? term->planner().filter(uid, version, nodes, cluster_time())
-                           : Verdict{.error = std::string(kNotLeading)};
+    FilterAnswer verdict = term ? term->planner().filter(uid, version, nodes, cluster_time())
+                                : FilterAnswer{.error = std::string(kNotLeading)};
     exchange->respond_later([verdict = std::move(verdict), nodes = std::move(nodes)] {
       return json_response(filter_result(verdict, nodes));
     });

@@ -82,7 +82,7 @@ struct Outcome {
 };
 
 // To a call of `filter`: the one node, or else why there is none.
-struct Verdict {
+struct FilterAnswer {
   std::string node;
   // kube-scheduler asks again after an error, and otherwise waits to be woken.
   std::string error;

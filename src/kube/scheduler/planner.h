@@ -31,7 +31,8 @@ class Planner {
   bool is_ready() const { return is_synced_ && unfenced_.empty(); }
 
   // kube-scheduler's calls. `nodes` have passed its own filters.
-  Verdict filter(const std::string& uid, const std::string& version, const Keys& nodes, Time now);
+  FilterAnswer filter(const std::string& uid, const std::string& version, const Keys& nodes,
+                      Time now);
   void bind(const std::string& uid, const std::string& node, Ticket ticket, Time now);
 
   // The outcomes of orders. `pod` is what a patch returned.

@@ -190,7 +190,7 @@ class World {
       if (std::exchange(pod.unschedulable, "no volume").empty()) write(pod);
       return;
     }
-    const Verdict verdict = planner->filter(uid, pod.version, feasible, now);
+    const FilterAnswer verdict = planner->filter(uid, pod.version, feasible, now);
     if (!verdict.error.empty()) backing_off_.insert(uid);
     if (verdict.node.empty()) return;
     const Ticket ticket{++version_};
