@@ -39,11 +39,16 @@ def inside(image, *command):
     """With the image's few files in place of the toolchain."""
     script = 'mount --bind "$1$2" "$2" && shift 2 && exec "$@"'
     env = {"PATH": f"{image}/usr/local/bin:/usr/bin:/bin", "HOME": str(image.parent)}
-    return run(*PRIVATELY, "sh", "-c", script, "sh", image, CACHE / "environments", *command, env=env)
+    return run(
+        *PRIVATELY, "sh", "-c", script, "sh", image, CACHE / "environments", *command, env=env
+    )
 
 
 def test_the_programs_run_without_the_toolchain(image):
-    assert inside(image, "sh", "-c", f"ls {ENVIRONMENT['RATEIO_PREFIX']}").split() == ["lib", "share"]
+    assert inside(image, "sh", "-c", f"ls {ENVIRONMENT['RATEIO_PREFIX']}").split() == [
+        "lib",
+        "share",
+    ]
     assert inside(image, "rateio", "--version").startswith("rateio ")
     assert "v1.34." in inside(image, "kube-scheduler", "--version")
     assert "rclone v1." in inside(image, "rclone", "--version")

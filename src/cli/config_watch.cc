@@ -67,8 +67,8 @@ void ConfigWatch::watch(Sha256 judged, const std::stop_token& stop) {
     const Time began = now();
     const Sha256 seen = look(arguments_).value_or(judged);
     const bool is_steady = std::exchange(last, seen) == seen;
-    rest = std::max(is_steady ? kBetweenLooks : kBeforeSecondLook,
-                    (now() - began) * kRestForEachLook);
+    rest =
+        std::max(is_steady ? kBetweenLooks : kBeforeSecondLook, (now() - began) * kRestForEachLook);
     if (!is_steady || *state == ReloadState::kUnderWay) continue;
     const bool is_retry = seen == judged;
     if (is_retry && (*state != ReloadState::kRefused || began < asked + retry_after)) continue;

@@ -45,9 +45,9 @@ Result<Bytes> memory_within(const FractionLimits& limits, const device::Card& ca
   for (const auto part : std::views::split(list, ',')) {
     const std::string_view entry(part);
     const size_t equals = entry.find('=');
-    const std::optional<Bytes> limit =
-        equals == std::string_view::npos ? std::nullopt
-                                         : read_mps_size(trim(entry.substr(equals + 1)));
+    const std::optional<Bytes> limit = equals == std::string_view::npos
+                                           ? std::nullopt
+                                           : read_mps_size(trim(entry.substr(equals + 1)));
     if (!limit) {
       return fail(Code::kInvalid,
                   "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT must be a list such as 0=4G,1=512M, not {}",

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "config/load.h"
+
 namespace rateio::engine::fraction_test {
 namespace {
 
@@ -27,6 +29,17 @@ TEST(Fraction, WithAMalformedLimitIsRefusedRatherThanTakenForTheWholeCard) {
   for (const char* mps : {"4G", "1=", "1=4", "1=G"}) {
     EXPECT_THAT(memory_under({.mps = mps}).error().message, HasSubstr("such as 0=4G"));
   }
+}
+
+TEST(Fraction, UnderMpsKeepsWorkersOnTheDaemonThatHoldsItsLimits) {
+  const auto workers_use_mps = [](const char* isolation) {
+    setenv("RATEIO_GPU_ISOLATION", isolation, 1);
+    const Result<config::Config> config = config::load({.models = {"absent.onnx"}});
+    unsetenv("RATEIO_GPU_ISOLATION");
+    return config.value().sandboxes.mps;
+  };
+  EXPECT_TRUE(workers_use_mps("mps"));
+  EXPECT_FALSE(workers_use_mps("time-slice"));
 }
 
 TEST(Fraction, LosesMemoryToNeighboursOnlyOnceTheyHaveFilledTheRest) {

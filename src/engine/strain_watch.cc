@@ -60,7 +60,8 @@ class StrainWatch::State final : public Observer {
   }
 
   void on_ending(const Ending& ending) override {
-    if (ending.job == nullptr || ending.job->is_shadow || ending.served_as != Class::kOnline) return;
+    if (ending.job == nullptr || ending.job->is_shadow || ending.served_as != Class::kOnline)
+      return;
     using telemetry::Outcome;
     const Outcome outcome = ending.request.outcome;
     const bool is_answered = outcome == Outcome::kOk;
@@ -74,7 +75,8 @@ class StrainWatch::State final : public Observer {
     const std::optional<Duration> slo = catalog_->model(ending.model).slo;
     if (!slo) return;
     ++current_.with_slo;
-    const Duration waited = ending.first_run.value_or(ending.arrived) - ending.arrived - ending.load;
+    const Duration waited =
+        ending.first_run.value_or(ending.arrived) - ending.arrived - ending.load;
     current_.slos_spent += is_answered ? pool::slo_spent(waited, *slo) : 1;
   }
 

@@ -27,7 +27,8 @@ struct Grouping {
 };
 
 struct Line {
-  // Of its day or hour. Like each part of `item`, and `space`, it is set only where lines differ by it.
+  // Of its day or hour. Like each part of `item`, and `space`, it is set only where lines differ by
+  // it.
   Moment start;
   Item item;
   std::string space;

@@ -130,7 +130,9 @@ def test_replicas_ask_for_a_fraction_and_an_hpa_follows_the_signal(pool):
     }
     assert server["readinessProbe"]["httpGet"]["scheme"] == "HTTPS"
     assert template["metadata"]["annotations"]["rateio.dev/class"] == "online"
-    assert f"--pool={NAMESPACE}/{template['metadata']['labels']['rateio.dev/pool']}" in server["args"]
+    assert (
+        f"--pool={NAMESPACE}/{template['metadata']['labels']['rateio.dev/pool']}" in server["args"]
+    )
     config = json.loads(pool.api.get("configmaps", NAME, NAMESPACE)["data"]["rateio.yaml"])
     assert config["devices"] == {"gpu0": {"kind": "cuda"}}
     assert pool.get("hpa")["spec"]["metrics"][0]["pods"] == {

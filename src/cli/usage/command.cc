@@ -45,9 +45,7 @@ Result<usage::Period> choose_period(const Given& given, const usage::Calendar& c
   const auto from = given.one("--from");
   const auto to = given.one("--to");
   if (!from && !to) {
-    return calendar.parse_month(
-        given.one("--month").value_or("this"),
-        this_moment());
+    return calendar.parse_month(given.one("--month").value_or("this"), this_moment());
   }
   if (given.has("--month")) return fail(Code::kInvalid, "give --month, or --from and --to");
   usage::Period asked;
@@ -64,8 +62,8 @@ Result<usage::Grouping> choose_grouping(const Given& given) {
   using usage::Grouping;
   if (!given.has("--by")) return Grouping{.tenant = true, .model = true};
   const std::map<std::string_view, bool Grouping::*> keys{
-      {"tenant", &Grouping::tenant}, {"model", &Grouping::model}, {"version", &Grouping::version},
-      {"device", &Grouping::device}, {"day", &Grouping::day},     {"hour", &Grouping::hour},
+      {"tenant", &Grouping::tenant},  {"model", &Grouping::model}, {"version", &Grouping::version},
+      {"device", &Grouping::device},  {"day", &Grouping::day},     {"hour", &Grouping::hour},
       {"namespace", &Grouping::space}};
   Grouping by;
   const std::string list = lower(fmt::format("{}", fmt::join(given.all("--by"), ",")));
@@ -74,7 +72,8 @@ Result<usage::Grouping> choose_grouping(const Given& given) {
     const auto found = keys.find(word);
     if (found == keys.end()) {
       return fail(Code::kInvalid,
-                  "--by: {} is not one of tenant, model, version, device, day, hour, namespace", quote(word));
+                  "--by: {} is not one of tenant, model, version, device, day, hour, namespace",
+                  quote(word));
     }
     by.*found->second = true;
   }

@@ -39,7 +39,9 @@ Result<> add_config(const std::string& file, Ledgers& sources) {
 
 Result<Ledgers> open_ledgers(const Given& given) {
   const size_t count = given.all("--config").size() + given.all("LEDGER").size();
-  if (count == 0) return fail(Code::kInvalid, "give --config FILE, a state folder or a ledger, or --prometheus URL");
+  if (count == 0)
+    return fail(Code::kInvalid,
+                "give --config FILE, a state folder or a ledger, or --prometheus URL");
   if (count > usage::kMostLedgers) {
     return fail(Code::kInvalid, "{} ledgers are more than the limit of {}", count,
                 usage::kMostLedgers);

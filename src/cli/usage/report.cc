@@ -22,7 +22,8 @@ struct Cell {
 
 using Row = std::vector<Cell>;
 
-Row row_of(const UsageReport& report, const Line& line, std::optional<Money> dedicated, int places) {
+Row row_of(const UsageReport& report, const Line& line, std::optional<Money> dedicated,
+           int places) {
   const usage::Grouping& by = report.by;
   const usage::Item& item = line.item;
   const auto money = [&](Money amount) { return usage::to_string(amount, report.decimals); };

@@ -12,8 +12,9 @@ void Coverage::note(Moment quarter, double leaders) {
 
 std::vector<std::string> Coverage::warnings(Period period, const Calendar& calendar) const {
   if (leaders_.empty()) {
-    return {"Prometheus has nothing from a leading scheduler in this period, so no card time is "
-            "billed; check that it scrapes the scheduler, and how long it keeps samples"};
+    return {
+        "Prometheus has nothing from a leading scheduler in this period, so no card time is "
+        "billed; check that it scrapes the scheduler, and how long it keeps samples"};
   }
   std::vector<std::string> all;
   Moment due = leaders_.begin()->first;

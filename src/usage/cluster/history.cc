@@ -26,7 +26,8 @@ class History {
 
   Result<> read() {
     const Period period = terms_.period;
-    knows_start_ = RATEIO_TRY(cards_.begin_at(period.from));
+    RATEIO_TRY(cards_.begin_at(period.from));
+    knows_start_ = cards_.has_seen_any();
     RATEIO_TRY(lanes_.begin_at(period.from));
     RATEIO_TRY(devices_.begin_at(period.from));
     for (Moment from = period.from; from < period.to; from += kPiece) {
@@ -45,8 +46,8 @@ class History {
           terms_.calendar.time_name(*left_out_ + Quarters(1))));
     }
     for (const std::string& model : doubts_.unpriced_models) {
-      all.push_back(fmt::format("cards of the model {} cost nothing; give them a --price",
-                                quote(model)));
+      all.push_back(
+          fmt::format("cards of the model {} cost nothing; give them a --price", quote(model)));
     }
     for (const auto& [pool, seconds] : doubts_.unseen_pools) {
       all.push_back(fmt::format(
@@ -62,7 +63,8 @@ class History {
           quote(pool)));
     }
     if (has_strays_) {
-      all.emplace_back("servers that run without --pool are left out; their ledgers have their bill");
+      all.emplace_back(
+          "servers that run without --pool are left out; their ledgers have their bill");
     }
     for (const std::string& warning : client_.warnings()) all.push_back("Prometheus: " + warning);
     return all;

@@ -60,16 +60,17 @@ std::map<GainReader::Key, std::vector<Counter::View>> GainReader::views_of(
   return views;
 }
 
-Result<bool> GainReader::begin_at(Moment start) {
+Result<> GainReader::begin_at(Moment start) {
   // The last quarter by itself tells which series were still being scraped.
   const Moment earlier = start - kQuarter;
   Spans spans;
-  RATEIO_TRY(add_to(spans, "last_over_time", earlier - (kDaysOfLookingBack - 1) * kDay, earlier, kDay));
+  RATEIO_TRY(
+      add_to(spans, "last_over_time", earlier - (kDaysOfLookingBack - 1) * kDay, earlier, kDay));
   RATEIO_TRY(add_to(spans, "last_over_time", start, start, kQuarter));
   for (auto& [end, span] : spans) {
     for (const auto& [key, views] : views_of(span)) counters_[key].skip(views);
   }
-  return !spans.empty();
+  return {};
 }
 
 Result<GainReader::Quarterly> GainReader::read(Moment from, Moment to) {

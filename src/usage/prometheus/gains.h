@@ -24,8 +24,9 @@ class GainReader {
   GainReader(Client& client, std::string selector, std::vector<std::string> labels)
       : client_(client), selector_(std::move(selector)), labels_(std::move(labels)) {}
 
-  // Learns where the counters stood, looking back up to 31 days. Returns whether it found any.
-  Result<bool> begin_at(Moment start);
+  // Learns where the counters stood, looking back up to 31 days.
+  Result<> begin_at(Moment start);
+  bool has_seen_any() const { return !counters_.empty(); }
   // Each call goes on where the last one ended. Both are whole quarters.
   Result<Quarterly> read(Moment from, Moment to);
 

@@ -15,7 +15,9 @@ class LocalPod:
     def __init__(self, api, namespace, spec, root):
         self.root = root
         self._api, self._namespace, self._spec = api, namespace, spec
-        self._containers = {c["name"]: c for c in spec.get("initContainers", []) + spec["containers"]}
+        self._containers = {
+            c["name"]: c for c in spec.get("initContainers", []) + spec["containers"]
+        }
         self._mounts = {
             mount["name"]: mount["mountPath"]
             for container in self._containers.values()
