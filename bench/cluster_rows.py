@@ -17,6 +17,8 @@ from process import BUILD, BenchError, output_of
 RUN_SECONDS = 3600
 # How far a baseline may be from its published mean, in points.
 TOLERANCE = 0.15
+# Ties between nodes fall at random, which moves a mean over ten orders by up to 0.15 points.
+TIE_DRAWS = 5
 POINTS = {"100": "allocated_percent_at_100", "130": "allocated_percent"}
 FLOORS = {("default", "130"): 95.8, ("gpushare100", "130"): 87.7, ("gpuspec33", "100"): 92}
 BASELINES = {"fgd": "FGD", "best-fit": "BestFit"}
@@ -77,7 +79,10 @@ def _on_papers_draws(terms: Terms, file: Path) -> dict[str, dict[str, float]]:
         drawn = traces.write(
             terms.scratch / "pods.csv", paper_draws.inflated(pods, 1.3 * cards, seed)
         )
-        runs.append(simulate(terms.nodes, drawn, policies, "--seed", seed))
+        runs += [
+            simulate(terms.nodes, drawn, policies, "--seed", seed + 100 * draw)
+            for draw in range(TIE_DRAWS)
+        ]
     return {
         name: {key: statistics.mean(run[name][key] for run in runs) for key in POINTS.values()}
         for name in policies
@@ -121,7 +126,10 @@ def packing(terms: Terms) -> Iterator[Finding]:
         leads,
         "; ".join(["ahead on every mix", *(f"{m} {v} at {p}%" for (m, p), v in floors.items())]),
         min(leads.values()) > 0 and all(figures[place] >= least for place, least in floors.items()),
-        notes=["Means over the paper's ten orders of pods. Rateio's lower mean of the two counts."],
+        notes=[
+            f"Means over the paper's ten orders of pods, with {TIE_DRAWS} draws of the ties each.",
+            "Rateio's lower mean of the two counts.",
+        ],
         details=table,
     )
     worst = max(map(abs, errors.values()))
