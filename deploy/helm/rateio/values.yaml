@@ -33,6 +33,8 @@ scheduler:
   # Calls a second to the API server, and how many at once, for each of the pod's two containers.
   apiQps: 50
   apiBurst: 100
+  # For a cluster whose pods have IPv6 addresses first.
+  ipv6: false
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   priorityClassName: ""

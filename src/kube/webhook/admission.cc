@@ -130,7 +130,7 @@ class Admission {
       request_.rank = RATEIO_TRY(rank);
       annotate(pod_, kClassAnnotation, to_string(*request_.rank));
     }
-    RATEIO_TRY(terms_.vetting.class_of(space_, request_.rank));
+    request_.rank = RATEIO_TRY(terms_.vetting.class_of(space_, request_.rank));
     if (translation.needs_cap && may_be_time_sliced()) return choose_enforced_isolation();
     return terms_.vetting.check(space_, request_);
   }
@@ -148,8 +148,8 @@ class Admission {
     const bool has_several =
         std::ranges::any_of(request_.parts, [](const Part& part) { return part.ask.cards > 1; });
     Result<> first;
-    for (const std::string_view name : {has_several ? "whole" : "mps", "mig"}) {
-      annotate(pod_, kIsolationAnnotation, name);
+    for (const std::string_view way : {has_several ? "whole" : "mps", "mig"}) {
+      annotate(pod_, kIsolationAnnotation, way);
       const Result<> fits = read_request(pod_).and_then([&](Request request) {
         request_ = std::move(request);
         return terms_.vetting.check(space_, request_);

@@ -42,7 +42,7 @@ Json pod(std::string_view limits, std::string_view annotations = "", std::string
   return pod_of(container("main", limits), annotations, spec);
 }
 
-NodeObject node_with(std::string name, const CardReport& card) {
+NodeObject node_with(const std::string& name, const CardReport& card) {
   NodeObject node{name, {{std::string(kShareLabel), "true"}}, {}, 64'000, 262'144, 110, true};
   Inventory& inventory = node.inventory.emplace();
   for (const char* suffix : {"-0", "-1", "-2"})

@@ -258,9 +258,10 @@ void translate_models(Json& pod, Translation& translation) {
 }
 
 void translate_mode(Json& pod, Translation& translation) {
-  for (const std::string_view name : {"nvidia.com/vgpu-mode", "volcano.sh/vgpu-mode"}) {
-    const std::string mode = lower(annotation_in(pod, name));
-    if (mode == "mig" || mode == "mps") suggest(pod, kIsolationAnnotation, mode, name, translation);
+  for (const std::string_view source : {"nvidia.com/vgpu-mode", "volcano.sh/vgpu-mode"}) {
+    const std::string mode = lower(annotation_in(pod, source));
+    if (mode != "mig" && mode != "mps") continue;
+    suggest(pod, kIsolationAnnotation, mode, source, translation);
   }
 }
 

@@ -189,7 +189,7 @@ Result<Keyring> Registration::advance_keyring(std::span<const Configuration> con
     }
   }
   const auto trusted_for = is_published ? std::optional(now() - published_at_) : std::nullopt;
-  const Keyring ring = RATEIO_TRY(rotate(stored, hosts, since_1970(), trusted_for));
+  Keyring ring = RATEIO_TRY(rotate(stored, hosts, since_1970(), trusted_for));
   if (ring == stored) return ring;
   const Reply reply =
       client_.call(patch_if_unchanged(path, secret.body, "data", ring.data()), stop);
@@ -197,7 +197,7 @@ Result<Keyring> Registration::advance_keyring(std::span<const Configuration> con
   return ring;
 }
 
-Result<> Registration::publish(Configuration configuration, const std::string& bundle,
+Result<> Registration::publish(const Configuration& configuration, const std::string& bundle,
                                const std::stop_token& stop) {
   Json webhooks = array();
   for (const Field each : Field(configuration.json)["webhooks"].items()) {

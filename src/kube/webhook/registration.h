@@ -41,7 +41,7 @@ class Registration : public net::TlsKeeper {
   Result<std::vector<Configuration>> read_configurations(const std::stop_token& stop);
   Result<Keyring> advance_keyring(std::span<const Configuration> configurations,
                                   const std::stop_token& stop);
-  Result<> publish(Configuration configuration, const std::string& bundle,
+  Result<> publish(const Configuration& configuration, const std::string& bundle,
                    const std::stop_token& stop);
   Result<> serve(const KeyPair& credential);
   std::jthread watch(const std::string& collection, const std::string& name);

@@ -3,6 +3,7 @@
 {{- $name := include "rateio.name" $self }}
 {{- $webhook := include "rateio.name" (list . "webhook") }}
 {{- $values := .Values.scheduler }}
+{{- $anywhere := ternary "[::]" "0.0.0.0" $values.ipv6 }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -58,8 +59,8 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --lease=rateio
             - --extender=127.0.0.1:8480
-            - --webhook=0.0.0.0:{{ .Values.webhook.port }}
-            - --metrics=0.0.0.0:8402
+            - --webhook={{ $anywhere }}:{{ .Values.webhook.port }}
+            - --metrics={{ $anywhere }}:8402
             - --service={{ $webhook }}
             - --secret={{ $webhook }}
             - --webhook-configuration={{ $webhook }}
