@@ -182,6 +182,10 @@ def test_the_scheduler_and_an_agent_may_each_change_only_their_own_fields(plane,
             assert "may change only" in refusal(patch, "nodes/own", change)
     assert "the node that it runs on" in refusal(agent, "nodes/other", report)
     assert "only its own pods" in refusal(scheduler, "namespaces/chart/pods/theirs", wanted)
+    # The webhook may be up or down, and leaves a pod like this alone.
+    ours = cluster.api.create(pod("chart", "ours", schedulerName="rateio", nodeName="own"))
+    image = {"spec": {"containers": [ours["spec"]["containers"][0] | {"image": "other"}]}}
+    assert "not their containers" in refusal(scheduler, "namespaces/chart/pods/ours", image)
     scheduler("nodes/own", wanted)
     agent("nodes/own", report)
     for client in clients:

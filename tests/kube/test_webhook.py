@@ -206,11 +206,13 @@ def test_no_pod_gets_cards_past_the_queue(api):
         (pod(TEAM, "a", gpu(), nodeName="gpu"), "sets nodeName"),
         (pod(TEAM, "a", containers=[everything]), "NVIDIA_VISIBLE_DEVICES would give"),
         (pod(TEAM, "a", initContainers=[everything | {"name": "i"}]), "NVIDIA_VISIBLE_DEVICES"),
+        (pod(TEAM, "a", annotations={"cdi.k8s.io/own": "nvidia.com/gpu=all"}), "cdi.k8s.io"),
         (pod(TEAM, "a", gpu(), labels={"rateio.dev/pool": "free"}), "webhook.poolNamespaces"),
         (pod("hook-outside", "a", gpu(), nodeName="gpu"), "has not opted in"),
         (pod("hook-outside", "a", schedulerName="rateio"), "has not opted in"),
     ]:
         assert words in refusal(api.create, manifest)
+    api.create(pod("hook-outside", "monitor", containers=[everything]), dryRun="All")
     spec = api.create(pod(TEAM, "a", gpu(), schedulerName="mine"), dryRun="All")["spec"]
     assert (spec["schedulerName"], spec["schedulingGates"]) == ("rateio", [{"name": GATE}])
 
