@@ -28,6 +28,7 @@ scheduler:
   #   min_run: 5min          # before a pod may be evicted; at least 1s, and "off" evicts nothing
   #   patience: 10min        # before room is kept for a large pod that borrows; or "off"
   #   bind_timeout: 2min     # for a pod or a whole gang to be bound once it has a place; 1s to 5min
+  #   max_grace: 10min       # the longest that an evicted pod gets to stop
   #   impossible: refuse     # "admit" lets in a pod that no present node could take
   config: {}
   # Calls a second to the API server, and how many at once, for each of the pod's two containers.
@@ -81,7 +82,7 @@ webhook:
   # when they are applied. Their pods are checked either way.
   checkWorkloads: true
   # Namespaces besides the release's own whose pods may have the label rateio.dev/pool. The cards of
-  # such a pod are billed by the pool's ledger and not to the namespace.
+  # such a pod are billed to the pool's tenants, and not to the namespace.
   poolNamespaces: []
   # Creates KAI's PriorityClasses (train, build-preemptible, build and inference), which its
   # manifests name and which go when KAI is uninstalled.

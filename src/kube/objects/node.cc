@@ -38,7 +38,6 @@ NodeObject read_node(Field node) {
   };
   read.cpu_milli = allocatable("cpu", 1);
   read.host_mib = allocatable("memory", int64_t{1000} << 20);
-  read.pods = allocatable("pods", 1000);
   read.has_slots = allocatable(kCardsLimit, 1000) > 0;
   if (const Field text = metadata["annotations"][kInventoryAnnotation]) {
     if (Result<Inventory> inventory = decode_inventory(text.text())) {

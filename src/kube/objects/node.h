@@ -21,7 +21,6 @@ struct NodeObject {
   // Allocatable.
   uint32_t cpu_milli = 0;
   uint32_t host_mib = 0;
-  uint32_t pods = 0;
   // Whether the kubelet offers the agent's slots.
   bool has_slots = false;
   std::optional<Inventory> inventory;

@@ -36,6 +36,7 @@ PodObject read_pod(Field pod) {
     (gate["name"].text() == kGate ? read.has_our_gate : read.has_other_gates) = true;
   }
   read.is_terminating = static_cast<bool>(metadata["deletionTimestamp"]);
+  read.grace = std::chrono::seconds(spec["terminationGracePeriodSeconds"].integer().value_or(0));
   read.created = metadata["creationTimestamp"].timestamp().value_or(Duration());
   for (const Field condition : pod["status"]["conditions"].items()) {
     if (condition["type"].text() != "PodScheduled") continue;

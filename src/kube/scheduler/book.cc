@@ -102,7 +102,6 @@ bool Book::adopt(PodKey key, const PodObject& pod, const Place& place, Time star
         placement->cpu_milli = part.ask.cpu_milli;
         placement->host_mib = part.ask.host_mib;
       }
-      part.nodes = site_.nodes_for(pod.constraints);
       if (!placement || !scheduler_.adopt(std::move(part), *placement, started)) {
         end(key);
         return false;

@@ -79,12 +79,15 @@ Call call_for(const Note& note, Duration time) {
                   {"count", 1}})};
 }
 
-Call eviction_call(const PodName& pod, bool is_dry_run) {
+Call eviction_call(const Eviction::Victim& victim, bool is_dry_run) {
+  const PodName& pod = victim.pod;
+  Json options = object({{"preconditions", object({{"uid", pod.uid}})}});
+  if (victim.grace) member(options, "gracePeriodSeconds") = {int64_t{victim.grace->count()}};
   return {Verb::kCreate, pod.path() + (is_dry_run ? "/eviction?dryRun=All" : "/eviction"),
           object({{"apiVersion", "policy/v1"},
                   {"kind", "Eviction"},
                   {"metadata", object({{"namespace", pod.space}, {"name", pod.name}})},
-                  {"deleteOptions", object({{"preconditions", object({{"uid", pod.uid}})}})}})};
+                  {"deleteOptions", options}})};
 }
 
 Outcome outcome_of(const Reply& reply, const PodName& pod) {

@@ -13,7 +13,7 @@ Call call_for(const WantInstances& want);
 Call call_for(const TenantStatus& status);
 // `time` is since 1970.
 Call call_for(const Note& note, Duration time);
-Call eviction_call(const PodName& pod, bool is_dry_run);
+Call eviction_call(const Eviction::Victim& victim, bool is_dry_run);
 
 // Of a call about that pod.
 Outcome outcome_of(const Reply& reply, const PodName& pod);

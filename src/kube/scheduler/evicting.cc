@@ -49,6 +49,8 @@ void Planner::order_eviction(TrackedPod& pod, std::string_view cause, Eviction::
                              Eviction& eviction, Time now) {
   victim.pod = pod.object.id;
   victim.labels = pod.object.labels;
+  const auto longest = floor<std::chrono::seconds>(rules_.max_grace);
+  if (pod.object.grace > longest) victim.grace = longest;
   eviction.victims.push_back(std::move(victim));
   const Book& book = *mirror_.book();
   const TenantId tenant =

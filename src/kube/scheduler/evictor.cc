@@ -35,8 +35,9 @@ std::vector<Outcome> evict(Client& client, const Eviction& eviction, const std::
   for (const bool is_dry_run : {true, false}) {
     if (is_dry_run && outcomes.size() == 1) continue;
     for (size_t i = 0; i < outcomes.size() && may_go; ++i) {
-      const PodName& pod = eviction.victims[i].pod;
-      const Outcome outcome = outcome_of(client.call(eviction_call(pod, is_dry_run), stop), pod);
+      const Eviction::Victim& victim = eviction.victims[i];
+      const Outcome outcome =
+          outcome_of(client.call(eviction_call(victim, is_dry_run), stop), victim.pod);
       may_go = outcome.kind == kDone || outcome.kind == kGone;
       if (!is_dry_run || outcome.kind != kDone) outcomes[i] = outcome;
     }

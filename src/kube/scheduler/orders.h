@@ -26,6 +26,8 @@ struct Eviction {
   struct Victim {
     PodName pod;
     TextMap labels;
+    // In place of its own.
+    std::optional<std::chrono::seconds> grace;
     // For an event on the pod, once it is evicted.
     std::string reason;
     std::string message;

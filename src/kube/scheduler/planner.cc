@@ -6,6 +6,7 @@ namespace rateio::kube {
 namespace {
 
 constexpr Duration kReviewEvery = std::chrono::milliseconds(250);
+constexpr Duration kPromisePatience = std::chrono::seconds(5);
 
 template <typename T>
 std::vector<std::string> missing_from(const std::map<std::string, T>& known, const Keys& listed) {
@@ -128,6 +129,7 @@ void Planner::remove_pod(const std::string& uid, Time now) {
   answer(*pod, "it has been deleted");
   instances_.remove(*pod);
   unfenced_.erase(pod->key);
+  has_room_opened_ = has_room_opened_ || pod->has_place();
   const std::string gang = pod->gang();
   mirror_.erase(*pod, now);
   reopen_gang(gang, now);
@@ -162,6 +164,7 @@ void Planner::place_pods(Time now) {
       if (pod.stage == Stage::kReserved) release(pod, "its node has changed", now);
     }
   }
+  if (std::exchange(has_room_opened_, false)) reconsider_promises(now);
   while (mirror_.take_changed() || mirror_.book()->next_decision() <= now) {
     Decisions decisions = mirror_.book()->decide(now);
     for (Placed& placed : decisions.placed) {
@@ -171,9 +174,27 @@ void Planner::place_pods(Time now) {
   }
 }
 
+// A pod may take very long to stop. Whoever waits for its place takes another that has come free.
+void Planner::reconsider_promises(Time now) {
+  for (const auto& [key, since] : promised_) {
+    TrackedPod* pod = mirror_.find(key);
+    if (pod && pod->stage == Stage::kWaiting && now - since >= kPromisePatience) {
+      mirror_.rebook(*pod, now);
+    }
+  }
+}
+
 void Planner::review(Time now) {
+  std::map<PodKey, Time> promised = std::exchange(promised_, {});
   for (const PodKey key : mirror_.pending()) {
     TrackedPod& pod = *mirror_.find(key);
+    const cluster::Entry* entry = mirror_.book() ? mirror_.book()->entry(key) : nullptr;
+    if (entry && entry->state == cluster::State::kPromised) {
+      const auto known = promised.emplace(key, now).first;
+      promised_.insert(*known);
+      // Room may have come free before it lost patience.
+      has_room_opened_ |= now - known->second < kPromisePatience + 2 * kReviewEvery;
+    }
     if (pod.has_place() || pod.unsure_until) stirred_.insert(key);
     if (std::erase_if(pod.shunned, [&](const auto& node) { return node.second <= now; }) > 0 &&
         pod.stage == Stage::kWaiting) {

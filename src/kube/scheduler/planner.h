@@ -65,6 +65,7 @@ class Planner {
   void settle_at(TrackedPod& pod, Place place, Time started, Time now);
   void reopen_gang(const std::string& gang, Time now);
   void place_pods(Time now);
+  void reconsider_promises(Time now);
   void review(Time now);
 
   // In binding.cc: from a reservation to a binding.
@@ -98,6 +99,9 @@ class Planner {
   std::set<PodKey> unfenced_;
   // The pods that may be able to take their next step.
   std::set<PodKey> stirred_;
+  // Since when each has had a place that other pods have yet to leave.
+  std::map<PodKey, Time> promised_;
+  bool has_room_opened_ = false;
   // Since when some of a gang's pods have been bound and others not.
   std::map<std::string, Time> split_gangs_;
   // The tenant and the cause of each eviction that is on its way.

@@ -233,6 +233,33 @@ TEST(Planner, AnOwnerReclaimsFromWhomeverABudgetLetsGo) {
   EXPECT_EQ(status["waiting"].integer(), 1);
 }
 
+TEST(Planner, APodThatWaitsBehindASlowExitTakesACardThatComesFree) {
+  for (const Duration pause : {1s, 60s}) {
+    World w({make_node("m", 1), make_node("n", 1)});
+    for (const char* name : {"slow", "quick"}) w.create(name, asking(0));
+    w.settle();
+    w.terminate("slow");
+    w.create("next", asking(0));
+    w.settle(pause);
+    EXPECT_THAT(w.why("next"), HasSubstr("has a place on m"));
+    w.remove("quick");
+    w.settle(6s);
+    EXPECT_EQ(w.node_of("next"), "n");
+  }
+}
+
+TEST(Planner, AVictimGetsItsOwnTimeToStopUpToTheLimit) {
+  for (const std::chrono::seconds own : {30s, 86'400s}) {
+    World w({make_node("n", 1)}, {make_tenant("ads", 1), make_tenant("lab")});
+    w.create("borrower", asking(0), "lab");
+    w.pods["borrower"].grace = own;
+    w.settle(5s);
+    w.create("owner", asking(0));
+    w.settle();
+    EXPECT_EQ(w.pods["borrower"].grace, std::min(own, 600s));
+  }
+}
+
 TEST(Planner, AFaultyTenantLosesNoPodAndSpoilsNoOther) {
   World w({make_node("n", 2)}, {make_tenant("ads", 1), make_tenant("lab", 2)});
   w.create("service", asking(0));

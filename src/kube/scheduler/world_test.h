@@ -248,7 +248,10 @@ class World {
       for (const Eviction::Victim& victim : eviction.victims) {
         Outcome outcome{is_budgeted(victim) ? Kind::kRefused : Kind::kUntried, "budget"};
         if (!is_refused) outcome = {pods.contains(victim.pod.uid) ? Kind::kDone : Kind::kGone};
-        if (outcome.kind == Kind::kDone) terminate(victim.pod.uid);
+        if (outcome.kind == Kind::kDone) {
+          if (victim.grace) pods[victim.pod.uid].grace = *victim.grace;
+          terminate(victim.pod.uid);
+        }
         reply(term, [=, this] { planner->evicted(victim.pod.uid, outcome, now); });
       }
     });

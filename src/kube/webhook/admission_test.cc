@@ -43,7 +43,7 @@ Json pod(std::string_view limits, std::string_view annotations = "", std::string
 }
 
 NodeObject node_with(const std::string& name, const CardReport& card) {
-  NodeObject node{name, {{std::string(kShareLabel), "true"}}, {}, 64'000, 262'144, 110, true};
+  NodeObject node{name, {{std::string(kShareLabel), "true"}}, {}, 64'000, 262'144, true};
   Inventory& inventory = node.inventory.emplace();
   for (const char* suffix : {"-0", "-1", "-2"})
     inventory.cards.emplace_back(card).uuid = name + suffix;
