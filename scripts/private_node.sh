@@ -2,8 +2,8 @@
 # Usage: scripts/private_node.sh COMMAND...
 #
 # Runs a command where a kubelet, containerd or Nomad can do no harm: with only a loopback
-# interface, and with its own processes, host name, cgroups, /run, /var/lib, /var/log and /dev/shm,
-# and copies of the kernel settings that a kubelet rewrites. All of it goes when the command ends.
+# interface, and with its own processes, host name, cgroups, /dev, /run, /var/lib and /var/log, and
+# copies of the kernel settings that a kubelet rewrites. All of it goes when the command ends.
 # It needs root. What it does on cgroup v2 has not been run.
 set -euo pipefail
 self=$(readlink -f "$0")
@@ -96,6 +96,20 @@ in_namespaces() {
     --kill-child "$self" "$@"
 }
 
+# The agent makes the device files of cards.
+cover_devices() {
+  local draft=/run/dev
+  mkdir "$draft"
+  mount -n -t tmpfs -o mode=755 tmpfs "$draft"
+  cp --archive /dev/{null,zero,full,random,urandom,tty,kmsg,fd,stdin,stdout,stderr} "$draft"
+  mkdir "$draft/pts"
+  mkdir -m 1777 "$draft/shm"
+  mount -n -t devpts -o newinstance,ptmxmode=666 devpts "$draft/pts"
+  ln -s pts/ptmx "$draft/ptmx"
+  mount -n --move "$draft" /dev
+  rmdir "$draft"
+}
+
 # Covers the folders that a node writes to, but not what the tests need from beneath them.
 cover_folders() {
   local folder descriptor
@@ -105,7 +119,8 @@ cover_folders() {
     exec {descriptor}<"$folder"
     needed[$(readlink -f "$folder")]=$descriptor
   done
-  for folder in /run /var/lib /var/log /dev/shm; do mount -n -t tmpfs tmpfs "$folder"; done
+  for folder in /run /var/lib /var/log; do mount -n -t tmpfs tmpfs "$folder"; done
+  cover_devices
   for folder in "${!needed[@]}"; do
     descriptor=${needed[$folder]}
     if [[ ! -e $folder ]]; then
@@ -136,6 +151,8 @@ run_command() {
   hostname private-node
   cover_folders
   cover_settings
+  # As on a node, for pods' volumes. No mount here has a peer outside any longer.
+  mount -n --make-rshared /
   # Not with exec: the first process has to reap the orphans that container runtimes make.
   "$@" || exit
 }

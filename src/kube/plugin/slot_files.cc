@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Runtimes make a folder where a mount's source is missing, and none can be made here.
-constexpr std::string_view kBarred = "/dev/null/rateio-agent-has-not-prepared-this-container";
+constexpr std::string_view kBarred = "/dev/null/barred";
 
 // Not a name that the runtime would read as a spec.
 fs::path draft_of(const fs::path& file) { return file.native() + ".new"; }

@@ -6,7 +6,7 @@ It runs no container. Its messages are encoded here, apart from the product's .p
 import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +55,41 @@ def _text(message, number):
 def _devices(resource, ids):
     # As the kubelet does, each device apart.
     return [_field(1, resource) + _field(2, each) for each in ids]
+
+
+def _serve(socket, service, handlers):
+    server = grpc.server(ThreadPoolExecutor(4))
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+    server.add_insecure_port(f"unix:{socket}")
+    server.start()
+    return server
+
+
+@contextmanager
+def other_plugin(kubelet, resource, ids):
+    """Offers these devices to the real kubelet whose folder that is."""
+    ended = threading.Event()
+
+    def watch(*_):
+        yield _field(1, *(_field(1, each) + _field(2, "Healthy") for each in ids))
+        ended.wait()
+
+    handlers = {
+        "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
+        "ListAndWatch": grpc.unary_stream_rpc_method_handler(watch),
+    }
+    server = _serve(kubelet / "device-plugins/other.sock", "v1beta1.DevicePlugin", handlers)
+    options = [("grpc.default_authority", "localhost")]
+    try:
+        with grpc.insecure_channel(
+            f"unix:{kubelet}/device-plugins/kubelet.sock", options
+        ) as channel:
+            request = _field(1, "v1beta1") + _field(2, "other.sock") + _field(3, resource)
+            channel.unary_unary("/v1beta1.Registration/Register")(request, timeout=PATIENCE)
+        yield
+    finally:
+        ended.set()
+        server.stop(0).wait()
 
 
 class StartError(Exception):
@@ -192,12 +227,8 @@ class FakeKubelet:
         return call(message, timeout=PATIENCE)
 
     def _serve(self, folder, service, methods):
-        server = grpc.server(ThreadPoolExecutor(4))
         handlers = {name: grpc.unary_unary_rpc_method_handler(on) for name, on in methods.items()}
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-        server.add_insecure_port(f"unix:{self.folder / folder}/kubelet.sock")
-        server.start()
-        self._servers.append(server)
+        self._servers.append(_serve(self.folder / folder / "kubelet.sock", service, handlers))
 
     def _register(self, request, _):
         assert _text(request, 1) == "v1beta1"

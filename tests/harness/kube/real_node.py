@@ -1,4 +1,4 @@
-"""A real kubelet and containerd, with one image. Only within scripts/private_node.sh."""
+"""A real kubelet and containerd, with no registry. Only within scripts/private_node.sh."""
 
 import hashlib
 import io
@@ -50,22 +50,20 @@ def _archive(files, links=()):
     return packed.getvalue()
 
 
-def _image(busybox):
+def _image(name, layer, variables):
     """As `docker save` would write it."""
-    commands = ["cat", "env", "ls", "sh", "sleep", "touch"]
-    layer = _archive(
-        {"bin/busybox": busybox.read_bytes()}, {f"bin/{name}": "busybox" for name in commands}
-    )
     config = {
         "architecture": "amd64",
         "os": "linux",
-        # CUDA's images ask for every card like this.
-        "config": {"Entrypoint": ["/bin/sleep", "3600"], "Env": ["NVIDIA_VISIBLE_DEVICES=all"]},
+        "config": {
+            "Entrypoint": ["/bin/sleep", "3600"],
+            "Env": [f"{key}={value}" for key, value in variables.items()],
+        },
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [IMAGE], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
     texts = {"config.json": json.dumps(config), "manifest.json": json.dumps(manifest)}
-    return _archive({"layer.tar": layer, **{name: text.encode() for name, text in texts.items()}})
+    return _archive({"layer.tar": layer, **{file: text.encode() for file, text in texts.items()}})
 
 
 class RealNode:
@@ -107,7 +105,14 @@ class RealNode:
         env = {"PATH": f"{self._tools}:{os.environ['PATH']}"}
         containerd = self._stack.enter_context(Daemon(self._folder, "containerd", command, env))
         containerd.wait_for_log("successfully booted")
-        self._ctr("images", "import", "-", stdin=_image(self._tools / "busybox"))
+        files = {"bin/busybox": (self._tools / "busybox").read_bytes()}
+        links = {f"bin/{name}": "busybox" for name in ["env", "ls", "sh", "sleep"]}
+        # CUDA's images ask for every card like this.
+        self.add_image(IMAGE, files, links, NVIDIA_VISIBLE_DEVICES="all")
+
+    def add_image(self, name, files, links, **variables):
+        """`files` has contents by path, and `links` targets."""
+        self._ctr("images", "import", "-", stdin=_image(name, _archive(files, links), variables))
 
     def _start_kubelet(self, kubeconfig):
         config = {
@@ -142,6 +147,11 @@ class RealNode:
         self.kubelet = self._stack.enter_context(
             Daemon(self._folder, "kubelet", [program("kubelet"), *options])
         )
+
+    def restart_kubelet(self):
+        """As after a crash."""
+        self.kubelet.kill()
+        self.kubelet.start()
 
     def get(self):
         """Its Node, or None before it has one."""
