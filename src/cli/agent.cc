@@ -11,7 +11,8 @@ namespace rateio::cli {
 namespace {
 
 // The runtime and the driver's programs are handed these paths, and have other working folders.
-Result<> read_folder(std::string_view flag, const std::string& text, std::filesystem::path& folder) {
+Result<> read_folder(std::string_view flag, const std::string& text,
+                     std::filesystem::path& folder) {
   if (!text.starts_with('/')) {
     return fail(Code::kInvalid, "{} is {}, and must be an absolute path", flag, quote(text));
   }
@@ -44,7 +45,8 @@ Result<kube::agent::Options> read_agent_options(const Given& given) {
   const auto duration = [](const config::Setting& setting) { return setting.duration(); };
   options.interval =
       RATEIO_TRY(read_flag<Duration>(given, "--interval", duration)).value_or(options.interval);
-  if (options.interval < std::chrono::milliseconds(50) || options.interval > std::chrono::minutes(1)) {
+  if (options.interval < std::chrono::milliseconds(50) ||
+      options.interval > std::chrono::minutes(1)) {
     return fail(Code::kInvalid, "--interval is {}, and must be from 50ms to 1m",
                 to_string(options.interval));
   }
@@ -95,13 +97,20 @@ Command agent_command() {
       .name = "agent",
       .summary = "Report a Kubernetes node's cards, and give each container its own",
       .options = with_kube_options({
-          {.name = "--node", .value = "NAME", .help = "The node that it is on", .is_required = true},
+          {.name = "--node",
+           .value = "NAME",
+           .help = "The node that it is on",
+           .is_required = true},
           {"--metrics", "ADDRESS", "For /metrics, /healthz and /readyz; default 127.0.0.1:8403"},
           {"--interval", "TIME", "Between readings of the cards; default 5s"},
           {"--eviction-grace", "TIME", "For a pod that outgrows its memory, or off; default 1m"},
           {"--ignore-xid", "N", "An Xid that leaves a card healthy; may be repeated", {}, true},
           {"--host-root", "DIR", "In a container, where the node's root is mounted"},
-          {"--driver-root", "DIR", "On the node; may be repeated; default the usual ones", {}, true},
+          {"--driver-root",
+           "DIR",
+           "On the node; may be repeated; default the usual ones",
+           {},
+           true},
           {"--proc", "DIR", "With the node's processes; default /proc"},
           {"--kubelet-dir", "DIR", "Default /var/lib/kubelet"},
           {"--run-dir", "DIR", "For what lasts until a reboot; default /run/rateio"},

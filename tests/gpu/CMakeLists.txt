@@ -15,10 +15,10 @@ set(product base/error.cc base/text.cc device/cuda/cards.cc device/cuda/stream.c
 # Some installations of the toolkit leave it out. CMAKE_INCLUDE_PATH may name its folder.
 find_path(NVML_INCLUDE nvml.h HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 if(NVML_INCLUDE)
-  list(APPEND product device/cuda/nvml.cc)
+  list(APPEND product device/cuda/nvml.cc device/cuda/boards.cc device/cuda/boards_mig.cc)
   include_directories(SYSTEM ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${NVML_INCLUDE})
 else()
-  list(FILTER gpu_checks EXCLUDE REGEX nvml_checks)
+  list(FILTER gpu_checks EXCLUDE REGEX "(nvml|board)_checks")
   include_directories(SYSTEM ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   add_compile_definitions(RATEIO_WITHOUT_NVML)
 endif()

@@ -13,6 +13,9 @@ namespace rateio::gpu {
 void cards_are_found_in_nvml();
 void readings_follow_the_load();
 void a_neighbours_memory_is_noticed();
+void boards_are_described();
+void mig_places_are_as_the_scheduler_assumes();
+void a_process_is_listed_with_its_memory();
 void memory_returns_to_its_baseline();
 void a_failed_allocation_is_survived();
 void reused_memory_is_wiped();

@@ -14,6 +14,9 @@ void cards_are_found_in_nvml() {
 }
 void readings_follow_the_load() { cards_are_found_in_nvml(); }
 void a_neighbours_memory_is_noticed() { cards_are_found_in_nvml(); }
+void boards_are_described() { cards_are_found_in_nvml(); }
+void mig_places_are_as_the_scheduler_assumes() { cards_are_found_in_nvml(); }
+void a_process_is_listed_with_its_memory() { cards_are_found_in_nvml(); }
 #endif
 
 namespace {
@@ -29,6 +32,9 @@ constexpr auto kChecks = std::to_array<Check>({
     {"discovery", cards_are_found_in_nvml},
     {"readings", readings_follow_the_load},
     {"neighbour-memory", a_neighbours_memory_is_noticed},
+    {"boards", boards_are_described},
+    {"mig-places", mig_places_are_as_the_scheduler_assumes},
+    {"processes", a_process_is_listed_with_its_memory},
     {"baseline", memory_returns_to_its_baseline},
     {"out-of-memory", a_failed_allocation_is_survived},
     {"wipe", reused_memory_is_wiped},

@@ -14,7 +14,7 @@ from harness.kube import objects
 from harness.kube.api import ApiError, eventually, path
 from harness.kube.cluster import add_namespace
 from harness.kube.control_plane import ControlPlane
-from harness.kube.gpu_node import GpuNode
+from harness.kube.gpu_node import MPS_VARIABLES, GpuNode
 from harness.kube.install import ACCOUNT, NAMESPACE, Release
 from harness.kube.kubelet_sockets import StartError
 from harness.server import BINARY
@@ -43,17 +43,7 @@ class World:
 
     def create(self, name, *, wired=True, **spec):
         """As the webhook leaves it."""
-        keys = {"PINNED_DEVICE_MEM_LIMIT": "memory", "ACTIVE_THREAD_PERCENTAGE": "compute"}
-        env = [
-            {
-                "name": f"CUDA_MPS_{variable}",
-                "valueFrom": {
-                    "fieldRef": {"fieldPath": f"metadata.annotations['rateio.dev/env-0-mps-{key}']"}
-                },
-            }
-            for variable, key in keys.items()
-        ]
-        containers = [objects.container(env=env if wired else [])]
+        containers = [objects.container(env=MPS_VARIABLES if wired else [])]
         spec = {"schedulerName": "rateio", "containers": containers, **spec}
         return self.api.create(objects.pod(self.space, name, labels={"app": name}, **spec))
 
@@ -448,6 +438,20 @@ def test_an_mps_daemon_outlives_the_agent_and_is_stopped_before_other_use(world)
     assert (node.mps_log(card)[-2:], node.machine.compute_mode(card)) == ([ended, "quit"], 0)
 
 
+def test_a_pause_lets_go_of_the_driver_once_an_idle_daemon_is_stopped(world):
+    node = world.node({}).start()
+    card = node.machine.uuids[0]
+    world.place("a", node, grant(card, "mps"))
+    node.kubelet.run(world.space, "a")
+    node.label({"nvidia.com/gpu.deploy.dcgm": "paused-for-driver-upgrade"})
+    first_card(node, problem="the agent is paused")
+    assert "quit" not in node.mps_log(card)
+    world.remove("a")
+    node.wait(lambda: node.machine.compute_mode(card) == 0, "the daemon to be stopped")
+    node.wait(lambda: not node.metrics().samples("rateio_node_card_info"), "NVML to be closed")
+    assert "nvidia.com/gpu.product" in node.metadata["labels"]
+
+
 def test_no_mps_client_starts_that_would_run_without_its_limits(world):
     node = world.node({}).start()
     card = node.machine.uuids[0]
@@ -563,8 +567,9 @@ def test_the_charts_policies_keep_an_agent_to_its_own_node(world):
     world.place("stock", own, schedulerName="default-scheduler")
     agent = world.plane.api_with(own.token)
 
-    def evict(name):
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    def evict(name, by="agent"):
+        metadata = {"name": name, "labels": {"rateio.dev/evicted-by": by}}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata}
         agent.call("POST", path("pods", f"{name}/eviction", world.space), eviction, dryRun="All")
 
     def is_refused(act, *arguments, **options):
@@ -577,6 +582,7 @@ def test_the_charts_policies_keep_an_agent_to_its_own_node(world):
     # The API server takes a moment to see a new pod.
     eventually(lambda: is_refused(evict, "stock"), "the policy")
     assert is_refused(evict, "other")
+    assert is_refused(evict, "other", by="another")
     evict("own")
     inventory = {"annotations": {objects.INVENTORY: "{}"}}
     agent.patch("nodes", own.name, metadata=inventory)

@@ -1,7 +1,7 @@
 // A stand-in for nvidia-cuda-mps-control. With -d it leaves a daemon on the socket "control" in
-// CUDA_MPS_PIPE_DIRECTORY, with its pid in nvidia-cuda-mps-control.pid there. Otherwise it sends that
-// daemon its standard input, and prints the answer. The daemon writes how it was started, and each
-// command, to control.log in CUDA_MPS_LOG_DIRECTORY, and ends when its socket is removed.
+// CUDA_MPS_PIPE_DIRECTORY, with its pid in nvidia-cuda-mps-control.pid there. Otherwise it sends
+// that daemon its standard input, and prints the answer. The daemon writes how it was started, and
+// each command, to control.log in CUDA_MPS_LOG_DIRECTORY, and ends when its socket is removed.
 //
 // Files beside the path by which it was started change what it does:
 //   mps-broken        no daemon starts

@@ -86,7 +86,8 @@ inline unsigned number_of(const Line& line, const char* key) {
 // Any handle is its card's line, and for what was cut from that card the GPU instance's id.
 template <typename Handle = nvmlDevice_t>
 Handle handle_of(size_t index, size_t instance = 0) {
-  return reinterpret_cast<Handle>(instance << 16 | (index + 1));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<Handle>(instance << 16 | (index + 1));
 }
 inline size_t index_of(const void* handle) {
   return (reinterpret_cast<size_t>(handle) & 0xffff) - 1;

@@ -55,7 +55,7 @@ void replace(const std::optional<Line>& before, const std::optional<Line>& after
   if (before) std::erase(state, *before);
   if (after) state.push_back(*after);
   write_state(state);
-  }
+}
 
 std::string fresh_uuid() {
   std::string uuid = "MIG-xxxxxxxx-xxxx-5xxx-8xxx-xxxxxxxxxxxx";

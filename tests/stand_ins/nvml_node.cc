@@ -62,7 +62,8 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
   return nvmlDeviceGetIndex(device, &pci->bus);
 }
 
-nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEnableState_t* state) {
+nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link,
+                                      nvmlEnableState_t* state) {
   return with_link(device, link, [&](const std::string&) { *state = NVML_FEATURE_ENABLED; });
 }
 
@@ -167,7 +168,8 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t* mo
   return with(device, "uuid", [&](const Line& card) {
     *mode = NVML_COMPUTEMODE_DEFAULT;
     for (const Line& line : read_state()) {
-      if (is_mode_of(line, card)) *mode = static_cast<nvmlComputeMode_t>(number_of(line, "compute"));
+      if (is_mode_of(line, card))
+        *mode = static_cast<nvmlComputeMode_t>(number_of(line, "compute"));
     }
     return NVML_SUCCESS;
   });

@@ -11,6 +11,7 @@ namespace {
 static_assert(Boards::kExclusiveProcess == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS);
 
 constexpr unsigned kMostListed = 1U << 16;
+constexpr auto kUnknownMemory = static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE);
 constexpr int kMostFaultsAtOnce = 256;
 
 // `list` takes room for so many, and says how many there are. That may grow between two calls.
@@ -49,7 +50,8 @@ void read_facts(void* library, Board& board) {
   }
   unsigned current = 0;
   unsigned pending = 0;
-  const nvmlReturn_t status = RATEIO_NVML(library, nvmlDeviceGetMigMode, handle, &current, &pending);
+  const nvmlReturn_t status =
+      RATEIO_NVML(library, nvmlDeviceGetMigMode, handle, &current, &pending);
   board.can_mig = status == NVML_SUCCESS;
   board.is_mig = board.can_mig && current == NVML_DEVICE_MIG_ENABLE;
   board.knows_instances = board.can_mig || status == NVML_ERROR_NOT_SUPPORTED;
@@ -64,10 +66,9 @@ std::string_view find_ailment(void* library, nvmlDevice_t handle) {
     if (has_failed != 0) return "it could not remap memory that has failed";
     if (is_pending != 0) return "it must be reset to remap memory that has failed";
   }
-  if (nvmlEnableState_t retires{};
-      RATEIO_NVML(library, nvmlDeviceGetRetiredPagesPendingStatus, handle, &retires) ==
-          NVML_SUCCESS &&
-      retires == NVML_FEATURE_ENABLED) {
+  if (nvmlEnableState_t retires{}; RATEIO_NVML(library, nvmlDeviceGetRetiredPagesPendingStatus,
+                                               handle, &retires) == NVML_SUCCESS &&
+                                   retires == NVML_FEATURE_ENABLED) {
     return "it must be reset to retire memory that has failed";
   }
 #ifdef NVML_FI_DEV_GET_GPU_RECOVERY_ACTION  // tests/gpu may be built with an older header.
@@ -94,7 +95,7 @@ void read_processes(void* library, const ManagedCard& device, Board& board) {
           found.try_emplace(info.pid, BoardProcess{.pid = info.pid, .computes = false})
               .first->second;
       if (device.kind == CardKind::kMig) process.instance = device.uuid;
-      if (info.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE)) {
+      if (info.usedGpuMemory != kUnknownMemory) {
         process.memory = std::max(process.memory.value_or(Bytes()), Bytes{info.usedGpuMemory});
       }
       process.computes |= computes;
@@ -146,10 +147,9 @@ NvLinks count_nvlinks(void* library, nvmlDevice_t from, nvmlDevice_t peer) {
         state != NVML_FEATURE_ENABLED) {
       continue;
     }
-    if (nvmlIntNvLinkDeviceType_t type{};
-        RATEIO_NVML(library, nvmlDeviceGetNvLinkRemoteDeviceType, from, link, &type) ==
-            NVML_SUCCESS &&
-        type == NVML_NVLINK_DEVICE_TYPE_SWITCH) {
+    if (nvmlIntNvLinkDeviceType_t type{}; RATEIO_NVML(library, nvmlDeviceGetNvLinkRemoteDeviceType,
+                                                      from, link, &type) == NVML_SUCCESS &&
+                                          type == NVML_NVLINK_DEVICE_TYPE_SWITCH) {
       ++links.to_switches;
     } else if (nvmlPciInfo_t end{}; RATEIO_NVML(library, nvmlDeviceGetNvLinkRemotePciInfo_v2, from,
                                                 link, &end) == NVML_SUCCESS &&
@@ -218,8 +218,9 @@ BoardLink Boards::link(const Board& a, const Board& b) const {
 void Boards::listen_to(const Board& board) {
   if (nvmlEventSet_t set{};
       !events_ && RATEIO_NVML(library_, nvmlEventSetCreate, &set) == NVML_SUCCESS) {
-    events_.reset(
-        set, [library = library_](nvmlEventSet_t made) { RATEIO_NVML(library, nvmlEventSetFree, made); });
+    events_.reset(set, [library = library_](nvmlEventSet_t made) {
+      RATEIO_NVML(library, nvmlEventSetFree, made);
+    });
   }
   unsigned long long types = 0;
   RATEIO_NVML(library_, nvmlDeviceGetSupportedEventTypes, board.card.handle, &types);
@@ -233,7 +234,8 @@ std::vector<BoardFault> Boards::take_faults() const {
   std::vector<BoardFault> faults;
   for (int taken = 0; events_ && taken < kMostFaultsAtOnce; ++taken) {
     nvmlEventData_t event{};
-    if (RATEIO_NVML(library_, nvmlEventSetWait_v2, events_.get(), &event, 0U) != NVML_SUCCESS) break;
+    if (RATEIO_NVML(library_, nvmlEventSetWait_v2, events_.get(), &event, 0U) != NVML_SUCCESS)
+      break;
     // A card that cannot give its UUID is lost, which read() shows.
     nvml::Text uuid{};
     RATEIO_NVML(library_, nvmlDeviceGetUUID, event.device, uuid.data(), uuid.size());
@@ -245,8 +247,9 @@ std::vector<BoardFault> Boards::take_faults() const {
 
 Result<int> Boards::compute_mode(const Board& board) const {
   nvmlComputeMode_t mode{};
-  RATEIO_TRY(nvml::check(library_, "read the compute mode",
-                         RATEIO_NVML(library_, nvmlDeviceGetComputeMode, board.card.handle, &mode)));
+  RATEIO_TRY(
+      nvml::check(library_, "read the compute mode",
+                  RATEIO_NVML(library_, nvmlDeviceGetComputeMode, board.card.handle, &mode)));
   return mode;
 }
 

@@ -29,8 +29,8 @@ bool add_profile(void* library, unsigned index, Board& board) {
   if (placed != NVML_SUCCESS) return is_absent(placed);
   std::string_view name = info.name;
   if (name.starts_with("MIG ")) name.remove_prefix(4);
-  InstanceProfile profile{std::string(name), info.id, info.sliceCount, places[0].size, 0,
-                          static_cast<uint32_t>(info.memorySizeMB)};
+  InstanceProfile profile{std::string(name), info.id, info.sliceCount,
+                          places[0].size,    0,       static_cast<uint32_t>(info.memorySizeMB)};
   for (unsigned i = 0; i < count; ++i) profile.starts |= 1U << (places.at(i).start % 32);
   if (count > 0) board.profiles.push_back(profile);
   return true;

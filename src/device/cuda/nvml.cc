@@ -119,7 +119,8 @@ std::optional<std::string> Nvml::driver_version() const {
 Result<std::vector<ManagedCard>> Nvml::list() const {
   void* library = library_.get();
   unsigned count = 0;
-  RATEIO_TRY(nvml::check(library, "count cards", RATEIO_NVML(library, nvmlDeviceGetCount_v2, &count)));
+  RATEIO_TRY(
+      nvml::check(library, "count cards", RATEIO_NVML(library, nvmlDeviceGetCount_v2, &count)));
   std::vector<ManagedCard> cards;
   for (unsigned index = 0; index < count; ++index) {
     nvmlDevice_t handle{};

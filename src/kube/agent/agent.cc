@@ -1,7 +1,5 @@
 #include "kube/agent/agent.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "base/clock.h"
@@ -12,10 +10,9 @@
 #include "kube/agent/metrics.h"
 #include "kube/agent/mirror.h"
 #include "kube/agent/mps.h"
-#include "kube/agent/overuse.h"
 #include "kube/agent/pages.h"
 #include "kube/agent/report.h"
-#include "kube/agent/writer.h"
+#include "kube/agent/warden.h"
 #include "kube/objects/names.h"
 
 namespace rateio::kube::agent {
@@ -41,8 +38,9 @@ class Agent {
         Pass pass{std::move(view->node), std::move(view->pods), now()};
         make(pass);
         // The kubelet kills a pod's MPS clients at its deadline, and the agent must come first.
-        if (!mps_.problems().empty() &&
-            std::ranges::any_of(pass.pods, [](const LocalPod& pod) { return pod.deadline.has_value(); })) {
+        if (!mps_.problems().empty() && std::ranges::any_of(pass.pods, [](const LocalPod& pod) {
+              return pod.deadline.has_value();
+            })) {
           rest = std::min<Duration>(rest, std::chrono::seconds(1));
         }
       } else if (now() - began > std::chrono::seconds(10) && conditions_.is_news("unread", now())) {
@@ -66,7 +64,11 @@ class Agent {
   };
 
   void make(Pass& pass) {
-    if (pass.node.paused_by().empty()) {
+    // An idle daemon would hold the driver too, and stopping it takes NVML.
+    const bool has_idle_daemon = std::ranges::any_of(mps_.problems(), [&](const auto& daemon) {
+      return !has_mps_pods(pass.pods, daemon.first);
+    });
+    if (pass.node.paused_by().empty() || has_idle_daemon) {
       survey_.refresh();
     } else {
       survey_.pause();
@@ -82,8 +84,7 @@ class Agent {
     if (pass.stance.reports) {
       answer_starts(pass);
       tend_daemons(pass);
-      police(pass);
-      complete_inventory(pass);
+      inspect(pass);
       complain(record_.save(), pass);
     }
     serve_kubelet(pass);
@@ -98,7 +99,8 @@ class Agent {
   }
 
   Stance choose_stance(const Pass& pass) {
-    const auto rival = pass.node.has_opted_in() ? find_rival(options_.plugin.kubelet) : std::nullopt;
+    const auto rival =
+        pass.node.has_opted_in() ? find_rival(options_.plugin.kubelet) : std::nullopt;
     const Stance stance = take_stance(
         pass.node, rival,
         {!tenancies_of(pass.pods).empty(), !record_.claims.empty() || !mps_.problems().empty()});
@@ -117,7 +119,8 @@ class Agent {
   }
 
   void recut(Pass& pass) {
-    Result<std::vector<Instance>> wanted = decode_instances(pass.node.annotation(kInstancesAnnotation));
+    Result<std::vector<Instance>> wanted =
+        decode_instances(pass.node.annotation(kInstancesAnnotation));
     if (wanted && wanted->size() > kMostWanted) {
       wanted = fail(Code::kTooLarge, "has more than {} instances", kMostWanted);
     }
@@ -132,9 +135,10 @@ class Agent {
 
   // On the plugin's threads.
   Result<Delivery> prepare(const Holder& holder) {
-    Result<Delivery> delivery = mirror_.fetch_pod(holder.space, holder.pod).and_then([&](LocalPod pod) {
-      return desk_->ask(std::move(pod), holder.container);
-    });
+    Result<Delivery> delivery =
+        mirror_.fetch_pod(holder.space, holder.pod).and_then([&](LocalPod pod) {
+          return desk_->ask(std::move(pod), holder.container);
+        });
     if (!delivery) ++refused_starts_;
     return delivery;
   }
@@ -151,9 +155,14 @@ class Agent {
 
   Result<Delivery> deliver(const LocalPod& pod, const std::string& name, const Pass& pass) {
     const LocalContainer* container = pod.container(name);
-    if (container == nullptr) return fail(Code::kInvalid, "the pod has no container {}", quote(name));
+    if (container == nullptr)
+      return fail(Code::kInvalid, "the pod has no container {}", quote(name));
+    if (survey_.nvml() == nullptr) {
+      return fail(Code::kUnavailable, "the node's cards cannot be seen: {}", survey_.problem());
+    }
     Delivery delivery;
-    for (const Seat& seat : RATEIO_TRY(find_seats(pod, *container, survey_.boards(), pass.cut.ready))) {
+    for (const Seat& seat :
+         RATEIO_TRY(find_seats(pod, *container, survey_.boards(), pass.cut.ready))) {
       const std::string& card = seat.board->card.uuid;
       delivery.uuids.push_back(seat.instance ? seat.instance->uuid : card);
       for (std::string& file : RATEIO_TRY(options_.host.device_files(seat))) {
@@ -184,67 +193,22 @@ class Agent {
     }
   }
 
-  void police(const Pass& pass) {
-    std::vector<Use> all;
-    for (const auto& entry : pass.uses) all.insert(all.end(), entry.second.begin(), entry.second.end());
-    for (const Sanction& sanction : overuse_.judge(all, pass.now)) {
-      if (sanction.evicts) {
-        writer_.evict(*sanction.pod, sanction.message);
-      } else {
-        writer_.warn_of_pod(*sanction.pod, "GpuMemoryExceeded", sanction.message);
-      }
-    }
-    // All is foreign on a node that another plugin serves.
-    if (!pass.stance.serves_kubelet) return;
-    for (const Use& use : all) {
-      // A process may outlast its pod for a moment, or be seen before it.
-      const std::string key = use.card + (use.pod ? use.title() : use.command);
-      if (use.kind != Use::Kind::kForeign || !conditions_.is_news(key, pass.now, options_.interval)) {
-        continue;
-      }
-      writer_.warn_of_node("ForeignGpuUse",
-                           fmt::format("{} uses {} of card {}, which Rateio did not assign to it",
-                                       use.title(), use.memory ? to_string(*use.memory) : "some", use.card));
-    }
-  }
-
-  void count_foreign(const device::Board& board, CardReport& card, const Pass& pass) {
-    if (!board.is_mig) {
-      const Bytes measured = foreign_memory(board, pass.uses.at(card.uuid), pass.pods);
-      card.foreign_mib = std::min(card.mib, gauges_[card.uuid].note(measured, pass.now, options_.interval));
-    } else if (pass.cut.foreign_slices.contains(card.uuid)) {
-      card.foreign_slices = pass.cut.foreign_slices.at(card.uuid);
-    }
-    for (const Holding& holding : holdings_) {
-      if (!is_held(holding, board, pass.pods)) continue;
-      card.foreign_mib = card.mib;
-      if (!card.profiles.empty()) card.foreign_slices = (1U << card.profiles.back().memory_slices) - 1;
-      const std::string message =
-          fmt::format("pod {}/{} has card {} as {}, so none of it is given out",
-                      holding.holder.space, holding.holder.pod, card.uuid, holding.resource);
-      if (pass.stance.refusal.empty() && conditions_.is_news(message, pass.now)) {
-        writer_.warn_of_node("ForeignGpuUse", message);
-      }
-    }
-  }
-
-  void complete_inventory(Pass& pass) {
+  void inspect(Pass& pass) {
     if (!survey_.boards().empty()) {
       // While the kubelet restarts, what it last said stands.
       Result<std::vector<Holding>> holdings = list_holdings(options_.plugin.kubelet);
       complain(holdings.transform([&](auto& listed) { holdings_ = std::move(listed); }), pass);
     }
     for (CardReport& card : pass.inventory.cards) {
-      if (const device::Board* board = survey_.find(card.uuid)) count_foreign(*board, card, pass);
       const auto mps = mps_.problems().find(card.uuid);
       if (card.problem.empty() && mps != mps_.problems().end() && !mps->second.empty()) {
         card.problem = "its MPS daemon does not answer: " + mps->second;
       }
-      const std::string message = fmt::format("card {} gets no new pods: {}", card.uuid, card.problem);
-      if (!card.problem.empty() && pass.node.paused_by().empty() && conditions_.is_news(message, pass.now)) {
-        writer_.warn_of_node("GpuUnhealthy", message);
-      }
+      card.foreign_slices = pass.cut.foreign_slices[card.uuid];
     }
+    const bool is_paused = !pass.node.paused_by().empty();
+    warden_.inspect({survey_, pass.pods, pass.uses, holdings_, pass.stance, is_paused, pass.now},
+                    pass.inventory.cards);
     std::vector<Instance>& instances = pass.inventory.instances = pass.cut.ready;
     instances.insert(instances.end(), pass.cut.refused.begin(), pass.cut.refused.end());
   }
@@ -265,7 +229,8 @@ class Agent {
     if (!serves) return;
     if (!plugin_) {
       desk_->set_open(true);
-      auto started = DevicePlugin::start(plugin_options_, slots, std::bind_front(&Agent::prepare, this));
+      auto started =
+          DevicePlugin::start(plugin_options_, slots, std::bind_front(&Agent::prepare, this));
       complain(started.transform([&](auto& plugin) { plugin_ = std::move(plugin); }), pass);
     } else if (slots != slots_) {
       plugin_->set_slots(slots);
@@ -275,7 +240,8 @@ class Agent {
 
   void publish(const Pass& pass) {
     std::optional<TextMap> labels;
-    if (!pass.stance.serves_kubelet && pass.node.paused_by().empty()) {
+    // They describe no node of another plugin's. One that has opted out keeps them to the end.
+    if (!pass.stance.serves_kubelet && pass.node.has_opted_in() && pass.node.paused_by().empty()) {
       labels.emplace();
     } else if (!survey_.boards().empty()) {
       labels = labels_of(pass.inventory, survey_.boards(), survey_.nvml()->cuda_version());
@@ -298,14 +264,15 @@ class Agent {
   // The thread in work() owns the rest.
   Record record_{options_.plugin.run};
   // A short window may have no sample in it.
-  Survey survey_{options_.host, record_, std::max<Duration>(options_.interval, std::chrono::seconds(2)),
+  Survey survey_{options_.host, record_,
+                 std::max<Duration>(options_.interval, std::chrono::seconds(2)),
                  options_.ignored_xids};
   Cutter cutter_{survey_, record_, [this] { return mirror_.fetch_pods(); }};
-  MpsDaemons mps_{options_.host, options_.plugin.run, survey_, [this] { return mirror_.fetch_pods(); }};
-  Overuse overuse_{options_.eviction_grace};
+  MpsDaemons mps_{options_.host, options_.plugin.run, survey_,
+                  [this] { return mirror_.fetch_pods(); }};
+  Warden warden_{writer_, options_.interval, options_.eviction_grace};
   Conditions conditions_;
   std::optional<Stance> stance_;
-  std::map<std::string, ForeignGauge> gauges_;
   std::vector<Holding> holdings_;
   uint32_t slots_ = 0;
   PluginOptions plugin_options_ = options_.plugin;
@@ -314,7 +281,8 @@ class Agent {
 
 }  // namespace
 
-void run(const Options& options, Client& client, net::Listener listener, const std::stop_token& stop) {
+void run(const Options& options, Client& client, net::Listener listener,
+         const std::stop_token& stop) {
   Pages pages;
   const net::HttpServer server(std::move(listener), pages, {.max_connections = 64});
   Agent(options, client, pages).work(stop);

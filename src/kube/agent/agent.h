@@ -23,6 +23,7 @@ struct Options {
 
 // Works until `stop`, and serves /metrics, /healthz and /readyz on `listener`. It then leaves the
 // cards, the daemons and the node as they are.
-void run(const Options& options, Client& client, net::Listener listener, const std::stop_token& stop);
+void run(const Options& options, Client& client, net::Listener listener,
+         const std::stop_token& stop);
 
 }  // namespace rateio::kube::agent

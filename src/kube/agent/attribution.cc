@@ -22,7 +22,8 @@ Use classify(const std::string& card, const device::BoardProcess& process, const
   const auto pod = std::ranges::find(pods, origin.pod_uid, &LocalPod::cgroup_uid);
   if (origin.pod_uid.empty() || pod == pods.end()) {
     // The kernel keeps 15 letters of "nvidia-cuda-mps-server".
-    const bool is_server = origin.pod_uid.empty() && origin.command == "nvidia-cuda-mps";
+    const bool is_server =
+        origin.pod_uid.empty() && origin.command == "nvidia-cuda-mps" && has_mps_pods(pods, card);
     return {.card = card,
             .kind = is_server ? Use::Kind::kMpsServer : Use::Kind::kForeign,
             .command = origin.command};
@@ -114,7 +115,8 @@ bool is_held(const Holding& holding, const device::Board& board, const Pods& pod
     return pod.is_finished && pod.space == holding.holder.space && pod.name == holding.holder.pod;
   });
   // An index could be that of any kind of device.
-  const bool is_nvidias = holding.resource.starts_with("nvidia.com/");
+  const bool is_nvidias =
+      holding.resource.starts_with("nvidia.com/") && holding.resource.contains("gpu");
   return !has_finished && std::ranges::any_of(holding.devices, [&](const std::string& id) {
     return (is_nvidias || id.starts_with("GPU-")) && names_card(id, board);
   });

@@ -24,7 +24,8 @@ struct Cutter::Pass {
   std::vector<Tenancy> tenancies;
   // Less those that have failed.
   std::vector<Instance> wanted;
-  // Fetched before the first removal, since a pod that the watch has yet to show may have the instance.
+  // Fetched before the first removal, since a pod that the watch has yet to show may have the
+  // instance.
   std::optional<Result<Pods>> fresh;
   std::map<std::string, std::set<uint32_t>> stuck;
   bool may_act = true;

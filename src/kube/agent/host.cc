@@ -67,7 +67,8 @@ Result<Driver> Host::find_driver() const {
     const fs::path base = driver.is_file_system ? "/" : place;
     for (const char* folder : {"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64",
                                "lib64", "usr/lib", "lib", ""}) {
-      // By its versioned name, so that an upgraded driver's is not taken for the one that is loaded.
+      // By its versioned name, so that an upgraded driver's is not taken for the one that is
+      // loaded.
       if (const auto found = follow_links(top, reach(place) / folder / "libnvidia-ml.so.1")) {
         driver.nvml = *found;
         driver.libraries = base / folder;

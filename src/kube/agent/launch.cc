@@ -177,7 +177,7 @@ Result<std::string> run_on_node(const Host& host, const Driver& driver, const La
     wait_for(child, launch.timeout);
     return fail(Code::kTimeout, "{} did not answer in {}", program, to_string(launch.timeout));
   }
-  const std::string printed = output.text();
+  std::string printed = output.text();
   if (*status == 0) return printed;
   if (printed.starts_with(kGaveUp)) {
     return fail(Code::kInternal, "cannot {}: {}", printed.substr(1),

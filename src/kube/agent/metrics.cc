@@ -45,7 +45,8 @@ class Sheet {
 };
 
 SeriesLabels pod_labels(const LocalPod& pod, const LocalContainer* container) {
-  return {{"namespace", pod.space}, {"pod", pod.name}, {"container", container ? container->name : ""}};
+  return {
+      {"namespace", pod.space}, {"pod", pod.name}, {"container", container ? container->name : ""}};
 }
 
 void put_pod_use(Sheet& sheet, const SeriesLabels& labels, const Use& use) {
@@ -79,7 +80,8 @@ void put_grants(Sheet& sheet, const SeriesLabels& card, const device::Board& boa
   for (const auto& [pod, container, grant] : tenancies_of(pods)) {
     if (grant->uuid != board.card.uuid) continue;
     const SeriesLabels labels = card + pod_labels(*pod, container);
-    const SeriesLabels limit = labels + SeriesLabels{{"isolation", std::string(to_string(grant->isolation))}};
+    const SeriesLabels limit =
+        labels + SeriesLabels{{"isolation", std::string(to_string(grant->isolation))}};
     sheet.put_bytes("rateio_pod_gpu_memory_limit_bytes", "What a container was given of a card",
                     limit, mebibytes(grant->mib));
     sheet.put("rateio_pod_gpu_compute_limit_ratio", "The part of a card's compute set aside for it",
@@ -96,7 +98,8 @@ void put_grants(Sheet& sheet, const SeriesLabels& card, const device::Board& boa
 
 void put_card(Sheet& sheet, const Figures& figures, const CardReport& card) {
   const SeriesLabels labels{{"node", figures.node}, {"uuid", card.uuid}, {"model", card.model}};
-  sheet.put("rateio_node_card_healthy", "0 while a card has a problem", labels, card.problem.empty());
+  sheet.put("rateio_node_card_healthy", "0 while a card has a problem", labels,
+            card.problem.empty());
   sheet.put_bytes("rateio_node_card_memory_bytes", "Memory that can be given out", labels,
                   mebibytes(card.mib));
   for (const auto& [key, count] : figures.survey.xids()) {
@@ -128,8 +131,9 @@ void put_card(Sheet& sheet, const Figures& figures, const CardReport& card) {
   sheet.put_bytes("rateio_node_card_foreign_memory_bytes",
                   "Memory that the scheduler is told not to give out", labels,
                   mebibytes(card.foreign_mib));
-  sheet.put("rateio_node_card_foreign_slices", "Memory slices that the scheduler is told not to cut",
-            labels, std::popcount(card.foreign_slices));
+  sheet.put("rateio_node_card_foreign_slices",
+            "Memory slices that the scheduler is told not to cut", labels,
+            std::popcount(card.foreign_slices));
   if (const auto mps = figures.mps_problems.find(card.uuid); mps != figures.mps_problems.end()) {
     sheet.put("rateio_node_card_mps_up", "1 while the card's MPS daemon answers", labels,
               mps->second.empty());

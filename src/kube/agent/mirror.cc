@@ -24,9 +24,7 @@ Watcher Mirror::keep(Copy<T>& copy, T (*read)(Field)) {
     if (has_changed) changed_();
   };
   Watcher watcher;
-  watcher.list_begun = [change, &copy] {
-    change([&] { return !copy.listing.emplace().empty(); });
-  };
+  watcher.list_begun = [change, &copy] { change([&] { return !copy.listing.emplace().empty(); }); };
   watcher.list_whole = [change, &copy] {
     change([&] { return (copy.whole = std::exchange(copy.listing, {})).has_value(); });
   };
@@ -61,7 +59,8 @@ std::optional<Mirror::View> Mirror::view() const {
 }
 
 Result<Pods> Mirror::fetch_pods() const {
-  const Reply reply = client_.call(quick_read("/api/v1/pods?fieldSelector=spec.nodeName%3D" + node_));
+  const Reply reply =
+      client_.call(quick_read("/api/v1/pods?fieldSelector=spec.nodeName%3D" + node_));
   if (!reply.succeeded()) {
     return fail(Code::kUnavailable, "cannot list the node's pods: {}", reply.message);
   }
@@ -84,9 +83,8 @@ Result<LocalPod> Mirror::fetch_pod(const std::string& space, const std::string& 
   }
   for (const LocalPod& known : view().value_or(View()).pods) {
     // One that has run and is not being deleted is restarting, and has not been replaced.
-    const bool has_run = std::ranges::any_of(known.containers, [](const auto& container) {
-      return !container.ids.empty();
-    });
+    const bool has_run = std::ranges::any_of(
+        known.containers, [](const auto& container) { return !container.ids.empty(); });
     if (known.space == space && known.name == name && has_run && !known.deadline) return known;
   }
   return fail(Code::kUnavailable, "cannot read the pod: {}", reply.message);
@@ -94,7 +92,7 @@ Result<LocalPod> Mirror::fetch_pod(const std::string& space, const std::string& 
 
 bool is_object_name(std::string_view name) {
   return !name.empty() && name.size() <= 253 && name.front() != '.' &&
-         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.") == name.npos;
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-.") == std::string_view::npos;
 }
 
 }  // namespace rateio::kube::agent

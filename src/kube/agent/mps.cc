@@ -64,15 +64,15 @@ Result<std::string> MpsDaemons::control(const std::string& card, std::vector<std
                 driver.root.string());
   }
   const std::string inside = folder_inside(driver, folder_ / card);
-  Launch launch{.arguments = std::move(flags),
-                .variables = {"CUDA_VISIBLE_DEVICES=" + card,
-                              "CUDA_MPS_PIPE_DIRECTORY=" + inside + "/pipe",
-                              "CUDA_MPS_LOG_DIRECTORY=" + inside + "/log",
-                              "PATH=" + driver.mps_control.parent_path().string() + ":/usr/bin:/bin",
-                              "LD_LIBRARY_PATH=" + driver.libraries.string()},
-                .input = command.empty() ? "" : command + "\n",
-                .folder = folder_ / card,
-                .outlives_agent = command.empty()};
+  Launch launch{
+      .arguments = std::move(flags),
+      .variables = {"CUDA_VISIBLE_DEVICES=" + card, "CUDA_MPS_PIPE_DIRECTORY=" + inside + "/pipe",
+                    "CUDA_MPS_LOG_DIRECTORY=" + inside + "/log",
+                    "PATH=" + driver.mps_control.parent_path().string() + ":/usr/bin:/bin",
+                    "LD_LIBRARY_PATH=" + driver.libraries.string()},
+      .input = command.empty() ? "" : command + "\n",
+      .folder = folder_ / card,
+      .outlives_agent = command.empty()};
   launch.arguments.insert(launch.arguments.begin(), driver.mps_control);
   return run_on_node(host_, driver, launch);
 }
@@ -98,17 +98,17 @@ Result<> MpsDaemons::start(const device::Board& board) {
   }
   Result<> answered = probe(card);
   if (answered || answered.error().code != Code::kUnavailable) return answered;
-  const auto start_with = [&](std::vector<std::string> flags) -> Result<> {
-    RATEIO_TRY(control(card, std::move(flags), ""));
+  const auto comes_up = [&] {
     soon([&] { return (answered = probe(card)).has_value(); });
     return answered;
   };
   std::error_code ignored;
   fs::remove(folder_ / card / kOneUser, ignored);
   // An older driver does not know the flag for all users.
-  if (!start_with({"-d", "-M"})) {
+  if (!control(card, {"-d", "-M"}, "") || !comes_up()) {
+    RATEIO_TRY(control(card, {"-d"}, ""));
     RATEIO_TRY(write_text(folder_ / card / kOneUser, ""));
-    RATEIO_TRY(start_with({"-d"}));
+    RATEIO_TRY(comes_up());
   }
   log::info("started the MPS daemon of card {}, for {}", card,
             serves_one_user(card) ? "one user at a time" : "all users");
@@ -136,7 +136,8 @@ Result<> MpsDaemons::release(const device::Board& board) {
     return !answered && answered.error().code != Code::kTimeout;
   };
   std::ignore = control(card, {}, "quit");
-  if (!soon(is_gone)) return fail(Code::kUnavailable, "the MPS daemon of card {} does not stop", card);
+  if (!soon(is_gone))
+    return fail(Code::kUnavailable, "the MPS daemon of card {} does not stop", card);
   int mode = 0;
   std::istringstream(read_text(folder_ / card / kOldMode).value_or("0")) >> mode;
   if (survey_.nvml()->compute_mode(board) != mode) {

@@ -22,7 +22,8 @@ std::string find_container_id(std::string_view path) {
 // ".../podUID/ID" or ".../kubepods-burstable-podU_I_D.slice/cri-containerd-ID.scope". The outermost
 // counts, since a container may name the cgroups below its own as it likes.
 Origin read_cgroup_path(std::string_view path) {
-  for (size_t at = path.find("pod", 1); at != path.npos; at = path.find("pod", at + 1)) {
+  for (size_t at = path.find("pod", 1); at != std::string_view::npos;
+       at = path.find("pod", at + 1)) {
     std::string uid(run_at(path, at + 3, "0123456789abcdef-_"));
     // A static pod's is a hash.
     if ((path[at - 1] != '/' && path[at - 1] != '-') || (uid.size() != 36 && uid.size() != 32)) {

@@ -21,14 +21,16 @@ std::vector<Sanction> Overuse::judge(std::span<const Use> uses, Time now) {
         (use.memory->count + mebibytes(1).count - 1) >> 20, use.card, use.grant->mib);
     if (is_new) {
       const std::string then = grace_ ? ", or it is evicted in " + to_string(*grace_) : "";
-      sanctions.push_back({use.pod, false, fmt::format("{}; use less or ask for more{}", facts, then)});
+      sanctions.push_back(
+          {use.pod, false, fmt::format("{}; use less or ask for more{}", facts, then)});
     } else if (grace_ && excess.lasted >= *grace_ && now >= excess.next_eviction) {
       excess.next_eviction = now + std::min(kRetry, *grace_);
       sanctions.push_back({use.pod, true, facts});
     }
   }
   const Duration memory = grace_.value_or(std::chrono::minutes(10));
-  std::erase_if(excesses_, [&](const auto& entry) { return now - entry.second.last_seen > memory; });
+  std::erase_if(excesses_,
+                [&](const auto& entry) { return now - entry.second.last_seen > memory; });
   last_judged_ = now;
   return sanctions;
 }

@@ -25,7 +25,8 @@ std::pair<int, std::string> Pages::page(const std::vector<std::string>& path) {
   if (now() - last_beat_ > kLongestPass) {
     return {503, "the agent has been stuck for over " + to_string(kLongestPass) + "\n"};
   }
-  if (name == "readyz" && metrics_.empty()) return {503, "the node and its pods are not yet read\n"};
+  if (name == "readyz" && metrics_.empty())
+    return {503, "the node and its pods are not yet read\n"};
   return {200, name == "metrics" ? metrics_ : "ok\n"};
 }
 

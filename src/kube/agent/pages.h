@@ -20,7 +20,8 @@ class Pages : public net::HttpHandler {
   // It is ready from the first call.
   void show(std::string metrics);
 
-  void handle(net::HttpRequest request, const std::shared_ptr<net::HttpExchange>& exchange) override;
+  void handle(net::HttpRequest request,
+              const std::shared_ptr<net::HttpExchange>& exchange) override;
   net::HttpResponse explain(const net::HttpProblem& problem) override;
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kube/objects/names.h"
+#include "kube/objects/request.h"
 
 namespace rateio::kube::agent {
 namespace {
@@ -36,6 +37,14 @@ std::vector<std::string> runtime_ids(Field status, std::string_view container) {
   return ids;
 }
 
+// The container whose cards this one has.
+std::string_view lender_to(const std::string& container, std::span<const Part> parts) {
+  for (const Part& part : parts) {
+    if (std::ranges::contains(part.forerunners, container)) return part.container;
+  }
+  return container;
+}
+
 }  // namespace
 
 const LocalContainer* LocalPod::container(std::string_view called) const {
@@ -55,9 +64,11 @@ LocalPod read_local_pod(Field pod) {
                 phase == "Succeeded" || phase == "Failed",
                 metadata["deletionTimestamp"].timestamp()};
   Assignment assignment;
+  std::vector<Part> parts;
   if (const Field text = metadata["annotations"][kCardsAnnotation];
       text && spec["schedulerName"].text() == kSchedulerName) {
     assignment = decode_assignment(text.text()).value_or(Assignment());
+    parts = read_request(pod).value_or(Request()).parts;
   }
   for (const char* list : {"initContainers", "containers", "ephemeralContainers"}) {
     for (const Field item : spec[list].items()) {
@@ -65,8 +76,10 @@ LocalPod read_local_pod(Field pod) {
       container.ids = runtime_ids(pod["status"], container.name);
       container.user = item["securityContext"]["runAsUser"].integer();
       if (!container.user) container.user = spec["securityContext"]["runAsUser"].integer();
-      const auto own = std::ranges::find(assignment, container.name, &ContainerCards::container);
+      const auto own = std::ranges::find(assignment, lender_to(container.name, parts),
+                                         &ContainerCards::container);
       if (own == assignment.end()) continue;
+      container.borrows = own->container != container.name;
       container.grants = own->grants;
       container.has_mps_limits = reads_mps_limits(item, own - assignment.begin());
     }
@@ -79,6 +92,7 @@ std::vector<Tenancy> tenancies_of(const Pods& pods) {
   for (const LocalPod& pod : pods) {
     if (pod.is_finished) continue;
     for (const LocalContainer& container : pod.containers) {
+      if (container.borrows) continue;
       for (const Grant& grant : container.grants) tenancies.push_back({&pod, &container, &grant});
     }
   }

@@ -14,6 +14,8 @@ struct LocalContainer {
   // Whether its MPS variables are read from what the binding wrote.
   bool has_mps_limits = false;
   std::vector<Grant> grants;
+  // An init container, whose grants are those of a later container.
+  bool borrows = false;
 
   friend bool operator==(const LocalContainer&, const LocalContainer&) = default;
 };
@@ -40,7 +42,7 @@ using Pods = std::vector<LocalPod>;
 // Only a pod of Rateio's scheduler has grants.
 LocalPod read_local_pod(Field pod);
 
-// A grant of a pod that has not finished. It points into the pods.
+// A grant of a pod that has not finished, once each. It points into the pods.
 struct Tenancy {
   const LocalPod* pod;
   const LocalContainer* container;

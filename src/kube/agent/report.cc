@@ -81,7 +81,8 @@ void add_version_labels(const std::string& driver, std::optional<int> cuda, Text
 }
 
 std::optional<std::string> weakest_link(const cluster::Topology& topology) {
-  constexpr std::array kNames = {"system", "numa", "host-bridge", "pcie-switches", "pcie-switch", "nvlink"};
+  constexpr std::array kNames = {"system",        "numa",        "host-bridge",
+                                 "pcie-switches", "pcie-switch", "nvlink"};
   if (topology.size() < 2) return std::nullopt;
   cluster::Link weakest = cluster::Link::kNvLink;
   for (size_t a = 0; a < topology.size(); ++a) {

@@ -23,7 +23,8 @@ TextMap labels_of(const Inventory& inventory, std::span<const device::Board> boa
                   std::optional<int> cuda);
 
 // The merge patch that gives the node these, or none if it has them. Labels that another wrote stay
-// as they are. With no labels, those that the node has stay too; with no inventory, all is taken back.
+// as they are. With no labels, those that the node has stay too; with no inventory, all is taken
+// back.
 std::optional<Json> patch_for(const OwnNode& node, const std::optional<Inventory>& inventory,
                               const std::optional<TextMap>& labels);
 

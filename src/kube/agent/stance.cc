@@ -8,8 +8,9 @@ namespace rateio::kube::agent {
 namespace {
 
 // NVIDIA's, GKE's and HAMi's, then Volcano's and Alibaba's.
-constexpr auto kRivalResources = std::to_array<std::string_view>(
-    {"nvidia.com/gpu", "nvidia.com/mig-", "volcano.sh/vgpu-", "volcano.sh/gpu-", "aliyun.com/gpu-"});
+constexpr auto kRivalResources =
+    std::to_array<std::string_view>({"nvidia.com/gpu", "nvidia.com/mig-", "volcano.sh/vgpu-",
+                                     "volcano.sh/gpu-", "aliyun.com/gpu-"});
 
 }  // namespace
 
@@ -26,7 +27,8 @@ bool OwnNode::has_opted_in() const {
 std::string OwnNode::paused_by() const {
   for (const auto& [key, value] : labels) {
     // So the GPU Operator stops its own parts, to upgrade the driver or change the MIG mode.
-    const bool by_operator = key.starts_with("nvidia.com/gpu.deploy.") && value.contains("paused-for-");
+    const bool by_operator =
+        key.starts_with("nvidia.com/gpu.deploy.") && value.contains("paused-for-");
     if (by_operator || (key == kPauseLabel && value == "true")) return key;
   }
   return "";
@@ -39,9 +41,10 @@ OwnNode read_own_node(Field node) {
   std::erase_if(read.annotations, [](const auto& entry) {
     return !entry.first.starts_with("rateio.dev/") && !entry.first.ends_with("/feature-labels");
   });
-  for (const auto& [resource, quantity] : node["status"]["allocatable"].members()) {
+  for (const auto& offer : node["status"]["allocatable"].members()) {
+    const std::string_view resource = offer.first;
     const auto is_it = [&](std::string_view prefix) { return resource.starts_with(prefix); };
-    if (std::ranges::any_of(kRivalResources, is_it) && read_millis(quantity).value_or(0) > 0) {
+    if (std::ranges::any_of(kRivalResources, is_it) && read_millis(offer.second).value_or(0) > 0) {
       read.rival_resource = resource;
       break;
     }
@@ -58,9 +61,9 @@ Stance take_stance(const OwnNode& node, const std::optional<std::string>& rival,
   } else if (const std::string label = node.paused_by(); !label.empty()) {
     stance.refusal = "it is paused by the label " + label;
   } else if (rival) {
-    stance.refusal = "another GPU plugin serves the node: " + *rival;
+    stance.refusal = *rival;
   } else if (!node.rival_resource.empty()) {
-    stance.refusal = "another GPU plugin serves the node: the kubelet offers " + node.rival_resource;
+    stance.refusal = "another GPU plugin offers " + node.rival_resource;
   }
   stance.reports = node.has_opted_in() || duties.has_assigned_pods || duties.has_leftovers;
   stance.serves_kubelet = stance.refusal.empty() || duties.has_assigned_pods;

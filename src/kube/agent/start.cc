@@ -21,11 +21,13 @@ Result<Seat> find_seat(const Instance& own, const Grant& grant,
     return fail(Code::kUnavailable, "card {} is lost: {}", grant.uuid, *board->reading.lost);
   }
   if (board->is_mig != grant.mig.has_value()) {
-    return fail(Code::kUnavailable, "card {} is {} MIG mode; delete the pod to have it placed again",
-                grant.uuid, board->is_mig ? "now in" : "no longer in");
+    return fail(Code::kUnavailable,
+                "card {} is {} MIG mode; delete the pod to have it placed again", grant.uuid,
+                board->is_mig ? "now in" : "no longer in");
   }
   if (!grant.mig) return Seat{&*board};
-  const auto cut = std::ranges::find_if(ready, [&](const Instance& one) { return one.answers(own); });
+  const auto cut =
+      std::ranges::find_if(ready, [&](const Instance& one) { return one.answers(own); });
   const auto instance = std::ranges::find(board->instances, own.start, &device::MigInstance::start);
   if (cut == ready.end() || instance == board->instances.end()) {
     return fail(Code::kUnavailable, "its MIG instance {} at slice {} of card {} is not cut",
@@ -45,7 +47,8 @@ Result<std::vector<Seat>> find_seats(const LocalPod& pod, const LocalContainer& 
                                      std::span<const device::Board> boards,
                                      std::span<const Instance> ready) {
   if (container.grants.empty() || pod.is_finished) {
-    return fail(Code::kInvalid, "it was assigned no cards; only the scheduler \"rateio\" assigns them");
+    return fail(Code::kInvalid,
+                "it was assigned no cards; only the scheduler \"rateio\" assigns them");
   }
   std::vector<Seat> seats;
   for (const Grant& grant : container.grants) {
@@ -57,10 +60,14 @@ Result<std::vector<Seat>> find_seats(const LocalPod& pod, const LocalContainer& 
       return fail(Code::kInvalid, "it has {} cards, and an MPS client can have only one",
                   container.grants.size());
     }
-    if (!container.has_mps_limits) {
-      return fail(Code::kInvalid,
-                  "it would run without its limits, since its CUDA_MPS variables are not those that "
-                  "Rateio's webhook sets");
+    // An init container starts under the name of the one that lends it its cards.
+    if (std::ranges::any_of(pod.containers, [&](const LocalContainer& one) {
+          return one.grants == container.grants && !one.has_mps_limits;
+        })) {
+      return fail(
+          Code::kInvalid,
+          "it would run without its limits, since its CUDA_MPS variables are not those that "
+          "Rateio's webhook sets");
     }
   }
   return seats;
@@ -95,7 +102,8 @@ Result<> check_one_user(const LocalPod& pod, const LocalContainer& container, co
 std::vector<uint32_t> doomed_clients(std::span<const Use> uses, Duration wall) {
   std::vector<uint32_t> pids;
   for (const Use& use : uses) {
-    if (use.pod == nullptr || !use.pod->deadline || wall < *use.pod->deadline - kBeforeKill) continue;
+    if (use.pod == nullptr || !use.pod->deadline || wall < *use.pod->deadline - kBeforeKill)
+      continue;
     pids.insert(pids.end(), use.mps_clients.begin(), use.mps_clients.end());
   }
   return pids;

@@ -17,9 +17,10 @@ class Survey {
   // Lets go of the driver, and forgets the cards' faults.
   void pause();
 
-  // Both are null while there is no driver.
+  // Both are null while there is no driver, and problem() says why.
   const device::Boards* nvml() const { return nvml_ ? &*nvml_ : nullptr; }
   const Driver* driver() const { return nvml_ ? &driver_ : nullptr; }
+  const std::string& problem() const { return problem_; }
 
   std::span<const device::Board> boards() const { return boards_; }
   const device::Board* find(std::string_view uuid) const;
@@ -43,7 +44,6 @@ class Survey {
   Driver driver_;
   std::optional<device::Boards> nvml_;
   std::string version_;
-  // Why there is no driver.
   std::string problem_;
   std::vector<device::Board> boards_;
   // Since the driver was opened.

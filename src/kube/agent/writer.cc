@@ -33,10 +33,11 @@ struct Writer::State {
                          {"firstTimestamp", time},
                          {"lastTimestamp", time},
                          {"count", 1}});
-    client.send({Verb::kCreate, fmt::format("/api/v1/namespaces/{}/events", space), std::move(event)},
-                [](const Reply& reply) {
-                  if (!reply.succeeded()) log::warning("cannot record an event: {}", reply.message);
-                });
+    client.send(
+        {Verb::kCreate, fmt::format("/api/v1/namespaces/{}/events", space), std::move(event)},
+        [](const Reply& reply) {
+          if (!reply.succeeded()) log::warning("cannot record an event: {}", reply.message);
+        });
   }
 
   void warn(const LocalPod& pod, std::string_view reason, const std::string& message) {
@@ -57,7 +58,8 @@ struct Writer::State {
       ++evictions;
       warn(pod, "GpuEvicted", "evicted: " + why);
     } else if (spared.insert(pod.uid).second) {
-      warn(pod, "GpuEvictionRefused", fmt::format("{}, and cannot be evicted: {}", why, reply.message));
+      warn(pod, "GpuEvictionRefused",
+           fmt::format("{}, and cannot be evicted: {}", why, reply.message));
       if (spared.size() > 1000) spared.clear();
     }
   }
@@ -106,11 +108,13 @@ void Writer::warn_of_pod(const LocalPod& pod, std::string_view reason, const std
 }
 
 void Writer::evict(const LocalPod& pod, const std::string& why) {
-  Json eviction =
-      object({{"apiVersion", "policy/v1"},
-              {"kind", "Eviction"},
-              {"metadata", object({{"namespace", pod.space}, {"name", pod.name}})},
-              {"deleteOptions", object({{"preconditions", object({{"uid", pod.uid}})}})}});
+  // The chart's policies ask for it.
+  const Json labels = object({{"rateio.dev/evicted-by", "agent"}});
+  Json eviction = object(
+      {{"apiVersion", "policy/v1"},
+       {"kind", "Eviction"},
+       {"metadata", object({{"namespace", pod.space}, {"name", pod.name}, {"labels", labels}})},
+       {"deleteOptions", object({{"preconditions", object({{"uid", pod.uid}})}})}});
   state_->client.send(
       {.verb = Verb::kCreate,
        .path = fmt::format("/api/v1/namespaces/{}/pods/{}/eviction", pod.space, pod.name),

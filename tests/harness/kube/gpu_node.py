@@ -20,6 +20,17 @@ from harness.server import BINARY, ROOT, Metrics
 
 STAND_INS = ROOT / "build/release/tests/stand_ins"
 H100 = {"name": "NVIDIA+H100+80GB+HBM3", "total": 81559, "reserved": 479, "used": 0, "cc": "9.0"}
+# As the webhook gives them to a pod's first container.
+MPS_VARIABLES = [
+    {
+        "name": f"CUDA_MPS_{name}",
+        "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['rateio.dev/env-0-{key}']"}},
+    }
+    for name, key in [
+        ("PINNED_DEVICE_MEM_LIMIT", "mps-memory"),
+        ("ACTIVE_THREAD_PERCENTAGE", "mps-compute"),
+    ]
+]
 
 
 def _lines(items):
@@ -128,7 +139,7 @@ class GpuNode:
         self._stack.close()
 
     def start(self, *flags, under=(), **options):
-        """`options` replace the flags that it has by default. It returns once the agent is ready."""
+        """`options` replace the flags that it has by default. Returns once the agent is ready."""
         options = {
             "node": self.name,
             "kubeconfig": self._kubeconfig,

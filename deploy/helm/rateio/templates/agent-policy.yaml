@@ -44,6 +44,34 @@ spec:
   policyName: {{ $name }}
   validationActions: [Deny]
 ---
+# So that the next policy, which is costly, need look at nobody else's evictions.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-eviction-label
+  labels:
+    {{- include "rateio.labels" (list . "policy") | nindent 4 }}
+spec:
+  matchConstraints:
+    objectSelector:
+      matchExpressions: [{key: rateio.dev/evicted-by, operator: NotIn, values: [agent]}]
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  validations:
+    - expression: request.userInfo.username != '{{ include "rateio.user" (list . "agent") }}'
+      reason: Forbidden
+      message: Rateio's agent may evict only with the label rateio.dev/evicted-by=agent
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-eviction-label
+  labels:
+    {{- include "rateio.labels" (list . "policy") | nindent 4 }}
+spec:
+  policyName: {{ $name }}-eviction-label
+  validationActions: [Deny]
+---
 # An Eviction does not name its pod's node, so each pod of its namespace is a parameter.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -54,6 +82,8 @@ metadata:
 spec:
   paramKind: {apiVersion: v1, kind: Pod}
   matchConstraints:
+    objectSelector:
+      matchLabels: {rateio.dev/evicted-by: agent}
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
   matchConditions:
