@@ -16,7 +16,9 @@ from kubernetes_stage import (
     CARD_MIB,
     CREATORS,
     NAMESPACE,
+    Manifest,
     Row,
+    Stage,
     kubernetes_version,
     open_stage,
     rateio_pod,
@@ -27,7 +29,7 @@ from process import BenchError
 
 # Calls a second. A burst is twice that, as it is by default.
 USUAL_RATE = 50
-NO_LIMIT = 50_000
+NO_LIMIT = 5000
 PODS_AT_USUAL_RATE = 1200
 PODS_AT_NO_LIMIT = 3000
 # In points of all the cards.
@@ -60,61 +62,70 @@ def conditions(terms: Terms) -> str:
     )
 
 
-def _stock_rate(terms: Terms, rows: list[Row], limit: int, is_backlog: bool = False) -> float:
+@dataclass(frozen=True)
+class Turn:
+    pods_per_second: float
+    # By program, for each pod.
+    cpu_ms: dict[str, float]
+
+
+def _time(name: str, stage: Stage, to_create: list[Manifest], count: int) -> Turn:
+    begun, before = time.monotonic(), stage.cpu_seconds()
+    stage.create(to_create)
+    # The stock scheduler spreads pods, so the few that want a whole node may find none.
+    stage.wait_for_bindings(count)
+    times = list(stage.bound.values())
+    if len(times) < 0.95 * count:
+        raise BenchError(f"{name} bound only {len(times)} of {count} pods")
+    rate = len(times) / (max(times) - min(begun, *times))
+    print(f" {name}: {len(times)} of {count} pods, {rate:.0f} a second", file=sys.stderr)
+    used = stage.cpu_seconds()
+    return Turn(rate, {each: 1000 * (used[each] - before[each]) / len(times) for each in used})
+
+
+def _stock_turn(terms: Terms, rows: list[Row], limit: int, is_backlog: bool = False) -> Turn:
     pods = list(map(stock_pod, rows))
     with open_stage(terms.scratch, terms.nodes) as stage:
-        if is_backlog:
-            stage.create(pods)
+        stage.create(pods if is_backlog else [])
         stage.start_stock(limit)
-        begun = time.monotonic()
-        if not is_backlog:
-            stage.create(pods)
-        stage.wait_for_bindings(len(pods))
-        return _rate("kube-scheduler", begun, list(stage.bound.values()), len(pods))
+        return _time("kube-scheduler", stage, [] if is_backlog else pods, len(pods))
 
 
-def _rateio_rate(terms: Terms, rows: list[Row], limit: int, is_backlog: bool = False) -> float:
+def _rateio_turn(terms: Terms, rows: list[Row], limit: int, is_backlog: bool = False) -> Turn:
     pods = list(map(rateio_pod, rows))
     with open_stage(terms.scratch, terms.nodes) as stage:
         replica = stage.install_rateio(limit)
-        if is_backlog:
-            stage.create(pods)
+        stage.create(pods if is_backlog else [])
         replica.kube_scheduler.start()
         replica.rateio.wait_for_log("leading")
-        begun = time.monotonic()
-        if not is_backlog:
-            stage.create(pods)
-        stage.wait_for_bindings(len(pods))
-        return _rate("Rateio", begun, list(stage.bound.values()), len(pods))
+        return _time("Rateio", stage, [] if is_backlog else pods, len(pods))
 
 
-def _rate(name: str, begun: float, bindings: list[float], pods: int) -> float:
-    # The stock scheduler spreads pods, so the few that want a whole node may find none.
-    if len(bindings) < 0.95 * pods:
-        raise BenchError(f"{name} bound only {len(bindings)} of {pods} pods")
-    rate = len(bindings) / (max(bindings) - min(begun, *bindings))
-    print(f" {name}: {len(bindings)} of {pods} pods, {rate:.0f} a second", file=sys.stderr)
-    return rate
-
-
-def _beside_stock(work: str, ours: float, stock: float, note: str, has_target: bool) -> Finding:
+def _beside_stock(work: str, ours: Turn, stock: Turn, note: str, has_target: bool) -> Finding:
+    rates = {"rateio": ours.pods_per_second, "kube_scheduler": stock.pods_per_second}
+    ratio = ours.pods_per_second / stock.pods_per_second
+    costs = [
+        [name, *(f"{turn.cpu_ms.get(each, 0):.2f}" for each in ours.cpu_ms)]
+        for name, turn in [("With Rateio", ours), ("Without", stock)]
+    ]
     return Finding(
         f"Pods bound a second, {work}",
-        f"Rateio {ours:.0f}, kube-scheduler {stock:.0f}: {ours / stock:.2f} times",
-        {"rateio": ours, "kube_scheduler": stock},
+        "Rateio {rateio:.0f}, kube-scheduler {kube_scheduler:.0f}: {0:.2f} times".format(ratio, **rates),
+        rates,
         "at least half" if has_target else "",
-        ours >= stock / 2 if has_target else None,
+        ratio >= 0.5 if has_target else None,
         notes=[note],
+        details=[["CPU ms a pod", *ours.cpu_ms], *costs] if has_target else [],
     )
 
 
 def binding(terms: Terms) -> Iterator[Finding]:
     rows = terms.first(PODS_AT_USUAL_RATE)
-    ours = _rateio_rate(terms, rows, USUAL_RATE)
+    ours = _rateio_turn(terms, rows, USUAL_RATE)
     yield _beside_stock(
         f"at the default limit of {USUAL_RATE} calls a second",
         ours,
-        _stock_rate(terms, rows, USUAL_RATE),
+        _stock_turn(terms, rows, USUAL_RATE),
         f"The trace's first {len(rows):,} pods, from when {CREATORS} clients begin to create them"
         " until the last is bound. kube-scheduler runs with nothing of Rateio installed, and gives"
         " whole cards. Each turn has a new control plane.",
@@ -123,22 +134,22 @@ def binding(terms: Terms) -> Iterator[Finding]:
     yield _beside_stock(
         "with kube-scheduler at twice that limit",
         ours,
-        _stock_rate(terms, rows, 2 * USUAL_RATE),
+        _stock_turn(terms, rows, 2 * USUAL_RATE),
         "Rateio lifts a gate and creates a binding for each pod, and has the limit for each.",
         False,
     )
     rows = terms.first(PODS_AT_NO_LIMIT)
     yield _beside_stock(
         "with no limit",
-        _rateio_rate(terms, rows, NO_LIMIT),
-        _stock_rate(terms, rows, NO_LIMIT),
+        _rateio_turn(terms, rows, NO_LIMIT),
+        _stock_turn(terms, rows, NO_LIMIT),
         f"{len(rows):,} pods. The cores are the limit, and creating the pods takes a part of them.",
         True,
     )
     yield _beside_stock(
         "with no limit, from a backlog",
-        _rateio_rate(terms, rows, NO_LIMIT, is_backlog=True),
-        _stock_rate(terms, rows, NO_LIMIT, is_backlog=True),
+        _rateio_turn(terms, rows, NO_LIMIT, is_backlog=True),
+        _stock_turn(terms, rows, NO_LIMIT, is_backlog=True),
         "The same pods, created before the scheduler leads, so that only scheduling is timed.",
         False,
     )

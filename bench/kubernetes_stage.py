@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from process import BUILD, BenchError, output_of
+from process import BUILD, BenchError, cpu_seconds, output_of
 
 sys.path.append(str(BUILD.parent.parent / "tests"))
 
@@ -71,6 +71,7 @@ class Stage:
         self._folder = folder
         self._plane = stack.enter_context(ControlPlane(folder, controllers=None, scheduler=False))
         self.api = self._plane.api
+        self._daemons = {"etcd": self._plane.etcd, "API server": self._plane.api_server}
         add_namespace(self.api, NAMESPACE)
         with ThreadPoolExecutor(CREATORS) as threads:
             list(threads.map(lambda row: add_node(self.api, _node(row)), nodes))
@@ -92,6 +93,7 @@ class Stage:
         (self._folder / "stock.json").write_text(json.dumps(config))
         command = [program("kube-scheduler"), "--config=stock.json", "--secure-port=0"]
         daemon = self._stack.enter_context(Daemon(self._folder, "stock", command))
+        self._daemons["kube-scheduler"] = daemon
         daemon.wait_for_log("successfully acquired lease")
 
     def install_rateio(self, rate: int, **config: str) -> Any:
@@ -99,7 +101,13 @@ class Stage:
         values = {"apiQps": rate, "apiBurst": 2 * rate, "config": config}
         replica = Replica(Release(self._plane), self._folder, is_whole=False, **values)
         self._stack.enter_context(replica).wait_until_admitting(NAMESPACE)
+        self._daemons |= {"kube-scheduler": replica.kube_scheduler, "rateio": replica.rateio}
         return replica
+
+    def cpu_seconds(self) -> dict[str, float]:
+        """Of each program so far."""
+        used = {name: cpu_seconds(each.process.pid) for name, each in self._daemons.items()}
+        return used | {"the load": time.process_time()}
 
     def create(self, pods: Sequence[Manifest], creators: int = CREATORS) -> None:
         with ThreadPoolExecutor(creators) as threads:

@@ -65,7 +65,8 @@ class ControlPlane:
             election_timeout=100,
             unsafe_no_fsync="true",
         )
-        self._start("etcd", options).wait_for_log("ready to serve client requests")
+        self.etcd = self._start("etcd", options)
+        self.etcd.wait_for_log("ready to serve client requests")
         return clients
 
     def _start_api_server(self, etcd):
