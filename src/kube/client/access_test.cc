@@ -93,7 +93,7 @@ TEST_F(FindAccess, TheFirstListedFileWinsEachNameAndKeepsItsOwnFolder) {
   EXPECT_EQ(access.user.token.file, folder / "one/token");
   EXPECT_EQ(access.user.token.text, "");
   EXPECT_EQ(find("x")->own_namespace, "default");
-  EXPECT_THAT(server_of(find("z")), HasSubstr(R"("z" is not defined; there is "x", "y")"));
+  EXPECT_THAT(server_of(find("z")), HasSubstr(R"("z" is unknown; the choice is "x", "y")"));
 
   set_variable("KUBECONFIG", folder / "missing");
   EXPECT_THAT(server_of(find()), HasSubstr("names no file that exists"));
@@ -151,7 +151,7 @@ TEST_F(FindAccess, ARefusalNamesTheLineAndTheCauseButNoSecret) {
       {"users: SECRET", "config:1: users must be a list"},
       {"users: [{name: a}, {name: a}]", R"(users has "a" twice)"},
       {"current-context: x\ncontexts: [{name: x, context: {cluster: c}}]",
-       R"(config:2: cluster "c" is not defined; there is none)"},
+       R"(config:2: cluster "c" is unknown; none is defined)"},
       {kubeconfig("{}"), "config:7: server is missing"},
       {kubeconfig("{server: 'https://u:SECRET@a'}"), "with no user"},
       {kubeconfig("{server: a, proxy-url: 'http://u:SECRET@a:b'}"), "proxy-url is not"},

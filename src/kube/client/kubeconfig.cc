@@ -113,9 +113,9 @@ Result<> merge_file(const std::filesystem::path& file, MergedKubeconfig& merged)
   const std::string text = RATEIO_TRY(config::read_text_file(file, kLargestKubeconfig));
   const Stanza root{RATEIO_TRY(config::parse_yaml(text, printable(file.string()))), file, 1,
                     "the file"};
-  const std::string kind = root["kind"].text().value_or("");
-  if (root && (!root.is(YamlNode::Kind::kMap) || (!kind.empty() && kind != "Config"))) {
-    return root.refuse("is not a kubeconfig");
+  if (root && !root.is(YamlNode::Kind::kMap)) return root.refuse("is not a kubeconfig");
+  if (root["kind"] && root["kind"].text() != "Config") {
+    return root["kind"].refuse("is not Config, so this is not a kubeconfig");
   }
   if (merged.current_context.empty()) {
     merged.current_context = RATEIO_TRY(root["current-context"].text());
@@ -132,13 +132,13 @@ std::string names_in(const Stanzas& stanzas) {
     names.push_back(quote(name));
   }
   if (stanzas.size() > kMostShown) names.emplace_back("...");
-  return names.empty() ? "there is none" : fmt::format("there is {}", fmt::join(names, ", "));
+  return names.empty() ? "none is defined" : fmt::format("the choice is {}", fmt::join(names, ", "));
 }
 
 Result<Stanza> look_up(const Stanza& reference, const Stanzas& stanzas) {
   const std::string name = RATEIO_TRY(reference.text());
   if (const auto found = stanzas.find(name); found != stanzas.end()) return found->second;
-  return reference.refuse(fmt::format("{} is not defined; {}", quote(name), names_in(stanzas)));
+  return reference.refuse(fmt::format("{} is unknown; {}", quote(name), names_in(stanzas)));
 }
 
 // libcurl's own complaint would quote it, password and all.
@@ -318,7 +318,7 @@ Result<Access> read_kubeconfig(std::span<const std::filesystem::path> files,
   }
   const auto found = merged.contexts.find(name);
   if (found == merged.contexts.end()) {
-    return fail(Code::kInvalid, "{}: context {} is not defined; {}", where, quote(name),
+    return fail(Code::kInvalid, "{}: context {} is unknown; {}", where, quote(name),
                 names_in(merged.contexts));
   }
   return read_context(found->second, merged);
