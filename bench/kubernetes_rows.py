@@ -110,7 +110,9 @@ def _beside_stock(work: str, ours: Turn, stock: Turn, note: str, has_target: boo
     ]
     return Finding(
         f"Pods bound a second, {work}",
-        "Rateio {rateio:.0f}, kube-scheduler {kube_scheduler:.0f}: {0:.2f} times".format(ratio, **rates),
+        "Rateio {rateio:.0f}, kube-scheduler {kube_scheduler:.0f}: {0:.2f} times".format(
+            ratio, **rates
+        ),
         rates,
         "at least half" if has_target else "",
         ratio >= 0.5 if has_target else None,

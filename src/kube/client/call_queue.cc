@@ -24,7 +24,7 @@ void CallQueue::add(Call call, std::move_only_function<void(Reply)> done, std::s
   auto pending =
       std::make_unique<Pending>(std::move(request), call.retries, std::move(done), std::move(stop));
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     const bool has_room = count_ < kMostQueuedCalls;
     count_ += has_room ? 1 : 0;
     (has_room ? arrived_ : refused_).push_back(std::move(pending));
@@ -115,7 +115,7 @@ void CallQueue::conclude(Owned pending, TryOutcome outcome, const std::stop_toke
     return;
   }
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     --count_;
   }
   if (!stop.stop_requested()) pending->done(std::move(outcome.reply));

@@ -49,7 +49,7 @@ Reply Client::call(Call call, const std::stop_token& stop) {
   };
   const auto answer = std::make_shared<Answer>();
   const auto keep = [answer](Reply reply) {
-    const std::lock_guard lock(answer->mutex);
+    const std::scoped_lock lock(answer->mutex);
     answer->reply = std::move(reply);
     answer->came.notify_one();
   };

@@ -87,7 +87,7 @@ void Credentials::keep(Result<IssuedCredential> issued, Time time) {
 
 bool Credentials::replace(const Shared& refused, Time time, const std::stop_token& stop) {
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (current_ == refused) {
       is_refused_ = true;
       due_ = std::min(due_, rested_);

@@ -16,14 +16,14 @@ Endpoint::Endpoint(Access access, const ClientOptions& options)
       bucket_(options.calls_per_second, options.burst) {}
 
 std::optional<Time> Endpoint::try_turn(Time time) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (bucket_.ready_at() > time) return bucket_.ready_at();
   bucket_.take(time);
   return std::nullopt;
 }
 
 Time Endpoint::book_turn(Time time) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return bucket_.take(time);
 }
 
@@ -35,7 +35,7 @@ void Endpoint::note_warning(const std::string& text) {
 }
 
 uint32_t Endpoint::draw_seed() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   return seeds_();
 }
 

@@ -132,7 +132,8 @@ std::string names_in(const Stanzas& stanzas) {
     names.push_back(quote(name));
   }
   if (stanzas.size() > kMostShown) names.emplace_back("...");
-  return names.empty() ? "none is defined" : fmt::format("the choice is {}", fmt::join(names, ", "));
+  return names.empty() ? "none is defined"
+                       : fmt::format("the choice is {}", fmt::join(names, ", "));
 }
 
 Result<Stanza> look_up(const Stanza& reference, const Stanzas& stanzas) {

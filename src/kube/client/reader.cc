@@ -95,7 +95,7 @@ Result<std::string> CollectionReader::list(const Put& put, IfExpired if_expired)
     if (!reply.succeeded() && !may_go_on) {
       return fail(code_of_status(reply.status), "cannot list {}: {}", name_, reply.message);
     }
-    const std::string version = page["metadata"]["resourceVersion"].string();
+    std::string version = page["metadata"]["resourceVersion"].string();
     // Taking any other JSON for an empty list would say that every object is gone.
     if ((next.empty() && version.empty()) || (!next.empty() && next == place)) {
       return fail(Code::kInvalid, "cannot list {}: the reply is not a list of Kubernetes", name_);

@@ -42,7 +42,7 @@ class Reading : public config::ScratchFolder {
     endpoint.emplace(access, ClientOptions());
   }
 
-  CollectionReader::Put noting(std::string prefix) {
+  CollectionReader::Put noting(const std::string& prefix) {
     return [this, prefix](const Json& item) { seen_ += prefix + Field(item)["name"].string(); };
   }
 

@@ -62,15 +62,6 @@ class Release:
         items = filter(None, yaml.load_all(text, yaml.CSafeLoader))
         return {(item["kind"], item["metadata"]["name"]): item for item in items}
 
-    def route_to(self, replica):
-        """Sends the API server to another replica's webhook, as the Service would."""
-        for plural in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"]:
-            hooks = self.plane.api.get(plural, "rateio-webhook")["webhooks"]
-            for hook in hooks:
-                page = hook["clientConfig"]["url"].split("/", 3)[3]
-                hook["clientConfig"]["url"] = f"https://127.0.0.1:{replica.webhook_port}/{page}"
-            self.plane.api.patch(plural, "rateio-webhook", webhooks=hooks)
-
 
 class Replica:
     """`rateio scheduler` and its kube-scheduler, under the chart's ServiceAccount. `values` go
