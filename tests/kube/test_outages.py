@@ -47,7 +47,6 @@ def forbidden(scene, resource):
 def test_kill_9_in_the_middle_of_a_burst(scene):
     begin_burst(scene)
     scene.scheduler.rateio.kill()
-    print(f"it was killed with {len(scene.cluster.bound('lab'))} pods bound")
     scene.scheduler.restart()
     assert len(scene.settled("lab", bound=THIRDS)) == 2
 
@@ -77,8 +76,15 @@ def test_the_api_server_restarts_in_a_burst_and_a_deletion_goes_unseen(scene):
     scene.node("own", [card(model="A10")])
     scene.run(gpu_pod("lab/unseen", gpu_model="A10"))
     begin_burst(scene)
-    with frozen(scene.scheduler.rateio):
-        scene.cluster.plane.restart_api_server()
+    plane, rateio = scene.cluster.plane, scene.scheduler.rateio
+    seen = len(rateio.log)
+    plane.api_server.kill()
+    try:
+        rateio.wait_until(lambda: "could not read the Lease" in rateio.log[seen:], "it to notice")
+    finally:
+        plane.api_server.start()
+    with frozen(rateio):
+        plane.wait_until_ready()
         scene.api.delete("pods", "unseen", "lab", gracePeriodSeconds=0)
     assert scene.settled("lab", bound=THIRDS + 2) == []
 
@@ -110,10 +116,11 @@ def test_nothing_is_bound_until_all_of_the_cluster_has_been_read(scene):
 
     with forbidden(scene, "tenants"):
         scene.scheduler.restart()
+        scene.scheduler.rateio.wait_for_log("reading the cluster")
         scene.scheduler.rateio.wait_for_log("cannot list tenants")
         for name in ["ads/over-limit", "search/fits"]:
             scene.lift_gate(name)
-            scene.event(name, "FailedScheduling")
+            scene.event(name, "FailedScheduling", "has not yet read")
         assert (scene.cluster.bound("ads"), scene.cluster.bound("search")) == ({"running": "a"}, {})
     scene.running("search/fits")
     scene.waiting("ads/over-limit", "limit")

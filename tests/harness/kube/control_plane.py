@@ -120,12 +120,6 @@ class ControlPlane:
 
         eventually(is_ready, "the API server")
 
-    def restart_api_server(self):
-        """As after a crash."""
-        self.api_server.kill()
-        self.api_server.start()
-        self.wait_until_ready()
-
     def api_with(self, token):
         return Api(self.port, self.authority.trust(), token)
 
