@@ -2,6 +2,7 @@
 #include "cluster/scenario_test.h"
 
 namespace rateio::cluster::neighbours_test {
+namespace {
 
 constexpr NodeId kFirst{0};
 
@@ -130,4 +131,5 @@ TEST(Containers, GetANodeKeptThatIsLargeEnoughForAll) {
   EXPECT_EQ(s.end("a"), "+pod0 +pod1");
 }
 
+}  // namespace
 }  // namespace rateio::cluster::neighbours_test

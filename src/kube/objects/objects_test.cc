@@ -5,6 +5,7 @@
 #include "kube/objects/tenant.h"
 
 namespace rateio::kube::objects_test {
+namespace {
 
 using cluster::Isolation;
 using testing::ElementsAre;
@@ -235,4 +236,5 @@ TEST(Tenants, HaveQuotasInCardsHoweverTheyAreWritten) {
   EXPECT_EQ(tenant.classes.size(), 3);
 }
 
+}  // namespace
 }  // namespace rateio::kube::objects_test

@@ -50,8 +50,8 @@ PodObject read_pod(Field pod) {
 }
 
 // They are whole numbers, of any length.
-const std::string& later_version(const std::string& a, const std::string& b) {
-  return (a.size() == b.size() ? a < b : a.size() < b.size()) ? b : a;
+std::string later_version(std::string_view a, std::string_view b) {
+  return std::string(std::pair(a.size(), a) < std::pair(b.size(), b) ? b : a);
 }
 
 }  // namespace rateio::kube

@@ -48,6 +48,6 @@ struct PodObject {
 PodObject read_pod(Field pod);
 
 // Of two resource versions of one object.
-const std::string& later_version(const std::string& a, const std::string& b);
+std::string later_version(std::string_view a, std::string_view b);
 
 }  // namespace rateio::kube

@@ -86,15 +86,18 @@ bool Planner::is_prepared(TrackedPod& pod, Time now) {
 void Planner::advance(TrackedPod& pod, Time now) {
   if (pod.unsure_until && now >= *pod.unsure_until) end_doubt(pod, now);
   if (pod.is_being_patched) return;
-  if (pod.unsure_until) return send_patch(pod, now);
+  if (pod.unsure_until) {
+    send_patch(pod, now);
+    return;
+  }
   if (pod.stage != Stage::kReserved) return;
   const bool is_ready_to_bind = is_prepared(pod, now);
   // One that waits in `bind` is held up by another of its gang, which has a deadline of its own.
   if (pod.stage != Stage::kReserved || pod.ticket) return;
   if (now >= pod.deadline) {
-    const std::string_view what = !is_ready_to_bind  ? "the agent did not cut its MIG instances"
-                                  : pod.is_announced ? "kube-scheduler did not bind it"
-                                                     : "it could not be patched";
+    std::string_view what = "the agent did not cut its MIG instances";
+    if (is_ready_to_bind)
+      what = pod.is_announced ? "kube-scheduler did not bind it" : "it could not be patched";
     give_up(pod, fmt::format("{} within {}", what, to_string(rules_.bind_timeout)), now);
   } else if (is_ready_to_bind && !pod.is_announced) {
     send_patch(pod, now);
@@ -112,7 +115,10 @@ void Planner::patched(const std::string& uid, const Outcome& outcome, std::optio
                       Time now) {
   TrackedPod* tracked = mirror_.find(uid);
   if (!tracked) return;
-  if (outcome.kind == Outcome::Kind::kGone) return remove_pod(uid, now);
+  if (outcome.kind == Outcome::Kind::kGone) {
+    remove_pod(uid, now);
+    return;
+  }
   tracked->is_being_patched = false;
   stirred_.insert(tracked->key);
   if (!pod) {
@@ -120,7 +126,10 @@ void Planner::patched(const std::string& uid, const Outcome& outcome, std::optio
     return;
   }
   if (tracked->stage == Stage::kBound) return;
-  if (!pod->node.empty()) return settle_at(*tracked, {pod->node, pod->cards}, now, now);
+  if (!pod->node.empty()) {
+    settle_at(*tracked, {pod->node, pod->cards}, now, now);
+    return;
+  }
   tracked->is_ungated = true;
   tracked->version = later_version(tracked->version, pod->version);
   if (tracked->proof == Proof::kAnnounced) {
@@ -248,8 +257,14 @@ void Planner::bind(const std::string& uid, const std::string& node, Ticket ticke
 void Planner::bound(const std::string& uid, const Outcome& outcome, Time now) {
   TrackedPod* pod = mirror_.find(uid);
   if (!pod || pod->stage != Stage::kBinding) return;
-  if (outcome.kind == Outcome::Kind::kDone) return settle_at(*pod, pod->place, now, now);
-  if (outcome.kind == Outcome::Kind::kGone) return remove_pod(uid, now);
+  if (outcome.kind == Outcome::Kind::kDone) {
+    settle_at(*pod, pod->place, now, now);
+    return;
+  }
+  if (outcome.kind == Outcome::Kind::kGone) {
+    remove_pod(uid, now);
+    return;
+  }
   answer(*pod, outcome.message);
   // Even a refusal may be that of a second try, whose first took effect. A patch tells.
   pod->unsure_until = now + kLongestCall;

@@ -72,7 +72,8 @@ std::vector<cluster::Pod> Book::split(PodKey key, const PodObject& pod, TenantId
   return parts;
 }
 
-Result<> Book::submit(PodKey key, const PodObject& pod, Time since, NodeList nodes, bool alone) {
+Result<> Book::submit(PodKey key, const PodObject& pod, Time since, const NodeList& nodes,
+                      bool alone) {
   const TenantId tenant = RATEIO_TRY(roster_.tenant_of(pod.id.space));
   const Class rank = RATEIO_TRY(roster_.class_for(tenant, pod.request.rank));
   for (cluster::Pod& part : split(key, pod, tenant, rank, alone)) {

@@ -54,7 +54,8 @@ class Book {
   const cluster::Entry* entry(PodKey key) const { return ledger().find(part_id(key, 0)); }
 
   // A pod that is `alone` is taken to be in no gang. An error is a predicate of the pod.
-  Result<> submit(PodKey key, const PodObject& pod, Time since, NodeList nodes, bool alone = false);
+  Result<> submit(PodKey key, const PodObject& pod, Time since, const NodeList& nodes,
+                  bool alone = false);
   // False if the node has no such cards, or another pod has them.
   bool adopt(PodKey key, const PodObject& pod, const Place& place, Time started);
   void end(PodKey key);

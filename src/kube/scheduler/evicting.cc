@@ -65,7 +65,10 @@ void Planner::evicted(const std::string& uid, const Outcome& outcome, Time now) 
   if (account && outcome.kind == Outcome::Kind::kDone) ++evictions_[account.mapped()];
   TrackedPod* pod = mirror_.find(uid);
   if (!pod || !pod->is_being_evicted || outcome.kind == Outcome::Kind::kDone) return;
-  if (outcome.kind == Outcome::Kind::kGone) return remove_pod(uid, now);
+  if (outcome.kind == Outcome::Kind::kGone) {
+    remove_pod(uid, now);
+    return;
+  }
   // It counts as just started, so that others are looked at before it is tried again.
   if (outcome.kind != Outcome::Kind::kUntried) {
     pod->started = now;

@@ -34,17 +34,22 @@ Json filter_result(const FilterAnswer& verdict, const Keys& nodes) {
 void ExtenderHandler::handle(net::HttpRequest request, const Exchange& exchange) {
   const bool filters = request.target == "/filter";
   if (request.method != "POST" || (!filters && request.target != "/bind")) {
-    return exchange->respond(text_response(404, "this port serves only POST /filter and /bind\n"));
+    exchange->respond(text_response(404, "this port serves only POST /filter and /bind\n"));
+    return;
   }
   const Result<Json> arguments = wire::parse_json(request.body.view());
-  if (!arguments) return exchange->respond(text_response(400, arguments.error().message + "\n"));
+  if (!arguments) {
+    exchange->respond(text_response(400, arguments.error().message + "\n"));
+    return;
+  }
   filters ? filter(*arguments, exchange) : bind(*arguments, exchange);
 }
 
 void ExtenderHandler::filter(Field arguments, const Exchange& exchange) {
   if (!arguments["NodeNames"]) {
-    return exchange->respond(
+    exchange->respond(
         json_response(object({{"Error", "Rateio's extender must be nodeCacheCapable"}})));
+    return;
   }
   Keys nodes;
   for (const Field node : arguments["NodeNames"].items()) nodes.emplace(node.text());

@@ -118,6 +118,7 @@ TrackedPod* Mirror::find(PodKey key) {
 
 std::vector<std::string> Mirror::uids() const {
   std::vector<std::string> all;
+  all.reserve(pods_.size() + stranger_nodes_.size());
   for (const auto& [key, pod] : pods_) all.push_back(pod.object.id.uid);
   for (const auto& [uid, node] : stranger_nodes_) {
     if (!keys_.contains(uid)) all.push_back(uid);

@@ -4,6 +4,7 @@
 #include "kube/scheduler/world_test.h"
 
 namespace rateio::kube::world::parts_test {
+namespace {
 
 Json lease(std::string_view holder, std::string_view renewed, std::string_view acquired = "1") {
   return object({{"spec", object({{"holderIdentity", holder},
@@ -40,6 +41,7 @@ TEST(Roster, NamesWhatIsWrongWithEachTenant) {
   tenants[3].parent = "loop";
   tenants[4].classes = {Class::kExperiment};
   std::vector<const TenantObject*> all;
+  all.reserve(tenants.size());
   for (const TenantObject& tenant : tenants) all.push_back(&tenant);
   const Roster roster(all);
   EXPECT_EQ(roster.tenant_of("ads"), roster.id_of("ads").value());
@@ -104,4 +106,5 @@ TEST(Orders, ABudgetIsCheckedAgainstAllVictimsTogether) {
   EXPECT_TRUE(beyond(2).empty());
 }
 
+}  // namespace
 }  // namespace rateio::kube::world::parts_test

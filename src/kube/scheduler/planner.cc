@@ -50,8 +50,14 @@ void Planner::keep_pods(const Keys& uids, Time now) {
 }
 
 void Planner::put_pod(PodObject pod, Time now) {
-  if (pod.is_finished) return remove_pod(pod.id.uid, now);
-  if (!pod.is_ours) return mirror_.put_stranger(pod);
+  if (pod.is_finished) {
+    remove_pod(pod.id.uid, now);
+    return;
+  }
+  if (!pod.is_ours) {
+    mirror_.put_stranger(pod);
+    return;
+  }
   TrackedPod* known = mirror_.find(pod.id.uid);
   // Its own time has only whole seconds, which would lose the order of a burst.
   const Time since = is_synced_ ? now : std::min(now, Time(pod.created));
@@ -114,7 +120,10 @@ void Planner::settle_at(TrackedPod& pod, Place place, Time started, Time now) {
   pod.stage = Stage::kBound;
   pod.unsure_until.reset();
   unfenced_.erase(pod.key);
-  if (is_as_planned) return mirror_.note_progress(pod, now);
+  if (is_as_planned) {
+    mirror_.note_progress(pod, now);
+    return;
+  }
   instances_.remove(pod);
   pod.place = std::move(place);
   pod.started = started;
@@ -124,7 +133,10 @@ void Planner::settle_at(TrackedPod& pod, Place place, Time started, Time now) {
 
 void Planner::remove_pod(const std::string& uid, Time now) {
   TrackedPod* pod = mirror_.find(uid);
-  if (!pod) return mirror_.remove_stranger(uid);
+  if (!pod) {
+    mirror_.remove_stranger(uid);
+    return;
+  }
   if (pod->stage == Stage::kReserved) release(*pod, "a pod of its gang has gone", now);
   answer(*pod, "it has been deleted");
   instances_.remove(*pod);

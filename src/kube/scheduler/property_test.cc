@@ -4,6 +4,7 @@
 #include "kube/scheduler/world_test.h"
 
 namespace rateio::kube::world::property_test {
+namespace {
 
 constexpr size_t kLabLimit = 3;
 
@@ -149,4 +150,5 @@ TEST(PlannerProperty, NoCardIsDoubleBookedAndNoPodIsLost) {
   EXPECT_TRUE(HasFailure() || bindings > 5 * seeds);
 }
 
+}  // namespace
 }  // namespace rateio::kube::world::property_test

@@ -25,7 +25,7 @@ Time cluster_time() {
 }
 
 template <typename... Args>
-auto Term::relay(auto handle) {
+auto Term::relay(const auto& handle) {
   return [mailbox = mailbox_, end = end_.get_token(), handle](Args... args) {
     mailbox->post([end, handle, ... args = std::move(args)] mutable {
       if (!end.stop_requested()) handle(std::move(args)...);
@@ -35,9 +35,9 @@ auto Term::relay(auto handle) {
 
 // Objects are read on the watch's thread.
 template <typename Object>
-void Term::follow(Query query, Object (*read)(Field), std::function<void(Object)> put,
-                  std::function<void(const std::string&)> remove,
-                  std::function<void(const Keys&)> keep) {
+void Term::follow(Query query, Object (*read)(Field), const std::function<void(Object)>& put,
+                  const std::function<void(const std::string&)>& remove,
+                  const std::function<void(const Keys&)>& keep) {
   const auto key_of = [](Field item) {
     return item["metadata"][std::is_same_v<Object, PodObject> ? "uid" : "name"].string();
   };

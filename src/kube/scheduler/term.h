@@ -36,12 +36,12 @@ class Term {
  private:
   // Gives a function for other threads, which has `handle` run here unless the term has ended.
   template <typename... Args>
-  auto relay(auto handle);
+  auto relay(const auto& handle);
 
   template <typename Object>
-  void follow(Query query, Object (*read)(Field), std::function<void(Object)> put,
-              std::function<void(const std::string&)> remove,
-              std::function<void(const Keys&)> keep);
+  void follow(Query query, Object (*read)(Field), const std::function<void(Object)>& put,
+              const std::function<void(const std::string&)>& remove,
+              const std::function<void(const Keys&)>& keep);
 
   void carry_out(const Patch& patch);
   void carry_out(const Bind& bind);

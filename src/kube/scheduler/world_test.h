@@ -97,7 +97,10 @@ class World {
     watch.emplace_back([this, node] { planner->put_node(node); });
   }
   void terminate(const std::string& uid) {
-    if (pods.at(uid).node.empty()) return remove(uid);
+    if (pods.at(uid).node.empty()) {
+      remove(uid);
+      return;
+    }
     pods.at(uid).is_terminating = true;
     write(pods.at(uid));
   }
