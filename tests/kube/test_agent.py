@@ -9,13 +9,14 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+import yaml
 
 from harness.kube import objects
 from harness.kube.api import ApiError, eventually, path
 from harness.kube.cluster import add_namespace
 from harness.kube.control_plane import ControlPlane
 from harness.kube.gpu_node import MPS_VARIABLES, GpuNode
-from harness.kube.install import ACCOUNT, NAMESPACE, Release
+from harness.kube.install import ACCOUNT, CHART, NAMESPACE, Release
 from harness.kube.kubelet_sockets import StartError
 from harness.server import BINARY
 
@@ -602,6 +603,21 @@ def test_the_scheduler_places_a_pod_on_an_instance_that_this_agent_cuts(cluster,
         node.kubelet.run(space, "a")
         cluster.api.delete("pods", "a", space)
         scheduler.wait_until(lambda: not node.machine.instances(), "the instance to go")
+
+
+def test_the_agent_takes_every_flag_that_the_chart_can_give_it(bare_plane, tmp_path):
+    values = {"cdi": True, "driverRoot": "/opt/a b", "evictionGrace": False, "ignoredXids": [119]}
+    options = ["--show-only=templates/agent.yaml", "--kube-version=1.34.1-gke.1", "--values=-"]
+    text = bare_plane.helm("template", "rateio", CHART, *options, stdin={"agent": values}).stdout
+    items = {item["kind"]: item for item in yaml.safe_load_all(text)}
+    assert "ResourceQuota" in items
+    (container,) = items["DaemonSet"]["spec"]["template"]["spec"]["containers"]
+    flags = [flag.replace("$(NODE_NAME)", "a") for flag in container["args"]]
+    assert {"--driver-root=/opt/a b", "--eviction-grace=off", "--ignore-xid=119"} < set(flags)
+    # It stops at the kubeconfig, which it reads after the flags and before it opens anything else.
+    command = [BINARY, *flags, f"--kubeconfig={tmp_path}/none"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert f"{tmp_path}/none" in done.stderr
 
 
 @pytest.mark.parametrize(

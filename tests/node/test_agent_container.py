@@ -75,6 +75,7 @@ def test_an_mps_daemon_outlives_the_agents_container(plane, layout):
         container = node.kubelet.run(space, "a")
         made = os.stat(f"/proc/{node.agent.process.pid}/root/run/host/dev/nvidia0")
         assert made.st_rdev == os.makedev(195, 0)
+        assert (driver / "dev/nvidia0").is_char_device() == (layout == "file-system")
         pid = node.mps_pid(card)
         daemon = Path(f"/proc/{pid}")
         assert (daemon / "ns/ipc").readlink() == Path("/proc/1/ns/ipc").readlink()

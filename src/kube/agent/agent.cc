@@ -165,7 +165,7 @@ class Agent {
          RATEIO_TRY(find_seats(pod, *container, survey_.boards(), pass.cut.ready))) {
       const std::string& card = seat.board->card.uuid;
       delivery.uuids.push_back(seat.instance ? seat.instance->uuid : card);
-      for (std::string& file : RATEIO_TRY(options_.host.device_files(seat))) {
+      for (std::string& file : RATEIO_TRY(options_.host.device_files(*survey_.driver(), seat))) {
         if (!std::ranges::contains(delivery.device_files, file)) {
           delivery.device_files.push_back(std::move(file));
         }

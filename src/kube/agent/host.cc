@@ -101,16 +101,22 @@ Origins Host::origins_of(std::span<const device::Board> boards) const {
   return origins;
 }
 
-Result<std::vector<std::string>> Host::device_files(const Seat& seat) const {
+Result<std::vector<std::string>> Host::device_files(const Driver& driver, const Seat& seat) const {
   if (!seat.board->minor) {
     return fail(Code::kUnavailable, "NVML does not give the device file of card {}",
                 seat.board->card.uuid);
   }
   const unsigned card = *seat.board->minor;
-  std::vector<std::string> files{fmt::format("/dev/nvidia{}", card)};
-  if (is_seen_from_container()) {
-    RATEIO_TRY(make_device_file(reach(files.back()), kCardMajor, card, 0666));
-  }
+  std::vector<std::string> files;
+  const auto add = [&](const std::string& file, std::optional<unsigned> major, unsigned minor,
+                       mode_t mode) -> Result<> {
+    files.push_back(file);
+    if (!is_seen_from_container()) return {};
+    RATEIO_TRY(make_device_file(reach(file), major, minor, mode));
+    if (!driver.is_file_system) return {};
+    return make_device_file(reach(driver.root / file.substr(1)), major, minor, mode);
+  };
+  RATEIO_TRY(add(fmt::format("/dev/nvidia{}", card), kCardMajor, card, 0666));
   if (seat.instance == nullptr) return files;
   const fs::path list = proc / "driver/nvidia-caps/mig-minors";
   const std::string minors = read_text(list).value_or("");
@@ -119,10 +125,8 @@ Result<std::vector<std::string>> Host::device_files(const Seat& seat) const {
        {instance + "/access", fmt::format("{}/ci{}/access", instance, seat.instance->compute_id)}) {
     const std::optional<unsigned> minor = number_beside(minors, right);
     if (!minor) return fail(Code::kUnavailable, "{} does not list {}", list.string(), right);
-    files.push_back(fmt::format("/dev/nvidia-caps/nvidia-cap{}", *minor));
-    if (!is_seen_from_container()) continue;
     const auto major = number_beside(read_text(proc / "devices").value_or(""), "nvidia-caps");
-    RATEIO_TRY(make_device_file(reach(files.back()), major, *minor, 0444));
+    RATEIO_TRY(add(fmt::format("/dev/nvidia-caps/nvidia-cap{}", *minor), major, *minor, 0444));
   }
   return files;
 }

@@ -34,8 +34,9 @@ struct Host {
 
   Result<Driver> find_driver() const;
   Origins origins_of(std::span<const device::Board> boards) const;
-  // On the node, where they are made if the driver has made them only in its own container.
-  Result<std::vector<std::string>> device_files(const Seat& seat) const;
+  // NVML makes them only in its caller's /dev. From a container, this makes those that are missing
+  // in the node's, and in that of a driver with a file system of its own, which CDI specs name.
+  Result<std::vector<std::string>> device_files(const Driver& driver, const Seat& seat) const;
 };
 
 // Its first MiB.
