@@ -240,7 +240,10 @@ Verdict admit_template(Json pod, std::string_view space, const Terms& terms) {
 
 Json keep_rewriting(Json pod, Field before, const PodDefaults& defaults) {
   if (before["spec"]["schedulerName"].text() != kSchedulerName) return pod;
-  if (Json rewritten = pod; translate(rewritten)) member(pod, "spec") = member(rewritten, "spec");
+  if (Json rewritten = pod; translate(rewritten)) {
+    if (const Result<Request> request = read_request(rewritten)) give_slots(rewritten, *request);
+    member(pod, "spec") = member(rewritten, "spec");
+  }
   for (const std::string_view list : {"initContainers", "containers"}) {
     for (const auto [container, old] :
          std::views::zip(list_in_spec(pod, list), before["spec"][list].items())) {

@@ -366,6 +366,28 @@ TEST_F(Admission, AManifestAppliedAgainChangesNothingButWhatItMeansTo) {
   EXPECT_EQ(variable(Field(kept)["spec"]["containers"].items()[0], "A"), "2");
 }
 
+TEST_F(Admission, AManifestWhoseInitContainerAsksForFewerCardsCanBeAppliedAgain) {
+  const Json manifest = pod(R"("nvidia.com/gpu":"2")", "",
+                            R"("initContainers":[)" + container("warm", kOneCard) + "]");
+  Json stored = *admit(manifest).json();
+  erase_member(member(stored, "spec"), "schedulingGates");
+  Json kept = keep_rewriting(manifest, stored, defaults_);
+  EXPECT_THAT(patch_between(member(stored, "spec"), member(kept, "spec")), IsEmpty());
+}
+
+TEST_F(Admission, KaisShareForAnInitContainerIsHeldByTheFirstContainer) {
+  const Json manifest = pod("", R"("gpu-fraction":"0.5","gpu-fraction-container-name":"warm")",
+                            R"("initContainers":[)" + container("warm", "") + "]");
+  const Verdict verdict = judge(manifest);
+  ASSERT_EQ(verdict.refusal, "");
+  EXPECT_THAT(verdict.warnings, Contains(HasSubstr("gets the share too")));
+  const Part part = read_request(verdict.pod).value().parts.at(0);
+  EXPECT_EQ(part.container, "main");
+  EXPECT_THAT(part.forerunners, ElementsAre("warm"));
+  EXPECT_EQ(part.ask.memory_milli, 500);
+  EXPECT_THAT(patch_between(verdict.pod, judge(verdict.pod).pod), IsEmpty());
+}
+
 TEST_F(Admission, OnlyANewEphemeralContainerIsChanged) {
   const Json before = pod(kOneCard, "", R"("ephemeralContainers":[{"name":"old"}])");
   const Json sent = pod(kOneCard, "", R"("ephemeralContainers":[{"name":"old"},{"name":"new"}])");

@@ -193,6 +193,25 @@ Result<Share> read_kai_share(Field annotations) {
   return share;
 }
 
+bool has_own_limit(const Json* container) {
+  return std::ranges::any_of(resources_in(*container), [&](const std::string& resource) {
+    return resource.starts_with(kCardsLimit) && read_millis(amount_in(*container, resource)) != 0;
+  });
+}
+
+// KAI keeps an init container's share for the life of the pod. Here a lasting container holds it.
+Result<> hold_for_init(Json& pod, Field init, const Share& share, Translation& translation) {
+  const std::vector<Json*> lasting = list_in_spec(pod, "containers");
+  if (lasting.empty() || init["restartPolicy"].text() == "Always" ||
+      std::ranges::any_of(lasting, has_own_limit)) {
+    return {};
+  }
+  translation.warnings.push_back(fmt::format(
+      "container {} gets the share too, since an init container has no cards of its own",
+      quote(Field(*lasting.front())["name"].text())));
+  return write_share(*lasting.front(), share, translation);
+}
+
 Result<> translate_kai_share(Json& pod, Translation& translation) {
   const Field annotations = Field(pod)["metadata"]["annotations"];
   if (!annotations["gpu-fraction"] && !annotations["gpu-memory"]) return {};
@@ -204,8 +223,9 @@ Result<> translate_kai_share(Json& pod, Translation& translation) {
     annotate(pod, kKaiContainer, name);
   }
   for (Json* container : containers_of(pod)) {
-    if (Field(*container)["name"].text() == name)
-      return write_share(*container, share, translation);
+    if (Field(*container)["name"].text() != name) continue;
+    RATEIO_TRY(write_share(*container, share, translation));
+    return hold_for_init(pod, *container, share, translation);
   }
   return fail(Code::kInvalid, "has {}: {}, but no such container", kKaiContainer, quote(name));
 }
@@ -301,12 +321,6 @@ Result<> translate_annotations(Json& pod, Translation& translation) {
   translate_models(pod, translation);
   translate_mode(pod, translation);
   return {};
-}
-
-bool has_own_limit(const Json* container) {
-  return std::ranges::any_of(resources_in(*container), [&](const std::string& resource) {
-    return resource.starts_with(kCardsLimit) && read_millis(amount_in(*container, resource)) != 0;
-  });
 }
 
 }  // namespace

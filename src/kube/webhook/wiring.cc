@@ -84,7 +84,22 @@ Json::Array own_variables(Field container) {
   return own;
 }
 
+const Part* part_of(const Request& request, std::string_view container) {
+  const auto part = std::ranges::find_if(request.parts, [&](const Part& each) {
+    return each.container == container || std::ranges::contains(each.forerunners, container);
+  });
+  return part == request.parts.end() ? nullptr : &*part;
+}
+
 }  // namespace
+
+void give_slots(Json& pod, const Request& request) {
+  for (Json* container : containers_of(pod)) {
+    if (const Part* part = part_of(request, Field(*container)["name"].text())) {
+      set_amount(*container, kCardsLimit, std::to_string(part->ask.cards));
+    }
+  }
+}
 
 Result<> wire_containers(Json& pod, const Request& request, std::vector<std::string>& warnings) {
   for (Json* container : containers_of(pod)) {
@@ -93,17 +108,15 @@ Result<> wire_containers(Json& pod, const Request& request, std::vector<std::str
       warnings.push_back(fmt::format(
           "container {} is privileged, so it can reach every card of its node", quote(name)));
     }
-    const auto part = std::ranges::find_if(request.parts, [&](const Part& each) {
-      return each.container == name || std::ranges::contains(each.forerunners, name);
-    });
-    if (part == request.parts.end()) {
+    const Part* part = part_of(request, name);
+    if (!part) {
       hide_cards(*container, warnings);
       continue;
     }
     RATEIO_TRY(check_mounts(*container));
-    set_amount(*container, kCardsLimit, std::to_string(part->ask.cards));
-    set_variables(*container, variables_of(part - request.parts.begin()), warnings);
+    set_variables(*container, variables_of(part - request.parts.data()), warnings);
   }
+  give_slots(pod, request);
   return {};
 }
 

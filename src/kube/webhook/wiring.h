@@ -9,6 +9,9 @@ namespace rateio::kube {
 // the cards from every other container. An error is a predicate of the pod.
 Result<> wire_containers(Json& pod, const Request& request, std::vector<std::string>& warnings);
 
+// The slots alone.
+void give_slots(Json& pod, const Request& request);
+
 void hide_cards(Json& container, std::vector<std::string>& warnings);
 
 // Whether the two have the same variables, apart from those that wiring sets.
