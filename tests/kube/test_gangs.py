@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from harness.kube.api import eventually
 from harness.kube.audit import grants
 from harness.kube.objects import CARDS, card, container, gpu
 from harness.kube.scene import gpu_pod
@@ -105,3 +106,20 @@ def test_a_gang_that_a_crash_left_partly_bound_is_evicted_if_the_rest_finds_no_r
     scene.event("lab/member0", "GangIncomplete", "train")
     scene.gone("lab/member0")
     assert "nodeName" not in scene.get("lab/member1")["spec"]
+
+
+def test_a_jobs_last_pod_is_retried_alone_once_the_others_have_succeeded(scene):
+    scene.node("a", [card(), card()])
+    template = gang(2, spec={"restartPolicy": "Never"})[0]
+    spec = {"completions": 2, "parallelism": 2, "completionMode": "Indexed", "template": template}
+    metadata = {"name": "train", "namespace": "lab"}
+    scene.api.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec})
+    done, lost = scene.scheduler.wait_until(
+        lambda: len(bound := scene.cluster.bound("lab")) == 2 and sorted(bound), "the gang"
+    )
+    scene.running(f"lab/{done}")
+    scene.kubelet.finish("lab", done)
+    # The next term knows only what the API says.
+    scene.scheduler.restart(min_run="1s", bind_timeout="1s")
+    scene.delete(f"lab/{lost}")
+    eventually(lambda: scene.cluster.bound("lab").keys() - {done, lost}, "the retry to be bound")

@@ -35,6 +35,9 @@ PodObject read_pod(Field pod) {
   for (const Field gate : spec["schedulingGates"].items()) {
     (gate["name"].text() == kGate ? read.has_our_gate : read.has_other_gates) = true;
   }
+  for (const Field owner : metadata["ownerReferences"].items()) {
+    if (owner["controller"].is_true()) read.owner = owner["uid"].text();
+  }
   read.is_terminating = static_cast<bool>(metadata["deletionTimestamp"]);
   read.grace = std::chrono::seconds(spec["terminationGracePeriodSeconds"].integer().value_or(0));
   read.created = metadata["creationTimestamp"].timestamp().value_or(Duration());

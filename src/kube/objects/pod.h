@@ -43,6 +43,8 @@ struct PodObject {
   std::optional<Duration> scheduled;
   // Why kube-scheduler last found no node for it.
   std::string unschedulable;
+  // The UID of its controller, if it has one.
+  std::string owner;
 };
 
 PodObject read_pod(Field pod);

@@ -14,6 +14,11 @@ constexpr Duration kPatchRetry = std::chrono::seconds(1);
 // So many give a pod more time at its place.
 constexpr int kMostFailedBindings = 3;
 
+// Whether kube-scheduler's own filters left no node when it last tried.
+bool passed_no_filter(const PodObject& pod) {
+  return !pod.unschedulable.empty() && !pod.unschedulable.contains(kNotItsTurn);
+}
+
 }  // namespace
 
 void Planner::reserve(TrackedPod& pod, Place place, Time now) {
@@ -94,7 +99,11 @@ void Planner::advance(TrackedPod& pod, Time now) {
   const bool is_ready_to_bind = is_prepared(pod, now);
   // One that waits in `bind` is held up by another of its gang, which has a deadline of its own.
   if (pod.stage != Stage::kReserved || pod.ticket) return;
-  if (now >= pod.deadline) {
+  if (now >= pod.deadline && pod.is_announced && !pod.has_passed_filter &&
+      passed_no_filter(pod.object)) {
+    // kube-scheduler does not write a refusal that is the same as its last.
+    reject(pod, now);
+  } else if (now >= pod.deadline) {
     std::string_view what = "the agent did not cut its MIG instances";
     if (is_ready_to_bind)
       what = pod.is_announced ? "kube-scheduler did not bind it" : "it could not be patched";
@@ -222,7 +231,25 @@ void Planner::shun_others(TrackedPod& pod, const Keys& nodes, Time now) {
   if (!std::exchange(pod.rejection, "").empty() || pod.shunned != before) mirror_.rebook(pod, now);
 }
 
-// kube-scheduler calls no extender when its own filters leave no node.
+// kube-scheduler calls no extender when its own filters leave no node, but says so on the pod.
+void Planner::heed_refusal(TrackedPod& pod, Time now) {
+  const std::string& said = pod.object.unschedulable;
+  if (pod.stage == Stage::kReserved) {
+    if (passed_no_filter(pod.object)) reject(pod, now);
+    return;
+  }
+  std::string rejection;
+  if (passed_no_filter(pod.object)) {
+    // Evictions may cure a lack of CPU or memory, but it may also hide a refusal that they cannot.
+    const bool lacks_room =
+        said.contains("Insufficient cpu") || said.contains("Insufficient memory");
+    if (!lacks_room || (!pod.rejection.empty() && std::exchange(pod.was_pardoned, true))) {
+      rejection = "has no node to go to; kube-scheduler says: " + printable(said);
+    }
+  }
+  if (std::exchange(pod.rejection, rejection) != rejection) mirror_.rebook(pod, now);
+}
+
 void Planner::reject(TrackedPod& pod, Time now) {
   const std::string node = pod.place.node;
   shun_beside_gang(pod, node, now);

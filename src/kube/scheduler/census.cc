@@ -42,7 +42,8 @@ void count_waiting(const Mirror& mirror, std::vector<TenantFigures>& tenants) {
     const Result<TenantId> tenant = book.roster().tenant_of(pod.object.id.space);
     if (pod.stage == Stage::kAside || !tenant) continue;
     TenantFigures& own = tenants[index_of(*tenant)];
-    ++own.waiting_by_class[index_of(entry ? entry->pod.rank : Class::kBatch)];
+    ++own.waiting_by_class[index_of(entry ? entry->pod.rank
+                                          : pod.object.request.rank.value_or(Class::kBatch))];
     for (const TenantId each : use.tenants().path(*tenant)) ++tenants[index_of(each)].waiting;
     if (!entry || entry->state != cluster::State::kWaiting) continue;
     if (!entry->shape.ways.empty()) {
@@ -56,7 +57,7 @@ void count_waiting(const Mirror& mirror, std::vector<TenantFigures>& tenants) {
 
 std::string closed_nodes_text(const Mirror& mirror) {
   for (const auto& [name, node] : mirror.nodes()) {
-    if (const std::string why = node.closed_because(); !why.empty()) {
+    if (const std::string why = out_of_use_because(node); !why.empty()) {
       return fmt::format("; node {} takes no pods, because {}", printable(name), printable(why));
     }
   }
@@ -64,6 +65,16 @@ std::string closed_nodes_text(const Mirror& mirror) {
 }
 
 }  // namespace
+
+std::string out_of_use_because(const NodeObject& node) {
+  if (std::string why = node.closed_because(); !why.empty()) return why;
+  for (const Taint& taint : node.taints) {
+    if (taint.key == "node.kubernetes.io/unschedulable") return "it is cordoned";
+    if (taint.key == "node.kubernetes.io/not-ready") return "it is not ready";
+    if (taint.key == "node.kubernetes.io/unreachable") return "it is unreachable";
+  }
+  return "";
+}
 
 std::vector<TenantFigures> count_tenants(const Mirror& mirror) {
   const Book& book = *mirror.book();
@@ -106,7 +117,7 @@ std::vector<ModelFigures> count_models(const Mirror& mirror) {
   for (const std::string& name : fleet.models()) models.push_back({name});
   for (const cluster::NodeId id : fleet.ids()) {
     const NodeObject& node = mirror.nodes().at(fleet.spec(id).name);
-    const bool is_closed = !node.closed_because().empty();
+    const bool is_closed = !out_of_use_because(node).empty();
     std::map<uint16_t, size_t> empty;
     for (size_t i = 0; i < fleet.node(id).cards.size(); ++i) {
       const cluster::Card& card = fleet.node(id).cards[i];

@@ -46,4 +46,7 @@ std::vector<ModelFigures> count_models(const Mirror& mirror);
 // Why a pod that is not bound waits, as a predicate.
 std::string explain(Mirror& mirror, const TrackedPod& pod, Time now);
 
+// Why it gets no new pods, but perhaps those of a DaemonSet, or nothing if it does.
+std::string out_of_use_because(const NodeObject& node);
+
 }  // namespace rateio::kube

@@ -86,7 +86,10 @@ void Planner::review_gangs(Time now) {
     const std::vector<TrackedPod*> members = mirror_.gang_of(*mirror_.find(*keys.begin()));
     const auto bound = std::ranges::count(members, Stage::kBound, &TrackedPod::stage);
     const size_t size = members.front()->object.request.gang_size;
-    if (bound == 0 || std::cmp_greater_equal(bound, std::min(size, members.size()))) continue;
+    const bool has_begun =
+        bound > 0 || (members.size() < size &&
+                      members.size() + finishers_.beside(members.front()->object) >= size);
+    if (!has_begun || std::cmp_greater_equal(bound, std::min(size, members.size()))) continue;
     const auto known = split_gangs_.find(name);
     const Time since = known == split_gangs_.end() ? now : known->second;
     if (now - since < rules_.bind_timeout || !mirror_.book() ||

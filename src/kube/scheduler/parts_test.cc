@@ -69,7 +69,7 @@ TEST(Vetting, RefusesOnlyWhatCouldNeverRun) {
   choosy.models = {"!L4"};
   EXPECT_EQ(verdict(asking(24, "g", 2), "ads"), "admitted");
   EXPECT_EQ(verdict(pair, "lab"), "admitted");
-  EXPECT_THAT(verdict(pair, "ads", true), HasSubstr("limit of 1 card"));
+  EXPECT_THAT(verdict(pair, "ads", true), HasSubstr("ads has a limit of 1 card"));
   EXPECT_THAT(verdict(asking(25), "lab"), HasSubstr("the largest has 24 GiB"));
   EXPECT_EQ(verdict(asking(25), "lab", true), "admitted");
   EXPECT_THAT(verdict(choosy, "lab"), HasSubstr("there is no such card"));

@@ -89,6 +89,7 @@ void Planner::update_unbound(TrackedPod& pod, const PodObject& before, Time now)
   const bool is_aside = after.is_terminating || after.has_other_gates;
   const bool has_changed = before.request != after.request || before.malformed != after.malformed ||
                            before.constraints != after.constraints;
+  const bool has_news = pod.stage == Stage::kAside || after.unschedulable != before.unschedulable;
   if (pod.stage == Stage::kReserved && (is_aside || has_changed)) {
     release(pod, "a pod of its gang has changed or gone", now);
   }
@@ -96,10 +97,7 @@ void Planner::update_unbound(TrackedPod& pod, const PodObject& before, Time now)
     pod.stage = is_aside ? Stage::kAside : Stage::kWaiting;
     mirror_.rebook(pod, now);
   }
-  if (pod.stage == Stage::kReserved && !after.unschedulable.empty() &&
-      after.unschedulable != before.unschedulable && !after.unschedulable.contains(kNotItsTurn)) {
-    reject(pod, now);
-  }
+  if (has_news && !is_aside) heed_refusal(pod, now);
 }
 
 void Planner::settle_at(TrackedPod& pod, Place place, Time started, Time now) {

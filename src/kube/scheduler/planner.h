@@ -5,6 +5,7 @@
 // kube-scheduler's filters, waits in `bind` for the rest of its gang, and is bound.
 #pragma once
 
+#include "kube/scheduler/finishers.h"
 #include "kube/scheduler/instances.h"
 #include "kube/scheduler/reporter.h"
 
@@ -24,8 +25,9 @@ class Planner {
   void put_pod(PodObject pod, Time now);
   void remove_pod(const std::string& uid, Time now);
   void keep_pods(const Keys& uids, Time now);
+  Finishers& finishers() { return finishers_; }
 
-  // All three have been listed. Nothing is placed before this, nor before every binding that an
+  // All have been listed. Nothing is placed before this, nor before every binding that an
   // earlier term may have sent is known to be void. A planner that only looks need not `fence`.
   void synced(Time now, bool fences = true);
   bool is_ready() const { return is_synced_ && unfenced_.empty(); }
@@ -81,6 +83,7 @@ class Planner {
   void move(TrackedPod& pod, const Keys& nodes, Time now);
   void shun_beside_gang(TrackedPod& pod, const std::string& node, Time now);
   void shun_others(TrackedPod& pod, const Keys& nodes, Time now);
+  void heed_refusal(TrackedPod& pod, Time now);
   void reject(TrackedPod& pod, Time now);
 
   // In evicting.cc.
@@ -92,6 +95,7 @@ class Planner {
 
   Rules rules_;
   Mirror mirror_;
+  Finishers finishers_;
   InstanceLists instances_;
   Reporter reporter_;
   std::vector<Order> orders_;
@@ -102,7 +106,7 @@ class Planner {
   // Since when each has had a place that other pods have yet to leave.
   std::map<PodKey, Time> promised_;
   bool has_room_opened_ = false;
-  // Since when some of a gang's pods have been bound and others not.
+  // Since when some of a gang's pods have been bound, or have finished, and others not.
   std::map<std::string, Time> split_gangs_;
   // The tenant and the cause of each eviction that is on its way.
   std::map<std::string, std::pair<std::string, std::string>> evicting_;

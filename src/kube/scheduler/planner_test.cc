@@ -113,6 +113,18 @@ TEST(Planner, AFaultyCardAndAClosedNodeGetNoPods) {
   EXPECT_EQ(w.bound(), 1);
 }
 
+TEST(Planner, ACordonedNodesCardsAreClosedAndAWaitingPodHearsOfIt) {
+  NodeObject node = make_node("n", 2);
+  node.taints = {{"node.kubernetes.io/unschedulable", "", "NoSchedule"}};
+  World w({node});
+  w.create("a", asking(0));
+  w.settle();
+  EXPECT_THAT(w.why("a"), HasSubstr("node n takes no pods, because it is cordoned"));
+  const ModelFigures figures = count_models(w.planner->mirror()).at(0);
+  EXPECT_EQ(figures.closed, 2);
+  EXPECT_EQ(figures.empty, 0);
+}
+
 TEST(Planner, ANodeThatKubeSchedulerRefusesIsTradedForAnother) {
   World w({make_node("first", 1), make_node("second", 1)});
   w.passes = [](const PodObject& pod, const std::string& node) {
@@ -138,6 +150,80 @@ TEST(Planner, APodThatPassesNoFilterHoldsNoCardAndEvictsNobody) {
   EXPECT_THAT(w.why("stuck"), HasSubstr("kube-scheduler says: no volume"));
   EXPECT_EQ(w.node_of("other"), "n");
   EXPECT_FALSE(w.pods["other"].is_terminating);
+}
+
+// Its owner is guaranteed both cards, and a borrower's controller replaces whatever is evicted.
+struct StuckOwner : World {
+  StuckOwner()
+      : World({make_node("m", 1), make_node("n", 1)}, {make_tenant("ads", 2), make_tenant("lab")}) {
+    passes = [this](const PodObject& pod, const std::string&) {
+      return pod.id.uid != "stuck" || is_cured;
+    };
+    create("stuck", asking(0));
+    settle();
+    for (const char* name : {"a", "b"}) create(name, asking(0), "lab");
+    settle(5s);
+  }
+
+  void kube_scheduler_says(const std::string& text) {
+    pods["stuck"].unschedulable = refusal = text;
+    write(pods["stuck"]);
+  }
+
+  size_t evictions_in(std::chrono::seconds time) {
+    size_t count = 0;
+    for (; time > 0s; --time) {
+      settle(1s);
+      for (const auto& [uid, pod] : std::map(pods)) {
+        if (!pod.is_terminating) continue;
+        remove(uid);
+        create(uid + "+", asking(0), "lab");
+        ++count;
+      }
+    }
+    return count;
+  }
+
+  bool is_cured = false;
+};
+
+TEST(Planner, APodThatPassesNoFilterEvictsNobodyInTheNextTermEither) {
+  StuckOwner w;
+  w.restart();
+  EXPECT_EQ(w.evictions_in(120s), 0);
+  EXPECT_THAT(w.why("stuck"), HasSubstr("kube-scheduler says: no volume"));
+  w.is_cured = true;
+  w.write(w.pods["stuck"]);
+  EXPECT_EQ(w.evictions_in(5s), 1);
+  EXPECT_NE(w.node_of("stuck"), "");
+}
+
+TEST(Planner, ARefusalThatNeverChangesEndsTheEvictions) {
+  StuckOwner w;
+  w.kube_scheduler_says("1 Insufficient cpu, 1 no volume");
+  w.restart();
+  EXPECT_EQ(w.evictions_in(120s), 1);
+}
+
+TEST(Planner, AnOwnerReclaimsOnceOnlyTheBorrowersCpusAreInItsWay) {
+  StuckOwner w;
+  w.passes = [&](const PodObject& pod, const std::string& node) {
+    return pod.id.uid != "stuck" ||
+           std::ranges::none_of(w.pods, [&](const auto& each) { return each.second.node == node; });
+  };
+  w.kube_scheduler_says("2 Insufficient cpu");
+  EXPECT_EQ(w.evictions_in(30s), 1);
+  EXPECT_NE(w.node_of("stuck"), "");
+}
+
+TEST(Planner, AGangWithOneProtectedPodIsNotTriedAgainAtOnce) {
+  World w({make_node("n", 2)}, {make_tenant("ads", 2), make_tenant("lab")});
+  for (const char* name : {"a", "b"}) w.create(name, asking(0, "g", 2), "lab");
+  w.settle(5s);
+  w.budgeted = {"b"};
+  w.create("owner", asking(0));
+  for (int i = 0; i < 100; ++i) w.pass(w.watch) || w.pass(w.replies) || w.pass(w.calls);
+  EXPECT_EQ(std::ranges::count(w.notes, "Spared", &Note::reason), 1);
 }
 
 TEST(Planner, AnInstanceIsCutBeforeTheGateIsLiftedAndDroppedWithItsPod) {
@@ -210,6 +296,27 @@ TEST(Planner, AGangsRetriedPodRunsThoughAnotherHasFinished) {
   w.settle(11s);
   EXPECT_EQ(w.node_of("retry"), "n");
   EXPECT_FALSE(w.pods["extra"].is_terminating);
+}
+
+TEST(Planner, AGangsRetriedPodRunsThoughAllTheOthersHaveFinished) {
+  const auto runs_after = [](const std::vector<std::string>& owners) {
+    World w({make_node("n", 3)});
+    for (size_t i = 0; i < owners.size(); ++i) {
+      w.planner->finishers().put({.id = {"ads", "done", std::to_string(i)},
+                                  .request = asking(0, "g", 3),
+                                  .owner = owners[i]});
+    }
+    w.create("retry", asking(0, "g", 3));
+    w.pods["retry"].owner = "job";
+    w.write(w.pods["retry"]);
+    w.settle(11s);
+    return w.bound() == 1;
+  };
+  EXPECT_TRUE(runs_after({"job", "job"}));
+  EXPECT_FALSE(runs_after({"job"}));
+  EXPECT_FALSE(runs_after({"yesterday's", "yesterday's"}));
+  // These were a whole round of their own.
+  EXPECT_FALSE(runs_after({"job", "job", "job"}));
 }
 
 TEST(Planner, AnOwnerReclaimsFromWhomeverABudgetLetsGo) {

@@ -12,5 +12,9 @@ inline Query tenants_query() { return {std::string(kTenantsPath)}; }
 inline Query pods_query() {
   return {"/api/v1/pods", "", "status.phase!=Succeeded,status.phase!=Failed"};
 }
+inline Query finishers_query() {
+  return {"/api/v1/pods", "",
+          "status.phase=Succeeded,spec.schedulerName=" + std::string(kSchedulerName)};
+}
 
 }  // namespace rateio::kube

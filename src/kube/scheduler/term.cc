@@ -41,10 +41,11 @@ void Term::follow(Query query, Object (*read)(Field), const std::function<void(O
   const auto key_of = [](Field item) {
     return item["metadata"][std::is_same_v<Object, PodObject> ? "uid" : "name"].string();
   };
-  unlisted_.insert(query.path);
-  const auto on_whole = relay<Keys>([this, keep, path = query.path](const Keys& keys) {
+  const std::string name = query.path + "?" + query.fields;
+  unlisted_.insert(name);
+  const auto on_whole = relay<Keys>([this, keep, name](const Keys& keys) {
     keep(keys);
-    if (unlisted_.erase(path) > 0 && unlisted_.empty()) planner_.synced(cluster_time());
+    if (unlisted_.erase(name) > 0 && unlisted_.empty()) planner_.synced(cluster_time());
   });
   const auto listed = std::make_shared<std::optional<Keys>>();
   Watcher watcher{.list_begun = [=] { listed->emplace(); },
@@ -73,6 +74,10 @@ Term::Term(const Rules& rules, Clients clients, std::shared_ptr<Mailbox> mailbox
       [this](PodObject pod) { planner_.put_pod(std::move(pod), cluster_time()); },
       [this](const std::string& uid) { planner_.remove_pod(uid, cluster_time()); },
       [this](const Keys& uids) { planner_.keep_pods(uids, cluster_time()); });
+  Finishers* finishers = &planner_.finishers();
+  follow<PodObject>(finishers_query(), read_pod, std::bind_front(&Finishers::put, finishers),
+                    std::bind_front(&Finishers::remove, finishers),
+                    std::bind_front(&Finishers::keep, finishers));
   threads_.emplace_back([this](const std::stop_token& stop) {
     while (!stop.stop_requested()) evictions_.open(stop, std::chrono::minutes(1));
   });

@@ -29,6 +29,8 @@ struct TrackedPod {
   std::string refusal;
   // kube-scheduler found no node at all for it, and has not asked about it since.
   std::string rejection;
+  // It has had its one more try, for a rejection that evictions might cure.
+  bool was_pardoned = false;
   // Nodes that it is not to get, until then. kube-scheduler's refusals last until it relents.
   std::map<std::string, Time, std::less<>> shunned;
   // The rest of its gang runs, or has ended, and no more are coming.

@@ -1,5 +1,7 @@
 #include "kube/scheduler/vetting.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 
 #include "kube/scheduler/book.h"
@@ -44,7 +46,11 @@ Result<> Vetting::check(std::string_view space, const Request& request) {
   const cluster::Reason reason = book.why(PodKey{}, Time());
   book.end(PodKey{});
   if (reason.blocker == cluster::Blocker::kNothing) return {};
-  if (reason.blocker == cluster::Blocker::kLimit) return fail(Code::kOverQuota, "{}", reason.text);
+  if (reason.blocker == cluster::Blocker::kLimit) {
+    // The tenant has no pods in this book, but it may well have in the cluster.
+    return fail(Code::kOverQuota, "{}",
+                absl::StrReplaceAll(reason.text, {{" is at 0 of its limit ", " has a limit "}}));
+  }
   if (state_->admits_impossible) return {};
   if (book.site().fleet().ids().empty()) {
     return fail(Code::kUnavailable,

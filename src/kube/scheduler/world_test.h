@@ -155,6 +155,7 @@ class World {
   std::function<bool(const PodObject&, const std::string&)> passes = [](auto&, auto&) {
     return true;
   };
+  std::string refusal = "no volume";
   std::set<std::string> budgeted;
   std::function<void(Instance&)> cut = [](Instance& each) { each.uuid = "MIG-" + each.pod; };
   // Whether a binding times out for its sender, and stays on its way.
@@ -190,7 +191,7 @@ class World {
       if (passes(pod, name)) feasible.insert(name);
     }
     if (feasible.empty()) {
-      if (std::exchange(pod.unschedulable, "no volume").empty()) write(pod);
+      if (std::exchange(pod.unschedulable, refusal) != refusal) write(pod);
       return;
     }
     const FilterAnswer verdict = planner->filter(uid, pod.version, feasible, now);

@@ -55,8 +55,9 @@ PodLine line_of(const Mirror& mirror, const PodObject& pod, Time now) {
 std::string waiting_text(Mirror& mirror, const TrackedPod& pod, Time now) {
   const std::string& said = pod.object.unschedulable;
   std::string text = explain(mirror, pod, now);
-  if (!said.empty() && !said.contains(kNotItsTurn))
+  if (!said.empty() && !said.contains(kNotItsTurn) && pod.rejection.empty()) {
     text += "; kube-scheduler says: " + printable(said);
+  }
   return text;
 }
 
@@ -90,7 +91,9 @@ Overview make_overview(Snapshot snapshot) {
   Overview overview{scheduler_text(snapshot), count_models(mirror), count_tenants(mirror),
                     list_cards(mirror)};
   for (const auto& [name, node] : mirror.nodes()) {
-    if (!node.closed_because().empty()) overview.closed_nodes[name] = node.closed_because();
+    if (const std::string why = out_of_use_because(node); !why.empty()) {
+      overview.closed_nodes[name] = why;
+    }
   }
   // This finds what is being kept for whom. Its orders go nowhere.
   planner.decide(now);
