@@ -537,6 +537,24 @@ def test_processes_of_no_assignment_and_other_plugins_pods_count_as_foreign(worl
     first_card(node, foreignMib=None)
 
 
+def test_what_outlasts_a_pod_is_not_foreign_but_keeps_the_next_from_starting(world):
+    node = world.node({}).start(interval="1m")
+    card = node.machine.uuids[0]
+    node.machine.start(11, card, world.place("old", node, grant(card)), used=3000)
+    node.label({"look": "again"})
+    node.wait_for_metric("rateio_pod_gpu_memory_used_bytes", 3000 * MIB, pod="old")
+
+    world.remove("old")
+    world.place("next", node, grant(card, "whole"))
+    node.wait_for_metric("rateio_pod_gpu_memory_limit_bytes", 4000 * MIB, pod="next")
+    container = node.kubelet.admit(world.space, "next")
+    with pytest.raises(StartError, match=f"has yet to leave card {card}"):
+        node.kubelet.pre_start(container)
+    assert node.metrics().total("rateio_node_card_foreign_memory_bytes", uuid=card) == 0
+    node.machine.end(11)
+    node.kubelet.pre_start(container)
+
+
 def test_a_time_sliced_pod_that_outgrows_its_memory_is_warned_and_evicted_within_budget(world):
     node = world.node({}).start("--eviction-grace=300ms")
     card = node.machine.uuids[0]

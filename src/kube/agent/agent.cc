@@ -77,7 +77,12 @@ class Agent {
     if (pass.stance.reports) recut(pass);
     const Origins origins = options_.host.origins_of(survey_.boards());
     for (const device::Board& board : survey_.boards()) {
-      pass.uses[board.card.uuid] = attribute(board, origins, pass.pods);
+      const std::string& card = board.card.uuid;
+      pass.uses[card] = attribute(board, origins, pass.pods);
+      // An instance is never handed on, so what lingers in one is in nobody's way.
+      if (board.is_mig) continue;
+      leavers_[card].excuse(pass.uses[card], mps_.problems().contains(card), pass.now,
+                            options_.interval);
     }
     pass.inventory = survey_.inventory();
     pass.inventory.refusal = pass.stance.refusal;
@@ -161,8 +166,9 @@ class Agent {
       return fail(Code::kUnavailable, "the node's cards cannot be seen: {}", survey_.problem());
     }
     Delivery delivery;
-    for (const Seat& seat :
-         RATEIO_TRY(find_seats(pod, *container, survey_.boards(), pass.cut.ready))) {
+    const std::vector<Seat> seats =
+        RATEIO_TRY(find_seats(pod, *container, survey_.boards(), pass.cut.ready));
+    for (const Seat& seat : seats) {
       const std::string& card = seat.board->card.uuid;
       delivery.uuids.push_back(seat.instance ? seat.instance->uuid : card);
       for (std::string& file : RATEIO_TRY(options_.host.device_files(*survey_.driver(), seat))) {
@@ -182,6 +188,7 @@ class Agent {
       delivery.mps_memory = delivery.mps_pipes.parent_path() / "shm";
       if (mps_.serves_one_user(card)) RATEIO_TRY(check_one_user(pod, *container, pass.pods));
     }
+    for (const Seat& seat : seats) RATEIO_TRY(check_vacated(pass.uses.at(seat.board->card.uuid)));
     return delivery;
   }
 
@@ -271,6 +278,7 @@ class Agent {
   MpsDaemons mps_{options_.host, options_.plugin.run, survey_,
                   [this] { return mirror_.fetch_pods(); }};
   Warden warden_{writer_, options_.interval, options_.eviction_grace};
+  std::map<std::string, Leavers> leavers_;
   Conditions conditions_;
   std::optional<Stance> stance_;
   std::vector<Holding> holdings_;

@@ -9,6 +9,9 @@
 namespace rateio::kube::agent {
 namespace {
 
+// The kernel keeps 15 letters of "nvidia-cuda-mps-server".
+constexpr std::string_view kMpsServerCommand = "nvidia-cuda-mps";
+
 const Grant* grant_for(const LocalContainer& container, std::string_view card,
                        std::string_view instance) {
   const auto found = std::ranges::find_if(container.grants, [&](const Grant& grant) {
@@ -21,9 +24,8 @@ Use classify(const std::string& card, const device::BoardProcess& process, const
              const Pods& pods) {
   const auto pod = std::ranges::find(pods, origin.pod_uid, &LocalPod::cgroup_uid);
   if (origin.pod_uid.empty() || pod == pods.end()) {
-    // The kernel keeps 15 letters of "nvidia-cuda-mps-server".
     const bool is_server =
-        origin.pod_uid.empty() && origin.command == "nvidia-cuda-mps" && has_mps_pods(pods, card);
+        origin.pod_uid.empty() && origin.command == kMpsServerCommand && has_mps_pods(pods, card);
     return {.card = card,
             .kind = is_server ? Use::Kind::kMpsServer : Use::Kind::kForeign,
             .command = origin.command};
@@ -91,6 +93,22 @@ std::vector<Use> attribute(const device::Board& board, const Origins& origins, c
   return uses;
 }
 
+void Leavers::excuse(std::span<Use> uses, bool has_daemon, Time now, Duration interval) {
+  std::erase_if(assigned_, [&](const auto& entry) {
+    return now - entry.second >= kIntervalsToLeave * interval;
+  });
+  for (Use& use : uses) {
+    if (use.kind == Use::Kind::kAssigned) {
+      for (const uint32_t pid : use.pids) assigned_[pid] = now;
+    } else if (has_daemon && use.command == kMpsServerCommand) {
+      use.kind = Use::Kind::kMpsServer;
+    } else if (std::ranges::all_of(use.pids,
+                                   [&](uint32_t pid) { return assigned_.contains(pid); })) {
+      use.kind = Use::Kind::kLeaving;
+    }
+  }
+}
+
 Bytes foreign_memory(const device::Board& board, std::span<const Use> uses, const Pods& pods) {
   Bytes foreign;
   Bytes explained;
@@ -99,7 +117,9 @@ Bytes foreign_memory(const device::Board& board, std::span<const Use> uses, cons
     const Bytes memory = use.memory.value_or(Bytes());
     knows_all = knows_all && use.memory && use.kind != Use::Kind::kUnknown;
     if (use.kind == Use::Kind::kForeign) foreign = foreign + memory;
-    if (use.kind == Use::Kind::kMpsServer) explained = explained + memory;
+    if (use.kind == Use::Kind::kMpsServer || use.kind == Use::Kind::kLeaving) {
+      explained = explained + memory;
+    }
   }
   if (knows_all || !board.reading.used) return foreign;
   // What cannot be attributed may be the pods' own, as far as they were given memory.

@@ -15,7 +15,7 @@ using Origins = std::map<uint32_t, Origin>;
 
 // The processes on one card of one container, or outside pods of one command.
 struct Use {
-  enum class Kind : uint8_t { kAssigned, kForeign, kUnknown, kMpsServer };
+  enum class Kind : uint8_t { kAssigned, kForeign, kUnknown, kMpsServer, kLeaving };
 
   std::string card;
   Kind kind = Kind::kUnknown;
@@ -38,6 +38,22 @@ struct Use {
 };
 
 std::vector<Use> attribute(const device::Board& board, const Origins& origins, const Pods& pods);
+
+// Knows one card's processes that were assigned a moment ago. A process outlasts a pod that is
+// deleted by force, an MPS server its last client, and under cgroup v1 one that is exiting shows no
+// pod. Were they foreign, the scheduler would give up the place that it has made for a waiting
+// pod, and evict others for another.
+class Leavers {
+ public:
+  static constexpr int kIntervalsToLeave = 6;
+
+  // Changes the kind of such uses. `has_daemon` is whether the agent runs MPS on the card.
+  void excuse(std::span<Use> uses, bool has_daemon, Time now, Duration interval);
+
+ private:
+  // By PID, when it was last seen with its pod.
+  std::map<uint32_t, Time> assigned_;
+};
 
 // What is taken of a card beyond its assignments. `uses` are that card's.
 Bytes foreign_memory(const device::Board& board, std::span<const Use> uses, const Pods& pods);

@@ -4,6 +4,7 @@
 
 #include "kube/agent/conditions.h"
 #include "kube/agent/scene_test.h"
+#include "kube/agent/start.h"
 
 namespace rateio::kube::agent::attribution_test {
 namespace {
@@ -102,6 +103,39 @@ TEST_F(Attribution, AnMpsServerIsOursOnlyOnACardWithMpsPods) {
   EXPECT_EQ(uses()[0].kind, kForeign);
   place("a", Isolation::kMps);
   EXPECT_EQ(uses()[0].kind, kMpsServer);
+}
+
+TEST_F(Attribution, AProcessThatOutlastsItsPodHoldsStartsBackAndIsForeignOnlyLater) {
+  Leavers leavers;
+  const auto look = [&](Duration time) {
+    std::vector<Use> found = uses();
+    leavers.excuse(found, false, at(time), 5s);
+    return std::pair(foreign_memory(board, found, pods), check_vacated(found).has_value());
+  };
+  place("a");
+  const uint32_t pid = run("a", 3000).pid;
+  board.reading.used = mebibytes(3000);
+  EXPECT_EQ(look(0s), std::pair(Bytes(), true));
+  // As cgroup v1 shows a process that is exiting.
+  origins[pid] = {"", "", "python"};
+  EXPECT_EQ(look(5s), std::pair(Bytes(), false));
+  pods.clear();
+  origins.erase(pid);
+  EXPECT_EQ(look(10s), std::pair(Bytes(), false));
+  origins[pid] = {"a", "a", "python"};
+  origins[run("", 500).pid].command = "miner";
+  EXPECT_EQ(look(29s), std::pair(mebibytes(500), false));
+  EXPECT_EQ(look(30s), std::pair(mebibytes(3500), true));
+}
+
+TEST_F(Attribution, OurMpsServerIsNotForeignAfterItsLastPod) {
+  origins[run("", 500).pid].command = "nvidia-cuda-mps";
+  for (const bool has_daemon : {false, true}) {
+    std::vector<Use> found = uses();
+    Leavers().excuse(found, has_daemon, at(0s), 5s);
+    EXPECT_EQ(foreign_memory(board, found, pods), mebibytes(has_daemon ? 0 : 500));
+    EXPECT_TRUE(check_vacated(found));
+  }
 }
 
 TEST_F(Attribution, MemoryOfUnknownOwnersIsForeignOnlyBeyondWhatPodsWereGiven) {

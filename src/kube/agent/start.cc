@@ -73,6 +73,13 @@ Result<std::vector<Seat>> find_seats(const LocalPod& pod, const LocalContainer& 
   return seats;
 }
 
+Result<> check_vacated(std::span<const Use> uses) {
+  const auto leaving = std::ranges::find(uses, Use::Kind::kLeaving, &Use::kind);
+  if (leaving == uses.end()) return {};
+  return fail(Code::kUnavailable, "{} is ending, and has yet to leave card {}", leaving->title(),
+              leaving->card);
+}
+
 Result<> check_free_for_mps(const device::Board& board, std::span<const Use> uses) {
   for (const device::BoardProcess& process : board.processes) {
     if (!process.computes || process.is_mps_client) continue;

@@ -18,6 +18,9 @@ Result<std::vector<Seat>> find_seats(const LocalPod& pod, const LocalContainer& 
                                      std::span<const device::Board> boards,
                                      std::span<const Instance> ready);
 
+// The scheduler has already given out what a leaving process holds. `uses` are one card's.
+Result<> check_vacated(std::span<const Use> uses);
+
 // An MPS server needs the card to itself. `uses` are that card's.
 Result<> check_free_for_mps(const device::Board& board, std::span<const Use> uses);
 
