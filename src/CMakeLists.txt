@@ -21,7 +21,7 @@ rateio_layer(pool rateio_base)
 rateio_layer(config rateio_net rateio_wire yaml-cpp::yaml-cpp)
 rateio_layer(telemetry rateio_base prometheus-cpp::core)
 include(${PROJECT_SOURCE_DIR}/cmake/tracing.cmake)
-rateio_layer(usage rateio_config SQLite3::SQLite3)
+rateio_layer(usage rateio_config rateio_cluster SQLite3::SQLite3)
 rateio_layer(device rateio_base cuda_driver_header ${CMAKE_DL_LIBS})
 rateio_layer(backend rateio_device rateio_language onnxruntime protobuf::libprotobuf)
 rateio_layer(engine rateio_backend rateio_device rateio_telemetry rateio_config rateio_pool

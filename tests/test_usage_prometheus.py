@@ -24,7 +24,8 @@ HOUR = 3600
 ALL = ["--from", "2026-03-31T22:00", "--to", "2026-04-01T02:00"]
 PASSWORD = "sesame"
 ITS_HASH = "$2b$04$vdtnJtSQIVReB36s2qBq4esWAm4jr6YhchofEYcd4rJKf7D9BeAO."
-A100, L4 = "NVIDIA A100-SXM4-80GB", "NVIDIA L4"
+# As the agent names them, whereas the price has the driver's name.
+A100, L4 = "A100-80GB", "L4"
 PRICES = ["--price", "a100 sxm4 80gb=4", "--price", "1"]
 
 
@@ -233,6 +234,10 @@ def test_what_makes_a_bill_doubtful_is_warned_of(history):
     assert "several schedulers lead" in bill(history, "two names")[1]
     assert "nothing from a leading scheduler" in bill(history, 'no"such\\case')[1]
     assert f'"{A100}" cost nothing' in usage(history, "plain", *ALL, "--price", "l4=1").stderr
+    unsized = usage(history, "plain", *ALL, "--price", "A100=4", "--price", "1").stderr
+    assert 'price for "A100" fits no card' in unsized
+    assert f'taken for "{A100}", "{L4}"' in unsized
+    assert "fits no card" not in usage(history, "plain", *ALL, *PRICES).stderr
     rows, warnings = bill(history, "cpu")
     assert (column(rows, "device_seconds"), column(rows, "cost")) == ({"ads": 7200}, {"ads": 0})
     assert '"serving/cpu" held no cards' in warnings

@@ -1,10 +1,13 @@
 #include "usage/cluster/charges.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 
 #include "base/text.h"
+#include "cluster/cards.h"
 #include "config/billing.h"
 
 namespace rateio::usage {
@@ -13,10 +16,15 @@ namespace {
 // In millionths. Leaves room to add.
 constexpr double kDearestQuarter = 1e18;
 
+// The agent shortens the driver's name for a card, and a price may have either.
 std::string plain_model(std::string_view model) {
-  std::string plain = lower(model);
+  const Result<cluster::CardModel> known = cluster::find_card_model(model);
+  std::string plain = lower(known ? known->name : model);
   std::erase_if(plain, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); });
-  return plain.starts_with("nvidia") && plain != "nvidia" ? plain.substr(6) : plain;
+  for (const std::string_view brand : {"nvidia", "geforce", "tesla"}) {
+    if (plain.starts_with(brand) && plain != brand) plain.erase(0, brand.size());
+  }
+  return plain;
 }
 
 // `whole` has the pool's card time and its cost.
@@ -60,6 +68,7 @@ Result<> CardPrices::add(std::string_view text) {
     return fail(Code::kInvalid, "{} is not AMOUNT or MODEL=AMOUNT, with an amount from 0 to {:.0f}",
                 quote(text), config::kHighestPrice);
   }
+  if (is_named) named_.emplace_back(trim(text.substr(0, equals)));
   if (by_model_.emplace(model, Money{std::llround(amount * 1e6)}).second) return {};
   return fail(Code::kInvalid, "{} is a second price for the same cards", quote(text));
 }
@@ -70,6 +79,26 @@ std::optional<Money> CardPrices::of(std::string_view model) const {
   return found != by_model_.end() ? std::optional(found->second) : std::nullopt;
 }
 
+std::vector<std::string> CardPrices::warnings(const std::set<std::string>& models) const {
+  std::set<std::string> held;
+  std::string others;
+  for (const std::string& model : models) {
+    held.insert(plain_model(model));
+    if (!by_model_.contains(plain_model(model)))
+      others += (others.empty() ? "" : ", ") + quote(model);
+  }
+  std::vector<std::string> all;
+  if (others.empty() || !by_model_.contains("")) return all;
+  for (const std::string& name : named_) {
+    // A known card may well have stood idle.
+    if (held.contains(plain_model(name)) || cluster::find_card_model(name)) continue;
+    all.push_back(fmt::format(
+        "the --price for {} fits no card that was held; the general price was taken for {}",
+        quote(name), others));
+  }
+  return all;
+}
+
 Result<std::vector<Line>> charge(const ClusterUse& use, const CardPrices& prices, Doubts& doubts) {
   std::vector<Line> lines;
   std::map<std::string, Line> of_pools;
@@ -77,6 +106,7 @@ Result<std::vector<Line>> charge(const ClusterUse& use, const CardPrices& prices
   for (const ClusterUse::Held& held : use.held) {
     if (held.card_seconds <= 0) continue;
     const std::optional<Money> price = prices.of(held.card_model);
+    doubts.models.insert(held.card_model);
     if (!price) doubts.unpriced_models.insert(held.card_model);
     const double cost =
         static_cast<double>(price.value_or(Money{}).millionths) * held.card_seconds / 3600;

@@ -15,11 +15,14 @@ class CardPrices {
  public:
   // "AMOUNT" for every model that has no price of its own, or "MODEL=AMOUNT".
   Result<> add(std::string_view text);
-  // Letter case, punctuation and the word "NVIDIA" do not matter.
+  // A model is named as the driver or the agent does. Letter case and punctuation do not matter.
   std::optional<Money> of(std::string_view model) const;
+  // Of prices that may have been meant for one of these models, which got the general one.
+  std::vector<std::string> warnings(const std::set<std::string>& models) const;
 
  private:
   std::map<std::string, Money> by_model_;
+  std::vector<std::string> named_;
 };
 
 // One quarter of an hour. A pool's name is NAMESPACE/LABEL.
@@ -45,6 +48,7 @@ struct ClusterUse {
 
 // What a reader of the bill should be told.
 struct Doubts {
+  std::set<std::string> models;
   std::set<std::string> unpriced_models;
   // Card seconds of pods that wore a pool's label while no replica of it was scraped.
   std::map<std::string, double> unseen_pools;

@@ -49,6 +49,9 @@ class History {
       all.push_back(
           fmt::format("cards of the model {} cost nothing; give them a --price", quote(model)));
     }
+    for (std::string& warning : terms_.prices.warnings(doubts_.models)) {
+      all.push_back(std::move(warning));
+    }
     for (const auto& [pool, seconds] : doubts_.unseen_pools) {
       all.push_back(fmt::format(
           "pods labelled as pool {} held {:.0f} card seconds while no replica of such a pool was "
