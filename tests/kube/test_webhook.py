@@ -175,6 +175,17 @@ def test_a_pods_manifest_can_be_applied_again_and_a_copy_is_placed_afresh(api, c
     cluster.wait_until_running(TEAM, "copy")
 
 
+@pytest.mark.parametrize("how", [[], ["--server-side"]])
+@pytest.mark.parametrize("resource", ["nvidia.com/gpu", "rateio.dev/gpu"])
+def test_an_init_container_with_fewer_cards_can_be_applied_again(api, cluster, how, resource):
+    cluster.node("pair", [card(), card()])
+    manifest = pod(TEAM, "a", {resource: "2"}, initContainers=[container({resource: "1"}, "warm")])
+    for _ in range(2):
+        cluster.kubectl("apply", *how, "-f", "-", stdin=manifest)
+    (init,) = api.get("pods", "a", TEAM)["spec"]["initContainers"]
+    assert init["resources"]["limits"] == {"rateio.dev/gpu": "2"}
+
+
 def test_no_pod_writes_its_own_assignment(api, cluster):
     forged = {CARDS: '{"main": []}', "rateio.dev/env-0-devices": "all"}
     created = api.create(pod(TEAM, "a", gpu(), annotations=forged), dryRun="All")

@@ -172,7 +172,10 @@ Result<> read_gang(Field annotations, Request& request) {
 // sidecars before it. A container that is being resized counts with the larger of its two sizes.
 int64_t pod_request(Field pod, std::string_view resource) {
   const auto millis = [&](Field list) {
-    return list[resource] ? std::min(read_millis(list[resource]).value_or(0), INT64_MAX >> 8) : 0;
+    // The API server has checked it, so one that cannot be read is too large.
+    return list[resource]
+               ? std::min(read_millis(list[resource]).value_or(INT64_MAX), INT64_MAX >> 8)
+               : 0;
   };
   const auto of = [&](Field container, std::string_view statuses) {
     int64_t most = millis(container["resources"]["requests"]);

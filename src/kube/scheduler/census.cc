@@ -55,13 +55,20 @@ void count_waiting(const Mirror& mirror, std::vector<TenantFigures>& tenants) {
   }
 }
 
-std::string closed_nodes_text(const Mirror& mirror) {
+// Of the nodes that the pod selects, whatever their taints.
+std::string closed_nodes_text(const Mirror& mirror, Constraints constraints) {
+  constraints.tolerations = {Toleration()};
+  bool selects_any = false;
   for (const auto& [name, node] : mirror.nodes()) {
+    if (!constraints.allows(node)) continue;
+    selects_any = true;
     if (const std::string why = out_of_use_because(node); !why.empty()) {
       return fmt::format("; node {} takes no pods, because {}", printable(name), printable(why));
     }
   }
-  return mirror.nodes().empty() ? "; no node has the label rateio.dev/share=true" : "";
+  if (selects_any) return "";
+  return fmt::format("; no node has the label rateio.dev/share=true{}",
+                     mirror.nodes().empty() ? "" : " and meets its node selector and affinity");
 }
 
 }  // namespace
@@ -150,7 +157,9 @@ std::string explain(Mirror& mirror, const TrackedPod& pod, Time now) {
   if (pod.has_place()) return "has room on " + printable(pod.place.node) + ", and is to be bound";
   if (!pod.refusal.empty()) return pod.refusal;
   cluster::Reason reason = mirror.book()->why(pod.key, now);
-  if (reason.blocker == cluster::Blocker::kImpossible) reason.text += closed_nodes_text(mirror);
+  if (reason.blocker == cluster::Blocker::kImpossible) {
+    reason.text += closed_nodes_text(mirror, pod.object.constraints);
+  }
   if (!pod.shunned.empty()) {
     reason.text += fmt::format(
         "; kube-scheduler or an agent has turned it away from {}{}",

@@ -120,6 +120,11 @@ TEST(Planner, ACordonedNodesCardsAreClosedAndAWaitingPodHearsOfIt) {
   w.create("a", asking(0));
   w.settle();
   EXPECT_THAT(w.why("a"), HasSubstr("node n takes no pods, because it is cordoned"));
+  w.create("pinned", asking(0));
+  w.pods["pinned"].constraints.selector = {{"kubernetes.io/hostname", "cpu"}};
+  w.write(w.pods["pinned"]);
+  w.settle();
+  EXPECT_THAT(w.why("pinned"), testing::EndsWith("meets its node selector and affinity"));
   const ModelFigures figures = count_models(w.planner->mirror()).at(0);
   EXPECT_EQ(figures.closed, 2);
   EXPECT_EQ(figures.empty, 0);
@@ -151,6 +156,8 @@ TEST(Planner, APodThatPassesNoFilterHoldsNoCardAndEvictsNobody) {
   EXPECT_EQ(w.node_of("other"), "n");
   EXPECT_FALSE(w.pods["other"].is_terminating);
 }
+
+namespace {
 
 // Its owner is guaranteed both cards, and a borrower's controller replaces whatever is evicted.
 struct StuckOwner : World {
@@ -186,6 +193,8 @@ struct StuckOwner : World {
 
   bool is_cured = false;
 };
+
+}  // namespace
 
 TEST(Planner, APodThatPassesNoFilterEvictsNobodyInTheNextTermEither) {
   StuckOwner w;

@@ -351,6 +351,12 @@ TEST_F(Admission, RefusesWhatNoNodeCouldTakeUnlessToldToAdmitIt) {
   EXPECT_EQ(ask(sent).card_mib, 102'400);
 }
 
+TEST_F(Admission, AnAbsurdRequestForCpuOrMemoryDoesNotCountAsNone) {
+  for (const std::string host : {R"("cpu":"9e15")", R"("memory":"7Ei")"}) {
+    EXPECT_THAT(judge(pod(host + "," + std::string(kOneCard))).refusal, HasSubstr("needs"));
+  }
+}
+
 TEST_F(Admission, AManifestAppliedAgainChangesNothingButWhatItMeansTo) {
   defaults_.tolerations = {parsed(R"({"key":"k","operator":"Exists"})")};
   const auto manifest = [](std::string_view value) {

@@ -230,12 +230,21 @@ Result<> translate_kai_share(Json& pod, Translation& translation) {
   return fail(Code::kInvalid, "has {}: {}, but no such container", kKaiContainer, quote(name));
 }
 
+// Admission raises an init container's cards to the next container's, and a manifest that is
+// applied again is merged with that.
+bool has_been_raised(Json& pod, const Json* container, const Share& share) {
+  return std::ranges::contains(list_in_spec(pod, "initContainers"), container) &&
+         Field(*container)["restartPolicy"].text() != "Always" && share.cards > 0 &&
+         read_millis(amount_in(*container, kCardsLimit)).value_or(0) / 1000 > share.cards;
+}
+
 Result<> translate_limits(Json& pod, Translation& translation) {
   std::string profiles;
   const std::string own = annotation_in(pod, kProfileAnnotation);
   for (Json* container : containers_of(pod)) {
     const std::string name = Field(*container)["name"].string();
-    const Result<> done = take_limits(*container, translation).and_then([&](const Share& share) {
+    const Result<> done = take_limits(*container, translation).and_then([&](Share share) {
+      if (has_been_raised(pod, container, share)) share.cards.reset();
       const std::string entry = fmt::format("{}={},", name, share.profile);
       if (!share.profile.empty() && !("," + own + ",").contains("," + entry)) profiles += entry;
       return write_share(*container, share, translation);
