@@ -1,7 +1,6 @@
 """deploy/, under promtool and under a real Prometheus that scrapes a real server."""
 
 import json
-import os
 import re
 import shutil
 import signal
@@ -15,15 +14,14 @@ from harness import models
 from harness.certificates import issue
 from harness.long_run import blocker, slow_body
 from harness.plain_http import Connection, inputs, post, request, tensor
-from harness.server import DOWNLOAD_PATIENCE, ONE_LANE, ROOT, Server, write_config
+from harness.server import ONE_LANE, ROOT, Server, write_config
 from harness.tenants import tenants
+from harness.tools import installed_by, output_of
 from harness.waiting import wait_until
 
 RULES = ROOT / "deploy/prometheus"
 DASHBOARD = json.loads((ROOT / "deploy/grafana/rateio.json").read_text())
 BODY = inputs(tensor([1]))
-# From before the tests get a cache of their own.
-ENVIRONMENT = dict(os.environ)
 # What Grafana would put in.
 VARIABLES = {
     "$job": "rateio",
@@ -34,19 +32,6 @@ VARIABLES = {
     "$__range": "1h",
 }
 SELECTOR = re.compile(r"\b(?:up|rateio_\w+|\w+:rateio_[\w:]+)\b(?:\{[^}]*\})?")
-
-
-def run(*command):
-    done = subprocess.run(
-        command,
-        env=ENVIRONMENT,
-        capture_output=True,
-        text=True,
-        timeout=DOWNLOAD_PATIENCE,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
 
 
 def filled(query):
@@ -162,10 +147,10 @@ def pool(tmp_path_factory, tiny_model):
 
 
 def test_promtool_passes_the_rules_and_their_cases():
-    promtool = run(ROOT / "scripts/promtool.sh")
-    run(promtool, "check", "config", "--syntax-only", RULES / "prometheus.yml")
-    run(promtool, "check", "rules", RULES / "rules.yml")
-    run(promtool, "test", "rules", RULES / "rules_test.yml")
+    promtool = installed_by("promtool.sh")
+    output_of(promtool, "check", "config", "--syntax-only", RULES / "prometheus.yml")
+    output_of(promtool, "check", "rules", RULES / "rules.yml")
+    output_of(promtool, "test", "rules", RULES / "rules_test.yml")
 
 
 def test_each_alert_is_described_and_has_cases_that_fire_and_do_not():

@@ -10,11 +10,9 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 
-from harness.server import DOWNLOAD_PATIENCE, ROOT
+from harness.tools import installed_by
 from harness.waiting import PATIENCE
 
-# From before the tests get a cache of their own, since the browser is kept between runs.
-_ENVIRONMENT = dict(os.environ)
 _FLAGS = [
     "--headless",
     "--remote-debugging-pipe",
@@ -35,25 +33,17 @@ _FLAGS = [
 ]
 
 
-def _find():
-    found = subprocess.run(
-        [ROOT / "scripts/chromium.sh"],
-        env=_ENVIRONMENT,
-        capture_output=True,
-        text=True,
-        timeout=DOWNLOAD_PATIENCE,
-        check=False,
-    )
-    assert found.returncode == 0, found.stderr
-    return found.stdout.strip()
-
-
 class Chromium:
     """As a context, it ends with all of its processes."""
 
     def __init__(self, folder):
         self._log = folder / "chromium.log"
-        command = [_find(), *_FLAGS, f"--user-data-dir={folder / 'profile'}", "about:blank"]
+        command = [
+            installed_by("chromium.sh"),
+            *_FLAGS,
+            f"--user-data-dir={folder / 'profile'}",
+            "about:blank",
+        ]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 # It reads descriptor 3 and writes descriptor 4.

@@ -1,38 +1,14 @@
 """A real Prometheus, with a made-up past if it is given one."""
 
-import functools
 import json
-import os
-import subprocess
 from collections import defaultdict
 from contextlib import suppress
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
 from harness.kube.programs import Daemon, free_port
-from harness.server import DOWNLOAD_PATIENCE, ROOT
+from harness.tools import installed_by, output_of
 from harness.waiting import PATIENCE
-
-# From before the tests get a cache of their own.
-_ENVIRONMENT = dict(os.environ)
-
-
-def _run(*command):
-    done = subprocess.run(
-        command,
-        env=_ENVIRONMENT,
-        capture_output=True,
-        text=True,
-        timeout=DOWNLOAD_PATIENCE,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
-
-
-@functools.cache
-def promtool():
-    return _run(ROOT / "scripts/promtool.sh")
 
 
 def backfill(folder, series):
@@ -43,7 +19,14 @@ def backfill(folder, series):
         lines[name] += [f"{name}{{{text}}} {value} {time}\n" for time, value in samples]
     file = folder / "past.txt"
     file.write_text("".join(line for family in lines.values() for line in family) + "# EOF\n")
-    _run(promtool(), "tsdb", "create-blocks-from", "openmetrics", file, folder / "data")
+    output_of(
+        installed_by("promtool.sh"),
+        "tsdb",
+        "create-blocks-from",
+        "openmetrics",
+        file,
+        folder / "data",
+    )
 
 
 class Prometheus(Daemon):

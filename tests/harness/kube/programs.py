@@ -1,35 +1,16 @@
 """Finds and runs Kubernetes' programs."""
 
-import functools
 import os
 import random
 import signal
 import socket
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
-from harness.server import DOWNLOAD_PATIENCE, ROOT
+from harness.tools import installed_by
 from harness.waiting import PATIENCE, wait_until
 
-# From before the tests get a cache of their own, since the programs are kept between runs.
-_ENVIRONMENT = dict(os.environ)
 _given_ports = set()
-
-
-@functools.cache
-def installed_by(script):
-    """The folder that one of scripts/ prints."""
-    found = subprocess.run(
-        [ROOT / "scripts" / script],
-        env=_ENVIRONMENT,
-        capture_output=True,
-        text=True,
-        timeout=DOWNLOAD_PATIENCE,
-        check=False,
-    )
-    assert found.returncode == 0, found.stderr
-    return Path(found.stdout.strip())
 
 
 def program(name):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from harness.kube.api import eventually
 from harness.kube.control_plane import flags
-from harness.kube.programs import Daemon, free_port, installed_by, program
+from harness.kube.programs import Daemon, free_port, program
+from harness.tools import installed_by
 from harness.waiting import PATIENCE
 
 NAME = "real-node"

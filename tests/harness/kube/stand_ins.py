@@ -7,13 +7,13 @@ from harness.kube.api import ApiError, Watch
 from harness.kube.objects import INVENTORY, MIG_WANTED, annotation
 
 
-class Kubelet:
-    """Runs each bound pod, and ends each that is terminating."""
+class _Follower:
+    """Reacts to each object of a kind."""
 
-    def __init__(self, api):
-        self._api = api
+    def __init__(self, api, kind):
+        self._api, self._kind = api, kind
         self._holds = False
-        self._watch = Watch(api, "pods", self._see)
+        self._watch = Watch(api, kind, self._see)
 
     def __enter__(self):
         return self
@@ -23,14 +23,20 @@ class Kubelet:
 
     @contextmanager
     def holding(self):
-        """Terminating pods go on running until this ends."""
         self._holds = True
         try:
             yield
         finally:
             self._holds = False
-            for pod in self._api.list("pods"):
-                self._see(pod, False)
+            for each in self._api.list(self._kind):
+                self._see(each, False)
+
+
+class Kubelet(_Follower):
+    """Runs each bound pod, and unless it is `holding` ends each that is terminating."""
+
+    def __init__(self, api):
+        super().__init__(api, "pods")
 
     def finish(self, namespace, name, phase="Succeeded"):
         self._api.patch("pods", f"{name}/status", namespace, status={"phase": phase})
@@ -63,31 +69,12 @@ class Kubelet:
                 raise
 
 
-class Agent:
-    """Cuts the MIG instances that the scheduler asks for. With a `problem`, it fails to."""
+class Agent(_Follower):
+    """Cuts the MIG instances that are asked for, unless it is `holding` or has a `problem`."""
 
     def __init__(self, api):
-        self._api = api
-        self._holds = False
         self.problem = None
-        self._watch = Watch(api, "nodes", self._see)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._watch.close()
-
-    @contextmanager
-    def holding(self):
-        """It does not answer until this ends."""
-        self._holds = True
-        try:
-            yield
-        finally:
-            self._holds = False
-            for node in self._api.list("nodes"):
-                self._see(node, False)
+        super().__init__(api, "nodes")
 
     def _answer(self, wanted, standing):
         for instance in standing:
