@@ -1,0 +1,16 @@
+// How `rateio advise` is told what to read.
+#pragma once
+
+#include "cli/command.h"
+#include "plan/advise/history.h"
+
+namespace rateio::cli {
+
+// The positional FILE, --prometheus and those that go with it, --match, --last, --from, --to,
+// --step, --columns, --interval, --date-order and --card.
+std::vector<Option> advise_source_options();
+
+// Fails with kInvalid for a bad flag or file, and with another code where Prometheus failed.
+Result<plan::advise::History> read_history(const Given& given);
+
+}  // namespace rateio::cli
