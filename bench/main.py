@@ -13,8 +13,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import advise_rows
 import card_replay
 import cluster_rows
+import decide_terms
 import kubernetes_rows
 import language_arena
 import language_rows
@@ -39,6 +41,9 @@ from results import Result
 from rows import MANY_CONNECTIONS
 
 ROOT = BUILD.parent.parent
+DECIDE_ROWS = {
+    **advise_rows.ROWS,
+}
 SUITES = {
     "serving": list(rows.ROWS),
     "neighbours": list(neighbour_rows.ROWS),
@@ -48,6 +53,7 @@ SUITES = {
     "replay": ["replay"],
     "cluster": list(cluster_rows.ROWS),
     "kubernetes": list(kubernetes_rows.ROWS),
+    "decide": list(DECIDE_ROWS),
 }
 LIMITS = {
     "rounds": (1, 1000),
@@ -116,6 +122,7 @@ def parse_arguments() -> argparse.Namespace:
     add_to("--seeds", type=int, default=40, help="for each mean (%(default)s)")
     add_to = options_of("kubernetes", "The scheduler on a real control plane. Also takes --data.")
     add_to("--scale", type=float, default=1, help="the part of the nodes and pods (%(default)s)")
+    options_of("decide", "Advice and plans. Also takes --data, --scale and --effort.")
     arguments = parser.parse_args()
     for name, (least, most) in LIMITS.items():
         if not least <= getattr(arguments, name) <= most:
@@ -297,6 +304,21 @@ def kubernetes(arguments: argparse.Namespace, names: list[str], folder: Path) ->
     return Report(f"{conditions}\n\n{table.markdown}", {"conditions": conditions, **table.data})
 
 
+def decide(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    os.sched_setaffinity(0, arguments.allowed)
+    findings: list[Finding] = []
+    for name in names:
+        print(f"==> Measuring {name}", file=sys.stderr)
+        # A row may write gigabytes.
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            terms = decide_terms.Terms(arguments.data, Path(own), arguments.scale, arguments.effort)
+            findings += map(announced, DECIDE_ROWS[name](terms))
+    table = memory_report.as_table(findings)
+    options = f"--scale {arguments.scale:g} --effort {arguments.effort:g}"
+    conditions = f"On {report.hardware()}, with `{options}`."
+    return Report(f"{conditions}\n\n{table.markdown}", {"conditions": conditions, **table.data})
+
+
 def measure(arguments: argparse.Namespace) -> str:
     chosen = wanted(arguments)
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
@@ -307,7 +329,8 @@ def measure(arguments: argparse.Namespace) -> str:
         os.sched_setaffinity(0, {arguments.pair[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    for suite in (serving, neighbours, memory, language, tracing, replay, cluster, kubernetes):
+    suites = serving, neighbours, memory, language, tracing, replay, cluster, kubernetes, decide
+    for suite in suites:
         name = suite.__name__
         if not chosen[name]:
             continue
