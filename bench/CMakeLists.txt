@@ -13,9 +13,9 @@ add_executable(bench_bare bare/main.cc)
 target_link_libraries(bench_bare PRIVATE bench_timing onnxruntime)
 
 add_library(bench_simulation STATIC
-  replay/curve.cc replay/fixed_delay.cc replay/loading.cc replay/through_pool.cc)
+  replay/fixed_delay.cc replay/loading.cc replay/through_pool.cc)
 target_include_directories(bench_simulation PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(bench_simulation PUBLIC rateio_pool)
+target_link_libraries(bench_simulation PUBLIC rateio_plan)
 
 add_executable(bench_replay replay/main.cc)
 target_link_libraries(bench_replay PRIVATE bench_simulation)

@@ -24,13 +24,6 @@ Workload steady(double rate) {
   return sped_up(card(), 100ms, trace, rate);
 }
 
-TEST(Curve, RunsStraightBetweenMeasuredSizes) {
-  EXPECT_EQ(card()(3), 10ms);
-  EXPECT_EQ(card()(5), 12ms);
-  EXPECT_EQ(card()(7), 16ms);
-  EXPECT_DOUBLE_EQ(card().capacity(10ms), 400);
-}
-
 TEST(Workload, HasTheRateAskedFor) {
   const Workload workload = steady(500);
   const Duration length = workload.arrivals.back() - workload.arrivals[workload.warm_up];

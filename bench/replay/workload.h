@@ -3,9 +3,11 @@
 #include <span>
 #include <vector>
 
-#include "replay/curve.h"
+#include "plan/serving/curve.h"
 
 namespace rateio::bench {
+
+using plan::serving::Curve;
 
 // One model alone on a card, and its requests of one row each.
 struct Workload {

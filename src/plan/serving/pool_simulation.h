@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "load/arrivals.h"
@@ -11,12 +12,17 @@
 
 namespace rateio::plan::serving {
 
+// Models are in memory from the start, wherever they may run and fit. One that must take another's
+// place loads at this speed, which is assumed and not measured.
+inline constexpr double kLoadedBytesPerSecond = 1 << 30;
+
 // The devices of one server, and what they serve. Devices that share no model do not affect each
 // other, and are simulated apart, so the cost grows with the most devices that models link.
 struct Deployment {
   struct Device {
     uint32_t lanes = 1;
-    // Cores also do the server's own work, so overheads take their time. On a card they only delay.
+    // Cores also do the server's own work, so a request's overhead takes their time. On a card it
+    // only delays. Devices that share a model are of one kind.
     bool is_card = true;
     // What models may take. None is no limit.
     std::optional<Bytes> memory;
