@@ -52,6 +52,7 @@ Command usage_command();
 Command key_command();
 Command rollout_command();
 Command compare_command();
+Command profile_command();
 Command simulate_command();
 Command scheduler_command();
 Command agent_command();

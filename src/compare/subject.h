@@ -36,6 +36,7 @@ class Subject {
                                                const Settings& settings, Site& site);
 
   Kind kind() const { return kind_; }
+  const engine::LoadedModel& model() const { return model_; }
   const std::vector<TensorSpec>& inputs() const { return model_.served.signature.inputs; }
   // These two require a GGUF model.
   uint32_t context() const { return model_.served.language->context; }
