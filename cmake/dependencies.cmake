@@ -12,6 +12,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(SQLite3 REQUIRED)
+find_package(highs CONFIG REQUIRED)
 find_package(GTest CONFIG REQUIRED)
 
 find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)

@@ -28,7 +28,7 @@ rateio_layer(engine rateio_backend rateio_device rateio_telemetry rateio_config 
   rateio_usage seccomp)
 rateio_layer(load rateio_config absl::strings)
 rateio_layer(compare rateio_engine rateio_load)
-rateio_layer(plan rateio_load rateio_usage rateio_cluster rateio_pool)
+rateio_layer(plan rateio_load rateio_usage rateio_cluster rateio_pool highs::highs)
 rateio_layer(kube rateio_plan rateio_device rateio_telemetry)
 rateio_layer(api rateio_engine)
 include(${PROJECT_SOURCE_DIR}/cmake/web.cmake)

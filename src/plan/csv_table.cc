@@ -58,7 +58,8 @@ Result<CsvTable> CsvTable::open(std::string_view text, std::string file,
     std::vector<Found> found;
     for (const Column& column : columns) {
       if (const auto place = place_of(column, row.cells)) {
-        found.push_back({column.name, *place, column.is_required});
+        found.push_back(
+            {column.name, *place, column.is_required, column.has_any_unit, row.cells[*place]});
       }
     }
     if (found.size() <= table.found_.size()) continue;
@@ -106,6 +107,7 @@ Result<> CsvTable::check_header(std::span<const Column> columns) {
 
 Result<> CsvTable::check_units() const {
   for (const Found& found : found_) {
+    if (found.has_any_unit) continue;
     if (const std::string_view unit = cell(found.name); is_foreign_unit(unit)) {
       return refuse(found.name, fmt::format("cannot be in {}; sizes are in MiB, CPU and parts of a "
                                             "card in thousandths, and times in seconds",
@@ -141,6 +143,7 @@ Result<bool> CsvTable::next() {
     if (row_.cells == header_) continue;
     if (std::exchange(is_first_, false) && is_units_row()) {
       RATEIO_TRY(check_units());
+      for (Found& found : found_) found.heading.append(" ").append(cell(found.name));
       continue;
     }
     if (config::looks_like_total(row_) && is_last_row()) {

@@ -18,6 +18,8 @@ struct Column {
   bool is_required = false;
   // What the file may call it, from the most telling, where that is not just `name`.
   std::vector<std::string_view> headings;
+  // Its reader finds the unit in heading(), so none is refused here.
+  bool has_any_unit = false;
 };
 
 // Every error starts with the file, and names the row and the column where it has them. A row is
@@ -34,6 +36,8 @@ class CsvTable {
   size_t row() const { return row_.line; }
   char separator() const { return reader_.separator(); }
 
+  // Of a column that it has: as the file words it, and then any unit from the row below.
+  const std::string& heading(std::string_view column) const { return find(column)->heading; }
   // Empty where the file lacks the column, or the cell says "N/A" or the like.
   std::string_view cell(std::string_view column) const;
   // One short line of text. It is empty only if the column is not required.
@@ -57,6 +61,8 @@ class CsvTable {
     std::string_view name;
     size_t place = 0;
     bool is_required = false;
+    bool has_any_unit = false;
+    std::string heading;
   };
 
   CsvTable(std::string_view text, std::string file) : reader_(text), file_(std::move(file)) {}
