@@ -17,6 +17,7 @@ import advise_rows
 import card_replay
 import cluster_rows
 import decide_terms
+import honesty_rows
 import kubernetes_rows
 import language_arena
 import language_rows
@@ -34,7 +35,7 @@ import triton_server
 from arena import open_arena
 from contestants import load_command
 from memory_report import Finding
-from process import BUILD, BenchError
+from process import BUILD, BenchError, siblings, two_cores
 from report import Report
 from request import Form, prepare
 from results import Result
@@ -43,6 +44,7 @@ from rows import MANY_CONNECTIONS
 ROOT = BUILD.parent.parent
 DECIDE_ROWS = {
     **advise_rows.ROWS,
+    **honesty_rows.ROWS,
 }
 SUITES = {
     "serving": list(rows.ROWS),
@@ -141,20 +143,6 @@ def wanted(arguments: argparse.Namespace) -> dict[str, list[str]]:
         suite: [name for name in names if {suite, name} & set(arguments.only)]
         for suite, names in SUITES.items()
     }
-
-
-def siblings(core: int) -> str:
-    path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-    return path.read_text() if path.exists() else str(core)
-
-
-def two_cores() -> tuple[int, int]:
-    """One for the servers and one for the load, not two threads of the same core if possible."""
-    first, *others = sorted(os.sched_getaffinity(0))
-    if not others:
-        raise BenchError("the benchmark needs two cores, and this process may use only one")
-
-    return first, next((core for core in others if siblings(core) != siblings(first)), others[0])
 
 
 def print_commands(folder: Path) -> None:

@@ -26,6 +26,20 @@ def pinned(cores: int | str, command: Sequence[object]) -> list[str]:
     return ["taskset", "--cpu-list", str(cores), *map(str, command)]
 
 
+def siblings(core: int) -> str:
+    path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+    return path.read_text() if path.exists() else str(core)
+
+
+def two_cores() -> tuple[int, int]:
+    """One for the servers and one for the load, not two threads of the same core if possible."""
+    first, *others = sorted(os.sched_getaffinity(0))
+    if not others:
+        raise BenchError("the benchmark needs two cores, and this process may use only one")
+
+    return first, next((core for core in others if siblings(core) != siblings(first)), others[0])
+
+
 def busy_seconds(core: int) -> float:
     """How long a core has run programs, or been held back by a hypervisor."""
     lines = map(str.split, Path("/proc/stat").read_text().splitlines())
