@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 
 import pytest
 from pytest import approx  # noqa: PT013
@@ -10,6 +11,15 @@ from harness import models
 from harness.server import rateio
 
 QUICK = ["--runs", 3, "--time-limit", "2s"]
+
+
+@pytest.fixture(autouse=True)
+def _two_cores():
+    """Every core runs at once and takes a part of the memory, so their number must be known."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:2])
+    yield
+    os.sched_setaffinity(0, allowed)
 
 
 def profile(folder, *arguments):

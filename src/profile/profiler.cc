@@ -136,7 +136,7 @@ Result<Findings> time_batches(const Order& order, const config::Config& config, 
   }
   Ladder ladder = RATEIO_TRY(climb(model, site, requests, options));
   if (!ladder.stopped_because.empty()) {
-    findings.notes.push_back(fmt::format("it stops at a batch of {}, for {}",
+    findings.notes.push_back(fmt::format("it stops at a batch of {}, since {}",
                                          ladder.rungs.back().batch, ladder.stopped_because));
   }
   findings.rungs = std::move(ladder.rungs);

@@ -45,11 +45,23 @@ const std::vector<Column>& profile_columns() {
 
 auto key_of(const Measurement& row) { return std::tuple(row.slices, row.processes, row.batch); }
 
+// "1,202.4", "1.202,4" and "1 202,4". A mark on its own is left to be the decimal one.
+std::string without_groups(std::string_view number) {
+  std::string text(number);
+  const size_t point = text.find_last_of(".,");
+  std::vector<std::string_view> marks{" ", "'", "\u00A0", "\u202F"};
+  if (point != std::string::npos) marks.emplace_back(text[point] == '.' ? "," : ".");
+  for (const std::string_view mark : marks) {
+    for (size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) text.erase(at, mark.size());
+  }
+  return text;
+}
+
 // An empty cell is zero.
 Result<double> decimal_in(const CsvTable& table, std::string_view column, double most) {
   const std::string_view text = table.cell(column);
   if (text.empty()) return 0;
-  const auto number = config::parse_decimal(std::string(text), table.separator());
+  const auto number = config::parse_decimal(without_groups(text), table.separator());
   if (number && *number >= 0 && *number <= most) return static_cast<double>(*number);
   return table.refuse(column, fmt::format("must be a plain number from 0 to {:.0f}, not {}", most,
                                           quote(text)));
@@ -212,6 +224,13 @@ Result<Profiles> read_profiles(const std::filesystem::path& path) {
       continue;
     }
     RATEIO_TRY(add_profiles(text, file, profiles));
+  }
+  for (const Profile& profile : profiles.models) {
+    if (std::ranges::contains(profile.rows, 1U, &Measurement::batch)) continue;
+    profiles.warnings.push_back(
+        fmt::format("model {} has no row for a batch of 1, so a lone request is taken to be as slow "
+                    "as its smallest batch; is its name spelt the same in every row?",
+                    quote(profile.model)));
   }
   if (!profiles.models.empty()) return profiles;
   return fail(Code::kInvalid, "{}: has no .csv file with a profile; `rateio profile` makes one",

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "config/scratch_folder.h"
 #include "plan/serving/device_name.h"
 #include "plan/serving/pool_simulation.h"
 #include "plan/serving/profile_file.h"
@@ -58,10 +59,11 @@ TEST(ProfileFile, TakesRunTimesFromThroughputAndLeavesOutRowsOfZeros) {
 TEST(ProfileFile, ReadsWhatASpreadsheetSaved) {
   const Profile profile = read(
       "Our model\n\nLatency_s;Batch;Throughput;Device_Kind;Memory (MiB)\n"
-      "8E-05;1,00;12500,5;CPU;1.024\n;;;;\n");
+      "8E-05;1,00;12.500,5;CPU;1.024\n;;;;\n");
   EXPECT_FALSE(profile.is_card);
   EXPECT_EQ(profile.rows.at(0).throughput, 12500.5);
   EXPECT_EQ(profile.rows.at(0).memory, mebibytes(1024));
+  EXPECT_EQ(read("batch,throughput,latency\n4,\"1,202.5\",0.003").rows.at(0).throughput, 1202.5);
 }
 
 Profile measured(uint32_t slices, double throughput) {
@@ -112,9 +114,25 @@ TEST(ProfileFile, RefusesWhatWouldBeMisread) {
   EXPECT_THAT(refusal(head + "1,0,0,1"), HasSubstr("no row that was measured"));
 }
 
+using ProfileFolder = config::ScratchFolder;
+
+TEST_F(ProfileFolder, AddsUpAndWarnsOfWhatLooksAmiss) {
+  write("three.csv", to_csv(measured(3, 200)));
+  write("one.CSV", to_csv(measured(1, 80)));
+  write("typed.csv", "model,batch,throughput,latency\nb,1,100,0.01\nb.,2,100,0.02\n");
+  write("workloads.csv", "model,rate,slo_ms\nb,10,100\n");
+  write("._one.csv", "throughput");
+  const Profiles profiles = read_profiles(folder).value();
+  EXPECT_THAT(profiles.models.at(0).sizes(), ElementsAre(1, 3));
+  EXPECT_THAT(profiles.warnings, ElementsAre(HasSubstr("workloads.csv: is passed over"),
+                                             HasSubstr("\"b.\" has no row for a batch of 1")));
+}
+
 TEST(ProfileFile, ReadsThePublishedProfiles) {
-  const char* data = std::getenv("RATEIO_TEST_DATA");  // NOLINT(concurrency-mt-unsafe)
-  const auto folder = std::filesystem::path(data != nullptr ? data : "") / "a100-profiles";
+  const char* given = std::getenv("RATEIO_TEST_DATA");
+  // This program is build/PRESET/tests/plan_test.
+  const auto checkout = std::filesystem::canonical("/proc/self/exe").parent_path() / "../../..";
+  const auto folder = checkout / (given ? given : "../shared/data") / "a100-profiles";
   if (!std::filesystem::exists(folder)) GTEST_SKIP() << "RATEIO_TEST_DATA has no a100-profiles";
   const Profiles profiles = read_profiles(folder).value();
   EXPECT_EQ(profiles.models.size(), 11);
