@@ -72,7 +72,9 @@ class Rig:
         profile, workloads = self.folder / "profile.csv", self.folder / "workloads.csv"
         command = [PROGRAM, "profile", f"subject={self.subject.source}", "--replace"]
         command += ["--output", profile, "--time-limit", f"{PROFILE_SECONDS}s"]
-        output_of(pinned(self.server_core, [*command, *self.subject.request_flags]), LONGEST_COMMAND)
+        output_of(
+            pinned(self.server_core, [*command, *self.subject.request_flags]), LONGEST_COMMAND
+        )
         plan = [PROGRAM, "plan", "--workloads", workloads, "--profiles", profile, "--highest-rate"]
         workloads.write_text(f"model,rate,slo_ms\nsubject,1,{slo_ms}\n")
         report = output_of([*plan, "--format", "json"], LONGEST_COMMAND)

@@ -11,6 +11,7 @@ from sources import CPP_SUFFIXES, ROOT, Include, includes, without_comments
 # From the top down. A layer may include itself and those after it.
 LAYERS = [
     "cli",
+    "profile",
     "api",
     "kube",
     "plan",

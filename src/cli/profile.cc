@@ -45,7 +45,8 @@ Result<profile::Order> read_profile_order(const Given& given) {
         return flag.duration();
       })).value_or(kUsualProfileTime);
   if (order.ladder.time_limit < kShortestProfileTime) {
-    return fail(Code::kInvalid, "--time-limit must be at least {}", to_string(kShortestProfileTime));
+    return fail(Code::kInvalid, "--time-limit must be at least {}",
+                to_string(kShortestProfileTime));
   }
   order.memory = RATEIO_TRY(
       read_flag<Bytes>(given, "--memory", [](const config::Setting& flag) { return flag.size(); }));
@@ -87,7 +88,8 @@ Result<Profile> with_stored_rows(const Given& given, const Profile& fresh) {
   return updated(known, fresh);
 }
 
-// Holding the claim keeps out a run on another instance of the card, which may end at the same time.
+// Holding the claim keeps out a run on another instance of the card, which may end at the same
+// time.
 Result<config::PartialFile> claim_profile(const std::filesystem::path& path) {
   const std::filesystem::path partial =
       path.parent_path() / ("." + path.filename().string() + ".partial");

@@ -115,8 +115,8 @@ class Climb {
       const Duration expected = per_row * batch;
       if (!ladder_.rungs.empty() &&
           now() + kWarmUpRuns * expected + kFewestRounds * (round_time_ + expected) > deadline_) {
-        ladder_.stopped_because = fmt::format(
-            "there was no time for a batch of {}; raise --time-limit", batch);
+        ladder_.stopped_because =
+            fmt::format("there was no time for a batch of {}; raise --time-limit", batch);
         break;
       }
       log::info("warming up a batch of {}", batch);

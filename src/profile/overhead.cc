@@ -81,7 +81,8 @@ Overhead overhead_on_a_card(const Spent& alone, const Spent& batched) {
                (batched.length - batched.in_runs) / batched.runs);
 }
 
-Result<Overhead> send_traffic(load::Scenario& scenario, RunCounter& counter, uint32_t concurrency, bool is_card) {
+Result<Overhead> send_traffic(load::Scenario& scenario, RunCounter& counter, uint32_t concurrency,
+                              bool is_card) {
   const load::Interrupt never = false;
   const load::Target target = RATEIO_TRY(load::prepare(scenario, never));
   const auto spent_with = [&](uint32_t in_flight) -> Result<Spent> {
@@ -129,7 +130,8 @@ Result<Overhead> measure_overhead(config::Config config, const device::Device& d
   net::HttpServer server(std::move(listener), handler, options);
   const auto concurrency =
       static_cast<uint32_t>(std::min<size_t>(2 * device.lanes.size() * batch, 256));
-  Result<Overhead> overhead = send_traffic(scenario, counter, concurrency, device.cuda_index.has_value());
+  Result<Overhead> overhead =
+      send_traffic(scenario, counter, concurrency, device.cuda_index.has_value());
   server.drain();
   server.wait();
   engine.stop();

@@ -23,11 +23,11 @@ std::string to_text(const Findings& findings, const std::string& file) {
                               profile.lanes > 1 ? "Requests/s a core" : "Requests/s", "Memory"}}};
   const auto time = [](Duration took) { return fmt::format("{:.3f}", in_milliseconds(took)); };
   for (const auto& [row, rung] : std::views::zip(profile.rows, findings.rungs)) {
-    table.rows.push_back(
-        {fmt::to_string(row.batch), fmt::to_string(rung.times.count()), time(row.latency),
-         time(rung.times.quantile(0.5)), time(rung.times.quantile(0.99)),
-         fmt::format("{:.1f}%", 100 * row.spread), fmt::format("{:.1f}", row.throughput),
-         to_string(row.memory.value_or(Bytes{}))});
+    table.rows.push_back({fmt::to_string(row.batch), fmt::to_string(rung.times.count()),
+                          time(row.latency), time(rung.times.quantile(0.5)),
+                          time(rung.times.quantile(0.99)), fmt::format("{:.1f}%", 100 * row.spread),
+                          fmt::format("{:.1f}", row.throughput),
+                          to_string(row.memory.value_or(Bytes{}))});
   }
   text += load::to_text(table);
   text += fmt::format("\nThe weights take {}. The server adds {} ms a request and {} ms a run.\n",
@@ -55,20 +55,20 @@ std::string to_json(const Findings& findings, const std::string& file) {
                          {"throughput", json::number(row.throughput)},
                          {"memory_bytes", size(row.memory)}});
   };
-  return json::object(
-             {{"model", json::text(profile.model)},
-              {"source", json::text(profile.source)},
-              {"file", json::text(file)},
-              {"device", json::text(profile.device)},
-              {"device_kind", json::text(profile.is_card ? "cuda" : "cpu")},
-              {"lanes", fmt::to_string(profile.lanes)},
-              {"mig_slices", fmt::to_string(profile.rows.front().slices)},
-              {"inputs", json::text(profile.inputs)},
-              {"weights_bytes", size(profile.weights)},
-              {"request_overhead_ms", time(profile.overhead.request)},
-              {"run_overhead_ms", time(profile.overhead.run)},
-              {"notes", json::list(findings.notes, json::text)},
-              {"batches", json::list(std::views::zip(profile.rows, findings.rungs), batch, "\n ")}}) +
+  return json::object({{"model", json::text(profile.model)},
+                       {"source", json::text(profile.source)},
+                       {"file", json::text(file)},
+                       {"device", json::text(profile.device)},
+                       {"device_kind", json::text(profile.is_card ? "cuda" : "cpu")},
+                       {"lanes", fmt::to_string(profile.lanes)},
+                       {"mig_slices", fmt::to_string(profile.rows.front().slices)},
+                       {"inputs", json::text(profile.inputs)},
+                       {"weights_bytes", size(profile.weights)},
+                       {"request_overhead_ms", time(profile.overhead.request)},
+                       {"run_overhead_ms", time(profile.overhead.run)},
+                       {"notes", json::list(findings.notes, json::text)},
+                       {"batches",
+                        json::list(std::views::zip(profile.rows, findings.rungs), batch, "\n ")}}) +
          "\n";
 }
 

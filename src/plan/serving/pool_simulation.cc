@@ -111,7 +111,8 @@ class SimulatedServer {
       pool::ModelSettings& own = settings.models.emplace_back();
       own.slo = model.slo;
       for (uint32_t id = 0; id < island_.devices.size(); ++id) {
-        if (std::ranges::contains(model.devices, island_.devices[id])) own.devices.push_back(DeviceId{id});
+        if (std::ranges::contains(model.devices, island_.devices[id]))
+          own.devices.push_back(DeviceId{id});
       }
     }
     return settings;
@@ -225,7 +226,10 @@ class SimulatedServer {
                         .max_batch = std::min(model.max_batch, model.timing.curve.most_rows()),
                         .footprint = footprint_of(load.model)};
     // Only a model that takes another's place is kept waiting.
-    if (!has_evicted_) return tell(std::move(loaded));
+    if (!has_evicted_) {
+      tell(std::move(loaded));
+      return;
+    }
     const Time done = now_ + loaded.footprint.reload_time + Duration(1);
     loads_.emplace(done, std::move(loaded));
   }

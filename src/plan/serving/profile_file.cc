@@ -16,6 +16,7 @@ namespace {
 constexpr double kMebibyte = 1 << 20;
 constexpr double kMostMebibytes = 1 << 30;
 constexpr double kLongestRunSeconds = 3600;
+constexpr double kHighestThroughput = 1e8;
 constexpr uint32_t kMostLanes = 4096;
 
 // A second heading is ParvaGPU's.
@@ -52,7 +53,8 @@ std::string without_groups(std::string_view number) {
   std::vector<std::string_view> marks{" ", "'", "\u00A0", "\u202F"};
   if (point != std::string::npos) marks.emplace_back(text[point] == '.' ? "," : ".");
   for (const std::string_view mark : marks) {
-    for (size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) text.erase(at, mark.size());
+    for (size_t at = 0; (at = text.find(mark, at)) != std::string::npos;)
+      text.erase(at, mark.size());
   }
   return text;
 }
@@ -63,8 +65,8 @@ Result<double> decimal_in(const CsvTable& table, std::string_view column, double
   if (text.empty()) return 0;
   const auto number = config::parse_decimal(without_groups(text), table.separator());
   if (number && *number >= 0 && *number <= most) return static_cast<double>(*number);
-  return table.refuse(column, fmt::format("must be a plain number from 0 to {:.0f}, not {}", most,
-                                          quote(text)));
+  return table.refuse(
+      column, fmt::format("must be a plain number from 0 to {:.0f}, not {}", most, quote(text)));
 }
 
 Result<std::optional<Bytes>> size_in(const CsvTable& table, std::string_view column) {
@@ -87,7 +89,7 @@ std::string text_in(const CsvTable& table, std::string_view column) {
 
 // None where it was not measured.
 Result<std::optional<Measurement>> measurement_in(const CsvTable& table) {
-  const double throughput = RATEIO_TRY(decimal_in(table, "throughput", 1e12));
+  const double throughput = RATEIO_TRY(decimal_in(table, "throughput", kHighestThroughput));
   const double latency = RATEIO_TRY(decimal_in(table, "latency_s", kLongestRunSeconds));
   if (throughput == 0 && latency == 0) return std::nullopt;
   const Measurement row{
@@ -156,9 +158,10 @@ Result<> add_row(const CsvTable& table, Profile described, const Measurement& ro
   if (place == profile->rows.end() || key_of(*place) != key_of(row)) {
     profile->rows.insert(place, row);
   } else if (place->throughput != row.throughput) {
-    return table.refuse(fmt::format("model {} has an earlier row for the same MIG size, batch and "
-                                    "processes, with another throughput; remove one of them",
-                                    quote(profile->model)));
+    return table.refuse(
+        fmt::format("model {} has an earlier row for the same MIG size, batch and "
+                    "processes, with another throughput; remove one of them",
+                    quote(profile->model)));
   }
   return {};
 }
@@ -227,10 +230,10 @@ Result<Profiles> read_profiles(const std::filesystem::path& path) {
   }
   for (const Profile& profile : profiles.models) {
     if (std::ranges::contains(profile.rows, 1U, &Measurement::batch)) continue;
-    profiles.warnings.push_back(
-        fmt::format("model {} has no row for a batch of 1, so a lone request is taken to be as slow "
-                    "as its smallest batch; is its name spelt the same in every row?",
-                    quote(profile.model)));
+    profiles.warnings.push_back(fmt::format(
+        "model {} has no row for a batch of 1, so a lone request is taken to be as slow "
+        "as its smallest batch; is its name spelt the same in every row?",
+        quote(profile.model)));
   }
   if (!profiles.models.empty()) return profiles;
   return fail(Code::kInvalid, "{}: has no .csv file with a profile; `rateio profile` makes one",
@@ -276,14 +279,14 @@ std::string to_csv(const Profile& profile) {
   const auto text = [](const std::string& value) { return config::csv_text(printable(value)); };
   const auto microseconds = [](Duration time) { return std::llround(to_seconds(time) * 1e6); };
   for (const Measurement& row : profile.rows) {
-    csv += fmt::format("{},{},{},{},{},{:.7g},{:.6g},{:.4f},{},{},{},{},{},{},{},{},{},{}\n",
-                       kProfileVersion, text(profile.model), row.slices, row.batch, row.processes,
-                       row.throughput, to_seconds(row.latency), row.spread,
-                       mebibytes_of(row.memory), mebibytes_of(profile.weights),
-                       microseconds(profile.overhead.request), microseconds(profile.overhead.run),
-                       profile.is_card ? "cuda" : "cpu", text(profile.device), profile.lanes,
-                       mebibytes_of(profile.device_memory), text(profile.inputs),
-                       text(profile.source));
+    csv +=
+        fmt::format("{},{},{},{},{},{:.7g},{:.6g},{:.4f},{},{},{},{},{},{},{},{},{},{}\n",
+                    kProfileVersion, text(profile.model), row.slices, row.batch, row.processes,
+                    row.throughput, to_seconds(row.latency), row.spread, mebibytes_of(row.memory),
+                    mebibytes_of(profile.weights), microseconds(profile.overhead.request),
+                    microseconds(profile.overhead.run), profile.is_card ? "cuda" : "cpu",
+                    text(profile.device), profile.lanes, mebibytes_of(profile.device_memory),
+                    text(profile.inputs), text(profile.source));
   }
   return csv;
 }

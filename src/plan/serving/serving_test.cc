@@ -103,7 +103,8 @@ TEST(ProfileFile, RefusesWhatWouldBeMisread) {
   Profile elsewhere = measured(1, 80);
   elsewhere.device = "NVIDIA H100";
   const std::string own = to_csv(measured(3, 200));
-  EXPECT_THAT(refusal(own + to_csv(elsewhere)), HasSubstr("row 4: model \"-net\" is on \"NVIDIA H"));
+  EXPECT_THAT(refusal(own + to_csv(elsewhere)),
+              HasSubstr("row 4: model \"-net\" is on \"NVIDIA H"));
   EXPECT_THAT(refusal(own + to_csv(measured(3, 201))), HasSubstr("another throughput"));
   const std::string head = "batch,throughput,latency,rateio_profile\n";
   EXPECT_THAT(refusal(head + "1,200,5,1"), HasSubstr("latency in seconds"));
