@@ -6,8 +6,8 @@
 
 namespace rateio::cli {
 
-// The positional FILE, --prometheus and those that go with it, --match, --last, --from, --to,
-// --step, --columns, --interval, --date-order and --card.
+// The positional FILE, --prometheus and those that go with it, the period, and the flags that
+// say what a file does not.
 std::vector<Option> advise_source_options();
 
 // Fails with kInvalid for a bad flag or file, and with another code where Prometheus failed.

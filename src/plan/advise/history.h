@@ -64,10 +64,12 @@ struct Allocation {
     kWhole,
     // An instance of `mig_profile`.
     kMig,
-    // A part that Rateio assigned, under `isolation`.
+    // A part that Rateio assigned, under `isolation`; or with no `isolation`, a part of unknown size
+    // of a card on which each pod's own use was measured.
     kPart,
     // The card or instance, together with other pods. Their exporter gives each of them the total,
-    // so these samples are all missing, and a track of Use::kSharedTotal has that total.
+    // so these samples are all missing, and a track of Use::kSharedTotal has that total. A pod that
+    // shared for under half its time is not of this kind, and lacks only those samples.
     kShared,
   };
 
