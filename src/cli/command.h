@@ -53,6 +53,7 @@ Command key_command();
 Command rollout_command();
 Command compare_command();
 Command profile_command();
+Command plan_command();
 Command simulate_command();
 Command scheduler_command();
 Command agent_command();

@@ -153,7 +153,7 @@ int run(int argc, char** argv) {
   }
   const std::array commands = {usage_command(),   rollout_command(),  compare_command(),
                                profile_command(), simulate_command(), scheduler_command(),
-                               agent_command(),   status_command(),   key_command()};
+                               agent_command(),   plan_command(), status_command(),   key_command()};
   for (const Command& command : commands) add_command(app, command);
   // The empty group hides it. Its argument only tells `ps` whose it is.
   std::string tenant;
