@@ -13,6 +13,8 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(highs CONFIG REQUIRED)
+# It would have its users compiled with -fPIC, and they could then not use the precompiled headers.
+set_property(TARGET highs::highs PROPERTY INTERFACE_POSITION_INDEPENDENT_CODE)
 find_package(GTest CONFIG REQUIRED)
 
 find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
