@@ -55,6 +55,7 @@ Command compare_command();
 Command profile_command();
 Command plan_command();
 Command simulate_command();
+Command advise_command();
 Command scheduler_command();
 Command agent_command();
 Command status_command();

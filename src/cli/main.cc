@@ -151,9 +151,10 @@ int run(int argc, char** argv) {
     command->add_option("--format", format, "How to print the report")
         ->transform(CLI::IsMember({"table", "json"}, CLI::ignore_case));
   }
-  const std::array commands = {usage_command(),   rollout_command(),  compare_command(),
-                               profile_command(), simulate_command(), scheduler_command(),
-                               agent_command(),   plan_command(), status_command(),   key_command()};
+  const std::array commands = {usage_command(),     rollout_command(), compare_command(),
+                               profile_command(),   advise_command(),  simulate_command(),
+                               scheduler_command(), agent_command(),   plan_command(),
+                               status_command(),    key_command()};
   for (const Command& command : commands) add_command(app, command);
   // The empty group hides it. Its argument only tells `ps` whose it is.
   std::string tenant;

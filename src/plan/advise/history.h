@@ -64,8 +64,8 @@ struct Allocation {
     kWhole,
     // An instance of `mig_profile`.
     kMig,
-    // A part that Rateio assigned, under `isolation`; or with no `isolation`, a part of unknown size
-    // of a card on which each pod's own use was measured.
+    // A part that Rateio assigned, under `isolation`; or with no `isolation`, a part of unknown
+    // size of a card on which each pod's own use was measured.
     kPart,
     // The card or instance, together with other pods. Their exporter gives each of them the total,
     // so these samples are all missing, and a track of Use::kSharedTotal has that total. A pod that
