@@ -65,6 +65,18 @@ def test_it_measures_each_batch_size_and_stores_what_it_reports(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["wide.csv", file]
 
 
+def test_a_plan_reads_the_profile_and_promises_no_more_than_was_measured(tmp_path):
+    file = saved(tmp_path, "wide", models.hungry())
+    report = profile(tmp_path, file, *QUICK, "--max-batch", 2, "--length", 256, "-o", "profiles/")
+    slo_ms = 100 * report["batches"][-1]["mean_ms"] + 10
+    (tmp_path / "workloads.csv").write_text(f"model,rate,slo_ms\nwide,1,{slo_ms:.0f}\n")
+    flags = ["--workloads", "workloads.csv", "--profiles", "profiles", "--highest-rate"]
+    done = rateio("plan", *flags, "--format", "json", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    capacity = report["lanes"] * max(row["throughput"] for row in report["batches"])
+    assert 0 < json.loads(done.stdout)["highest_rate"] <= 1.001 * capacity
+
+
 def test_it_stops_at_the_batch_that_does_not_fit(tmp_path):
     file = saved(tmp_path, "wide", models.hungry())
     flags = [file, "--runs", 3, "--time-limit", "5s"]
