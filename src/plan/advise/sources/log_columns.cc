@@ -90,7 +90,7 @@ Layout read_header(std::span<const std::string_view> names) {
     for (const std::string_view ending : {"mib", "gib", "mb", "gb"}) {
       if (!key.ends_with(ending)) continue;
       unit = ending;
-      key.resize(key.size() - ending.size());
+      key.erase(key.size() - ending.size());
     }
     const auto* heading =
         std::ranges::find(kHeadings, key, &decltype(kHeadings)::value_type::first);
