@@ -26,6 +26,7 @@ import memory_rows
 import models
 import neighbour_report
 import neighbour_rows
+import plan_rows
 import plot
 import rateio_server
 import report
@@ -44,6 +45,7 @@ from rows import MANY_CONNECTIONS
 ROOT = BUILD.parent.parent
 DECIDE_ROWS = {
     **advise_rows.ROWS,
+    **plan_rows.ROWS,
     **honesty_rows.ROWS,
 }
 SUITES = {

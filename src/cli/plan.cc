@@ -94,7 +94,7 @@ Result<> check_plan_output(const Given& given, const std::string& path) {
 }
 
 Result<sharing::Problem> read_plan_problem(const Given& given, std::vector<std::string>& warnings) {
-  const sharing::Assumptions assumed = RATEIO_TRY(read_plan_assumptions(given));
+  sharing::Assumptions assumed = RATEIO_TRY(read_plan_assumptions(given));
   if (given.has("--trace") && given.has("--burstiness")) {
     return fail(Code::kInvalid, "--burstiness does not go with --trace");
   }
@@ -104,6 +104,7 @@ Result<sharing::Problem> read_plan_problem(const Given& given, std::vector<std::
                                           .trace = given.one("--trace"),
                                           .time_column = given.one("--time-column").value_or("")},
                                          warnings));
+  if (!given.has("--requests")) assumed.requests = sharing::usual_requests(workloads.size());
   const auto profiles = RATEIO_TRY(plan::serving::read_profiles(*given.one("--profiles")));
   warnings.insert(warnings.end(), profiles.warnings.begin(), profiles.warnings.end());
   return make_problem(std::move(workloads), profiles,
@@ -223,7 +224,7 @@ Command plan_command() {
               {"--model-memory", "SIZE", "For a model whose profile has none; default 2GiB"},
               {"--max-processes", "N", "In one replica, under MPS; default 48"},
               {"--cards-per-machine", "N", "Behind one pool's queue; default 8"},
-              {"--requests", "N", "In a replica's simulation; default 10000"},
+              {"--requests", "N", "In a replica's simulation; default 10000, fewer past 12 models"},
               {"--seed", "N", "For all that is random; default 1"},
               {"--solver-time", "TIME", "The most for one layout; default 2s"},
               {"--highest-rate", "", "Also find the most that one device of the pool serves"},

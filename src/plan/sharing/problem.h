@@ -1,6 +1,8 @@
 // All that a plan is made from: what was measured, what is wanted and what is assumed.
 #pragma once
 
+#include <algorithm>
+
 #include "cluster/cards.h"
 #include "plan/serving/profile.h"
 #include "plan/sharing/traffic.h"
@@ -45,6 +47,11 @@ struct Assumptions {
   uint64_t seed = 1;
   Duration solver_time = std::chrono::seconds(2);
 };
+
+// Fewer for many models, so that the time to plan grows slowly.
+inline uint32_t usual_requests(size_t models) {
+  return std::clamp<size_t>(120'000 / models, 1500, Assumptions().requests);
+}
 
 // Where neither the profile nor the user gives one.
 inline constexpr Duration kUsualOverhead = std::chrono::microseconds(200);

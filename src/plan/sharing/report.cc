@@ -48,10 +48,10 @@ std::vector<Assumed> assumptions_of(const Problem& problem) {
        assumed.is_by_rule ? "dedicated, mps and mig go by throughput, and may miss SLOs"
                           : "a replica gets what it serves with 99% on time"},
       {"--burstiness", fmt::format("{:g}", assumed.burstiness),
-       "of the arrivals of " + untraced + "; 1 is Poisson"},
+       "of arrivals, where 1 is Poisson; used for " + untraced},
       {"--overhead", to_string(assumed.overhead.value_or(kUsualOverhead)),
-       "for a request outside the model, in " + untimed},
-      {"--model-memory", to_string(assumed.model_memory), "for a copy, in " + unsized}};
+       "for a request outside the model; used for " + untimed},
+      {"--model-memory", to_string(assumed.model_memory), "for a copy; used for " + unsized}};
   if (problem.hardware.is_card) {
     list.insert(
         list.end(),

@@ -23,7 +23,14 @@ struct Group {
   uint32_t copies = 1;
   // Under time-slicing, a model that fills a card runs as it would on a dedicated one.
   std::optional<Offer> whole;
+  // By portion, at the stated rates, once it has been checked.
+  std::vector<Outcome> outcomes;
 };
+
+bool are_on_time(std::span<const Outcome> outcomes) {
+  return std::ranges::all_of(
+      outcomes, [](const Outcome& outcome) { return outcome.attainment() >= kAttainment; });
+}
 
 uint32_t cards_of(std::span<const Group> groups) {
   uint32_t cards = 0;
@@ -88,10 +95,11 @@ class Turns {
     for (const size_t service : order) {
       if (const std::optional<Option> failure = add(service)) return *failure;
     }
-    std::vector<Group> groups = filled_;
-    groups.insert(groups.end(), shared_.begin(), shared_.end());
+    std::vector<Group> groups = settle();
     if (strategy_ == Strategy::kPool) {
-      if (const std::optional<Group> joined = join_cards(cards_of(groups))) groups = {*joined};
+      if (std::optional<Group> joined = join_cards(cards_of(groups)); joined && check(*joined)) {
+        groups = {*joined};
+      }
     }
     return cards_of(groups) > kMostCards ? Option{strategy_, too_many_cards()} : describe(groups);
   }
@@ -126,43 +134,76 @@ class Turns {
            busy_with(group) <= group.cards * (1 + 1e-9);
   }
 
-  struct Trial {
-    serving::Served served;
-    // The queues were not growing.
-    bool is_steady = true;
-  };
-
-  Trial simulate(const Group& group, bool with_headroom) const {
+  std::vector<Server> servers_of(const Group& group, bool with_headroom) const {
     std::vector<Server> servers;
-    Duration longest_run{};
     for (const auto& [service, share] : group.portions) {
       servers.push_back(make_server(problem_, service, rows_[service]));
       servers.back().stream.share = share;
       servers.back().stream.load = with_headroom ? loads_[service] : 1;
-      longest_run = std::max(longest_run, rows_[service].run_time());
     }
-    const Assumptions& assumptions = problem_.assumptions;
-    const Window window = window_for(servers, assumptions.requests * std::sqrt(group.cards));
-    Trial trial;
-    if (strategy_ == Strategy::kTimeSlice) {
-      trial.served = simulate_time_slices(servers, window, assumptions);
-    } else {
-      std::vector<serving::Requests> requests;
-      for (const Server& server : servers) requests.push_back(requests_in(window, server.stream));
-      trial.served = serving::simulate_pool(deployment_of(problem_, servers, group.cards), requests,
-                                            assumptions.seed);
-    }
-    trial.is_steady = !window.is_short || to_seconds(trial.served.length - 3 * longest_run) <=
-                                              1.03 * (window.end - window.start);
-    return trial;
+    return servers;
   }
 
+  Window window_of(const Group& group, std::span<const Server> servers) const {
+    return window_for(servers, problem_.assumptions.requests * std::sqrt(group.cards));
+  }
+
+  serving::Served simulate(const Group& group, std::span<const Server> servers,
+                           const Window& window) const {
+    if (strategy_ == Strategy::kTimeSlice) {
+      return simulate_time_slices(servers, window, problem_.assumptions);
+    }
+    std::vector<serving::Requests> requests;
+    for (const Server& server : servers) requests.push_back(requests_in(window, server.stream));
+    return serving::simulate_pool(deployment_of(problem_, servers, group.cards), requests,
+                                  problem_.assumptions.seed);
+  }
+
+  // With the headroom.
   bool holds(const Group& group) const {
     if (!fits(group)) return false;
-    const Trial trial = simulate(group, true);
-    return trial.is_steady && std::ranges::all_of(trial.served.models, [](const Outcome& outcome) {
-             return outcome.attainment() >= kAttainment;
-           });
+    const std::vector<Server> servers = servers_of(group, true);
+    const Window window = window_of(group, servers);
+    const double length = window.end - window.start;
+    // An overloaded pool is the slowest to simulate, and its first requests give it away.
+    const serving::Served first = simulate(group, servers, {length / 30, length / 6});
+    Duration longest_run{};
+    for (size_t i = 0; i < servers.size(); ++i) {
+      const auto late = static_cast<double>(first.models[i].requests - first.models[i].on_time);
+      if (late > 1 + (1 - kAttainment) * servers[i].stream.rate() * length) return false;
+      longest_run = std::max(longest_run, servers[i].timing.curve(servers[i].batch));
+    }
+    const serving::Served served = simulate(group, servers, window);
+    const bool is_steady = to_seconds(served.length - 3 * longest_run) <= 1.03 * length;
+    return are_on_time(served.models) && (is_steady || !window.is_short);
+  }
+
+  // At the stated rates, for the report.
+  bool check(Group& group) const {
+    if (group.whole) {
+      const auto [service, share] = group.portions.front();
+      group.outcomes = {simulate_offer(problem_, service, *group.whole, share)};
+    } else {
+      const std::vector<Server> servers = servers_of(group, false);
+      group.outcomes = simulate(group, servers, window_of(group, servers)).models;
+    }
+    return are_on_time(group.outcomes);
+  }
+
+  // Checks every card. One that held with the headroom can still miss by chance, and then gives up
+  // its last model.
+  std::vector<Group> settle() {
+    std::vector<Group> settled = std::move(filled_);
+    for (Group& group : settled) check(group);
+    while (!shared_.empty()) {
+      for (Group& group : std::exchange(shared_, {})) {
+        for (; !check(group) && group.portions.size() > 1; group.portions.pop_back()) {
+          share_out(group.portions.back());
+        }
+        settled.push_back(std::move(group));
+      }
+    }
+    return settled;
   }
 
   bool holds_with(Group group, Portion portion) const {
@@ -223,6 +264,9 @@ class Turns {
   // One server's cards can also all serve every model, which evens bursts out. None unless that
   // takes fewer than `cards`.
   std::optional<Group> join_cards(uint32_t cards) const {
+    // The scheduler's work grows with the copies, and on busier cards its batches get too small.
+    constexpr size_t kMostCopies = 128;
+    constexpr double kMostBusy = 0.7;
     const auto machines_of = [&](uint32_t total) {
       const uint32_t machines = (total - 1) / problem_.assumptions.cards_per_machine + 1;
       Group group{.cards = total / machines, .copies = machines};
@@ -231,7 +275,9 @@ class Turns {
     };
     std::optional<Group> best;
     for (uint32_t too_few = 0, next = cards - 1; next > too_few; next = (too_few + cards) / 2) {
-      if (Group group = machines_of(next); holds(group)) {
+      Group group = machines_of(next);
+      if (group.cards * rows_.size() <= kMostCopies &&
+          busy_with(group) <= kMostBusy * group.cards && holds(group)) {
         cards = group.cards * group.copies;
         best = std::move(group);
       } else {
@@ -259,14 +305,9 @@ class Turns {
                                            : problem_.assumptions.cards_per_machine,
                   .scores = std::vector<Score>(rows_.size())};
     for (const Group& group : groups) {
-      const Portion& first = group.portions.front();
-      const std::vector<Outcome> outcomes =
-          group.whole
-              ? std::vector{simulate_offer(problem_, first.service, *group.whole, first.share)}
-              : simulate(group, false).served.models;
-      for (size_t i = 0; i < outcomes.size(); ++i) {
+      for (size_t i = 0; i < group.portions.size(); ++i) {
         const Portion& portion = group.portions[i];
-        option.scores[portion.service].add(outcomes[i], portion.share * group.copies);
+        option.scores[portion.service].add(group.outcomes[i], portion.share * group.copies);
       }
       for (uint32_t i = 0; i < group.cards * group.copies; ++i, ++option.cards) {
         for (const Portion& portion : group.portions) {
