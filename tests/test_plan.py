@@ -37,12 +37,12 @@ def save(file, *lines):
 
 @pytest.fixture
 def on_cpu(tmp_path):
-    """A model that takes 10 ms a request on one core, at 150 a second."""
+    """A model named as a YAML word, which takes 10 ms on one core and gets 150 a second."""
     models.save(models.scale(2), tmp_path / "double.onnx")
     columns = "model,batch,throughput,latency_s,device_kind,device"
     return {
-        "profiles": save(tmp_path / "p.csv", columns, "null,1,100,0.01,cpu,1 CPU core"),
-        "workloads": save(tmp_path / "w.csv", f"{HEADER},path", "null,150,200,double.onnx"),
+        "profiles": save(tmp_path / "p.csv", columns, "true,1,100,0.01,cpu,1 CPU core"),
+        "workloads": save(tmp_path / "w.csv", f"{HEADER},path", "true,150,200,double.onnx"),
     }
 
 
@@ -66,7 +66,7 @@ def test_the_manual_shows_what_the_example_prints():
 def test_every_assumption_that_is_printed_can_be_set():
     assumed = {each["flag"]: each["value"] for each in plan("--strategy", "mig")["assumptions"]}
     assert {"--interference", "--switch-time", "--context-memory", "--price"} < set(assumed)
-    del assumed["--latency-budget"]
+    del assumed["--latency-budget"], assumed["--requests"]
     flags = [f"{flag}={value}" for flag, value in assumed.items()]
     assert plan("--strategy", "mig", *flags) == plan("--strategy", "mig")
 
@@ -75,7 +75,6 @@ def test_every_assumption_that_is_printed_can_be_set():
     ("strategy", "flags"),
     [
         ("mps", ["--interference", "200%"]),
-        ("time-slice", ["--switch-time", "20ms"]),
         ("mig", ["--context-memory", "40GiB"]),
         ("mig", ["--headroom", "2"]),
         ("pool", ["--burstiness", "10"]),
@@ -86,8 +85,15 @@ def test_a_harsher_assumption_takes_more_cards(strategy, flags):
     assert plan("--strategy", strategy, *flags)[strategy]["cards"] > usual["cards"]
 
 
+def test_models_share_a_card_in_turns_only_while_switching_is_cheap(tmp_path):
+    workloads = save(tmp_path / "w.csv", HEADER, "embed,200,40", "moderate,100,80")
+    for switch, cards in (("0ms", 1), ("20ms", 2)):
+        flags = ["--strategy", "time-slice", "--switch-time", switch]
+        assert plan(*flags, workloads=workloads)["time-slice"]["cards"] == cards
+
+
 def test_the_rule_is_not_grown_and_its_misses_are_reported(on_cpu):
-    save(on_cpu["workloads"], HEADER, "null,100,30")
+    save(on_cpu["workloads"], HEADER, "true,100,30")
     ruled = plan(*RULE, **on_cpu)
     assert (ruled["dedicated"]["cards"], ruled["dedicated"]["feasible"]) == (1, True)
     assert ruled["dedicated"]["slo_attainment"] < 0.5
@@ -117,11 +123,11 @@ def test_a_solver_that_runs_out_of_time_says_so():
 def test_a_trace_gives_the_rate_and_its_bursts_take_cards(on_cpu, tmp_path):
     bursts = [str(second + n / 1000) for second in range(100) for n in range(50)]
     trace = save(tmp_path / "trace.csv", "time", *bursts)
-    save(on_cpu["workloads"], "model,slo_ms", "null,200")
+    save(on_cpu["workloads"], "model,slo_ms", "true,200")
     traced = plan("--trace", trace, **on_cpu)["pool"]
     assert traced["models"][0]["rate"] == pytest.approx(50, rel=0.02)
     assert traced["cards"] == 3
-    save(on_cpu["workloads"], HEADER, "null,50,200")
+    save(on_cpu["workloads"], HEADER, "true,50,200")
     assert plan(**on_cpu)["pool"]["cards"] == 1
 
 
@@ -159,7 +165,7 @@ def test_the_pools_config_for_each_machine_passes_check(on_cpu, tmp_path):
     for name in ("rateio.yaml", "rateio-2.yaml"):
         checked = rateio("check", "--config", tmp_path / name)
         assert checked.returncode == 0, checked.stderr
-        assert list(yaml.safe_load((tmp_path / name).read_text())["models"]) == ["null"]
+        assert list(yaml.safe_load((tmp_path / name).read_text())["models"]) == ["true"]
 
 
 def test_a_config_for_cards_is_understood_and_has_the_plans_places(tmp_path):
