@@ -115,6 +115,12 @@ def test_mig_has_the_optimum_of_parvagpus_rule_in_legal_layouts(name, cards):
     assert faults(DATA, scenario, mig | {"instances": 2 * mig["instances"]}, 0.45)
 
 
+def test_a_model_too_rare_to_judge_is_pointed_out(tmp_path):
+    workloads = save(tmp_path / "w.csv", HEADER, "embed,500,40", "moderate,0.01,80")
+    printed = run("--strategy", "time-slice", workloads=workloads).stdout
+    assert '"moderate" is judged on only' in printed
+
+
 def test_a_solver_that_runs_out_of_time_says_so():
     printed = run("--strategy", "mig", "--solver-time", "1us").stdout
     assert "The solver ran out of time on mig" in printed

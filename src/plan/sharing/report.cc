@@ -156,7 +156,8 @@ load::Table models_table(const Problem& problem, const Option& option) {
   return table;
 }
 
-std::string notes_of(const Comparison& comparison) {
+std::string notes_of(const Problem& problem, const Comparison& comparison) {
+  constexpr uint64_t kFewestToJudge = 100;
   std::string notes;
   for (const Unmet& unmet : comparison.unmet) notes += fmt::format("Unmet: {}.\n", unmet.reason);
   for (const Option& option : comparison.options) {
@@ -166,6 +167,13 @@ std::string notes_of(const Comparison& comparison) {
       notes += fmt::format(
           "The solver ran out of time on {}, where as few as {} may do; raise --solver-time.\n",
           name_of(option.strategy), *option.least_cards);
+    }
+    const auto rarest = std::ranges::min_element(option.scores, {}, &Score::requests);
+    if (rarest != option.scores.end() && rarest->requests() < kFewestToJudge) {
+      notes += fmt::format("Under {}, {} is judged on only {}; raise --requests.\n",
+                           name_of(option.strategy),
+                           quote(problem.services[rarest - option.scores.begin()].workload.model),
+                           cluster::count_text(rarest->requests(), "request"));
     }
   }
   return notes.empty() ? "" : "\n" + notes;
@@ -229,7 +237,7 @@ std::string to_text(const Problem& problem, const Comparison& comparison, const 
       "Simulated {} at {:g} requests a second on the {}.\n\n{}{}",
       cluster::count_text(problem.services.size(), "model"), problem.total_rate(),
       printable(problem.hardware.name), to_text(options_table(problem, comparison)),
-      notes_of(comparison));
+      notes_of(problem, comparison));
   if (comparison.highest_rate) {
     text += fmt::format("\nOne device of the pool serves up to {:.1f} requests a second.\n",
                         *comparison.highest_rate);

@@ -92,8 +92,9 @@ struct SlicedProcess {
   double work(double now, double end) {
     while (now < end && ready_at() <= now) {
       if (left <= 0) left = run = line.start(now);
-      if (now + left > end) {
-        left = std::max(left - (end - now), 1e-12);
+      // What rounding leaves of a run must not cost it another round.
+      if (now + left > end + 1e-7) {
+        left -= end - now;
         return end;
       }
       now += std::exchange(left, 0);
@@ -126,16 +127,18 @@ Window window_for(std::span<const Server> servers, double requests) {
   double rate = 0;
   double settling = 0;
   double wanted = 0;
+  double recorded = 0;
   for (const Server& server : servers) {
     const Stream& stream = server.stream;
     rate += stream.rate();
+    if (stream.traffic->is_recorded()) recorded += stream.rate() * stream.lap();
     settling = std::max(settling, kSlosToSettle * to_seconds(server.slo));
     wanted = std::max({wanted, stream.traffic->is_recorded() ? stream.lap() : 0,
                        kFewestOfModel * stream.share / stream.rate()});
   }
   const double usual = requests / rate;
-  const double length =
-      std::min(std::clamp(std::max(wanted, settling), usual, kMostTimes * usual), kLongest);
+  const double most = std::max(kMostTimes * usual, recorded / rate);
+  const double length = std::min(std::clamp(std::max(wanted, settling), usual, most), kLongest);
   return {.start = length / 10, .end = length * 1.1, .is_short = length < settling};
 }
 

@@ -33,7 +33,8 @@ struct Window {
   bool is_short = false;
 };
 
-// For about `requests` in all, or a few times as many for a trace, a long SLO or a rare model.
+// For about `requests` in all, or a few times as many for a long SLO or a rare model, or as many as
+// the traces have.
 Window window_for(std::span<const Server> servers, double requests);
 
 // A server with a card or a part of one to itself.

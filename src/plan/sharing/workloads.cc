@@ -17,11 +17,11 @@ namespace rateio::plan::sharing {
 namespace {
 
 struct Unit {
-  std::string_view ending;
+  std::string_view word;
   double factor;
 };
 
-// A heading is a stem and a unit, once its punctuation is gone. The first that fits counts.
+// The first that fits counts.
 constexpr auto kTimeUnits = std::to_array<Unit>({{"milliseconds", 1e-3},
                                                  {"millis", 1e-3},
                                                  {"msec", 1e-3},
@@ -46,17 +46,32 @@ constexpr auto kRateUnits = std::to_array<Unit>({{"minute", 1 / 60.0},
                                                  {"day", 1 / 86'400.0},
                                                  {"second", 1},
                                                  {"sec", 1},
-                                                 {"s", 1},
-                                                 {"hz", 1},
+                                                 {"s", 1}, {"rps", 1}, {"qps", 1}, {"hz", 1},
                                                  {"rate", 1},
                                                  {"throughput", 1}});
 constexpr auto kMemoryUnits =
     std::to_array<Unit>({{"mib", 0x1p20}, {"gib", 0x1p30}, {"mb", 1e6}, {"gb", 1e9}, {"bytes", 1}});
 
-std::optional<double> unit_of(std::string_view text, std::span<const Unit> units) {
-  const std::string key = config::column_key(text);
-  const auto found =
-      std::ranges::find_if(units, [&](const Unit& unit) { return key.ends_with(unit.ending); });
+// By the last word, as in "SLO (ms)" and "req/s", or else by the end of the only one: "SloMs".
+std::optional<double> unit_of(std::string_view text, std::span<const Unit> units, bool is_heading) {
+  std::vector<std::string> words(1);
+  for (const char c : lower(text)) {
+    if (!config::column_key({&c, 1}).empty()) {
+      words.back() += c;
+    } else if (!words.back().empty()) {
+      words.emplace_back();
+    }
+  }
+  std::erase_if(words, [](const std::string& word) { return word.empty() || word == "p99"; });
+  const auto multiplies = [](const std::string& word) {
+    return word == "k" || word.starts_with("thousand") || word.starts_with("million") ||
+           word.contains('0');
+  };
+  if (words.empty() || std::ranges::any_of(words, multiplies)) return std::nullopt;
+  const auto found = std::ranges::find_if(units, [&](const Unit& unit) {
+    return is_heading && words.size() == 1 ? words.back().ends_with(unit.word)
+                                           : words.back() == unit.word;
+  });
   return found == units.end() ? std::nullopt : std::optional(found->factor);
 }
 
@@ -173,13 +188,8 @@ class WorkloadReader {
     const size_t end = last == std::string_view::npos ? cell.size() : last + 1;
     const double value = RATEIO_TRY(figure(column, cell.substr(0, end)));
     const std::string_view own = trim(cell.substr(end));
-    // As in "1.5k rps" and "2 hours", where the last letter alone would mislead.
-    const std::string key = config::column_key(own);
-    const bool is_plain =
-        std::ranges::contains(units, key, &Unit::ending) ||
-        (column == "rate" && (key.starts_with("r") || key.starts_with("q") || key.starts_with("p")));
-    const auto unit = unit_of(own.empty() ? table_.heading(column) : own, units);
-    if (unit && (own.empty() || is_plain)) return value * *unit;
+    const auto unit = unit_of(own.empty() ? table_.heading(column) : own, units, own.empty());
+    if (unit) return value * *unit;
     return table_.refuse(column, fmt::format("{} has no unit that is known; head the column {}",
                                              quote(cell), example));
   }
