@@ -1,7 +1,7 @@
 """Whether `rateio plan` foretells the highest rate that `rateio load` then finds on a server."""
 
 import json
-import statistics
+import math
 import subprocess
 import time
 from collections.abc import Callable, Iterator
@@ -19,9 +19,9 @@ from server import HOST
 from traffic import WORDS
 
 TOLERANCE = 0.15
-ROUNDS = 2
-TRIAL_SECONDS = 3.5
-PROFILE_SECONDS = 3
+ROUNDS = 3
+TRIAL_SECONDS = 2.25
+PROFILE_SECONDS = 2
 # A search starts here, as a part of the prediction, so that no trial lies just on that.
 FIRST_TRIAL = 0.8
 LONGEST_COMMAND = 1800
@@ -105,19 +105,18 @@ class Rig:
 
 
 def finding(subject: Subject, case: Case) -> Finding:
-    predicted, measured = statistics.mean(case.predicted), statistics.mean(case.measured)
-    error = predicted / measured - 1 if measured else float("inf")
-    rounds = ", ".join(
-        f"{foretold:.0f} and {found:.0f}"
-        for foretold, found in zip(case.predicted, case.measured, strict=True)
-    )
+    """Of the median round, for one stall of the machine can fail a trial and end a search low."""
+    pairs = list(zip(case.predicted, case.measured, strict=True))
+    judged = [(said / found - 1 if found else math.inf, said, found) for said, found in pairs]
+    error, predicted, measured = sorted(judged)[len(judged) // 2]
+    rounds = ", ".join(f"{said:.0f} and {found:.0f}" for said, found in pairs)
     return Finding(
         work=f"Highest rate of {subject.title}, within {case.slo_ms} ms",
         result=f"{predicted:.0f}/s predicted, {measured:.0f}/s measured: {error:+.1%}",
         figures={"predicted": predicted, "measured": measured, "error": error},
         target=f"within {TOLERANCE:.0%}",
         met=abs(error) <= TOLERANCE,
-        notes=[f"Predicted and measured in each round: {rounds}."],
+        notes=[f"The median round. Predicted and measured in each: {rounds}."],
         warnings=sorted(case.warnings),
     )
 
