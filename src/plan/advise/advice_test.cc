@@ -318,7 +318,7 @@ TEST(AdviseManifests, NamesThatKubernetesWouldRefuseReachNoFileAndNoMarkup) {
   EXPECT_THAT(to_html(site.history, advice), Not(HasSubstr("(evil)<b>")));
 }
 
-TEST(AdvisePacking, CountsWhatAnUnluckyOrderStrands) {
+TEST(AdvisePacking, CountsTheRoomThatSizesAndIsolationsStrand) {
   const Model model{.name = "L4", .usable_mib = 22'000, .node_cards = 8};
   const auto shares = [](size_t count, uint32_t milli) {
     return std::vector<Piece>(count, {{Isolation::kMps, 1024, milli}});
@@ -327,10 +327,10 @@ TEST(AdvisePacking, CountsWhatAnUnluckyOrderStrands) {
   EXPECT_EQ(cards_needed(shares(8, 250), model), 2);
   EXPECT_EQ(cards_needed(shares(3, 550), model), 3);
   EXPECT_EQ(cards_needed(shares(1024, 250), model), 256);
-  // Two of 40% that come first take one card, where each could have joined one of 60%.
-  std::vector<Piece> mixed = shares(2, 400);
-  mixed.insert(mixed.end(), 2, shares(1, 600)[0]);
-  EXPECT_EQ(cards_needed(mixed, model), 3);
+  std::vector<Piece> mixed = shares(1, 100);
+mixed.push_back({{Isolation::kTimeSlice, 1024, 100}});
+mixed.emplace_back(Size(), 2);
+EXPECT_EQ(cards_needed(mixed, model), 4);
 }
 
 Site random_site(std::mt19937& random) {
@@ -373,8 +373,25 @@ cluster::Ask ask_for(const Size& size) {
   return ask;
 }
 
-TEST(AdviseProperty, TheSchedulerFitsThePodsInAnyOrderAndNoCardIsEverOverfilled) {
-  for (uint32_t seed = 0; seed < 60; ++seed) {
+// Each pod is a track with its size.
+void start_and_end(const History& history, const std::vector<std::pair<uint32_t, Size>>& pods, cluster::Scheduler& scheduler) {
+    std::map<std::pair<cluster::NodeId, uint8_t>, std::array<uint32_t, kSteps>> loads;
+    for (const auto& [track, size] : pods) {
+      ASSERT_TRUE(scheduler.submit({.id = cluster::PodId{track}, .ask = ask_for(size)}, Time()));
+      const std::vector<cluster::Action> actions = scheduler.decide(Time());
+      ASSERT_EQ(actions.size(), 1) << to_string(size);
+      const cluster::Placement& place = std::get<cluster::Start>(actions[0]).placement;
+      auto& load = loads[{place.node, place.seats[0].card}];
+      for (uint32_t step = 0; step < kSteps; ++step) {
+        load.at(step) += history.tracks[track].samples[step].compute;
+      }
+      ASSERT_LE(std::ranges::max(load), kWholeCard);
+    }
+for (const auto& [track, size] : pods) scheduler.end(cluster::PodId{track});
+}
+
+TEST(AdviseProperty, TheSchedulerFitsThePodsAsAppliedOrShuffledAndNoCardIsEverOverfilled) {
+  for (uint32_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
     std::mt19937 random(seed);
     const Site site = random_site(random);
@@ -385,20 +402,11 @@ TEST(AdviseProperty, TheSchedulerFitsThePodsInAnyOrderAndNoCardIsEverOverfilled)
       EXPECT_GE(verdict.sizing.size.mib, verdict.measured.memory_mib->peak);
       for (const uint32_t track : workload.tracks) pods.emplace_back(track, verdict.sizing.size);
     }
-    std::ranges::shuffle(pods, random);
     cluster::Scheduler scheduler = scheduler_for(advice.census.models[0], advice.needs[0]);
-    std::map<std::pair<cluster::NodeId, uint8_t>, std::array<uint32_t, kSteps>> loads;
-    for (const auto& [track, size] : pods) {
-      ASSERT_TRUE(scheduler.submit({.id = cluster::PodId{track}, .ask = ask_for(size)}, Time()));
-      const std::vector<cluster::Action> actions = scheduler.decide(Time());
-      ASSERT_EQ(actions.size(), 1) << to_string(size);
-      const cluster::Placement& place = std::get<cluster::Start>(actions[0]).placement;
-      auto& load = loads[{place.node, place.seats[0].card}];
-      for (uint32_t step = 0; step < kSteps; ++step) {
-        load.at(step) += site.history.tracks[track].samples[step].compute;
-      }
-      ASSERT_LE(std::ranges::max(load), kWholeCard);
-    }
+std::ranges::stable_sort(pods, std::greater(), [&](const auto& pod) { return charge_of(pod.second, advice.census.models[0]); });
+ASSERT_NO_FATAL_FAILURE(start_and_end(site.history, pods, scheduler));
+std::ranges::shuffle(pods, random);
+ASSERT_NO_FATAL_FAILURE(start_and_end(site.history, pods, scheduler));
     int64_t guaranteed = 0;
     for (const Quota& quota : advice.quotas) {
       guaranteed += quota.guarantee();

@@ -88,11 +88,16 @@ Entries new_limits(const Workload& workload, const Size& size) {
 class Patch {
  public:
   Patch(const Advice& advice, std::vector<size_t> containers)
-      : advice_(advice),
+      : advice_(&advice),
         containers_(std::move(containers)),
         owner_(advice.census.workloads[containers_.front()].owner) {}
 
   const Owner& owner() const { return owner_; }
+
+std::pair<uint32_t, uint32_t> bulk() const {
+ const Workload& workload = advice_->census.workloads[containers_.front()];
+ return {workload.cards, charge_of(advice_->verdicts[containers_.front()].sizing.size, advice_->census.models[workload.models.front()])};
+}
 
   std::string for_kubectl(const Template& form) const {
     std::string yaml = heading();
@@ -118,7 +123,7 @@ class Patch {
     std::string text;
     if (owner_.is_guess) text += "# Its kind and name are guessed from the names of its pods.\n";
     for (const size_t i : containers_) {
-      const Sizing& sizing = advice_.verdicts[i].sizing;
+      const Sizing& sizing = advice_->verdicts[i].sizing;
       text += fmt::format("# {}: {}.\n", printable(to_string(sizing.size)), ascii(sizing.reason));
       for (const std::string& caution : sizing.cautions)
         text += fmt::format("# Mind: {}.\n", caution);
@@ -133,19 +138,19 @@ class Patch {
   }
 
   Entries annotations() const {
-    const Verdict& first = advice_.verdicts[containers_.front()];
+    const Verdict& first = advice_->verdicts[containers_.front()];
     Entries entries{{"rateio.dev/class", std::string(to_string(first.classed.rank))},
                     {"rateio.dev/isolation", std::string(to_string(first.sizing.size.isolation))}};
     std::set<std::string> models;
     bool knows_all = true;
     std::vector<std::string> profiles;
     for (const size_t i : containers_) {
-      const Workload& workload = advice_.census.workloads[i];
+      const Workload& workload = advice_->census.workloads[i];
       for (const uint32_t model : workload.models) {
-        models.insert(advice_.census.models[model].name);
-        knows_all = knows_all && advice_.census.models[model].is_known;
+        models.insert(advice_->census.models[model].name);
+        knows_all = knows_all && advice_->census.models[model].is_known;
       }
-      if (const std::string& profile = advice_.verdicts[i].sizing.size.profile; !profile.empty()) {
+      if (const std::string& profile = advice_->verdicts[i].sizing.size.profile; !profile.empty()) {
         profiles.push_back(workload.container + "=" + profile);
       }
       if (workload.held.isolation == Isolation::kWhole) continue;
@@ -166,9 +171,9 @@ class Patch {
         fmt::format("{0}metadata:\n{0}  annotations:\n{1}{0}spec:\n{0}  containers:\n", margin,
                     yaml_of(annotations(), indent + 4));
     for (const size_t i : containers_) {
-      const Workload& workload = advice_.census.workloads[i];
+      const Workload& workload = advice_->census.workloads[i];
       const Entries old = old_resources(workload);
-      Entries limits = new_limits(workload, advice_.verdicts[i].sizing.size);
+      Entries limits = new_limits(workload, advice_->verdicts[i].sizing.size);
       limits.insert(old.begin(), old.end());
       yaml += fmt::format(
           "{0}    - name: {1}\n{0}      resources:\n{0}        limits:\n{2}"
@@ -179,9 +184,9 @@ class Patch {
     return yaml;
   }
 
-  const Advice& advice_;
+  const Advice* advice_;
   std::vector<size_t> containers_;
-  const Owner& owner_;
+  Owner owner_;
 };
 
 std::vector<Patch> gather_patches(const Advice& advice) {
@@ -196,7 +201,9 @@ std::vector<Patch> gather_patches(const Advice& advice) {
     }
     if (!containers.empty()) patches.emplace_back(advice, std::move(containers));
   }
-  return patches;
+  // A scheduler that has seen no large pod yet spreads small ones over the cards that it would need.
+ std::ranges::stable_sort(patches, std::greater(), &Patch::bulk);
+ return patches;
 }
 
 std::string tenants_yaml(const Advice& advice) {
@@ -224,6 +231,7 @@ std::string tenants_yaml(const Advice& advice) {
 
 constexpr std::string_view kScriptHead = R"(#!/bin/sh
 # Applies the quotas, opts their namespaces in, and patches the workloads, which restarts their pods.
+# It takes the largest first and waits for each, so that small pods fill the gaps that those leave.
 # Its arguments go to kubectl, as in --context prod. It goes on after a failure, and then exits 1.
 here=$(dirname "$0")
 status=0
@@ -266,6 +274,8 @@ std::vector<Manifest> make_manifests(const Advice& advice) {
     script +=
         fmt::format("kubectl \"$@\" -n {} patch {} {} --patch-file \"$here/{}\" || status=1\n",
                     owner.space, lower(owner.kind), owner.name, path);
+if (owner.kind == "CronJob") continue;
+script += fmt::format("kubectl \"$@\" -n {} rollout status {} {} --timeout 10m || status=1\n", owner.space, lower(owner.kind), owner.name);
   }
   files.push_back({"apply.sh", script + "exit $status\n"});
   return files;

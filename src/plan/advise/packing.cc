@@ -51,7 +51,7 @@ class Lot {
     auto cards = static_cast<uint32_t>((milli - pieces_.size()) / kWholeCard + 1);
     // More cards change the packer's choices, so an order that has passed is tried again.
     for (size_t passed = 0, next = 0; passed < orders.size();) {
-      if (const uint64_t left = left_out(orders[next], cards); left > 0) {
+      if (const uint64_t left = left_out(orders[next], cards, next > 0); left > 0) {
         cards += std::max<uint64_t>(1, left / kWholeCard / 2);
         passed = 0;
       } else {
@@ -67,11 +67,12 @@ class Lot {
     return uint64_t{charge_of(piece.size, model_)} * piece.cards;
   }
 
-  std::vector<std::vector<const Piece*>> make_orders() const {
+  // The first is that of apply.sh.
+std::vector<std::vector<const Piece*>> make_orders() const {
     std::vector<const Piece*> order;
     order.reserve(pieces_.size());
     for (const Piece& piece : pieces_) order.push_back(&piece);
-    std::vector<std::vector<const Piece*>> orders{{order.rbegin(), order.rend()}, order};
+    std::vector<std::vector<const Piece*>> orders{order, order, {order.rbegin(), order.rend()}};
     std::mt19937_64 random(kPackingSeed + order.size());
     for (size_t i = 0; i < std::min(kMostShuffles, kShuffledPods / order.size()); ++i) {
       std::ranges::shuffle(order, random);
@@ -97,17 +98,21 @@ class Lot {
   }
 
   // The thousandths of cards that find no room.
-  uint64_t left_out(std::span<const Piece* const> order, uint32_t cards) const {
+  uint64_t left_out(std::span<const Piece* const> order, uint32_t cards, bool knows_mix) const {
     cluster::Fleet fleet = make_fleet(cards);
     cluster::LeastWaste packer(fleet);
     const cluster::IsolationPolicy policy = cluster::default_isolation();
-    uint64_t left = 0;
-    for (const Piece* piece : order) {
-      const cluster::Ask ask = ask_of(*piece, model_);
-      const cluster::Shape shape = shape_of(ask, Class::kBatch, policy, fleet);
+    const auto arrive = [&](const Piece& piece) {
+      const cluster::Ask ask = ask_of(piece, model_);
+      cluster::Shape shape = shape_of(ask, Class::kBatch, policy, fleet);
       RATEIO_CHECK(!shape.ways.empty());
       packer.arrived(fleet, ask, Class::kBatch, shape);
-      if (const auto placement = place(fleet, packer, shape, {.nodes = fleet.ids()})) {
+      return shape;
+};
+if (knows_mix) std::ranges::for_each(pieces_, arrive);
+uint64_t left = 0;
+    for (const Piece* piece : order) {
+      if (const auto placement = place(fleet, packer, arrive(*piece), {.nodes = fleet.ids()})) {
         fleet.take(*placement);
         packer.placed(fleet);
       } else {

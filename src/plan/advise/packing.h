@@ -12,9 +12,10 @@ struct Piece {
   uint32_t cards = 1;
 };
 
-// Pods arrive in an order that nobody chooses, and are not moved afterwards. So this is the fewest
-// cards on which they all found room in each of several orders, the worst ones among them. Either
-// all pieces are MIG instances or none is. Its cost is linear in the pieces.
+// The fewest cards on which all found room in each of several trials. In one the scheduler is new,
+// and they come largest first, as apply.sh sees to. In the others it has seen them before, and they
+// come smallest first or shuffled, as when pods restart. Either all pieces are MIG instances or none
+// is. Its cost is linear in the pieces.
 uint32_t cards_needed(std::vector<Piece> pieces, const Model& model);
 
 }  // namespace rateio::plan::advise

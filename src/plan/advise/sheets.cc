@@ -140,8 +140,7 @@ std::vector<std::string> steps_of(const Advice& advice) {
                               counted(counts[index_of(Patching::kScript)], "workload")));
   if (const size_t count = counts[index_of(Patching::kByHand)]; count > 0) {
     steps.push_back(fmt::format(
-        "Change the manifests of {} as by-hand/ shows. Jobs and bare pods cannot be patched, and "
-        "keep what they have until then.",
+        "Change {} by hand, as by-hand/ shows. Jobs and bare pods cannot be patched, and keep what they have until then.",
         counted(count, "workload")));
   }
   steps.emplace_back(

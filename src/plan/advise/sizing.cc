@@ -139,7 +139,7 @@ class Sizer {
     if (isolation_) caution("when it peaks together with a neighbour, both slow down");
     return {{Isolation::kTimeSlice, mib, std::clamp(compute, kIdleBelow, kWholeCard)},
             isolation_ ? "you chose time-slicing"
-                       : "it can take turns: all time-sliced work together never needed more "
+                       : "all the time-sliced work together never needed more "
                          "than one card at once",
             {},
             !isolation_};
