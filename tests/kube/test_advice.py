@@ -76,7 +76,7 @@ def start_as_today(scene, shell, commands):
     for space in SPACES:
         scene.cluster.namespace(space, share=False)
     shell.run(commands)
-    scene.api.patch("cronjobs", "reindex", "retail", spec={"suspend": True})
+    shell.run("""kubectl -n retail patch cronjob reindex -p '{"spec": {"suspend": true}}'""")
     eventually(lambda: len(running(scene)) == 12, "the pods of today")
 
 
@@ -106,7 +106,7 @@ def test_the_tutorial_leads_from_an_export_to_pods_on_the_promised_cards(scene, 
         # What the night would bring, and the Job as its owner would submit it again.
         shell.run("kubectl -n retail create job night --from cronjob/reindex")
     finally:
-        scene.api.delete("cronjobs", None, "retail")
+        shell.run("kubectl -n retail delete cronjobs --all --cascade=orphan")
     job = list(yaml.safe_load_all((ROOT / "examples/advise/workloads.yaml").read_text()))[-1]
     job["metadata"]["name"] = "train-again"
     scene.api.create(job | {"spec": {"template": merged_by_hand(shell, job)}})
