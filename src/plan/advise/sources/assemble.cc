@@ -45,7 +45,8 @@ uint32_t usual_gap(Recorder& recorder) {
       for (size_t i = 1; i < all.size() && gaps.size() < kEnoughGaps; ++i) {
         if (all[i].slot > all[i - 1].slot) gaps.push_back(all[i].slot - all[i - 1].slot);
       }
-      if (!gaps.empty()) usual.push_back(median_of(gaps));
+      // One gap may be a lost reading.
+      if (gaps.size() > 1) usual.push_back(median_of(gaps));
     }
   }
   const auto widest = static_cast<uint32_t>(std::chrono::hours(1) / recorder.terms.step);
@@ -141,6 +142,10 @@ auto subjects_of(Recorder& recorder, uint32_t card) {
 Card describe_card(Recorder& recorder, uint32_t place) {
   Card card = recorder.cards[place];
   if (card.product.empty()) card.product = card.model.empty() ? recorder.terms.card : card.model;
+  // Text that was pasted from a page has no-break spaces.
+  for (size_t at = 0; (at = card.product.find("\u00A0", at)) != std::string::npos;) {
+    card.product.replace(at, 2, " ");
+  }
   card.is_vgpu = is_vgpu_name(card.product);
   Result<cluster::CardModel> model = cluster::find_card_model(card.product);
   if (!model) model = cluster::find_card_model(card.model);

@@ -87,6 +87,8 @@ Result<> read_file(Recorder& recorder, ScrapeReader& scrapes, const fs::path& pa
   size_t known = 0;
   if (inside.starts_with('{') || head == "[]") {
     known = RATEIO_TRY(read_saved_queries(recorder, input, metric_in_name(path)));
+  } else if (head.contains(R"("resultType")")) {
+    return fail(Code::kInvalid, "{}: has other text before its JSON; remove that", input.name());
   } else if (is_scrape(head)) {
     known = RATEIO_TRY(scrapes.read(input, time_in_name(path)));
   } else if (const auto kind = mistaken_kind(head)) {

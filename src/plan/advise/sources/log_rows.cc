@@ -129,7 +129,9 @@ Result<double> LogRows::time_of(const LogRow& row) {
   }
   const double cycle = row.time->cycle;
   if (cycle == 0) return time;
-  clock_ = std::isnan(clock_) ? time + cycle : clock_ + std::remainder(time - clock_, cycle);
+  // It starts far from zero, since rows may go back in time.
+  constexpr double kYear = 365 * 86'400;
+  clock_ = std::isnan(clock_) ? time + kYear : clock_ + std::remainder(time - clock_, cycle);
   return clock_;
 }
 
