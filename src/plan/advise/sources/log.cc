@@ -246,10 +246,10 @@ class LogReader {
     if (!row || (!row->time && config::looks_like_total({.cells = {std::string(cells_[0])}}))) {
       if (take_header() || take_remark()) return {};
       last_problem_ = row.error().message;
-      // With no header, a title is what comes before the first row that fits.
-      if (has_header_ || !cards_.empty() || input_.line_number() > kMostTitleRows) {
-        rejects_.reject(input_.line_number(), last_problem_);
-      }
+      const bool is_title = !has_header_ && cards_.empty() &&
+                            input_.line_number() <= kMostTitleRows &&
+                            std::ranges::count_if(cells_, has_digit) < 2;
+      if (!is_title) rejects_.reject(input_.line_number(), last_problem_);
       return {};
     }
     is_under_header_ = false;

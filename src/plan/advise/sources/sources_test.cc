@@ -139,6 +139,8 @@ TEST_F(Sources, ALogWithNoHeaderGetsAGuessThatReadsIt) {
               testing::EndsWith("--columns=timestamp,-,name,utilization.gpu,memory.used,memory.total"));
   terms.columns = {"timestamp", "-", "name", "utilization.gpu", "memory.used", "memory.total"};
   EXPECT_THAT(tracks(rows), ElementsAre(kLogTrack));
+  EXPECT_THAT(tracks("April 2026\n" + std::string(rows)), ElementsAre(kLogTrack));
+  EXPECT_THAT(refusal("2026/04/25 15:00, 0, T4, x, 1, 2\n" + std::string(rows)), HasSubstr("line 1:"));
   terms.columns.pop_back();
   EXPECT_THAT(refusal(rows), HasSubstr("has 6 cells, and there are 5 columns"));
 }
