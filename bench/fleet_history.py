@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import struct
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -102,3 +103,37 @@ def scrapes(cards: int) -> Iterator[bytes]:
             yield f"# TYPE {metric} gauge\n".encode()
             tails = [b"%d %d000\n" % (own[i], START + 60 * i) for own in values[metric]]
             yield _interleave(heads[metric], tails)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def _field(number: int, content: bytes) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(len(content)) + content
+
+
+def _label_fields(labels: dict[str, str]) -> bytes:
+    pairs = (_field(1, key.encode()) + _field(2, labels[key].encode()) for key in sorted(labels))
+    return b"".join(_field(1, pair) for pair in pairs)
+
+
+def remote_writes(cards: int) -> Iterator[bytes]:
+    """Bodies for Prometheus's remote write, an hour each: protobuf, as one literal of Snappy."""
+    names = [(metric, card) for metric in METRICS for card in range(cards)]
+    labels = [_label_fields({"__name__": metric} | _labels(card)) for metric, card in names]
+    for first in range(0, MINUTES, 60):
+        times = [b"\x10" + _varint((START + 60 * i) * 1000) for i in range(first, first + 60)]
+        samples = {
+            (metric, number): b"".join(
+                _field(2, struct.pack("<Bd", 9, value) + stamp)
+                for value, stamp in zip(_values(number, metric)[first:], times, strict=False)
+            )
+            for metric in METRICS
+            for number in range(min(cards, SHAPES))
+        }
+        body = b"".join(
+            _field(1, own + samples[metric, card % SHAPES])
+            for own, (metric, card) in zip(labels, names, strict=True)
+        )
+        yield _varint(len(body)) + struct.pack("<BI", 63 << 2, len(body) - 1) + body

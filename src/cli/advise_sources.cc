@@ -151,8 +151,8 @@ Result<plan::advise::History> read_history(const Given& given) {
   sources::Recorder recorder(terms);
   RATEIO_TRY(sources::read_files(recorder, given.all("FILE")));
   if (is_live) {
-    usage::promql::Client client(RATEIO_TRY(read_prometheus_access(given)));
-    RATEIO_TRY(sources::read_prometheus(recorder, client, RATEIO_TRY(read_matchers(given))));
+    const usage::promql::Access access = RATEIO_TRY(read_prometheus_access(given));
+    RATEIO_TRY(sources::read_prometheus(recorder, access, RATEIO_TRY(read_matchers(given))));
   }
   return sources::assemble(recorder);
 }

@@ -61,18 +61,16 @@ bool Input::read_more() {
     buffer_.resize_and_overwrite(end_ + kBlock, [](char* /*data*/, size_t size) { return size; });
   }
   const int count = gzread(file_.get(), buffer_.data() + end_, kBlock);
-  if (count > 0) {
-    end_ += static_cast<size_t>(count);
-    return true;
-  }
+  if (count > 0) end_ += static_cast<size_t>(count);
+  // A cut stream is reported with its last bytes, and not again.
   int code = Z_OK;
   gzerror(file_.get(), &code);
   if (code != Z_OK) {
     failure_ = fmt::format("cannot be read: {}",
                            code == Z_ERRNO ? std::strerror(errno) : "its gzip is cut or damaged");
   }
-  file_.reset();
-  return false;
+  if (count <= 0 || code != Z_OK) file_.reset();
+  return count > 0;
 }
 
 bool Input::next_line(std::string_view& line) {

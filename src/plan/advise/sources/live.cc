@@ -3,16 +3,21 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <deque>
+#include <future>
 
 #include "plan/advise/sources/series.h"
 
 namespace rateio::plan::advise::sources {
 namespace {
 
+using usage::promql::Access;
 using usage::promql::Series;
 
-// An answer of this many points is about 8 MB, and well within what servers allow by default.
-constexpr int64_t kPointsAPiece = 400'000;
+// An answer of this many points is about 5 MB, and well within what servers allow by default.
+constexpr int64_t kPointsAPiece = 250'000;
+// So that the server works on one while we read another.
+constexpr size_t kPiecesAtOnce = 2;
 constexpr int64_t kFirstSteps = 30;
 // So that the address of a query passes proxies.
 constexpr size_t kLongestNames = 2500;
@@ -25,10 +30,22 @@ struct Query {
   std::optional<Measure> measure;
 };
 
+struct Piece {
+  std::vector<Series> series;
+  std::set<std::string> warnings;
+  int64_t steps = 0;
+};
+
+Result<Piece> fetch(const Access& access, const Query& query, Moment first, Moment last) {
+  usage::promql::Client client(access);
+  std::vector<Series> series = RATEIO_TRY(client.range(query.expression, first, last, query.step));
+  return Piece{std::move(series), client.warnings(), (last - first) / query.step + 1};
+}
+
 class Asker {
  public:
-  Asker(Recorder& recorder, usage::promql::Client& client, std::string matchers)
-      : recorder_(recorder), client_(client), matchers_(std::move(matchers)) {}
+  Asker(Recorder& recorder, const Access& access, std::string matchers)
+      : recorder_(recorder), access_(access), matchers_(std::move(matchers)) {}
 
   Result<> ask_cards() {
     const Metric& usage = *find_metric("DCGM_FI_DEV_GPU_UTIL");
@@ -59,8 +76,8 @@ class Asker {
   }
 
  private:
-  Query over_time(std::string_view function, const Metric& metric, std::string_view matchers,
-                  Seconds step) const {
+  static Query over_time(std::string_view function, const Metric& metric, std::string_view matchers,
+                  Seconds step) {
     return {metric,
             fmt::format("{}_over_time({}{{{}}}[{}s])", function, metric.name, matchers,
                         step.count()),
@@ -100,18 +117,23 @@ class Asker {
     // Each point is at the last second of its step.
     const Moment end = period.to - Seconds(1);
     Moment first = end - (end - period.from) / query.step * query.step;
-    while (first <= end) {
-      const Moment last = std::min(end, first + (steps - 1) * query.step);
-      const std::vector<Series> piece =
-          RATEIO_TRY(client_.range(query.expression, first, last, query.step));
+    std::deque<std::future<Result<Piece>>> asked;
+    while (first <= end || !asked.empty()) {
+      while (first <= end && asked.size() < kPiecesAtOnce) {
+        const Moment last = std::min(end, first + (steps - 1) * query.step);
+        asked.push_back(std::async(std::launch::async, fetch, access_, query, first, last));
+        first = last + query.step;
+      }
+      const Piece piece = RATEIO_TRY(asked.front().get());
+      asked.pop_front();
       int64_t points = 1;
-      for (const Series& series : piece) {
+      for (const Series& series : piece.series) {
         RATEIO_TRY(record(query, series));
         points += std::ssize(series.samples);
       }
-      has_any |= !piece.empty();
-      first = last + query.step;
-      steps = std::clamp<int64_t>(steps * kPointsAPiece / points, 1, steps * 8);
+      for (const std::string& warning : piece.warnings) recorder_.warn("Prometheus warns: " + warning);
+      has_any |= !piece.series.empty();
+      steps = std::clamp<int64_t>(piece.steps * kPointsAPiece / points, 1, piece.steps * 8);
     }
     return has_any;
   }
@@ -152,15 +174,15 @@ class Asker {
   }
 
   Recorder& recorder_;
-  usage::promql::Client& client_;
+  const Access& access_;
   std::string matchers_;
 };
 
 }  // namespace
 
-Result<> read_prometheus(Recorder& recorder, usage::promql::Client& client,
+Result<> read_prometheus(Recorder& recorder, const Access& access,
                          const std::string& matchers) {
-  Asker asker(recorder, client, matchers);
+  Asker asker(recorder, access, matchers);
   RATEIO_TRY(asker.ask_cards());
   if (recorder.cells == 0) {
     const usage::Calendar calendar;
@@ -174,7 +196,6 @@ Result<> read_prometheus(Recorder& recorder, usage::promql::Client& client,
   if (const Result<> asked = asker.ask_owners(); !asked) {
     recorder.warn("The pods' owners may be missing: " + asked.error().message);
   }
-  for (const std::string& warning : client.warnings()) recorder.warn("Prometheus warns: " + warning);
   return {};
 }
 

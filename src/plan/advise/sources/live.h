@@ -7,7 +7,7 @@
 namespace rateio::plan::advise::sources {
 
 // The terms' period must have both ends. `matchers` are those of their labels, in PromQL.
-Result<> read_prometheus(Recorder& recorder, usage::promql::Client& client,
+Result<> read_prometheus(Recorder& recorder, const usage::promql::Access& access,
                          const std::string& matchers);
 
 }  // namespace rateio::plan::advise::sources
