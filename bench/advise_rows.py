@@ -66,7 +66,8 @@ def week(terms: Terms) -> Iterator[Finding]:
     for name, pieces in FORMATS.items():
         with file.open("wb") as out:
             out.writelines(pieces(cards))
-        work = f"Advise on a week of {cards:,} cards, from {name} of {file.stat().st_size / 1e9:.1f} GB"
+        size = f"{file.stat().st_size / 1e9:.1f} GB"
+        work = f"Advise on a week of {cards:,} cards, from {name} of {size}"
         yield _finding(work, 1, terms, *_advise(terms.scratch, [file]))
         file.unlink()
 
@@ -93,7 +94,9 @@ def live(terms: Terms) -> Iterator[Finding]:
 def tenfold(terms: Terms) -> Iterator[Finding]:
     cards = max(8, round(10 * CARDS * terms.scale))
     work = f"Advise on a week of {cards:,} cards, from a saved range query through a pipe"
-    yield _finding(work, 10, terms, *_advise(terms.scratch, ["-"], fleet_history.saved_query(cards)))
+    yield _finding(
+        work, 10, terms, *_advise(terms.scratch, ["-"], fleet_history.saved_query(cards))
+    )
 
 
 ROWS: dict[str, Callable[[Terms], Iterator[Finding]]] = {

@@ -67,7 +67,9 @@ def test_a_real_snapshot_is_read_and_what_it_lacks_stays_missing(name, cards, co
 
 
 @needs_files
-@pytest.mark.parametrize(("name", "model"), [("t4.prom", "T4"), ("vgpu-a100-10c.prom", "GRID A100-10C")])
+@pytest.mark.parametrize(
+    ("name", "model"), [("t4.prom", "T4"), ("vgpu-a100-10c.prom", "GRID A100-10C")]
+)
 def test_a_real_scrape_of_an_empty_card_names_it(name, model):
     [own] = advice(SAVED / name)["models"]
     assert (own["model"], own["cards"], own["held"]) == (model, 1, 0)
@@ -99,7 +101,9 @@ def test_a_real_log_is_read_with_the_guessed_columns_and_so_is_a_spreadsheets_co
     lines = ["Our card", "", "Timestamp;Utilization.GPU;Memory.Used;Memory.Free"]
     for stamp, busy, _, used, free, *_ in rows:
         fraction = f"{int(busy.split()[0]) / 100:g}".replace(".", ",")
-        lines.append(f'{stamp[8:10]}.{stamp[5:7]}.{stamp[:4]} {stamp[11:16]};{fraction};"{used}";{free}')
+        lines.append(
+            f'{stamp[8:10]}.{stamp[5:7]}.{stamp[:4]} {stamp[11:16]};{fraction};"{used}";{free}'
+        )
     copy = tmp_path / log.name
     copy.write_text("\r\n".join(lines), encoding="utf-16")
     assert advice(copy)["workloads"] == report["workloads"]
@@ -107,7 +111,9 @@ def test_a_real_log_is_read_with_the_guessed_columns_and_so_is_a_spreadsheets_co
 
 def test_a_compressed_log_of_many_blocks_comes_through_a_pipe(tmp_path):
     rows = (f"{START + second}, 0, {second % 50} %, 900 MiB\n" for second in range(120_000))
-    packed = gzip.compress(("timestamp, index, utilization.gpu, memory.used\n" + "".join(rows)).encode(), 1)
+    packed = gzip.compress(
+        ("timestamp, index, utilization.gpu, memory.used\n" + "".join(rows)).encode(), 1
+    )
     command = [BINARY, "advise", "-", "--card", "T4", "--format", "json"]
     done = subprocess.run(command, input=packed, capture_output=True, timeout=PATIENCE, check=True)
     report = json.loads(done.stdout)

@@ -128,10 +128,9 @@ Bytes size_by_parts(const Readings& readings) {
 // Such as "GRID A100-10C" and "NVIDIA L40S-12Q".
 bool is_vgpu_name(std::string_view product) {
   const std::string_view type = product.substr(product.rfind('-') + 1);
-  return product.starts_with("GRID ") ||
-         (product.contains('-') && type.size() > 1 &&
-          std::string_view("ABCQ").contains(type.back()) &&
-          config::parse_digits(type.substr(0, type.size() - 1)));
+  return product.starts_with("GRID ") || (product.contains('-') && type.size() > 1 &&
+                                          std::string_view("ABCQ").contains(type.back()) &&
+                                          config::parse_digits(type.substr(0, type.size() - 1)));
 }
 
 auto subjects_of(Recorder& recorder, uint32_t card) {

@@ -32,8 +32,8 @@ std::optional<NamedTime> date_at(std::string_view name, size_t start) {
   if (pairs.size() < 4 || pairs[0] != "20") return std::nullopt;
   const bool has_clock = pairs.size() > 5;
   pairs.resize(7, "00");
-  const auto stamp = config::parse_timestamp(fmt::format(
-      "20{}-{}-{} {}:{}:{}", pairs[1], pairs[2], pairs[3], pairs[4], pairs[5], pairs[6]));
+  const auto stamp = config::parse_timestamp(fmt::format("20{}-{}-{} {}:{}:{}", pairs[1], pairs[2],
+                                                         pairs[3], pairs[4], pairs[5], pairs[6]));
   if (!stamp) return std::nullopt;
   return NamedTime{start, end, to_seconds(*stamp->day_first), has_clock};
 }

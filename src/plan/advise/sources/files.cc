@@ -40,10 +40,9 @@ Result<> list_folder(const fs::path& folder, std::vector<File>& files) {
                 error ? "cannot be read: " + error.message() : "is an empty folder");
   }
   // So that "scrape-2" comes before "scrape-10".
-  std::sort(files.begin() + static_cast<ptrdiff_t>(before), files.end(),
-            [](const File& a, const File& b) {
-              return strverscmp(a.path.c_str(), b.path.c_str()) < 0;
-            });
+  std::sort(
+      files.begin() + static_cast<ptrdiff_t>(before), files.end(),
+      [](const File& a, const File& b) { return strverscmp(a.path.c_str(), b.path.c_str()) < 0; });
   return {};
 }
 
@@ -83,7 +82,8 @@ Result<> read_file(Recorder& recorder, ScrapeReader& scrapes, const fs::path& pa
   const std::string_view head = trim(input.window().substr(0, size_t{1} << 14));
   if (trim(input.window()).empty()) return other("is empty");
   // "[N/A], 0 %" is a log.
-  const std::string_view inside = trim(head.substr(std::min(head.find_first_not_of('['), head.size())));
+  const std::string_view inside =
+      trim(head.substr(std::min(head.find_first_not_of('['), head.size())));
   size_t known = 0;
   if (inside.starts_with('{') || head == "[]") {
     known = RATEIO_TRY(read_saved_queries(recorder, input, metric_in_name(path)));
@@ -125,7 +125,7 @@ Result<> read_files(Recorder& recorder, std::span<const std::string> paths) {
   for (const File& file : files) {
     std::string node = without_date(file.path);
     if (folders[node].size() > 1) {
-      node = without_date(file.path.parent_path()) + (node.empty() ? "" : "-") + node;
+      node.insert(0, without_date(file.path.parent_path()) + (node.empty() ? "" : "-"));
     }
     if (node.empty() || node == "-") node = "host";
     const Result<> done = read_file(recorder, scrapes, file.path, node);

@@ -54,8 +54,8 @@ std::vector<Crowd> find_crowds(std::span<Track* const> pods, uint32_t steps,
       const Sample& own = pod->samples[at - pod->first];
       if (own.is_missing()) continue;
       if (const Sample* other = std::exchange(others[at], &own)) {
-        crowds[at] = std::max(crowds[at], is_same_total(own, *other) ? Crowd::kEachTheTotal
-                                                                     : Crowd::kEachItsOwn);
+        crowds[at] = std::max(
+            crowds[at], is_same_total(own, *other) ? Crowd::kEachTheTotal : Crowd::kEachItsOwn);
       }
     }
   }
@@ -64,7 +64,7 @@ std::vector<Crowd> find_crowds(std::span<Track* const> pods, uint32_t steps,
     const auto end = std::find(run, crowds.end(), Crowd::kAlone);
     const auto length = end - run;
     const bool is_total = 2 * std::count(run, end, Crowd::kEachTheTotal) > length;
-    const bool lasts = length == steps || (length > 2 && (is_total || length * step > kLookback));
+    const bool lasts = std::cmp_equal(length, steps) || (length > 2 && (is_total || length * step > kLookback));
     const Crowd kind = is_total ? Crowd::kEachTheTotal : Crowd::kEachItsOwn;
     std::fill(run, end, lasts ? kind : Crowd::kAlone);
     run = end == crowds.end() ? end : end + 1;
@@ -184,8 +184,8 @@ std::vector<Track> merge_bare(std::vector<Track> bare) {
     known->use = std::min(known->use, track.use);
   }
   // Instances come before the card, whose figures include theirs.
-  std::ranges::stable_sort(merged, {},
-                           [](const Track& track) { return track.allocation.mig_instance.empty(); });
+  std::ranges::stable_sort(
+      merged, {}, [](const Track& track) { return track.allocation.mig_instance.empty(); });
   return merged;
 }
 

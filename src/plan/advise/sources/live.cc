@@ -19,6 +19,8 @@ constexpr int64_t kPointsAPiece = 250'000;
 // So that the server works on one while we read another.
 constexpr size_t kPiecesAtOnce = 2;
 constexpr int64_t kFirstSteps = 30;
+// An empty piece says nothing of the next, as where a period starts before the server's past.
+constexpr int64_t kMostStepsAPiece = 1440;
 // So that the address of a query passes proxies.
 constexpr size_t kLongestNames = 2500;
 
@@ -53,7 +55,7 @@ class Asker {
     for (const Metric& metric : known_metrics()) {
       if (!metric.tool || &metric == &usage) continue;
       const bool is_for_mig = metric.measure == Measure::kEngine && has_usage;
-      RATEIO_TRY(ask_metric(metric, is_for_mig ? R"(GPU_I_ID!="",)" + matchers_ : matchers_));
+      std::ignore = RATEIO_TRY(ask_metric(metric, is_for_mig ? R"(GPU_I_ID!="",)" + matchers_ : matchers_));
     }
     return {};
   }
@@ -63,8 +65,8 @@ class Asker {
     std::set<std::string> pods;
     for (const auto& [subject, readings] : recorder_.subjects) pods.insert(subject.pod);
     RATEIO_TRY(ask_about("kube_pod_owner", "pod", pods));
-    RATEIO_TRY(ask_about("kube_pod_container_resource_requests", R"(resource=~"cpu|memory",pod)",
-                         pods));
+    RATEIO_TRY(
+        ask_about("kube_pod_container_resource_requests", R"(resource=~"cpu|memory",pod)", pods));
     std::map<std::string, std::set<std::string>> owners;
     for (const auto& [subject, readings] : recorder_.subjects) {
       Holder holder{subject.space, subject.pod};
@@ -77,11 +79,11 @@ class Asker {
 
  private:
   static Query over_time(std::string_view function, const Metric& metric, std::string_view matchers,
-                  Seconds step) {
-    return {metric,
-            fmt::format("{}_over_time({}{{{}}}[{}s])", function, metric.name, matchers,
-                        step.count()),
-            step};
+                         Seconds step) {
+    return {
+        metric,
+        fmt::format("{}_over_time({}{{{}}}[{}s])", function, metric.name, matchers, step.count()),
+        step};
   }
 
   // A step in which to ask what seldom changes.
@@ -94,7 +96,8 @@ class Asker {
   Result<bool> ask_metric(const Metric& metric, const std::string& matchers) {
     const Seconds step = recorder_.terms.step;
     if (metric.measure == Measure::kFree) {
-      return ask({metric, fmt::format("{0}{{{1}}} + DCGM_FI_DEV_FB_USED{{{1}}}", metric.name, matchers),
+      return ask({metric,
+                  fmt::format("{0}{{{1}}} + DCGM_FI_DEV_FB_USED{{{1}}}", metric.name, matchers),
                   coarse(std::chrono::hours(6)), false, Measure::kUsable});
     }
     if (metric.measure > Measure::kMemory) {
@@ -131,17 +134,18 @@ class Asker {
         RATEIO_TRY(record(query, series));
         points += std::ssize(series.samples);
       }
-      for (const std::string& warning : piece.warnings) recorder_.warn("Prometheus warns: " + warning);
+      for (const std::string& warning : piece.warnings)
+        recorder_.warn("Prometheus warns: " + warning);
       has_any |= !piece.series.empty();
-      steps = std::clamp<int64_t>(piece.steps * kPointsAPiece / points, 1, piece.steps * 8);
+      steps = std::clamp<int64_t>(piece.steps * kPointsAPiece / points, 1, std::min(piece.steps * 8, kMostStepsAPiece));
     }
     return has_any;
   }
 
   Result<> record(const Query& query, const Series& series) {
     if (series.samples.empty()) return {};
-    Channel channel =
-        RATEIO_TRY(open_series(recorder_, query.metric, series.labels, series.samples.back().value));
+    Channel channel = RATEIO_TRY(
+        open_series(recorder_, query.metric, series.labels, series.samples.back().value));
     if (channel.readings == nullptr) return {};
     channel.is_peak = query.is_peak;
     channel.measure = query.measure.value_or(channel.measure);
@@ -167,7 +171,7 @@ class Asker {
       }
     }
     for (const std::string& batch : batches) {
-      RATEIO_TRY(ask(over_time("max", *find_metric(metric), fmt::format("{}=~\"{}\"", label, batch),
+      std::ignore = RATEIO_TRY(ask(over_time("max", *find_metric(metric), fmt::format("{}=~\"{}\"", label, batch),
                                coarse(std::chrono::days(1)))));
     }
     return {};
@@ -180,8 +184,7 @@ class Asker {
 
 }  // namespace
 
-Result<> read_prometheus(Recorder& recorder, const Access& access,
-                         const std::string& matchers) {
+Result<> read_prometheus(Recorder& recorder, const Access& access, const std::string& matchers) {
   Asker asker(recorder, access, matchers);
   RATEIO_TRY(asker.ask_cards());
   if (recorder.cells == 0) {

@@ -51,7 +51,8 @@ class LogReader {
     }
     recorder_.warn(RATEIO_TRY(rejects_.verdict(input_)));
     if (cards_.empty()) recorder_.warn(input_.name() + ": has a header and no rows");
-    if (const Result<> finished = rows_.finish(); !finished) return refuse(finished.error().message);
+    if (const Result<> finished = rows_.finish(); !finished)
+      return refuse(finished.error().message);
     if (rows_.may_mix_cards()) {
       recorder_.warn(input_.name() +
                      ": is taken to be of one card, since it has no index or uuid, and no seconds "

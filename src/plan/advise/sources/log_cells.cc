@@ -124,7 +124,8 @@ std::optional<Percent> parse_percent(std::string_view cell) {
   if (is_missing_cell(cell)) return Percent{NAN, true};
   const auto [text, unit] = split_unit(cell);
   const std::optional<double> number = parse_written(text);
-  if (!number || *number < 0 || *number > 100 || (!unit.empty() && unit != "%")) return std::nullopt;
+  if (!number || *number < 0 || *number > 100 || (!unit.empty() && unit != "%"))
+    return std::nullopt;
   return Percent{*number, !unit.empty()};
 }
 

@@ -11,18 +11,30 @@ namespace rateio::plan::advise::sources {
 namespace {
 
 constexpr auto kHeadings = std::to_array<std::pair<std::string_view, Field>>({
-    {"timestamp", Field::kTime},        {"time", Field::kTime},
-    {"datetime", Field::kTime},         {"hostname", Field::kHost},
-    {"host", Field::kHost},             {"node", Field::kHost},
-    {"uuid", Field::kUuid},             {"gpuuuid", Field::kUuid},
-    {"index", Field::kIndex},           {"gpuindex", Field::kIndex},
-    {"gpu", Field::kIndex},             {"pcibusid", Field::kBus},
-    {"gpubusid", Field::kBus},          {"serial", Field::kSerial},
-    {"gpuserial", Field::kSerial},      {"name", Field::kProduct},
-    {"gpuname", Field::kProduct},       {"count", Field::kCount},
-    {"migmodecurrent", Field::kMigMode}, {"utilizationgpu", Field::kCompute},
-    {"gpuutilization", Field::kCompute}, {"memoryused", Field::kUsed},
-    {"memoryfree", Field::kFree},       {"memoryreserved", Field::kReserved},
+    {"timestamp", Field::kTime},
+    {"time", Field::kTime},
+    {"datetime", Field::kTime},
+    {"hostname", Field::kHost},
+    {"host", Field::kHost},
+    {"node", Field::kHost},
+    {"uuid", Field::kUuid},
+    {"gpuuuid", Field::kUuid},
+    {"index", Field::kIndex},
+    {"gpuindex", Field::kIndex},
+    {"gpu", Field::kIndex},
+    {"pcibusid", Field::kBus},
+    {"gpubusid", Field::kBus},
+    {"serial", Field::kSerial},
+    {"gpuserial", Field::kSerial},
+    {"name", Field::kProduct},
+    {"gpuname", Field::kProduct},
+    {"count", Field::kCount},
+    {"migmodecurrent", Field::kMigMode},
+    {"utilizationgpu", Field::kCompute},
+    {"gpuutilization", Field::kCompute},
+    {"memoryused", Field::kUsed},
+    {"memoryfree", Field::kFree},
+    {"memoryreserved", Field::kReserved},
     {"memorytotal", Field::kTotal},
 });
 
@@ -38,7 +50,8 @@ Look look_at(const std::vector<std::vector<std::string>>& rows, size_t column) {
   for (const std::vector<std::string>& row : rows) {
     if (column >= row.size() || is_missing_cell(row[column])) continue;
     look.example = row[column];
-    if (const auto number = parse_number(look.example.substr(0, look.example.find_first_of(" %")))) {
+    if (const auto number =
+            parse_number(look.example.substr(0, look.example.find_first_of(" %")))) {
       look.least = std::min(look.least, *number);
       look.most = std::max(look.most, *number);
     }
@@ -50,7 +63,8 @@ Look look_at(const std::vector<std::vector<std::string>>& rows, size_t column) {
 bool counts_cards(const std::vector<std::vector<std::string>>& rows, size_t column, double most) {
   const size_t cards = most < 64 ? static_cast<size_t>(most) + 1 : 1;
   for (size_t row = 0; row < rows.size(); ++row) {
-    if (column >= rows[row].size() || rows[row][column] != std::to_string(row % cards)) return false;
+    if (column >= rows[row].size() || rows[row][column] != std::to_string(row % cards))
+      return false;
   }
   return cards > 1;
 }

@@ -121,7 +121,8 @@ Result<> LogRows::release() {
 // NaN for a row that has none.
 Result<double> LogRows::time_of(const LogRow& row) {
   if (!row.time) return NAN;
-  const double time = order_ == DateOrder::kMonthFirst ? row.time->month_first : row.time->day_first;
+  const double time =
+      order_ == DateOrder::kMonthFirst ? row.time->month_first : row.time->day_first;
   if (std::isnan(time)) {
     return fail(Code::kInvalid, "a date does not exist with the {} first, as {}",
                 order_ == DateOrder::kMonthFirst ? "month" : "day",

@@ -32,7 +32,8 @@ void Owners::describe(Holder& holder) const {
     holder.owner_name = owner.name;
   }
   const Key key{holder.space, holder.pod, holder.container};
-  if (const auto cpu = cpu_milli_.find(key); cpu != cpu_milli_.end()) holder.cpu_milli = cpu->second;
+  if (const auto cpu = cpu_milli_.find(key); cpu != cpu_milli_.end())
+    holder.cpu_milli = cpu->second;
   if (const auto memory = memory_.find(key); memory != memory_.end()) {
     holder.host_memory = memory->second;
   }

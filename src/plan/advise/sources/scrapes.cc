@@ -88,7 +88,8 @@ void ScrapeReader::start_scrape() {
 }
 
 Result<double> ScrapeReader::count_time(const Metric& metric, Known& known) {
-  if (known.scrape == scrape_ || (family_ != &metric && families_.contains(&metric))) start_scrape();
+  if (known.scrape == scrape_ || (family_ != &metric && families_.contains(&metric)))
+    start_scrape();
   if (std::exchange(family_, &metric) != &metric) families_.insert(&metric);
   known.scrape = scrape_;
   if (std::exchange(known.rounds->scrape, scrape_) != scrape_) ++known.rounds->count;

@@ -91,22 +91,21 @@ Card card_of(Tool tool, const Labels& labels) {
 // Prometheus labels each series with the pod that it scraped. A card's holder replaces those
 // labels, or stands beside them as "exported_pod"; an idle card has only the exporter's.
 void name_holder(Recorder& recorder, const Labels& labels, Subject& subject) {
-  const std::string scraped = label(labels, {"pod"});
-  if (!label(labels, {"exported_pod"}).empty()) {
-    if (!scraped.empty() && scraped != own(labels, "pod")) {
-      recorder.exporters.emplace(label(labels, {"namespace"}), without_last_part(scraped));
-    }
-  } else if (const std::string old = label(labels, {"pod_name"}); !old.empty()) {
+  if (const std::string old = label(labels, {"pod_name"}); !old.empty() && !labels.contains("exported_pod")) {
+    if (old.contains("dcgm-exporter")) return;
     subject.space = label(labels, {"pod_namespace", "namespace"});
     subject.pod = old;
     subject.container = label(labels, {"container_name"});
     return;
-  } else if (scraped.empty() || scraped.contains("dcgm-exporter") ||
-             label(labels, {"container"}).contains("dcgm-exporter")) {
-    return;
+  }
+  const std::string pod = own(labels, "pod");
+  if (pod.empty() || pod.contains("dcgm-exporter")) return;
+  if (!labels.contains("exported_pod") && label(labels, {"container"}).contains("dcgm-exporter")) return;
+  if (const std::string scraped = label(labels, {"pod"}); !scraped.empty() && scraped != pod) {
+    recorder.exporters.emplace(label(labels, {"namespace"}), without_last_part(scraped));
   }
   subject.space = own(labels, "namespace");
-  subject.pod = own(labels, "pod");
+  subject.pod = pod;
   subject.container = own(labels, "container");
 }
 

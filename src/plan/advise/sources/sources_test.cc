@@ -6,6 +6,7 @@
 #include "plan/advise/sources/files.h"
 
 namespace rateio::plan::advise::sources::sources_test {
+namespace {
 
 using namespace std::chrono_literals;
 using testing::ElementsAre;
@@ -18,9 +19,9 @@ constexpr int64_t kStart = 1'777'132'800;
 // "a@0: 100/200/512 -/-/512": the holder, its first step, and each mean, peak and memory.
 std::string describe(const Track& track) {
   constexpr std::array kUses = {"", "unheld", "card", "total"};
-  std::string text = fmt::format(
-      "{}@{}:", track.holder ? track.holder->pod : kUses[std::to_underlying(track.use)],
-      track.first);
+  std::string text =
+      fmt::format("{}@{}:", track.holder ? track.holder->pod : kUses[std::to_underlying(track.use)],
+                  track.first);
   for (const Sample& sample : track.samples) {
     text += sample.has_compute() ? fmt::format(" {}/{}/", sample.compute, sample.compute_peak)
                                  : " -/-/";
@@ -135,12 +136,14 @@ TEST_F(Sources, WhatIsAmbiguousNamesTheFlagThatSettlesIt) {
 
 TEST_F(Sources, ALogWithNoHeaderGetsAGuessThatReadsIt) {
   const std::string_view rows = kLog.substr(kLog.find('\n') + 1);
-  EXPECT_THAT(refusal(rows),
-              testing::EndsWith("--columns=timestamp,-,name,utilization.gpu,memory.used,memory.total"));
+  EXPECT_THAT(
+      refusal(rows),
+      testing::EndsWith("--columns=timestamp,-,name,utilization.gpu,memory.used,memory.total"));
   terms.columns = {"timestamp", "-", "name", "utilization.gpu", "memory.used", "memory.total"};
   EXPECT_THAT(tracks(rows), ElementsAre(kLogTrack));
   EXPECT_THAT(tracks("April 2026\n" + std::string(rows)), ElementsAre(kLogTrack));
-  EXPECT_THAT(refusal("2026/04/25 15:00, 0, T4, x, 1, 2\n" + std::string(rows)), HasSubstr("line 1:"));
+  EXPECT_THAT(refusal("2026/04/25 15:00, 0, T4, x, 1, 2\n" + std::string(rows)),
+              HasSubstr("line 1:"));
   terms.columns.pop_back();
   EXPECT_THAT(refusal(rows), HasSubstr("has 6 cells, and there are 5 columns"));
 }
@@ -159,7 +162,8 @@ TEST_F(Sources, CardsWithNoIndexAreToldApartByTheirPolls) {
 
 TEST_F(Sources, AFewBadLinesAreAWarningAndManyAnError) {
   const std::string bad = "2026/04/25 16:02:06.000, 0, Tesla T4, 140 %, 1 MiB, 15360 MiB\n";
-  EXPECT_THAT(refusal(std::string(kLog) + bad), HasSubstr("line 6: \"140 %\" is not a utilization"));
+  EXPECT_THAT(refusal(std::string(kLog) + bad),
+              HasSubstr("line 6: \"140 %\" is not a utilization"));
   std::string log;
   for (int copy = 0; copy < 10; ++copy) log += kLog;
   EXPECT_THAT(tracks(log + bad), ElementsAre(kLogTrack));
@@ -182,7 +186,7 @@ TEST_F(Sources, AnIdleCardWithTheExportersOwnLabelsHasNoHolder) {
                      used(R"(namespace="ops",pod="metrics-b4",exported_namespace="ml",)"
                           R"(exported_pod="a")",
                           2, {500}) +
-                     used(R"(namespace="ops",pod="nvidia-dcgm-exporter-1")", 3, {3})),
+                     used(R"(pod="collector-1",exported_pod="nvidia-dcgm-exporter-1")", 3, {3})),
               ElementsAre("unheld@0: -/-/1 -/-/2 -/-/- -/-/3", "a@2: -/-/500"));
   EXPECT_EQ(history.tracks[1].holder->space, "ml");
 }
@@ -202,7 +206,8 @@ TEST_F(Sources, OnePodTakingOverFromAnotherIsNoSharing) {
 
 TEST_F(Sources, ReplicasOfPrometheusCountOnceAndBlanksAreMissing) {
   const auto busy = [](std::string_view replica, const std::vector<double>& values) {
-    return scraped("DCGM_FI_DEV_GPU_UTIL", fmt::format(R"(pod="a",replica="{}")", replica), 0, values);
+    return scraped("DCGM_FI_DEV_GPU_UTIL", fmt::format(R"(pod="a",replica="{}")", replica), 0,
+                   values);
   };
   EXPECT_THAT(tracks(busy("0", {10, 2'147'483'632, 30}) + busy("1", {20, NAN, 30}) +
                      used(R"(pod="a")", 0, {9'223'372'036'854'775'794.})),
@@ -222,13 +227,14 @@ TEST_F(Sources, MigInstancesAreMeasuredByTheProfiler) {
 
 TEST_F(Sources, TheAgentGivesEachPodItsOwnUseAndLimits) {
   const std::string_view limit = R"(pod="a",isolation="mps")";
-  EXPECT_THAT(tracks(scraped("rateio_pod_gpu_memory_used_bytes", R"(pod="a")", 1, {0x1p30}) +
-                     scraped("rateio_pod_gpu_sm_utilization_ratio", R"(pod="a")", 1, {0.2}) +
-                     scraped("rateio_pod_gpu_memory_limit_bytes", limit, 1, {0x1p32}) +
-                     scraped("rateio_pod_gpu_compute_limit_ratio", limit, 1, {0.25}) +
-                     scraped("rateio_node_card_memory_used_bytes", R"(pod="agent")", 0, {0, 0x1p30}) +
-                     used("", 0, {0, 1024})),
-              ElementsAre("unheld@0: -/-/0", "a@1: 200/200/1024"));
+  EXPECT_THAT(
+      tracks(scraped("rateio_pod_gpu_memory_used_bytes", R"(pod="a")", 1, {0x1p30}) +
+             scraped("rateio_pod_gpu_sm_utilization_ratio", R"(pod="a")", 1, {0.2}) +
+             scraped("rateio_pod_gpu_memory_limit_bytes", limit, 1, {0x1p32}) +
+             scraped("rateio_pod_gpu_compute_limit_ratio", limit, 1, {0.25}) +
+             scraped("rateio_node_card_memory_used_bytes", R"(pod="agent")", 0, {0, 0x1p30}) +
+             used("", 0, {0, 1024})),
+      ElementsAre("unheld@0: -/-/0", "a@1: 200/200/1024"));
   const Allocation& part = history.tracks[1].allocation;
   EXPECT_EQ(std::tie(part.isolation, part.memory.count, part.compute_milli),
             std::tuple("mps", uint64_t{1} << 32, 250));
@@ -247,9 +253,10 @@ kube_pod_container_resource_requests{namespace="ml",pod="a",container="main",res
 
 TEST_F(Sources, ScrapesWithNoTimesTakeThemFromLinesNamesOrTheInterval) {
   const auto scrape = [](std::string_view pod, int mib) {
-    return fmt::format("# TYPE DCGM_FI_DEV_FB_USED gauge\n"
-                       "DCGM_FI_DEV_FB_USED{{gpu=\"0\",note=\"}} \\\"\",pod=\"{}\"}} {}\n",
-                       pod, mib);
+    return fmt::format(
+        "# TYPE DCGM_FI_DEV_FB_USED gauge\n"
+        "DCGM_FI_DEV_FB_USED{{gpu=\"0\",note=\"}} \\\"\",pod=\"{}\"}} {}\n",
+        pod, mib);
   };
   const auto expected = ElementsAre("a@0: -/-/1", "b@1: -/-/2");
   EXPECT_THAT(tracks("2026-04-25T16:00:00Z\n" + scrape("a", 1) + "# 1777132860\n" + scrape("b", 2)),
@@ -266,21 +273,23 @@ TEST_F(Sources, ScrapesWithNoTimesTakeThemFromLinesNamesOrTheInterval) {
 }
 
 TEST_F(Sources, SavedQueriesAreReadInEachToolsShape) {
-  const std::string labels = R"({"__name__":"DCGM_FI_DEV_FB_USED","UUID":"GPU-1","pod":"a"})";
-  for (const std::string& json : {
-           R"({"status":"success","data":{"resultType":"matrix","result":[{"metric":)" + labels +
-               R"(,"values":[[1777132800,"5"],[1777132860,"NaN"],[1777132920.5,"7"],[1777132980,"8"]]}]}})",
+  for (std::string json : {
+           R"({"status":"success","data":{"resultType":"matrix","result":[{"metric":@,"values":)"
+           R"([[1777132800,"5"],[1777132860,"NaN"],[1777132920.5,"7"],[1777132980,"8"]]}]}})",
            R"({"results":{"A":{"frames":[{"data":{"values":[[1777132800000,1777132860000,)"
-           R"(1777132920000,1777132980000],[5,null,7,8]]},"schema":{"fields":[{},{"labels":)" +
-               labels + "}]}}]}}}",
-           R"({"metric":)" + labels +
-               R"(,"values":[5,7],"timestamps":[1777132800000,1777132920000]} [{"metric":)" +
-               labels + R"(,"value":[1777132980,"8"]}])",
+           R"(1777132920000,1777132980000],[5,null,7,8]]},)"
+           R"("schema":{"fields":[{},{"labels":@}]}}]}}})",
+           R"({"metric":@,"values":[5,7],"timestamps":[1777132800000,1777132920000]})"
+           R"([{"metric":@,"value":[1777132980,"8"]}])",
        }) {
+    while (json.contains('@')) {
+      json.replace(json.find('@'), 1, R"({"__name__":"DCGM_FI_DEV_FB_USED","UUID":"1","pod":"a"})");
+    }
     EXPECT_THAT(tracks(json), ElementsAre("a@0: -/-/5 -/-/- -/-/7 -/-/8")) << json;
     EXPECT_THAT(refusal(json.substr(0, json.size() - 1)), HasSubstr("stops short"));
   }
-  EXPECT_THAT(refusal("$ curl\n{\"data\":{\"resultType\":\"matrix\"}}"), HasSubstr("before its JSON"));
+  EXPECT_THAT(refusal("$ curl\n{\"data\":{\"resultType\":\"matrix\"}}"),
+              HasSubstr("before its JSON"));
   EXPECT_THAT(refusal(R"({"status":"error","error":"too many samples"})"),
               HasSubstr("a query that failed: \"too many samples\""));
 }
@@ -305,4 +314,5 @@ TEST_F(Sources, TheStepWidensToThatOfTheReadingsAndThePeriodCutsThem) {
               HasSubstr("limit of 200000 steps"));
 }
 
+}  // namespace
 }  // namespace rateio::plan::advise::sources::sources_test
