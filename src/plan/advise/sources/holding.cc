@@ -64,7 +64,8 @@ std::vector<Crowd> find_crowds(std::span<Track* const> pods, uint32_t steps,
     const auto end = std::find(run, crowds.end(), Crowd::kAlone);
     const auto length = end - run;
     const bool is_total = 2 * std::count(run, end, Crowd::kEachTheTotal) > length;
-    const bool lasts = std::cmp_equal(length, steps) || (length > 2 && (is_total || length * step > kLookback));
+    const bool lasts =
+        std::cmp_equal(length, steps) || (length > 2 && (is_total || length * step > kLookback));
     const Crowd kind = is_total ? Crowd::kEachTheTotal : Crowd::kEachItsOwn;
     std::fill(run, end, lasts ? kind : Crowd::kAlone);
     run = end == crowds.end() ? end : end + 1;

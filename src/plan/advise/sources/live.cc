@@ -55,7 +55,8 @@ class Asker {
     for (const Metric& metric : known_metrics()) {
       if (!metric.tool || &metric == &usage) continue;
       const bool is_for_mig = metric.measure == Measure::kEngine && has_usage;
-      std::ignore = RATEIO_TRY(ask_metric(metric, is_for_mig ? R"(GPU_I_ID!="",)" + matchers_ : matchers_));
+      std::ignore =
+          RATEIO_TRY(ask_metric(metric, is_for_mig ? R"(GPU_I_ID!="",)" + matchers_ : matchers_));
     }
     return {};
   }
@@ -137,7 +138,8 @@ class Asker {
       for (const std::string& warning : piece.warnings)
         recorder_.warn("Prometheus warns: " + warning);
       has_any |= !piece.series.empty();
-      steps = std::clamp<int64_t>(piece.steps * kPointsAPiece / points, 1, std::min(piece.steps * 8, kMostStepsAPiece));
+      steps = std::clamp<int64_t>(piece.steps * kPointsAPiece / points, 1,
+                                  std::min(piece.steps * 8, kMostStepsAPiece));
     }
     return has_any;
   }
@@ -171,8 +173,9 @@ class Asker {
       }
     }
     for (const std::string& batch : batches) {
-      std::ignore = RATEIO_TRY(ask(over_time("max", *find_metric(metric), fmt::format("{}=~\"{}\"", label, batch),
-                               coarse(std::chrono::days(1)))));
+      std::ignore = RATEIO_TRY(
+          ask(over_time("max", *find_metric(metric), fmt::format("{}=~\"{}\"", label, batch),
+                        coarse(std::chrono::days(1)))));
     }
     return {};
   }

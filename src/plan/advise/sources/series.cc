@@ -91,7 +91,8 @@ Card card_of(Tool tool, const Labels& labels) {
 // Prometheus labels each series with the pod that it scraped. A card's holder replaces those
 // labels, or stands beside them as "exported_pod"; an idle card has only the exporter's.
 void name_holder(Recorder& recorder, const Labels& labels, Subject& subject) {
-  if (const std::string old = label(labels, {"pod_name"}); !old.empty() && !labels.contains("exported_pod")) {
+  if (const std::string old = label(labels, {"pod_name"});
+      !old.empty() && !labels.contains("exported_pod")) {
     if (old.contains("dcgm-exporter")) return;
     subject.space = label(labels, {"pod_namespace", "namespace"});
     subject.pod = old;
@@ -100,7 +101,8 @@ void name_holder(Recorder& recorder, const Labels& labels, Subject& subject) {
   }
   const std::string pod = own(labels, "pod");
   if (pod.empty() || pod.contains("dcgm-exporter")) return;
-  if (!labels.contains("exported_pod") && label(labels, {"container"}).contains("dcgm-exporter")) return;
+  if (!labels.contains("exported_pod") && label(labels, {"container"}).contains("dcgm-exporter"))
+    return;
   if (const std::string scraped = label(labels, {"pod"}); !scraped.empty() && scraped != pod) {
     recorder.exporters.emplace(label(labels, {"namespace"}), without_last_part(scraped));
   }
