@@ -36,6 +36,8 @@ def test_a_plans_manifests_are_admitted_with_names_kept_as_text(
         template["metadata"] |= {"name": "replica", "namespace": TEAM}
         pod = cluster.api.create({"apiVersion": "v1", "kind": "Pod", **template}, dryRun="All")
         assert pod["spec"]["schedulingGates"] == [{"name": GATE}]
-        variables = {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
+        variables = {
+            each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]
+        }
         served.add(variables["MODEL_NAME"])
     assert served == {name.replace("$", "$$") for name in NAMES}

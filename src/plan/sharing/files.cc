@@ -43,7 +43,8 @@ std::string path_of(const Service& service) {
 std::string device_entry(const Problem& problem, uint32_t index) {
   const Hardware& hardware = problem.hardware;
   const std::string price = fmt::format("price_per_hour: {:.4f}", problem.price());
-  if (hardware.is_card) return fmt::format("  gpu{0}: {{kind: cuda, id: {0}, {1}}}\n", index, price);
+  if (hardware.is_card)
+    return fmt::format("  gpu{0}: {{kind: cuda, id: {0}, {1}}}\n", index, price);
   const std::string last = hardware.lanes > 1 ? fmt::format("-{}", hardware.lanes - 1) : "";
   return fmt::format("  cpu0: {{kind: cpu, cores: [0{}], {}}}\n", last, price);
 }
@@ -152,10 +153,10 @@ Result<std::vector<std::string>> pool_configs(const Problem& problem, const Opti
     if (path_of(service).empty()) ++pathless;
   }
   if (pathless > 0) {
-    warnings.push_back(fmt::format(
-        "{} of the models have no \"path\" among the workloads, and are taken to be in "
-        "models/NAME.onnx",
-        pathless));
+    warnings.push_back(
+        fmt::format("{} of the models have no \"path\" among the workloads, and are taken to be in "
+                    "models/NAME.onnx",
+                    pathless));
   }
   std::vector<std::string> configs;
   for (uint32_t first = 0; first < option.cards; first += option.cards_per_machine) {

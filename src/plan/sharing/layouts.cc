@@ -1,13 +1,16 @@
 #include "plan/sharing/layouts.h"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 
 #include "cluster/mig.h"
 
 namespace rateio::plan::sharing {
 namespace {
+
+bool is_within(std::span<const uint32_t> counts, std::span<const uint32_t> limits) {
+  return std::ranges::equal(counts, limits, [](uint32_t a, uint32_t b) { return a <= b; });
+}
 
 // One layout for each count of every size.
 class LayoutSet {
@@ -24,10 +27,10 @@ class LayoutSet {
     std::vector<Layout> kept;
     for (const auto& [counts, layout] : layouts_) {
       // One with as many of each size comes later in this order.
-      const bool is_outdone =
-          std::any_of(layouts_.upper_bound(counts), layouts_.end(), [&](const auto& other) {
-            return std::ranges::equal(counts, other.first, std::less_equal());
-          });
+      bool is_outdone = false;
+      for (auto other = layouts_.upper_bound(counts); other != layouts_.end(); ++other) {
+        is_outdone = is_outdone || is_within(counts, other->first);
+      }
       if (!is_outdone) kept.push_back(layout);
     }
     return kept;

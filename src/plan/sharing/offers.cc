@@ -28,7 +28,8 @@ std::optional<double> stretch_in(const Problem& problem, const Service& service,
   // to lose in proportion on a larger.
   for (const uint32_t other : service.profile.sizes()) {
     const uint32_t between = measured_percent(problem, service, other);
-    if (measured < between ? between <= part.percent : between >= part.percent && between != measured) {
+    if (measured < between ? between <= part.percent
+                           : between >= part.percent && between != measured) {
       return std::nullopt;
     }
   }
@@ -57,8 +58,8 @@ std::vector<Offer> candidates_for(const Problem& problem, const Service& service
   for (const serving::Measurement& row : service.profile.rows) {
     const std::optional<double> stretch = stretch_in(problem, service, row.slices, part);
     const std::optional<Bytes> memory = memory_in(problem, service, row, part);
-    const bool has_clients =
-        part.instance || row.processes == 1 || row.processes * 100 <= kMostMpsClients * part.percent;
+    const bool has_clients = part.instance || row.processes == 1 ||
+                             row.processes * 100 <= kMostMpsClients * part.percent;
     if (!stretch || !memory || !has_clients || !problem.is_within_budget(service, row, *stretch)) {
       continue;
     }

@@ -52,10 +52,11 @@ Result<Hardware> choose_hardware(std::span<const Service> services, const CardCh
 Result<> check_device(const serving::Profile& profile, const CardChoice& card, Hardware& hardware) {
   const uint32_t slices = profile.rows.back().slices;
   if (!hardware.mig.empty() && slices > hardware.mig.back().compute_slices) {
-    return fail(Code::kInvalid,
-                "the profile of {} has a MIG instance of {} slices, and the {} has only {}; measure "
-                "it on that card with rateio profile",
-                quote(profile.model), slices, hardware.name, hardware.mig.back().compute_slices);
+    return fail(
+        Code::kInvalid,
+        "the profile of {} has a MIG instance of {} slices, and the {} has only {}; measure "
+        "it on that card with rateio profile",
+        quote(profile.model), slices, hardware.name, hardware.mig.back().compute_slices);
   }
   const Hardware measured = hardware_of(profile);
   if (names_device(profile) && measured.name == hardware.name && measured.lanes == hardware.lanes) {
@@ -104,6 +105,7 @@ Result<Problem> make_problem(std::vector<Workload> workloads, const serving::Pro
     const serving::Profile* profile = profiles.find(workload.profile);
     if (!profile) {
       std::vector<std::string_view> names;
+      names.reserve(profiles.models.size());
       for (const serving::Profile& known : profiles.models) names.push_back(known.model);
       const std::string hint = config::suggestion(workload.profile, names);
       return fail(Code::kInvalid, "--profiles has no profile of {}{}", quote(workload.profile),

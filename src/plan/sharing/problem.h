@@ -74,7 +74,8 @@ struct Service {
 
   // What a process needs for this row beside its context, where that is not just assumed.
   std::optional<Bytes> known_memory(const serving::Measurement& row) const {
-    return workload.memory ? workload.memory : row.memory ? row.memory : profile.weights;
+    if (workload.memory) return workload.memory;
+    return row.memory ? row.memory : profile.weights;
   }
 };
 

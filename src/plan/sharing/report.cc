@@ -34,15 +34,15 @@ std::vector<Assumed> assumptions_of(const Problem& problem) {
   const std::string unsized =
       some([](const Service& own) { return !own.known_memory(own.profile.rows.front()); });
   const std::string untimed = some([&](const Service& own) {
-    return assumed.overhead || own.profile.overhead.request + own.profile.overhead.run == Duration();
+    return assumed.overhead ||
+           own.profile.overhead.request + own.profile.overhead.run == Duration();
   });
   const std::string untraced =
       some([](const Service& own) { return !own.workload.trace && !own.workload.burstiness; });
   std::vector<Assumed> list{
       {"--price", fmt::format("{:g}", problem.price()), "for one device and an hour"},
       {"--headroom", percent_text(assumed.headroom), "more than the rates, at which a plan holds"},
-      {"--latency-budget",
-       assumed.latency_budget ? percent_text(*assumed.latency_budget) : "none",
+      {"--latency-budget", assumed.latency_budget ? percent_text(*assumed.latency_budget) : "none",
        "of its SLO, which a batch must stay under"},
       {"--sizing", assumed.is_by_rule ? "rule" : "simulation",
        assumed.is_by_rule ? "dedicated, mps and mig go by throughput, and may miss SLOs"
@@ -139,6 +139,7 @@ std::string replicas_text(const Option& option, size_t service) {
         replica.row.processes > 1 ? fmt::format(", {} processes", replica.row.processes) : "")];
   }
   std::vector<std::string> parts;
+  parts.reserve(kinds.size());
   for (const auto& [kind, count] : kinds) parts.push_back(fmt::format("{} × {}", count, kind));
   return fmt::to_string(fmt::join(parts, ", "));
 }
@@ -233,11 +234,11 @@ std::string option_json(const Problem& problem, const Option& option) {
 }  // namespace
 
 std::string to_text(const Problem& problem, const Comparison& comparison, const Option* detailed) {
-  std::string text = fmt::format(
-      "Simulated {} at {:g} requests a second on the {}.\n\n{}{}",
-      cluster::count_text(problem.services.size(), "model"), problem.total_rate(),
-      printable(problem.hardware.name), to_text(options_table(problem, comparison)),
-      notes_of(problem, comparison));
+  std::string text =
+      fmt::format("Simulated {} at {:g} requests a second on the {}.\n\n{}{}",
+                  cluster::count_text(problem.services.size(), "model"), problem.total_rate(),
+                  printable(problem.hardware.name), to_text(options_table(problem, comparison)),
+                  notes_of(problem, comparison));
   if (comparison.highest_rate) {
     text += fmt::format("\nOne device of the pool serves up to {:.1f} requests a second.\n",
                         *comparison.highest_rate);

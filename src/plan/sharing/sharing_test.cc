@@ -86,7 +86,7 @@ TEST(Cover, TakesAsFewCardsAsBruteForceAndStaysValidWithNoTime) {
     std::vector<bool> wanted(cover.widths.size());
     for (size_t model = 0; model < cover.models; ++model) {
       for (size_t size = random() % 5; size < wanted.size(); size += 1 + random() % 3) {
-        twelfths.push_back(static_cast<int>(2 + random() % (2 * cover.widths[size])));
+        twelfths.push_back(static_cast<int>(2 + random() % (size_t{2} * cover.widths[size])));
         cover.uses.push_back({model, size, twelfths.back() / 12.0});
         wanted[size] = true;
       }
@@ -254,7 +254,8 @@ TEST_F(Workloads, AreRefusedWhereTheyCouldBeMisread) {
 TEST_F(Workloads, WithALongTraceArePlannedForItsBusiestStretch) {
   std::string times = "time\n";
   for (size_t i = 0; i < 1000; ++i) times += fmt::format("{}\n", i);
-  for (size_t i = 0; i < kLongestTrace; ++i) times += fmt::format("{}.{:02}\n", 1000 + i / 100, i % 100);
+  for (size_t i = 0; i < kLongestTrace; ++i)
+    times += fmt::format("{}.{:02}\n", 1000 + i / 100, i % 100);
   write("t.csv", times);
   EXPECT_EQ(read("model,slo_ms,trace\na,1000,t.csv"), "100 1");
   EXPECT_THAT(warnings, testing::ElementsAre(HasSubstr("busiest 30000 of its 31000")));

@@ -16,12 +16,9 @@ Traffic::Traffic(const Workload& workload, double burstiness, size_t count, uint
     lap_ = to_seconds(load::period(*workload.trace));
   } else {
     const double spread = workload.burstiness.value_or(burstiness);
-    load::Schedule schedule({.pattern = pattern_of(spread),
-                             .first_rate = 1,
-                             .last_rate = 1,
-                             .burstiness = spread},
-                            Duration(0), kLongestDuration,
-                            load::make_random(seed, workload.model, "arrivals"));
+    load::Schedule schedule(
+        {.pattern = pattern_of(spread), .first_rate = 1, .last_rate = 1, .burstiness = spread},
+        Duration(0), kLongestDuration, load::make_random(seed, workload.model, "arrivals"));
     const Duration first = *schedule.next();
     for (; times_.size() < count; lap_ = to_seconds(*schedule.next() - first)) {
       times_.push_back(lap_);

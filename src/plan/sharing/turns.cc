@@ -70,7 +70,8 @@ serving::Deployment deployment_of(const Problem& problem, std::span<const Server
 
 serving::Requests requests_in(const Window& window, const Stream& stream) {
   serving::Requests requests;
-  for (double time = stream.at(0); time < window.end; time = stream.at(requests.arrivals.size())) {
+  for (uint64_t i = 0; stream.at(i) < window.end; ++i) {
+    const double time = stream.at(i);
     requests.arrivals.emplace_back(Duration(std::llround(time * 1e9)));
     if (time < window.start) ++requests.warm_up;
   }
@@ -90,8 +91,9 @@ class Turns {
     }
     // Models with like SLOs go together, since the tightest on a card limits all its batches.
     std::vector<size_t> order(rows_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](size_t i) { return problem_.services[i].workload.slo; });
+    std::ranges::iota(order, 0);
+    std::ranges::stable_sort(order, {},
+                             [&](size_t i) { return problem_.services[i].workload.slo; });
     for (const size_t service : order) {
       if (const std::optional<Option> failure = add(service)) return *failure;
     }
@@ -118,7 +120,8 @@ class Turns {
 
   double busy_with(const Group& group) const {
     double busy = 0;
-    for (const Portion& portion : group.portions) busy += portion.share * busy_with(portion.service);
+    for (const Portion& portion : group.portions)
+      busy += portion.share * busy_with(portion.service);
     return busy;
   }
 
@@ -244,7 +247,9 @@ class Turns {
     constexpr double kLeastBusy = 0.05;
     for (size_t back = 1; back <= std::min(kMostTried, shared_.size()); ++back) {
       Group& card = shared_[shared_.size() - back];
-      if (holds_with(card, portion)) return card.portions.push_back(portion);
+      if (!holds_with(card, portion)) continue;
+      card.portions.push_back(portion);
+      return;
     }
     if (!shared_.empty()) {
       Group& card = shared_.back();
