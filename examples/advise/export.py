@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints a made-up week of dcgm-exporter's metrics, as OpenMetrics, for the pods of workloads.yaml."""
+"""Prints a made-up week of dcgm-exporter's metrics for workloads.yaml, as OpenMetrics."""
 
 import math
 import sys
@@ -24,8 +24,8 @@ class Pod:
 
 def daily(peak: float) -> Load:
     """Low at night and highest at 14:00, with a little noise."""
-    return lambda hour: peak * (
-        0.55 + 0.4 * math.cos((hour - 14) * math.pi / 12) + 0.05 * math.sin(hour * 37)
+    return lambda hour: (
+        peak * (0.55 + 0.4 * math.cos((hour - 14) * math.pi / 12) + 0.05 * math.sin(hour * 37))
     )
 
 

@@ -130,5 +130,7 @@ def merged_by_hand(shell, job):
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "train"}}
     (shell.folder / "pod.yaml").write_text(yaml.safe_dump(pod | job["spec"]["template"]))
     change = "advice/by-hand/science/train.job.yaml"
-    merged = yaml.safe_load(shell.run(f"kubectl patch --local -f pod.yaml -o yaml --patch-file {change}"))
+    merged = yaml.safe_load(
+        shell.run(f"kubectl patch --local -f pod.yaml -o yaml --patch-file {change}")
+    )
     return {"metadata": {"annotations": merged["metadata"]["annotations"]}, "spec": merged["spec"]}

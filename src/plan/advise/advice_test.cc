@@ -164,6 +164,16 @@ TEST(AdviseCensus, ACardThatNoPodHoldsButSomethingUsesIsNotCountedAsFree) {
   EXPECT_TRUE(make_manifests(advice).empty());
 }
 
+TEST(AdviseCensus, ACardInMigModeWhoseInstancesAreNotToldApartStaysAsItIs) {
+  Site site{.model = "A100-40GB"};
+  site.pod("", steady(100), 9000).use = Use::kCard;
+  site.history.cards[0].is_mig = true;
+  const Advice advice = site.advise();
+  EXPECT_EQ(size_of(advice, "node-0/0"), "whole");
+  EXPECT_EQ(advice.needs[0].after, 1);
+  EXPECT_EQ(advice.needs[0].mig_after, 1);
+}
+
 TEST(AdviseSize, FollowsTheClassAndTheCard) {
   Site site;
   site.pod("a/web-6d9f7c58b4-2xkqz", daily(14, 300), 4096);
@@ -220,6 +230,17 @@ TEST(AdviseSize, PodsThatShareACardInUnknownPartsAreSizedByTheirUse) {
   EXPECT_EQ(advice.needs[0].held, 1);
   EXPECT_EQ(advice.needs[0].after, 1);
   EXPECT_EQ(site.advise("exclude: a/one").needs[0].after, 2);
+}
+
+TEST(AdviseSize, OddCardsAndInstancesAreStillCounted) {
+  Site site;
+  site.pod("a/huge-0", steady(100), 4'000'000'000);
+  site.pod("a/odd-0", steady(100), 10).allocation = {
+      .kind = Allocation::Kind::kPart, .isolation = "mig", .compute_milli = 0};
+  site.history.cards[0].model = "";
+  site.history.cards[0].memory = mebibytes(4'000'000'000);
+  site.history.cards[1].memory = {};
+  for (const Need& need : site.advise().needs) EXPECT_EQ(need.after, 1);
 }
 
 TEST(AdviseSize, WhatWasNotMeasuredOrSeenOnlyBrieflyKeepsItsCard) {
@@ -285,6 +306,16 @@ TEST(AdviseSettings, TheLastRuleThatMatchesCountsAndOneThatMatchesNothingIsRepor
   EXPECT_THAT(make_manifests(advice).back().text, Not(HasSubstr("db")));
 }
 
+TEST(AdviseSettings, ANamespaceThatIsWhollyExcludedIsNotOptedIn) {
+  Site site;
+  site.pod("a/web-0", steady(100), 1000);
+  site.pod("kube-system/probe-0", steady(100), 1000);
+  const Advice advice = site.advise("exclude: [kube-system/*]");
+  EXPECT_EQ(advice.needs[0].after, 2);
+  for (const Manifest& file : make_manifests(advice))
+    EXPECT_THAT(file.text, Not(HasSubstr("kube-system")));
+}
+
 TEST(AdviseSettings, AnErrorNamesItsPlaceAndCause) {
   for (const auto& [text, words] : std::initializer_list<std::pair<std::string, std::string>>{
            {"hedroom: 5%", "headroom"},
@@ -328,9 +359,9 @@ TEST(AdvisePacking, CountsTheRoomThatSizesAndIsolationsStrand) {
   EXPECT_EQ(cards_needed(shares(3, 550), model), 3);
   EXPECT_EQ(cards_needed(shares(1024, 250), model), 256);
   std::vector<Piece> mixed = shares(1, 100);
-mixed.push_back({{Isolation::kTimeSlice, 1024, 100}});
-mixed.emplace_back(Size(), 2);
-EXPECT_EQ(cards_needed(mixed, model), 4);
+  mixed.push_back({{Isolation::kTimeSlice, 1024, 100}});
+  mixed.emplace_back(Size(), 2);
+  EXPECT_EQ(cards_needed(mixed, model), 4);
 }
 
 Site random_site(std::mt19937& random) {
@@ -374,20 +405,21 @@ cluster::Ask ask_for(const Size& size) {
 }
 
 // Each pod is a track with its size.
-void start_and_end(const History& history, const std::vector<std::pair<uint32_t, Size>>& pods, cluster::Scheduler& scheduler) {
-    std::map<std::pair<cluster::NodeId, uint8_t>, std::array<uint32_t, kSteps>> loads;
-    for (const auto& [track, size] : pods) {
-      ASSERT_TRUE(scheduler.submit({.id = cluster::PodId{track}, .ask = ask_for(size)}, Time()));
-      const std::vector<cluster::Action> actions = scheduler.decide(Time());
-      ASSERT_EQ(actions.size(), 1) << to_string(size);
-      const cluster::Placement& place = std::get<cluster::Start>(actions[0]).placement;
-      auto& load = loads[{place.node, place.seats[0].card}];
-      for (uint32_t step = 0; step < kSteps; ++step) {
-        load.at(step) += history.tracks[track].samples[step].compute;
-      }
-      ASSERT_LE(std::ranges::max(load), kWholeCard);
+void start_and_end(const History& history, const std::vector<std::pair<uint32_t, Size>>& pods,
+                   cluster::Scheduler& scheduler) {
+  std::map<std::pair<cluster::NodeId, uint8_t>, std::array<uint32_t, kSteps>> loads;
+  for (const auto& [track, size] : pods) {
+    ASSERT_TRUE(scheduler.submit({.id = cluster::PodId{track}, .ask = ask_for(size)}, Time()));
+    const std::vector<cluster::Action> actions = scheduler.decide(Time());
+    ASSERT_EQ(actions.size(), 1) << to_string(size);
+    const cluster::Placement& place = std::get<cluster::Start>(actions[0]).placement;
+    auto& load = loads[{place.node, place.seats[0].card}];
+    for (uint32_t step = 0; step < kSteps; ++step) {
+      load.at(step) += history.tracks[track].samples[step].compute;
     }
-for (const auto& [track, size] : pods) scheduler.end(cluster::PodId{track});
+    ASSERT_LE(std::ranges::max(load), kWholeCard);
+  }
+  for (const auto& [track, size] : pods) scheduler.end(cluster::PodId{track});
 }
 
 TEST(AdviseProperty, TheSchedulerFitsThePodsAsAppliedOrShuffledAndNoCardIsEverOverfilled) {
@@ -403,10 +435,12 @@ TEST(AdviseProperty, TheSchedulerFitsThePodsAsAppliedOrShuffledAndNoCardIsEverOv
       for (const uint32_t track : workload.tracks) pods.emplace_back(track, verdict.sizing.size);
     }
     cluster::Scheduler scheduler = scheduler_for(advice.census.models[0], advice.needs[0]);
-std::ranges::stable_sort(pods, std::greater(), [&](const auto& pod) { return charge_of(pod.second, advice.census.models[0]); });
-ASSERT_NO_FATAL_FAILURE(start_and_end(site.history, pods, scheduler));
-std::ranges::shuffle(pods, random);
-ASSERT_NO_FATAL_FAILURE(start_and_end(site.history, pods, scheduler));
+    std::ranges::stable_sort(pods, std::greater(), [&](const auto& pod) {
+      return charge_of(pod.second, advice.census.models[0]);
+    });
+    ASSERT_NO_FATAL_FAILURE(start_and_end(site.history, pods, scheduler));
+    std::ranges::shuffle(pods, random);
+    ASSERT_NO_FATAL_FAILURE(start_and_end(site.history, pods, scheduler));
     int64_t guaranteed = 0;
     for (const Quota& quota : advice.quotas) {
       guaranteed += quota.guarantee();

@@ -21,7 +21,8 @@ struct Run {
 
 using Runs = std::vector<Run>;
 
-uint32_t mib_of(Bytes bytes) { return std::min<uint64_t>(bytes.count >> 20, UINT32_MAX); }
+// No card has more than the scheduler allows.
+uint32_t mib_of(Bytes bytes) { return std::min<uint64_t>(bytes.count >> 20, 1 << 24); }
 
 void find_models(const History& history, Census& census) {
   std::map<std::string, uint32_t> places;
@@ -215,6 +216,8 @@ void describe(const History& history, const std::vector<Runs>& runs, const Censu
   workload.pods = pods.size();
   workload.replicas = std::max<int64_t>(1, replicas.peak());
   workload.use = last->use;
+  workload.is_divided = last->use != Use::kPod && history.cards[last->card].is_mig &&
+                        last->allocation.mig_profile.empty();
   workload.end = last->end();
   workload.held = size_held(last->allocation, census.models[census.model_of_card[last->card]]);
 }

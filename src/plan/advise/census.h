@@ -37,6 +37,8 @@ struct Workload {
   Size held;
   // Some pod of it had more than one card.
   bool has_several_cards = false;
+  // It is a card in MIG mode, whose instances the metrics do not tell apart.
+  bool is_divided = false;
   uint32_t end = 0;
 
   // "NAMESPACE/NAME", or for a card "NODE/INDEX".

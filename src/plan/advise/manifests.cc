@@ -94,10 +94,11 @@ class Patch {
 
   const Owner& owner() const { return owner_; }
 
-std::pair<uint32_t, uint32_t> bulk() const {
- const Workload& workload = advice_->census.workloads[containers_.front()];
- return {workload.cards, charge_of(advice_->verdicts[containers_.front()].sizing.size, advice_->census.models[workload.models.front()])};
-}
+  std::pair<uint32_t, uint32_t> bulk() const {
+    const Workload& workload = advice_->census.workloads[containers_.front()];
+    return {workload.cards, charge_of(advice_->verdicts[containers_.front()].sizing.size,
+                                      advice_->census.models[workload.models.front()])};
+  }
 
   std::string for_kubectl(const Template& form) const {
     std::string yaml = heading();
@@ -201,9 +202,10 @@ std::vector<Patch> gather_patches(const Advice& advice) {
     }
     if (!containers.empty()) patches.emplace_back(advice, std::move(containers));
   }
-  // A scheduler that has seen no large pod yet spreads small ones over the cards that it would need.
- std::ranges::stable_sort(patches, std::greater(), &Patch::bulk);
- return patches;
+  // A scheduler that has seen no large pod yet spreads small ones over the cards that it would
+  // need.
+  std::ranges::stable_sort(patches, std::greater(), &Patch::bulk);
+  return patches;
 }
 
 std::string tenants_yaml(const Advice& advice) {
@@ -274,8 +276,9 @@ std::vector<Manifest> make_manifests(const Advice& advice) {
     script +=
         fmt::format("kubectl \"$@\" -n {} patch {} {} --patch-file \"$here/{}\" || status=1\n",
                     owner.space, lower(owner.kind), owner.name, path);
-if (owner.kind == "CronJob") continue;
-script += fmt::format("kubectl \"$@\" -n {} rollout status {} {} --timeout 10m || status=1\n", owner.space, lower(owner.kind), owner.name);
+    if (owner.kind == "CronJob") continue;
+    script += fmt::format("kubectl \"$@\" -n {} rollout status {} {} --timeout 10m || status=1\n",
+                          owner.space, lower(owner.kind), owner.name);
   }
   files.push_back({"apply.sh", script + "exit $status\n"});
   return files;

@@ -89,11 +89,21 @@ struct Demand {
 
 std::map<std::string, Demand> gather_demands(const Advice& advice, const Settings& settings) {
   std::map<std::string, Demand> demands;
-  for (const auto& [space, tenant] : settings.tenants) demands[tenant].spaces.insert(space);
+  // A namespace in which everything is excluded is not opted in.
+  std::set<std::string> spaces;
+  for (const auto& [workload, verdict] :
+       std::views::zip(advice.census.workloads, advice.verdicts)) {
+    if (!verdict.is_excluded && is_dns_label(workload.owner.space))
+      spaces.insert(workload.owner.space);
+  }
+  for (const auto& [space, tenant] : settings.tenants) {
+    demands[tenant].spaces.insert(space);
+    spaces.insert(space);
+  }
   for (const auto& [workload, verdict] :
        std::views::zip(advice.census.workloads, advice.verdicts)) {
     const std::string& space = workload.owner.space;
-    if (!is_dns_label(space)) continue;
+    if (!spaces.contains(space)) continue;
     const auto named = settings.tenants.find(space);
     Demand& demand = demands[named == settings.tenants.end() ? space : named->second];
     demand.spaces.insert(space);
@@ -140,6 +150,7 @@ std::vector<Need> count_needs(const Advice& advice, const Settings& settings) {
   std::vector<std::array<std::vector<Stay>, 2>> stays(census.models.size());
   // Whether each pod would at least fit where it is now.
   std::vector<bool> fits_in_place(census.models.size(), true);
+  std::vector<Overlap> divided(census.models.size());
   for (const auto& [workload, verdict] : std::views::zip(census.workloads, advice.verdicts)) {
     const Size& size = verdict.sizing.size;
     const bool fits = size == workload.held || (workload.held.isolation == Isolation::kWhole &&
@@ -147,6 +158,7 @@ std::vector<Need> count_needs(const Advice& advice, const Settings& settings) {
     for (const Stint& stint : workload.stints) {
       stays[stint.model][size.isolation == Isolation::kMig ? 1 : 0].push_back({&stint, &size});
       if (!fits) fits_in_place[stint.model] = false;
+      if (workload.is_divided) divided[stint.model].add(stint.first, stint.end, 1);
     }
   }
   std::vector<Need> needs;
@@ -158,6 +170,8 @@ std::vector<Need> count_needs(const Advice& advice, const Settings& settings) {
     need.held = std::ranges::max(census.held[i]);
     need.mig_after = pack_peak(stays[i][1], model, steps);
     need.after = need.mig_after + pack_peak(stays[i][0], model, steps);
+    // They were packed as whole cards.
+    need.mig_after += divided[i].peak();
     if (fits_in_place[i] && need.after > need.held) {
       need.after = need.held;
       need.mig_after = std::min({need.mig_after, model.mig_cards, need.held});

@@ -68,7 +68,7 @@ class Lot {
   }
 
   // The first is that of apply.sh.
-std::vector<std::vector<const Piece*>> make_orders() const {
+  std::vector<std::vector<const Piece*>> make_orders() const {
     std::vector<const Piece*> order;
     order.reserve(pieces_.size());
     for (const Piece& piece : pieces_) order.push_back(&piece);
@@ -108,9 +108,9 @@ std::vector<std::vector<const Piece*>> make_orders() const {
       RATEIO_CHECK(!shape.ways.empty());
       packer.arrived(fleet, ask, Class::kBatch, shape);
       return shape;
-};
-if (knows_mix) std::ranges::for_each(pieces_, arrive);
-uint64_t left = 0;
+    };
+    if (knows_mix) std::ranges::for_each(pieces_, arrive);
+    uint64_t left = 0;
     for (const Piece* piece : order) {
       if (const auto placement = place(fleet, packer, arrive(*piece), {.nodes = fleet.ids()})) {
         fleet.take(*placement);

@@ -14,8 +14,8 @@ struct Piece {
 
 // The fewest cards on which all found room in each of several trials. In one the scheduler is new,
 // and they come largest first, as apply.sh sees to. In the others it has seen them before, and they
-// come smallest first or shuffled, as when pods restart. Either all pieces are MIG instances or none
-// is. Its cost is linear in the pieces.
+// come smallest first or shuffled, as when pods restart. Either all pieces are MIG instances or
+// none is. Its cost is linear in the pieces.
 uint32_t cards_needed(std::vector<Piece> pieces, const Model& model);
 
 }  // namespace rateio::plan::advise

@@ -26,9 +26,10 @@ class Trace {
   explicit Trace(const History& history)
       : stride_((history.steps + kMostPoints - 1) / kMostPoints) {
     const double span = to_seconds(history.step) * history.steps;
-    const auto [seconds, name] = span > 2 * 86'400 ? std::pair(86'400, "Days")
-                                 : span > 2 * 3600 ? std::pair(3600, "Hours")
-                                                   : std::pair(60, "Minutes");
+    std::pair<int, const char*> unit{60, "Minutes"};
+    if (span > 2 * 3600) unit = {3600, "Hours"};
+    if (span > 2 * 86'400) unit = {86'400, "Days"};
+    const auto [seconds, name] = unit;
     axis_ = history.is_dated ? fmt::format("{} from {} UTC", name, time_at(history, 0)) : name;
     for (uint32_t step = 0; step < history.steps; step += stride_) {
       points_.push_back({to_seconds(history.step) * step / seconds, NAN});

@@ -129,7 +129,8 @@ std::vector<std::string> steps_of(const Advice& advice) {
     ++counts[index_of(patching_of(workload, verdict))];
   }
   if (advice.quotas.empty()) {
-    if (!advice.verdicts.empty()) {
+    if (!advice.verdicts.empty() &&
+        !std::ranges::contains(advice.census.workloads, Use::kPod, &Workload::use)) {
       steps.emplace_back(
           "The metrics name no pods, so there are no patches or quotas. Each card "
           "in use stands for a workload.");
@@ -139,9 +140,10 @@ std::vector<std::string> steps_of(const Advice& advice) {
   steps.push_back(fmt::format("Apply the quotas and patch {}, with the apply.sh that --out writes.",
                               counted(counts[index_of(Patching::kScript)], "workload")));
   if (const size_t count = counts[index_of(Patching::kByHand)]; count > 0) {
-    steps.push_back(fmt::format(
-        "Change {} by hand, as by-hand/ shows. Jobs and bare pods cannot be patched, and keep what they have until then.",
-        counted(count, "workload")));
+    steps.push_back(
+        fmt::format("Change {} by hand, as by-hand/ shows. Jobs and bare pods cannot be patched, "
+                    "and keep what they have until then.",
+                    counted(count, "workload")));
   }
   steps.emplace_back(
       "Check that the nodes which remain have the pods' CPU and host memory. Only "
@@ -151,7 +153,7 @@ std::vector<std::string> steps_of(const Advice& advice) {
 
 std::vector<size_t> shown_workloads(const Advice& advice) {
   std::vector<size_t> shown(advice.verdicts.size());
-  std::iota(shown.begin(), shown.end(), 0);
+  std::ranges::iota(shown, 0);
   std::ranges::stable_sort(shown, std::greater(),
                            [&](size_t i) { return advice.verdicts[i].measured.hours; });
   shown.resize(std::min(shown.size(), kMostWorkloadsShown));

@@ -18,7 +18,7 @@ uint32_t charge_of(const Size& size, const Model& model) {
   if (size.isolation == Isolation::kMig) {
     const cluster::MigProfile* profile = model.profile(size.profile);
     return profile ? profile->memory_slices * kWholeCard / model.profiles.back().memory_slices
-                   : size.compute_milli;
+                   : std::max(1U, size.compute_milli);
   }
   const uint64_t usable = model.usable_mib;
   const uint64_t memory = usable > 0 ? (uint64_t{size.mib} * kWholeCard + usable - 1) / usable : 0;

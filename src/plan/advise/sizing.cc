@@ -68,6 +68,7 @@ class Sizer {
   std::string obstacle() const {
     if (workload_.use == Use::kSharedTotal) return "pods share it, and only their total is known";
     if (workload_.use == Use::kUnheld) return "something that is no pod uses it";
+    if (workload_.is_divided) return "it is in MIG mode, and only its instances' total is known";
     if (workload_.has_several_cards) return "its pods have several cards, which MPS cannot share";
     if (model_.is_vgpu) return "it has a vGPU, which is a share already";
     if (model_.usable_mib == 0) return "the size of its card is unknown";
