@@ -1,6 +1,8 @@
 """`rateio advise` as a command: its flags, its files and its page."""
 
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -124,6 +126,30 @@ def test_kustomize_takes_the_patches(week, tmp_path):
         "rateio.dev/gpu-memory": "6656Mi",
         "rateio.dev/gpu-compute": "40",
     }
+
+
+@pytest.mark.parametrize(
+    ("failing", "goes_on"),
+    [("patch deployment chat", True), ("rollout status deployment chat", False)],
+)
+def test_the_script_passes_a_refused_patch_and_stops_at_a_failed_rollout(
+    week, tmp_path, failing, goes_on
+):
+    advise(*week, "--out", tmp_path)
+    kubectl = tmp_path / "kubectl"
+    kubectl.write_text(f'#!/bin/sh\necho "$*"\ncase "$*" in *"{failing}"*) exit 1 ;; esac\n')
+    kubectl.chmod(0o755)
+    done = subprocess.run(
+        ["sh", tmp_path / "apply.sh"],
+        env={"PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 1
+    assert ("patch deployment ocr" in done.stdout) == goes_on
+    assert ("rollout status deployment chat" in done.stdout) != goes_on
+    assert ("retail/chat has not rolled out" in done.stderr) != goes_on
 
 
 def test_the_page_needs_no_other_file_and_shows_names_as_text(week, tmp_path):

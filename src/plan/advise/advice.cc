@@ -215,6 +215,11 @@ void warn_of_doubts(const Settings& settings, Advice& advice) {
           "own. Try one for all, such as --isolation '*=mps'",
           quote(model.name)));
     }
+    if (model.name == kUnnamedModel) {
+      warnings.emplace_back(
+          "The input does not say what some cards are, so MIG is not advised for them; --card "
+          "MODEL names them");
+    }
     if (!model.is_known && census.models.size() > 1 && need.held > 0) {
       warnings.push_back(
           fmt::format("Rateio does not know the model {}, so the patches do not keep pods to it",

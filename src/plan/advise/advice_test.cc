@@ -97,6 +97,8 @@ TEST(AdviseOwner, IsGuessedFromThePodsName) {
            {"notebook-ana-0", "StatefulSet notebook-ana"},
            {"jupyter-alice", "Pod jupyter-alice"},
            {"run-20250303", "Pod run-20250303"},
+           {std::string(50, 'a') + "-6d9f7c52xkqz", "Deployment " + std::string(50, 'a')},
+           {std::string(49, 'a') + "-29016120w4k9d", "CronJob " + std::string(49, 'a')},
            {"-0", "Pod -0"}}) {
     const Owner owner = owner_of({.space = "a", .pod = pod});
     EXPECT_EQ(owner.kind + " " + owner.name, expected);
@@ -172,6 +174,41 @@ TEST(AdviseCensus, ACardInMigModeWhoseInstancesAreNotToldApartStaysAsItIs) {
   EXPECT_EQ(size_of(advice, "node-0/0"), "whole");
   EXPECT_EQ(advice.needs[0].after, 1);
   EXPECT_EQ(advice.needs[0].mig_after, 1);
+}
+
+TEST(AdviseClass, APodNamedLikeAJobsThatIdlesAlongForDaysIsAService) {
+  Site site;
+  const uint32_t end = site.history.steps = 6 * kDay;
+  site.pod("a/daemon-q7x2m", daily(14, 200), 1000, 0, end);
+  site.pod("a/long-q7x2m", steady(950), 1000, 0, end);
+  site.pod("a/short-q7x2m", steady(200), 1000);
+  const Advice advice = site.advise();
+  EXPECT_EQ(verdict_on(advice, "a/daemon").classed.rank, Class::kOnline);
+  EXPECT_EQ(verdict_on(advice, "a/long").classed.rank, Class::kBatch);
+  EXPECT_EQ(verdict_on(advice, "a/short").classed.rank, Class::kBatch);
+}
+
+TEST(AdviseSize, AServiceThatFillsItsInstanceIsPointedOut) {
+  Site site{.model = "A100-40GB"};
+  site.pod("a/full-0", daily(14, 990), 2000).allocation = {Allocation::Kind::kMig, "1g.5gb", "1"};
+  site.pod("a/calm-0", daily(14, 500), 2000).allocation = {Allocation::Kind::kMig, "1g.5gb", "1"};
+  const Advice advice = site.advise();
+  EXPECT_THAT(verdict_on(advice, "a/full").sizing.cautions, ElementsAre(HasSubstr("larger one")));
+  EXPECT_THAT(verdict_on(advice, "a/calm").sizing.cautions, ElementsAre());
+}
+
+TEST(AdviseSize, OneReadingDoesNotShowThatSomethingNeverHappens) {
+  Site site;
+  site.history.steps = 1;
+  site.pod("a/chat-0", steady(0), 20'700);
+  EXPECT_THAT(site.advise().verdicts.at(0).sizing.cautions, ElementsAre());
+}
+
+TEST(AdviseHistory, ThatNamesNoModelGetsTheFlagThatDoes) {
+  Site site;
+  site.pod("a/web-0", steady(100), 1000);
+  site.history.cards[0].model = "";
+  EXPECT_THAT(site.advise().warnings, Contains(HasSubstr("--card MODEL")));
 }
 
 TEST(AdviseSize, FollowsTheClassAndTheCard) {

@@ -29,7 +29,7 @@ void find_models(const History& history, Census& census) {
   std::map<std::pair<uint32_t, std::string_view>, uint32_t> on_node;
   for (const Card& card : history.cards) {
     std::string name = card.model.empty() ? card.product : card.model;
-    if (name.empty()) name = "unknown";
+    if (name.empty()) name = kUnnamedModel;
     const auto [place, is_new] = places.try_emplace(name, places.size());
     if (is_new) census.models.push_back({.name = name, .is_vgpu = card.is_vgpu});
     census.model_of_card.push_back(place->second);

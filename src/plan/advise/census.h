@@ -6,6 +6,9 @@
 
 namespace rateio::plan::advise {
 
+// The name of a model that the input does not give.
+inline constexpr std::string_view kUnnamedModel = "unknown";
+
 // Compute below this many thousandths is idle.
 inline constexpr uint32_t kIdleBelow = 50;
 // An empty card may show a little memory in use, for the driver or a display.

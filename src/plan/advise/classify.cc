@@ -15,6 +15,9 @@ constexpr auto kInteractiveWords =
 constexpr auto kTrainingWords =
     std::to_array<std::string_view>({"train", "trainer", "training", "finetune", "pretrain"});
 
+// A DaemonSet's pods are named as a Job's are, and few Jobs idle along for this many hours.
+constexpr double kLongestLightJob = 5 * 24;
+
 std::optional<std::string_view> word_in(std::string_view name,
                                         std::span<const std::string_view> words) {
   for (const auto part : std::views::split(name, '-')) {
@@ -42,6 +45,13 @@ Classed classify_by_use(const Measured& measured) {
   return {Class::kOnline, fmt::format("{}, and otherwise has the light load of a service", idle)};
 }
 
+bool seems_to_stay_up(const Workload& workload, const Measured& measured) {
+  const double hours_each = measured.hours / static_cast<double>(workload.pods * workload.cards);
+  return workload.owner.is_guess && workload.owner.kind == "Job" &&
+         hours_each >= kLongestLightJob && !word_in(workload.owner.name, kTrainingWords) &&
+         classify_by_use(measured).rank != Class::kBatch;
+}
+
 }  // namespace
 
 Classed classify(const Workload& workload, const Measured& measured) {
@@ -49,6 +59,11 @@ Classed classify(const Workload& workload, const Measured& measured) {
   if (owner.kind == kCardKind) return classify_by_use(measured);
   const bool serves = owner.kind == "Deployment" || owner.kind == "ReplicaSet" ||
                       owner.kind == "DaemonSet" || owner.kind == "InferenceService";
+  if (seems_to_stay_up(workload, measured)) {
+    return {Class::kOnline,
+            "its pods are named like those of a Job or a DaemonSet, and stay up for days without "
+            "working flat out"};
+  }
   if (owner.kind.ends_with("Job") || owner.kind == "JobSet" || owner.kind == "Workflow") {
     return {Class::kBatch, kind_in_words(owner) + ", which runs to an end"};
   }

@@ -234,11 +234,27 @@ std::string tenants_yaml(const Advice& advice) {
 constexpr std::string_view kScriptHead = R"(#!/bin/sh
 # Applies the quotas, opts their namespaces in, and patches the workloads, which restarts their pods.
 # It takes the largest first and waits for each, so that small pods fill the gaps that those leave.
-# Its arguments go to kubectl, as in --context prod. It goes on after a failure, and then exits 1.
+# Its arguments go to kubectl, as in --context prod. It goes on after a patch that is refused, and
+# then exits 1. It stops at a workload that does not come back, and can be run again.
 here=$(dirname "$0")
 status=0
+stop() {
+  echo "$1 has not rolled out, so no more is patched. See its pods, or use kubectl rollout undo." >&2
+  exit 1
+}
 kubectl "$@" apply -f "$here/tenants.yaml" || exit 1
 )";
+
+std::string commands_for(const Owner& owner, const std::string& path) {
+  const std::string kubectl = "kubectl \"$@\" -n " + owner.space;
+  const std::string object = lower(owner.kind) + " " + owner.name;
+  const std::string patch =
+      fmt::format(R"({} patch {} --patch-file "$here/{}")", kubectl, object, path);
+  if (owner.kind == "CronJob") return patch + " || status=1\n";
+  return fmt::format(
+      "if {}; then\n  {} rollout status {} --timeout 10m || stop {}/{}\nelse\n  status=1\nfi\n",
+      patch, kubectl, object, owner.space, owner.name);
+}
 
 }  // namespace
 
@@ -272,13 +288,7 @@ std::vector<Manifest> make_manifests(const Advice& advice) {
     const std::string path = fmt::format("{}/{}/{}.{}.yaml", form ? "patches" : "by-hand",
                                          owner.space, stem, lower(owner.kind));
     files.push_back({path, form ? patch.for_kubectl(*form) : patch.for_reader()});
-    if (!form) continue;
-    script +=
-        fmt::format("kubectl \"$@\" -n {} patch {} {} --patch-file \"$here/{}\" || status=1\n",
-                    owner.space, lower(owner.kind), owner.name, path);
-    if (owner.kind == "CronJob") continue;
-    script += fmt::format("kubectl \"$@\" -n {} rollout status {} {} --timeout 10m || status=1\n",
-                          owner.space, lower(owner.kind), owner.name);
+    if (form) script += commands_for(owner, path);
   }
   files.push_back({"apply.sh", script + "exit $status\n"});
   return files;

@@ -5,6 +5,9 @@
 namespace rateio::plan::advise {
 namespace {
 
+// Kubernetes cuts a generated name to this, and keeps its five random characters.
+constexpr size_t kLongestPodName = 63;
+
 // A name without its last word, and that word. Both are empty where it has only one.
 std::pair<std::string_view, std::string_view> split_ending(std::string_view name) {
   const size_t dash = name.rfind('-');
@@ -38,6 +41,14 @@ std::pair<std::string_view, std::string_view> guess_from_pod(std::string_view po
     if (is_template_hash(middle)) return {grandparent, "Deployment"};
     // The pods of an indexed Job have their index before the random part.
     return {is_number(middle) && middle.size() <= 4 ? grandparent : parent, "Job"};
+  }
+  // In a name that was cut, what is left of the hash or the time runs into the random part.
+  if (pod.size() == kLongestPodName && last.size() > 5) {
+    const std::string_view left = last.substr(0, last.size() - 5);
+    if (is_generated(last.substr(left.size()), 5, 5)) {
+      if (left.size() >= 5 && left[0] <= '3' && is_number(left)) return {parent, "CronJob"};
+      if (is_generated(left, 1, 10)) return {parent, "Deployment"};
+    }
   }
   if (!is_number(last) || last.size() > 4) return {pod, "Pod"};
   // Kubeflow's training operator.

@@ -106,6 +106,7 @@ std::string to_text(const History& history, const Advice& advice) {
   const std::vector<size_t> shown = shown_workloads(advice);
   if (!shown.empty()) {
     text += "\n" + to_text(use_table(advice, shown));
+    text += "Compute and GiB are what a pod has of one card, each followed by what it uses.\n";
     if (std::ranges::any_of(shown,
                             [&](size_t i) { return advice.census.workloads[i].owner.is_guess; })) {
       text += "A kind with ? is a guess from the names of its pods.\n";

@@ -144,8 +144,9 @@ std::string workload_sections(const History& history, const Advice& advice) {
   html += to_html(size_table(advice, shown));
   if (history.steps > 1) html += workload_plots(history, advice, shown);
   html +=
-      "<h2>What each has, and what it uses</h2>\n<p>Compute and memory are of one card of one "
-      "pod. Hours are summed over all of them. A kind with ? is a guess from the names of its "
+      "<h2>What each has, and what it uses</h2>\n<p>Compute and GiB are what a pod has of one "
+      "card, each followed by what it uses. Hours are summed over all of them. A kind with ? is a "
+      "guess from the names of its "
       "pods.</p>\n";
   html += to_html(use_table(advice, shown)) + "<h2>Why</h2>\n";
   for (const size_t i : shown) {

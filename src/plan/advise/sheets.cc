@@ -71,12 +71,14 @@ std::string time_at(const History& history, uint32_t step) {
 }
 
 std::string scope_of(const History& history, const Advice& advice) {
-  return fmt::format("{}{}, by {}: {} on {}.",
-                     history.steps == 1 ? "One moment" : in_words(history.step * history.steps),
-                     history.is_dated ? fmt::format(" from {} UTC", time_at(history, 0)) : "",
-                     fmt::join(history.sources, " and "),
-                     counted(advice.verdicts.size(), "workload"),
-                     counted(history.cards.size(), "card"));
+  return fmt::format(
+      "{}{}, by {}: {} on {}.",
+      history.steps == 1 ? "One moment" : in_words(history.step * history.steps),
+      history.is_dated
+          ? fmt::format(" {} {} UTC", history.steps == 1 ? "at" : "from", time_at(history, 0))
+          : "",
+      fmt::join(history.sources, " and "), counted(advice.verdicts.size(), "workload"),
+      counted(history.cards.size(), "card"));
 }
 
 std::vector<std::string> findings_of(const Advice& advice) {
@@ -92,7 +94,8 @@ std::vector<std::string> findings_of(const Advice& advice) {
   } else {
     findings.push_back(fmt::format(
         "Workloads hold {}{}{}.", counted(totals.held, "card"), costing(totals.held_cost),
-        totals.busy_part ? fmt::format(", and keep them {:.0f}% busy", 100 * *totals.busy_part)
+        totals.busy_part ? fmt::format(", and keep {} {:.0f}% busy",
+                                       totals.held == 1 ? "it" : "them", 100 * *totals.busy_part)
                          : ""));
     const bool saves = totals.cost && *totals.cost_after < *totals.held_cost;
     findings.push_back(fmt::format(
@@ -104,7 +107,8 @@ std::vector<std::string> findings_of(const Advice& advice) {
   }
   if (const uint32_t unheld = totals.cards - totals.held; unheld > 0) {
     findings.push_back(fmt::format(
-        "Apart from those, {} belonged to nobody even at the peak{}.", counted(unheld, "card"),
+        "{}{} belonged to nobody even at the peak{}.", totals.held > 0 ? "Apart from those, " : "",
+        counted(unheld, "card"),
         costing(totals.cost ? std::optional(*totals.cost - *totals.held_cost) : std::nullopt)));
   }
   return findings;
@@ -118,8 +122,8 @@ std::vector<std::string> steps_of(const Advice& advice) {
   for (const auto& [model, need] : std::views::zip(advice.census.models, advice.needs)) {
     if (need.mig_after == model.mig_cards) continue;
     steps.push_back(fmt::format(
-        "Have {} of {} in MIG mode, where there {} {} now. That is the administrator's step, on an "
-        "empty card: nvidia-smi -i INDEX -mig {}.",
+        "Have {} of {} in MIG mode, where there {} {} now. The administrator runs "
+        "`nvidia-smi -i INDEX -mig {}` on an empty card.",
         counted(need.mig_after, "card"), printable(model.name), model.mig_cards == 1 ? "is" : "are",
         model.mig_cards, need.mig_after > model.mig_cards ? 1 : 0));
   }
@@ -133,7 +137,8 @@ std::vector<std::string> steps_of(const Advice& advice) {
         !std::ranges::contains(advice.census.workloads, Use::kPod, &Workload::use)) {
       steps.emplace_back(
           "The metrics name no pods, so there are no patches or quotas. Each card "
-          "in use stands for a workload.");
+          "in use stands for a workload, so check that none belongs to a job on several cards, "
+          "which cannot share.");
     }
     return steps;
   }

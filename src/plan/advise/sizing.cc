@@ -19,6 +19,8 @@ constexpr uint32_t kLeastMib = 1024;
 constexpr uint32_t kLeastOnlineShare = 200;
 constexpr uint32_t kLeastShare = 100;
 constexpr double kBusiestTimeSliced = 500;
+// Of its share. What it would take beyond that cannot be seen.
+constexpr double kFullShare = 0.9;
 
 uint32_t round_up(double value, uint32_t grain) {
   return grain * static_cast<uint32_t>(std::ceil(std::min(value, 1e9) / grain - 1e-9));
@@ -48,6 +50,7 @@ class Sizer {
         charge_of(sizing.size, model_) >= charge_of(workload_.held, model_)) {
       cautions_.clear();
       sizing = keep("it has no more than it needs");
+      warn_if_full();
     }
     warn_of_use(sizing.size);
     sizing.cautions = std::move(cautions_);
@@ -110,9 +113,11 @@ class Sizer {
 
   Sizing fit(uint32_t mib) {
     if (mib > model_.usable_mib * (is_dictated() ? 1 : 1e-3 * kLargestShare)) {
-      return whole(wish_.mib ? "the memory that you chose takes all of a card"
-                             : fmt::format("it holds {} of the card's {} GiB",
-                                           in_gib(measured_.memory_mib->peak), in_gib(model_.mib)));
+      return whole(wish_.mib
+                       ? "the memory that you chose takes all of a card"
+                       : fmt::format("it holds {} of the card's {} GiB, which with headroom leaves "
+                                     "too little for a neighbour",
+                                     in_gib(measured_.memory_mib->peak), in_gib(model_.mib)));
     }
     if (takes_turns()) return time_slice(mib);
     const bool wants_mig = is_online() || workload_.held.isolation == Isolation::kMig;
@@ -183,8 +188,18 @@ class Sizer {
                     static_cast<double>(workload_.held.compute_milli) / compute));
   }
 
+  void warn_if_full() {
+    const Size& held = workload_.held;
+    const bool is_capped = held.isolation == Isolation::kMig || held.isolation == Isolation::kMps;
+    if (is_online() && is_capped && peak_compute() >= kFullShare * held.compute_milli) {
+      caution("it fills its share at its busiest, so see whether it needs a larger one");
+    }
+  }
+
   void warn_of_use(const Size& size) {
-    if (measured_.compute && measured_.idle_part == 1) {
+    // A few readings do not show that something never happens.
+    const bool was_watched = measured_.observed >= std::chrono::hours(1);
+    if (was_watched && measured_.compute && measured_.idle_part == 1) {
       caution("it was never busy, so see whether it is needed");
     }
     if (!measured_.memory_mib) return;
@@ -192,9 +207,9 @@ class Sizer {
     if (wish_.mib && size.isolation != Isolation::kWhole && peak > size.mib) {
       caution(fmt::format("it has held {} GiB, so make it take less before it is patched",
                           in_gib(peak)));
-    } else if (measured_.is_flat && peak >= 0.75 * workload_.held.mib && workload_.held.mib > 0 &&
-               size.isolation == workload_.held.isolation && measured_.compute &&
-               measured_.compute->p95 < workload_.held.compute_milli / 2) {
+    } else if (was_watched && measured_.is_flat && peak >= 0.75 * workload_.held.mib &&
+               workload_.held.mib > 0 && size.isolation == workload_.held.isolation &&
+               measured_.compute && measured_.compute->p95 < workload_.held.compute_milli / 2) {
       caution(
           "its memory never moves, as when vLLM, TensorFlow or JAX takes it in advance; if it can "
           "do with less, give that as its `memory` in the config");
