@@ -197,6 +197,14 @@ TEST(AdviseSize, AServiceThatFillsItsInstanceIsPointedOut) {
   EXPECT_THAT(verdict_on(advice, "a/calm").sizing.cautions, ElementsAre());
 }
 
+TEST(AdviseSize, AChosenShareThatHasNoRoomForItsHeadroomSaysSo) {
+  Site site;
+  site.pod("a/busy-q7x2m", steady(950), 1000);
+  const Sizing sizing = site.advise("workloads: {a/busy: {isolation: mps}}").verdicts.at(0).sizing;
+  EXPECT_EQ(sizing.size.compute_milli, kWholeCard);
+  EXPECT_THAT(sizing.cautions, ElementsAre(HasSubstr("less headroom")));
+}
+
 TEST(AdviseSize, OneReadingDoesNotShowThatSomethingNeverHappens) {
   Site site;
   site.history.steps = 1;

@@ -175,6 +175,9 @@ class Sizer {
       return whole(fmt::format("it keeps its card {} busy {}", in_percent(peak_compute()),
                                is_online() ? "at its busiest" : "while it works"));
     }
+    if (compute > kWholeCard) {
+      caution("it takes all of a card's compute, with less headroom than that and no neighbour");
+    }
     warn_of_latency(compute);
     return {{Isolation::kMps, mib, std::min(compute, kWholeCard)}, "that covers " + basis()};
   }
