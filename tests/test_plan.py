@@ -147,6 +147,46 @@ def test_an_slo_that_nothing_meets_is_named_with_the_best_there_is(tmp_path):
     assert "the best that can be had is 59" in run(workloads=workloads).stdout
 
 
+def test_the_other_models_are_still_compared_beside_an_impossible_slo(tmp_path):
+    workloads = save(tmp_path / "w.csv", HEADER, "transcribe,1,50", "embed,10,40")
+    rest = plan(workloads=workloads, status=1)["without_unmet"]
+    result = run("--write", tmp_path / "plan.yaml", workloads=workloads)
+    assert "leaves out that one" in result.stdout
+    assert f"Recommended: {rest['recommended']}" in result.stdout
+    assert not (tmp_path / "plan.yaml").exists()
+    save(workloads, HEADER, "embed,10,40")
+    assert rest["options"] == plan(workloads=workloads)["options"]
+
+
+def test_the_recommended_plan_for_a_cpu_is_written_as_a_config(on_cpu, tmp_path):
+    assert plan("--write", tmp_path / "rateio.yaml", **on_cpu)["recommended"] == "dedicated"
+    for name in ("rateio.yaml", "rateio-2.yaml"):
+        checked = rateio("check", "--config", tmp_path / name)
+        assert checked.returncode == 0, checked.stderr
+
+
+def test_a_pool_that_would_miss_behind_one_queue_gets_a_server_a_card(tmp_path):
+    scenario = DATA / "a100-scenarios/s6.csv"
+    if not scenario.exists():
+        pytest.skip("RATEIO_TEST_DATA has no a100-scenarios/s6.csv")
+    flags = ["--card", "A100-80GB", "--strategy", "pool", "--write", tmp_path / "rateio.yaml"]
+    pool = plan(*flags, workloads=scenario, profiles=DATA / "a100-profiles")["pool"]
+    assert (pool["cards_per_server"], pool["meets_slo"]) == (1, True)
+    assert len(list(tmp_path.glob("*.yaml"))) == pool["cards"] > 1
+
+
+def test_the_report_says_when_others_beat_the_pool_with_several_processes(tmp_path):
+    columns = "model,batch,processes,throughput,latency_s,device"
+    rows = ["m,1,1,100,0.01,A100-80GB", "m,1,3,100,0.01,A100-80GB"]
+    files = {
+        "profiles": save(tmp_path / "p.csv", columns, *rows),
+        "workloads": save(tmp_path / "w.csv", HEADER, "m,200,200"),
+    }
+    flags = ["--strategy", "dedicated", "--strategy", "pool"]
+    assert "Some replicas of dedicated are several processes" in run(*flags, **files).stdout
+    assert "several processes" not in run(*flags, "--max-processes", 1, **files).stdout
+
+
 def test_times_are_never_carried_to_another_card_unasked():
     refused = run("--card", "L40S")
     assert refused.returncode == 2
@@ -177,6 +217,7 @@ def test_the_pools_config_for_each_machine_passes_check(on_cpu, tmp_path):
 def test_a_config_for_cards_is_understood_and_has_the_plans_places(tmp_path):
     file = tmp_path / "rateio.yaml"
     pool = plan("--strategy", "pool", "--write", file)["pool"]
+    assert pool["cards_per_server"] == pool["cards"]
     written = yaml.safe_load(file.read_text())["models"]
     assert {(name, device) for name in written for device in written[name]["devices"]} == {
         (replica["model"], f"gpu{replica['card']}") for replica in pool["replicas"]

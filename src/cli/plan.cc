@@ -129,11 +129,12 @@ Result<> write_plan(const Given& given, const sharing::Problem& problem,
   std::vector<std::string> warnings;
   if (!option->meets_slo()) warnings.emplace_back("the written plan misses an SLO in simulation");
   std::vector<std::string> files;
-  if (option->strategy == sharing::Strategy::kPool) {
+  // Manifests ask for cards, so a machine whose cores are one model's runs our server too.
+  if (option->strategy == sharing::Strategy::kPool || !problem.hardware.is_card) {
     files = RATEIO_TRY(pool_configs(problem, *option, warnings));
   } else {
     const std::string image = given.one("--image").value_or("model-server");
-    files.push_back(RATEIO_TRY(manifests(problem, *option, image)));
+    files.push_back(manifests(problem, *option, image));
     if (!given.has("--image")) warnings.emplace_back("name the pods' server with --image");
   }
   for (size_t i = 0; i < files.size(); ++i) {
@@ -162,19 +163,15 @@ int run_plan(const Given& given) {
   if (given.has("--highest-rate")) comparison.highest_rate = highest_pool_rate(*problem);
   for (const sharing::Unmet& unmet : comparison.unmet) log::error("{}", unmet.reason);
 
-  const sharing::Option* chosen = nullptr;
-  for (const sharing::Option& option : comparison.options) {
-    const bool is_asked_for = comparison.options.size() == 1 && option.is_feasible();
-    if (is_asked_for || option.strategy == comparison.recommended) chosen = &option;
-  }
   bool is_done = std::ranges::any_of(comparison.options, &sharing::Option::is_feasible);
   if (given.has("--write")) {
-    const Result<> written = write_plan(given, *problem, chosen);
+    const Result<> written = write_plan(given, *problem, chosen_option(comparison));
     if (!written) log::error("{}", written.error().message);
     is_done &= written.has_value();
   }
-  is_done &= print_report(given.one("--format") == "json" ? to_json(*problem, comparison)
-                                                          : to_text(*problem, comparison, chosen));
+  const std::optional<sharing::Remainder> rest = compare_remainder(*problem, comparison);
+  is_done &= print_report(given.one("--format") == "json" ? to_json(*problem, comparison, rest)
+                                                          : to_text(*problem, comparison, rest));
   return is_done ? kDone : kFailed;
 }
 

@@ -180,4 +180,26 @@ Comparison compare(const Problem& problem, std::span<const Strategy> strategies)
   return comparison;
 }
 
+std::optional<Remainder> compare_remainder(const Problem& problem, const Comparison& comparison) {
+  Remainder rest{.problem = {problem.hardware, problem.assumptions}};
+  for (size_t i = 0; i < problem.services.size(); ++i) {
+    if (std::ranges::contains(comparison.unmet, i, &Unmet::service)) continue;
+    rest.problem.services.push_back(problem.services[i]);
+  }
+  if (comparison.unmet.empty() || rest.problem.services.empty()) return std::nullopt;
+  std::vector<Strategy> strategies;
+  strategies.reserve(comparison.options.size());
+  for (const Option& option : comparison.options) strategies.push_back(option.strategy);
+  rest.comparison = compare(rest.problem, strategies);
+  return rest;
+}
+
+const Option* chosen_option(const Comparison& comparison) {
+  for (const Option& option : comparison.options) {
+    const bool is_asked_for = comparison.options.size() == 1 && option.is_feasible();
+    if (is_asked_for || option.strategy == comparison.recommended) return &option;
+  }
+  return nullptr;
+}
+
 }  // namespace rateio::plan::sharing

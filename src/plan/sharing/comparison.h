@@ -25,6 +25,12 @@ struct Comparison {
   std::optional<double> highest_rate;
 };
 
+// The models whose SLOs can be met, planned without those whose cannot.
+struct Remainder {
+  Problem problem;
+  Comparison comparison;
+};
+
 Isolation isolation_of(Strategy strategy);
 
 // A plan that misses an SLO at the stated rates is grown and made again, unless it is by the rule.
@@ -34,5 +40,11 @@ Option plan_option(const Problem& problem, Strategy strategy);
 void recommend(const Problem& problem, Comparison& comparison);
 
 Comparison compare(const Problem& problem, std::span<const Strategy> strategies);
+
+// None unless some of the SLOs are unmet, and some are not.
+std::optional<Remainder> compare_remainder(const Problem& problem, const Comparison& comparison);
+
+// The recommended option, or the only one asked for if it has a plan. It may be null.
+const Option* chosen_option(const Comparison& comparison);
 
 }  // namespace rateio::plan::sharing

@@ -51,9 +51,13 @@ std::string device_entry(const Problem& problem, uint32_t index) {
 
 std::string machine_config(const Problem& problem, const Option& option, uint32_t first) {
   const uint32_t cards = std::min(option.cards_per_machine, option.cards - first);
-  std::string yaml = fmt::format("# Written by rateio plan: machine {} of {}.\ndevices:\n",
+  std::string yaml = fmt::format("# Written by rateio plan: server {} of {}.\n",
                                  first / option.cards_per_machine + 1,
                                  (option.cards - 1) / option.cards_per_machine + 1);
+  if (option.needs_a_server_a_card) {
+    yaml += "# Choose its card with CUDA_VISIBLE_DEVICES, and give it ports of its own.\n";
+  }
+  yaml += "devices:\n";
   for (uint32_t i = 0; i < cards; ++i) yaml += device_entry(problem, i);
   yaml += "models:\n";
   for (size_t i = 0; i < problem.services.size(); ++i) {
@@ -71,7 +75,7 @@ std::string machine_config(const Problem& problem, const Option& option, uint32_
     const Workload& workload = problem.services[i].workload;
     const std::string path = path_of(problem.services[i]);
     if (cards < option.cards) {
-      yaml += fmt::format("  # Send this machine {:.1f}% of its requests.\n", 100 * share);
+      yaml += fmt::format("  # Send this server {:.1f}% of its requests.\n", 100 * share);
     }
     yaml += fmt::format(
         "  {}:\n    path: {}\n    slo: {:.3f}ms\n    max_batch: {}\n    devices: [{}]\n",
@@ -165,11 +169,7 @@ Result<std::vector<std::string>> pool_configs(const Problem& problem, const Opti
   return configs;
 }
 
-Result<std::string> manifests(const Problem& problem, const Option& option,
-                              std::string_view image) {
-  if (!problem.hardware.is_card) {
-    return fail(Code::kInvalid, "manifests ask for cards, and the plan is for a CPU; choose pool");
-  }
+std::string manifests(const Problem& problem, const Option& option, std::string_view image) {
   std::string yaml =
       "# Written by rateio plan. Each pod's server must heed its variables, and a balancer must\n"
       "# give it TRAFFIC_SHARE of its model's requests.\n";

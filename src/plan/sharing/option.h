@@ -69,6 +69,8 @@ struct Option {
   std::vector<Replica> replicas;
   // Of the pool: so many cards in a row are one server's.
   uint32_t cards_per_machine = 1;
+  // Of the pool: one server for a machine's cards would miss an SLO.
+  bool needs_a_server_a_card = false;
   // By service, at the stated rates.
   std::vector<Score> scores;
 

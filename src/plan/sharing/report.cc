@@ -149,7 +149,7 @@ load::Table models_table(const Problem& problem, const Option& option) {
                     .ends_in_words = true};
   for (size_t i = 0; i < option.scores.size(); ++i) {
     const Workload& workload = problem.services[i].workload;
-    table.rows.push_back({printable(workload.model), fmt::format("{:g}", workload.rate),
+    table.rows.push_back({printable(workload.model), fmt::format("{:.7g}", workload.rate),
                           attainment_text(option.scores[i].attainment()),
                           time_text(option.scores[i].p99()), time_text(workload.slo),
                           replicas_text(option, i)});
@@ -157,17 +157,39 @@ load::Table models_table(const Problem& problem, const Option& option) {
   return table;
 }
 
+// The pool is one process, so it cannot use what a profile measured for several.
+std::string processes_note(const Comparison& comparison) {
+  const auto pool = std::ranges::find(comparison.options, Strategy::kPool, &Option::strategy);
+  const auto has_several = [](const Replica& replica) { return replica.row.processes > 1; };
+  std::vector<std::string_view> names;
+  for (const Option& option : comparison.options) {
+    if (pool != comparison.options.end() && option.cards < pool->cards &&
+        std::ranges::any_of(option.replicas, has_several)) {
+      names.push_back(name_of(option.strategy));
+    }
+  }
+  if (names.empty()) return "";
+  return fmt::format(
+      "Some replicas of {} are several processes under MPS, and the pool is one; "
+      "--max-processes 1 compares without them.\n",
+      fmt::join(names, ", "));
+}
+
 std::string notes_of(const Problem& problem, const Comparison& comparison) {
   constexpr uint64_t kFewestToJudge = 100;
-  std::string notes;
-  for (const Unmet& unmet : comparison.unmet) notes += fmt::format("Unmet: {}.\n", unmet.reason);
+  std::string notes = processes_note(comparison);
   for (const Option& option : comparison.options) {
-    if (!option.is_feasible() && comparison.unmet.empty()) {
+    if (!option.is_feasible()) {
       notes += fmt::format("No plan for {}: {}.\n", name_of(option.strategy), option.obstacle);
     } else if (is_unproven(option)) {
       notes += fmt::format(
           "The solver ran out of time on {}, where as few as {} may do; raise --solver-time.\n",
           name_of(option.strategy), *option.least_cards);
+    }
+    if (option.needs_a_server_a_card) {
+      notes +=
+          "The pool's figures are for a server on each card, behind a balancer with weights: "
+          "one server for a machine's cards missed an SLO.\n";
     }
     const auto rarest = std::ranges::min_element(option.scores, {}, &Score::requests);
     if (rarest != option.scores.end() && rarest->requests() < kFewestToJudge) {
@@ -221,6 +243,9 @@ std::string option_json(const Problem& problem, const Option& option) {
        {"meets_slo", json::boolean(option.meets_slo())},
        {"p99_ms", is_feasible ? json::number(milliseconds(option.scores[tightest].p99())) : "null"},
        {"least_cards", json::number(option.least_cards)},
+       {"cards_per_server", option.strategy == Strategy::kPool
+                                ? known(std::min(option.cards, option.cards_per_machine))
+                                : "null"},
        {"isolation", json::text(kIsolationNames[isolation])},
        {"reason", is_feasible ? "null" : json::text(option.obstacle)},
        {"models",
@@ -231,11 +256,9 @@ std::string option_json(const Problem& problem, const Option& option) {
             "\n    ")}});
 }
 
-}  // namespace
-
-std::string to_text(const Problem& problem, const Comparison& comparison, const Option* detailed) {
+std::string comparison_text(const Problem& problem, const Comparison& comparison) {
   std::string text =
-      fmt::format("Simulated {} at {:g} requests a second on the {}.\n\n{}{}",
+      fmt::format("Simulated {} at {:.10g} requests a second on the {}.\n\n{}{}",
                   cluster::count_text(problem.services.size(), "model"), problem.total_rate(),
                   printable(problem.hardware.name), to_text(options_table(problem, comparison)),
                   notes_of(problem, comparison));
@@ -246,9 +269,32 @@ std::string to_text(const Problem& problem, const Comparison& comparison, const 
   text += fmt::format("\nRecommended: {}. {}\n",
                       comparison.recommended ? name_of(*comparison.recommended) : "none",
                       comparison.reason);
-  if (detailed) {
+  if (const Option* detailed = chosen_option(comparison)) {
     text += fmt::format("\nThe plan for {}\n{}", name_of(detailed->strategy),
                         to_text(models_table(problem, *detailed)));
+  }
+  return text;
+}
+
+json::Fields comparison_fields(const Problem& problem, const Comparison& comparison) {
+  const auto own_json = [&](const Option& option) { return option_json(problem, option); };
+  return {{"options", json::list(comparison.options, own_json, "\n  ")},
+          {"card", json::text(problem.hardware.name)},
+          {"recommended",
+           comparison.recommended ? json::text(name_of(*comparison.recommended)) : "null"},
+          {"reason", json::text(comparison.reason)}};
+}
+
+}  // namespace
+
+std::string to_text(const Problem& problem, const Comparison& comparison,
+                    const std::optional<Remainder>& rest) {
+  std::string text = comparison.unmet.empty() ? comparison_text(problem, comparison) : "";
+  for (const Unmet& unmet : comparison.unmet) text += fmt::format("Unmet: {}.\n", unmet.reason);
+  if (rest) {
+    text += fmt::format("\nNo plan has every model. What follows leaves out {}.\n\n{}",
+                        comparison.unmet.size() == 1 ? "that one" : "those",
+                        comparison_text(rest->problem, rest->comparison));
   }
   load::Table assumed{.labels = 3, .rows = {{"flag", "value", "meaning"}}, .ends_in_words = true};
   for (const auto& [flag, value, meaning] : assumptions_of(problem)) {
@@ -257,7 +303,8 @@ std::string to_text(const Problem& problem, const Comparison& comparison, const 
   return text + "\nAssumed, not measured\n" + to_text(assumed);
 }
 
-std::string to_json(const Problem& problem, const Comparison& comparison) {
+std::string to_json(const Problem& problem, const Comparison& comparison,
+                    const std::optional<Remainder>& rest) {
   const auto unmet_json = [&](const Unmet& unmet) {
     const Workload& workload = problem.services[unmet.service].workload;
     return json::object({{"model", json::text(workload.model)},
@@ -270,16 +317,13 @@ std::string to_json(const Problem& problem, const Comparison& comparison) {
                          {"value", json::text(assumed.value)},
                          {"meaning", json::text(assumed.meaning)}});
   };
-  json::Fields fields{
-      {"options", json::list(
-                      comparison.options,
-                      [&](const Option& option) { return option_json(problem, option); }, "\n  ")},
-      {"card", json::text(problem.hardware.name)},
-      {"recommended",
-       comparison.recommended ? json::text(name_of(*comparison.recommended)) : "null"},
-      {"reason", json::text(comparison.reason)},
-      {"unmet", json::list(comparison.unmet, unmet_json, "\n  ")},
-      {"assumptions", json::list(assumptions_of(problem), assumed_json, "\n  ")}};
+  json::Fields fields = comparison_fields(problem, comparison);
+  fields.emplace_back("unmet", json::list(comparison.unmet, unmet_json, "\n  "));
+  fields.emplace_back("assumptions", json::list(assumptions_of(problem), assumed_json, "\n  "));
+  if (rest) {
+    fields.emplace_back("without_unmet",
+                        json::object(comparison_fields(rest->problem, rest->comparison)));
+  }
   if (comparison.highest_rate) {
     fields.emplace_back("highest_rate", json::number(comparison.highest_rate));
   }

@@ -4,8 +4,9 @@
 
 namespace rateio::plan::sharing {
 
-// `detailed` is the option whose models are listed, if any.
-std::string to_text(const Problem& problem, const Comparison& comparison, const Option* detailed);
-std::string to_json(const Problem& problem, const Comparison& comparison);
+std::string to_text(const Problem& problem, const Comparison& comparison,
+                    const std::optional<Remainder>& rest);
+std::string to_json(const Problem& problem, const Comparison& comparison,
+                    const std::optional<Remainder>& rest);
 
 }  // namespace rateio::plan::sharing

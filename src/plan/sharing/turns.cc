@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "plan/sharing/offers.h"
+#include "plan/sharing/pool_check.h"
 
 namespace rateio::plan::sharing {
 namespace {
@@ -57,31 +58,10 @@ std::optional<serving::Measurement> row_for_turns(const Problem& problem, const 
   return best;
 }
 
-serving::Deployment deployment_of(const Problem& problem, std::span<const Server> servers,
-                                  uint32_t cards) {
-  serving::Deployment deployment;
-  deployment.devices.assign(cards, {problem.hardware.lanes, problem.hardware.is_card});
-  for (const Server& server : servers) {
-    deployment.models.push_back(
-        {.timing = server.timing, .slo = server.slo, .max_batch = server.batch});
-  }
-  return deployment;
-}
-
-serving::Requests requests_in(const Window& window, const Stream& stream) {
-  serving::Requests requests;
-  for (uint64_t i = 0; stream.at(i) < window.end; ++i) {
-    const double time = stream.at(i);
-    requests.arrivals.emplace_back(Duration(std::llround(time * 1e9)));
-    if (time < window.start) ++requests.warm_up;
-  }
-  return requests;
-}
-
 class Turns {
  public:
-  Turns(const Problem& problem, Strategy strategy, std::span<const double> loads)
-      : problem_(problem), strategy_(strategy), loads_(loads) {}
+  Turns(const Problem& problem, Strategy strategy, std::span<const double> loads, bool may_split)
+      : problem_(problem), strategy_(strategy), loads_(loads), may_split_(may_split) {}
 
   Option plan() {
     for (const Service& service : problem_.services) {
@@ -103,10 +83,30 @@ class Turns {
         groups = {*joined};
       }
     }
-    return cards_of(groups) > kMostCards ? Option{strategy_, too_many_cards()} : describe(groups);
+    if (cards_of(groups) > kMostCards) return {strategy_, too_many_cards()};
+    Option option = describe(groups);
+    if (strategy_ == Strategy::kPool && groups.front().cards == 1) choose_servers(option);
+    return option;
   }
 
  private:
+  // The search gave each card a fixed share of a model. A server of several cards has one queue
+  // instead, from which a model may take more of a shared card than that, and starve the others
+  // there. Where it does, each card gets a server of its own, which is what was searched.
+  void choose_servers(Option& option) const {
+    if (std::min(option.cards, option.cards_per_machine) == 1) return;
+    const std::vector<double> stated(loads_.size(), 1);
+    std::optional<std::vector<Score>> scores = check_pool(problem_, option, loads_);
+    if (scores && !std::ranges::equal(loads_, stated))
+      scores = check_pool(problem_, option, stated);
+    if (scores) {
+      option.scores = *std::move(scores);
+    } else {
+      option.cards_per_machine = 1;
+      option.needs_a_server_a_card = true;
+    }
+  }
+
   Option cannot_serve(const Service& service) const {
     return {strategy_, "no measured batch of " + quote(service.workload.model) +
                            " in one process on the whole device both fits and keeps its SLO"};
@@ -156,10 +156,8 @@ class Turns {
     if (strategy_ == Strategy::kTimeSlice) {
       return simulate_time_slices(servers, window, problem_.assumptions);
     }
-    std::vector<serving::Requests> requests;
-    for (const Server& server : servers) requests.push_back(requests_in(window, server.stream));
-    return serving::simulate_pool(deployment_of(problem_, servers, group.cards), requests,
-                                  problem_.assumptions.seed);
+    return simulate_pool(deployment_of(problem_, servers, group.cards), servers, window,
+                         problem_.assumptions.seed);
   }
 
   // With the headroom.
@@ -231,7 +229,7 @@ class Turns {
     if (1 / each > kMostCards) return Option{strategy_, too_many_cards()};
     full.copies = static_cast<uint32_t>(std::ceil(1 / each - 1e-9)) - 1;
     const double rest = 1 - full.copies * each;
-    if (rest > alone + 1e-9) {
+    if (rest > alone + 1e-9 || (!may_split_ && full.copies > 0)) {
       each = 1.0 / ++full.copies;
     } else {
       share_out({service, rest});
@@ -251,7 +249,7 @@ class Turns {
       card.portions.push_back(portion);
       return;
     }
-    if (!shared_.empty()) {
+    if (may_split_ && !shared_.empty()) {
       Group& card = shared_.back();
       const double busy = busy_with(portion.service);
       const double least = kLeastBusy / busy;
@@ -326,6 +324,8 @@ class Turns {
   const Problem& problem_;
   Strategy strategy_;
   std::span<const double> loads_;
+  // Whether a card that is shared may have only a part of a model's requests.
+  bool may_split_;
   // By service.
   std::vector<serving::Measurement> rows_;
   // Cards that one model fills, and those that may take more.
@@ -336,7 +336,13 @@ class Turns {
 }  // namespace
 
 Option plan_turns(const Problem& problem, Strategy strategy, std::span<const double> loads) {
-  return Turns(problem, strategy, loads).plan();
+  Option option = Turns(problem, strategy, loads, /*may_split=*/true).plan();
+  if (!option.needs_a_server_a_card) return option;
+  // A model that is wholly on a shared card, or on none, can take no more of it than was planned.
+  Option whole = Turns(problem, strategy, loads, /*may_split=*/false).plan();
+  const bool is_as_good =
+      whole.meets_slo() && !whole.needs_a_server_a_card && whole.cards <= option.cards;
+  return is_as_good ? whole : option;
 }
 
 double highest_pool_rate(const Problem& problem) {
