@@ -41,6 +41,7 @@ dependencies:
   - prometheus-cpp=1.3
   - libopentelemetry-cpp=1.27
   - libsqlite=3
+  - highs=1.15
   - tzdata
   - indicators=2.3
   # Tests, checks and the demo
