@@ -5,6 +5,7 @@
 #include "cli/advise_sources.h"
 #include "cli/flag_value.h"
 #include "cli/output.h"
+#include "config/sharing.h"
 #include "config/text_file.h"
 #include "plan/advise/manifests.h"
 #include "plan/advise/report.h"
@@ -46,7 +47,7 @@ Result<advise::Settings> read_advice_settings(const Given& given) {
     settings.has_prices = true;
   }
   RATEIO_TRY(
-      read_advice_rules(given, "--class", &advise::Wish::rank, advise::read_class, settings));
+      read_advice_rules(given, "--class", &advise::Wish::rank, config::read_class, settings));
   RATEIO_TRY(read_advice_rules(given, "--isolation", &advise::Wish::isolation,
                                advise::read_isolation, settings));
   for (const std::string& name : given.all("--exclude")) {

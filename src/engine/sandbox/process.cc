@@ -13,6 +13,7 @@
 #include <fstream>
 #include <thread>
 
+#include "base/c_strings.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/sandbox/broker.h"
@@ -55,21 +56,13 @@ std::vector<std::string> environment_for(const Terms& terms) {
   return variables;
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& texts) {
-  std::vector<char*> pointers;
-  pointers.reserve(texts.size() + 1);
-  for (std::string& text : texts) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 std::unexpected<Error> cannot_start(int error) {
   return fail(Code::kUnavailable, "could not be started: {}", std::strerror(error));
 }
 
 // The child's descriptor N is `descriptors[N]`. It closes any others itself.
-Result<pid_t> spawn(std::vector<std::string> arguments, std::vector<std::string> environment,
-                    std::span<const int> descriptors) {
+Result<pid_t> spawn(const std::vector<std::string>& arguments,
+                    const std::vector<std::string>& environment, std::span<const int> descriptors) {
   // Copied above their targets first, so that none is overwritten before its turn.
   std::vector<Descriptor> copies;
   for (const int descriptor : descriptors) {

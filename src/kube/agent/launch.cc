@@ -11,6 +11,7 @@
 #include <cstring>
 #include <thread>
 
+#include "base/c_strings.h"
 #include "base/clock.h"
 #include "base/text.h"
 
@@ -54,14 +55,6 @@ struct Passage {
   std::vector<char*> arguments;
   std::vector<char*> variables;
 };
-
-std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
-  std::vector<char*> pointers;
-  pointers.reserve(texts.size() + 1);
-  for (const std::string& text : texts) pointers.push_back(const_cast<char*>(text.c_str()));
-  pointers.push_back(nullptr);
-  return pointers;
-}
 
 // Version 2 has one tree, whose root may take no processes. Version 1 has one for each controller.
 void plan_cgroups(const Host& host, Passage& passage) {

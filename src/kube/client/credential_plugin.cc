@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "base/c_strings.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "kube/client/credentials.h"
@@ -34,12 +35,6 @@ std::vector<std::string> plugin_environment(const CredentialPlugin& plugin, bool
   return std::ranges::to<std::vector>(std::views::values(by_name));
 }
 
-std::vector<char*> null_ended(std::vector<std::string>& texts) {
-  std::vector<char*> pointers(texts.size() + 1);
-  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
-  return pointers;
-}
-
 Result<pid_t> start_plugin(const CredentialPlugin& plugin, bool has_terminal, int output) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -56,11 +51,11 @@ Result<pid_t> start_plugin(const CredentialPlugin& plugin, bool has_terminal, in
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  std::vector<std::string> command = plugin.command;
   std::vector<std::string> environment = plugin_environment(plugin, has_terminal);
   pid_t id = 0;
-  const int error = posix_spawnp(&id, command[0].c_str(), &actions, &attributes,
-                                 null_ended(command).data(), null_ended(environment).data());
+  const int error =
+      posix_spawnp(&id, plugin.command[0].c_str(), &actions, &attributes,
+                   pointers_to(plugin.command).data(), pointers_to(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error == 0) return id;

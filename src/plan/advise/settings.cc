@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "config/billing.h"
+#include "config/sharing.h"
 
 namespace rateio::plan::advise {
 namespace {
@@ -34,7 +35,7 @@ Result<Wish> read_wish(const Setting& setting) {
   const Section keys =
       RATEIO_TRY(setting.section({"class", "isolation", "headroom", "memory", "compute"}));
   Wish wish;
-  if (keys["class"]) wish.rank = RATEIO_TRY(read_class(*keys["class"]));
+  if (keys["class"]) wish.rank = RATEIO_TRY(config::read_class(*keys["class"]));
   if (keys["isolation"]) wish.isolation = RATEIO_TRY(read_isolation(*keys["isolation"]));
   if (keys["headroom"]) wish.headroom = RATEIO_TRY(read_headroom(*keys["headroom"]));
   if (const Setting* memory = keys["memory"]) {
@@ -127,10 +128,6 @@ Result<Settings> parse_settings(std::string_view text, const std::string& file) 
   RATEIO_TRY(read_rules(keys, settings));
   settings.warnings = std::move(document.warnings);
   return settings;
-}
-
-Result<Class> read_class(const Setting& setting) {
-  return *parse_class(RATEIO_TRY(setting.choice({"online", "batch", "experiment"})));
 }
 
 Result<Isolation> read_isolation(const Setting& setting) {

@@ -49,7 +49,6 @@ struct Settings {
 Result<Settings> parse_settings(std::string_view text, const std::string& file);
 
 // Each reads a value of the file or of a flag.
-Result<Class> read_class(const config::Setting& setting);
 Result<Isolation> read_isolation(const config::Setting& setting);
 Result<double> read_headroom(const config::Setting& setting);
 Result<std::string> read_currency(const config::Setting& setting);
