@@ -44,6 +44,10 @@ dependencies:
   - highs=1.15
   - tzdata
   - indicators=2.3
+  # For Python models that name no environment of their own, and for encoders' tokenizers.
+  - python=3.11
+  - numpy=2.4
+  - tokenizers=0.23
   # Tests, checks and the demo
   - gtest=1.17
   - clang-tools=22.1
@@ -51,7 +55,6 @@ dependencies:
   - shellcheck=0.11
   - ruff=0.16
   - mypy=2.3
-  - python=3.11
   - pip=26
   - curl=8.23
   - prometheus=2.34

@@ -17,6 +17,8 @@ struct TensorSpec {
   Shape shape;
   // The model does not say how many dimensions there are, and `shape` is empty.
   bool any_shape = false;
+  // An input that a request may leave out.
+  bool is_optional = false;
 };
 
 // What a model takes and gives.

@@ -23,8 +23,14 @@ namespace rateio::config {
 // Each stands beside its reader, so that only its users are rebuilt when it changes.
 struct Billing;
 struct Canary;
+struct Encoder;
+struct Ensemble;
+struct ModelControl;
+struct Python;
 struct Tls;
 struct Tracing;
+struct TritonOptions;
+struct Upstream;
 
 struct Listen {
   net::Address http{.port = 8000};
@@ -108,7 +114,7 @@ struct Tenant {
   uint32_t sandboxes_tried = 0;
 };
 
-// hf://OWNER/REPO[@REVISION]/FILE
+// hf://OWNER/REPO[@REVISION][/FILE]
 struct HubFile {
   std::string repository;  // "OWNER/REPO"
   std::string revision = "main";
@@ -129,6 +135,8 @@ struct TritonConfig {
   Signature signature;
   // The whole file as a serialised inference.ModelConfig, for clients that ask for it.
   std::string message;
+  // What else it asks for. Never null in a loaded Config.
+  std::shared_ptr<const TritonOptions> options;
 };
 
 // How requests of different lengths share a run.
@@ -212,6 +220,15 @@ struct Model {
   std::optional<Language> language;
   std::optional<Padding> padding;
   std::optional<TritonConfig> triton;
+  // At most one of these is set, and none beside `language`.
+  std::shared_ptr<const Encoder> encoder;
+  std::shared_ptr<const Ensemble> ensemble;
+  std::shared_ptr<const Python> python;
+  std::shared_ptr<const Upstream> upstream;
+  // It is a part of another model, such as its tokenizer, so no client can ask for it.
+  bool is_part = false;
+  // The most runs that it has at once on one device. Absent means one for each lane.
+  std::optional<uint32_t> instances;
   // Why it cannot be served, where that is known without loading it. It then fails alone.
   std::optional<std::string> problem;
   // On a version that is being tried: the version that it is to replace, which is served too, and
@@ -269,6 +286,7 @@ struct Config {
   std::shared_ptr<const Billing> billing;
   std::shared_ptr<const Tls> tls;
   std::shared_ptr<const Tracing> tracing;
+  std::shared_ptr<const ModelControl> control;
   bool logs_json = false;
   // Where files from the hub are kept.
   std::filesystem::path hub_cache;
