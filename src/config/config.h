@@ -282,6 +282,8 @@ struct Config {
   // Digests, like a tenant's. With none, the admin API is closed and the metrics port is open.
   std::vector<Sha256> admin_keys;
   std::vector<Sha256> metrics_keys;
+  // Whoever has one of these speaks for the tenant that it names.
+  std::vector<Sha256> gateway_keys;
   // Only the first is never null in a loaded Config.
   std::shared_ptr<const Billing> billing;
   std::shared_ptr<const Tls> tls;
