@@ -64,7 +64,7 @@ Result<TritonFile> read_config(const fs::path& folder) {
     return fail(Code::kInvalid, "{} is not a regular file", printable(path.string()));
   }
   const std::string text = RATEIO_TRY(read_text_file(path));
-  return parse_triton_config(text, printable(path.string()), folder.filename().string());
+  return parse_triton_config(text, printable(path.string()), folder);
 }
 
 std::vector<int64_t> select(const VersionPolicy& policy, std::span<const int64_t> present) {
@@ -83,6 +83,8 @@ std::vector<Model> read_model(const fs::path& folder, const Listing& listing,
     model.problem = file.problem;
     model.default_priority = file.default_priority;
     if (!file.problem) model.triton = file.config;
+    model.ensemble = file.ensemble;
+    model.python = file.python;
     if (!file.problem && !file.ignored.empty()) {
       warnings.push_back(fmt::format("{}: these fields have no effect in this version: {}",
                                      printable((folder / "config.pbtxt").string()),
@@ -94,10 +96,13 @@ std::vector<Model> read_model(const fs::path& folder, const Listing& listing,
   for (const int64_t number : select(file.versions, listing.versions)) {
     Model& version = versions.emplace_back(model);
     version.version = number;
-    if (!model.problem) set_source(version, folder / std::to_string(number) / file.model_file);
+    // An ensemble has no file, so its source stays its folder.
+    if (model.problem || model.ensemble) continue;
+    set_source(version, folder / std::to_string(number) / file.model_file);
   }
   if (versions.empty()) {
-    if (!model.problem) {
+    // Git keeps no empty folder, so an ensemble needs none.
+    if (!model.problem && !model.ensemble) {
       model.problem = fmt::format("{} has no numbered version folder; put the model at 1/{} in it",
                                   printable(folder.string()), printable(file.model_file));
     }

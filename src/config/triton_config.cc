@@ -10,7 +10,10 @@
 #include <set>
 
 #include "base/text.h"
+#include "config/ensemble.h"
 #include "config/names.h"
+#include "config/python.h"
+#include "config/triton_place.h"
 #include "wire/model_config.pb.h"
 
 namespace rateio::config {
@@ -70,32 +73,6 @@ std::string explain(const FirstError& error, std::string_view text, std::string_
   return fmt::format("{}:{}: {}{}", file, std::max<size_t>(line, 1), why, suggestion(word, known));
 }
 
-// Refuses the fields of one message by their line.
-struct Place {
-  std::string_view file;
-  const pb::Descriptor* type;
-  const Locations* locations;
-
-  std::unexpected<Error> refuse(std::string_view field, std::string_view why) const {
-    int line = line_of(type->FindFieldByName(field));
-    // A field that is missing is placed at one that is there.
-    for (int i = 0; line < 0 && i < type->field_count(); ++i) line = line_of(type->field(i));
-    return fail(Code::kInvalid, "{}:{}: {}: {}", file, std::max(line, 0) + 1, field, why);
-  }
-
-  int line_of(const pb::FieldDescriptor* field) const {
-    if (!locations) return -1;
-    const auto found = field->is_repeated() ? locations->GetFieldLocation(field, 0)
-                                            : locations->GetFieldLocation(field);
-    return found.ok() ? found->name.start.line : -1;
-  }
-
-  Place inside(std::string_view list, int index) const {
-    const pb::FieldDescriptor* field = type->FindFieldByName(list);
-    return {file, field->message_type(), locations->GetTreeForNested(field, index)};
-  }
-};
-
 // A file that contradicts itself is refused as in Triton, even over settings with no effect here.
 Result<> check_priorities(const inference::DynamicBatching& batching, const Place& top) {
   const auto refuse = [&](std::string_view why) { return top.refuse("dynamic_batching", why); };
@@ -121,19 +98,20 @@ Result<> check_priorities(const inference::DynamicBatching& batching, const Plac
   return {};
 }
 
+bool is_ensemble(const ModelConfig& message) {
+  return message.has_ensemble_scheduling() || message.platform() == "ensemble";
+}
+
 Result<> check_supported(const ModelConfig& message, const Place& top) {
-  if (message.has_ensemble_scheduling() || message.platform() == "ensemble") {
-    return top.refuse(message.has_ensemble_scheduling() ? "ensemble_scheduling" : "platform",
-                      "this version does not serve ensembles");
-  }
+  const bool is_onnx = !is_ensemble(message) && message.backend() != "python";
   const auto refuse_runtime = [&](const char* field, std::string_view given, const char* wanted) {
     return top.refuse(field,
                       fmt::format("this version serves only \"{}\", not {}", wanted, quote(given)));
   };
-  if (!message.backend().empty() && message.backend() != "onnxruntime") {
+  if (is_onnx && !message.backend().empty() && message.backend() != "onnxruntime") {
     return refuse_runtime("backend", message.backend(), "onnxruntime");
   }
-  if (!message.platform().empty() && message.platform() != "onnxruntime_onnx") {
+  if (is_onnx && !message.platform().empty() && message.platform() != "onnxruntime_onnx") {
     return refuse_runtime("platform", message.platform(), "onnxruntime_onnx");
   }
   if (message.has_sequence_batching()) {
@@ -207,8 +185,9 @@ Result<VersionPolicy> read_versions(const inference::VersionPolicy& policy, cons
   return versions;
 }
 
-Result<> interpret(const ModelConfig& message, std::string_view model, const Place& top,
-                   TritonFile& file) {
+Result<> interpret(const ModelConfig& message, const std::filesystem::path& folder,
+                   const Place& top, TritonFile& file) {
+  const std::string model = folder.filename();
   // First, so that a model which fails does so under its own version numbers.
   file.versions = RATEIO_TRY(read_versions(message.version_policy(), top));
   if (!message.name().empty() && message.name() != model) {
@@ -221,6 +200,7 @@ Result<> interpret(const ModelConfig& message, std::string_view model, const Pla
         std::min<uint64_t>(message.dynamic_batching().default_priority_level(), UINT32_MAX));
   }
   RATEIO_TRY(check_supported(message, top));
+  if (message.backend() == "python") file.model_file = "model.py";
   if (const std::string& name = message.default_model_filename(); !name.empty()) {
     if (name.starts_with('/') || name.contains('\0') ||
         std::ranges::contains(split(name, '/'), "..")) {
@@ -239,6 +219,11 @@ Result<> interpret(const ModelConfig& message, std::string_view model, const Pla
   Signature& signature = file.config.signature;
   signature.inputs = RATEIO_TRY(read_tensors(message.input(), "input", rows > 0, top));
   signature.outputs = RATEIO_TRY(read_tensors(message.output(), "output", rows > 0, top));
+  if (is_ensemble(message)) {
+    file.ensemble = RATEIO_TRY(read_ensemble(message, top));
+  } else if (message.backend() == "python") {
+    file.python = RATEIO_TRY(read_python(message, top, folder));
+  }
   return {};
 }
 
@@ -246,7 +231,8 @@ void list_ignored(const pb::Message& message, std::vector<std::string>& ignored)
   // `format` only informs clients, which get it with the rest of the config.
   constexpr auto kUsed = std::to_array<std::string_view>(
       {"name", "platform", "backend", "version_policy", "default_model_filename", "max_batch_size",
-       "input", "output", "data_type", "dims", "format", "default_priority_level"});
+       "input", "output", "data_type", "dims", "format", "default_priority_level",
+       "ensemble_scheduling"});
   std::vector<const pb::FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
   for (const pb::FieldDescriptor* field : fields) {
@@ -260,7 +246,7 @@ void list_ignored(const pb::Message& message, std::vector<std::string>& ignored)
 }  // namespace
 
 Result<TritonFile> parse_triton_config(const std::string& text, std::string_view file,
-                                       std::string_view model) {
+                                       const std::filesystem::path& folder) {
   ModelConfig message;
   FirstError error;
   Locations locations;
@@ -280,7 +266,7 @@ Result<TritonFile> parse_triton_config(const std::string& text, std::string_view
     return fail(Code::kInvalid, "{}:1: a string is not UTF-8; save the file as UTF-8", file);
   }
   const Place top{file, ModelConfig::descriptor(), &locations};
-  if (const Result<> usable = interpret(message, model, top, parsed); !usable) {
+  if (const Result<> usable = interpret(message, folder, top, parsed); !usable) {
     parsed.problem = usable.error().message;
   }
   list_ignored(message, parsed.ignored);

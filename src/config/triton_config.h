@@ -21,6 +21,9 @@ struct VersionPolicy {
 
 struct TritonFile {
   TritonConfig config;
+  // At most one is set. With neither, it is an ONNX model.
+  std::shared_ptr<const Ensemble> ensemble;
+  std::shared_ptr<const Python> python;
   VersionPolicy versions;
   uint32_t default_priority = 0;
   // In each version's folder.
@@ -31,9 +34,9 @@ struct TritonFile {
   std::optional<std::string> problem;
 };
 
-// An error means that the text does not fit the schema, and starts with "FILE:LINE: ". `model` is
-// the name of the model's folder.
+// An error means that the text does not fit the schema, and starts with "FILE:LINE: ". `folder`
+// is the model's, and gives it its name.
 Result<TritonFile> parse_triton_config(const std::string& text, std::string_view file,
-                                       std::string_view model);
+                                       const std::filesystem::path& folder);
 
 }  // namespace rateio::config
