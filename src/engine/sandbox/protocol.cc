@@ -29,6 +29,14 @@ concept Plain = (std::is_arithmetic_v<T> && !std::is_same_v<T, bool>) || std::is
 template <typename T>
 concept Record = std::is_aggregate_v<T> && !Plain<T>;
 
+template <typename T, typename... Kinds>
+concept OneOf = (std::is_same_v<T, Kinds> || ...);
+
+// Settings that are none of a worker's business, and are left out.
+template <typename T>
+concept ForTheServer = OneOf<T, config::Canary, config::Encoder, config::Ensemble, config::Python,
+                             config::TritonOptions, config::Upstream>;
+
 struct Writer {
   bool only_counts = false;
   size_t count = 0;
@@ -71,10 +79,8 @@ struct Writer {
   }
   template <typename T>
   void put(const std::shared_ptr<const T>& value) {
-    put(*value);
+    if constexpr (!ForTheServer<T>) put(*value);
   }
-  // A rollout is none of a worker's business.
-  static void put(const std::shared_ptr<const config::Canary>& /*canary*/) {}
   template <typename... Kinds>
   void put(const std::variant<Kinds...>& value) {
     put(static_cast<uint8_t>(value.index()));
@@ -140,9 +146,8 @@ struct Reader {
   }
   template <typename T>
   void get(std::shared_ptr<const T>& value) {
-    value = std::make_shared<const T>(next<T>());
+    if constexpr (!ForTheServer<T>) value = std::make_shared<const T>(next<T>());
   }
-  static void get(std::shared_ptr<const config::Canary>& /*canary*/) {}
   template <typename... Kinds>
   void get(std::variant<Kinds...>& value) {
     const auto wanted = next<uint8_t>();
