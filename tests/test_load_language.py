@@ -178,6 +178,17 @@ def test_what_cannot_work_fails_at_once_with_its_cause(flags, status, cause):
     assert cause in done.stderr
 
 
+def test_a_chat_that_fails_without_the_users_parameters_is_still_a_chat():
+    def answer(call):
+        if "messages" in call.request and "grammar" not in call.request:
+            return 500, {"error": {"message": "the answer is not UTF-8"}}
+        return usual(call)
+
+    with FakeOpenai(answer) as server:
+        runs = load("--url", server.url, "--model", "llm", *TEN, *SHORT, "--parameter", "grammar=a")
+    assert runs[0]["streams"][0]["api"] == "chat"
+
+
 def test_two_servers_get_the_same_prompts_beside_a_kserve_stream(tmp_path):
     steady = {"rate": 50, "arrivals": "constant"}
     streams = {

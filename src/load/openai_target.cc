@@ -42,18 +42,22 @@ class Prober {
   size_t asked_ = 0;
 };
 
-// The request is bare, so that no mistake of the user's passes for a model that cannot chat.
+// The first request is bare, so that no mistake of the user's passes for a model that cannot chat.
+// The second has the user's parameters, which the server may need, and is also another chance:
+// llama-server fails a chat whose one token happens not to be UTF-8.
 Result<Api> find_api(const Stream& stream, Prober& prober) {
   if (stream.apis.size() == 1) return stream.api();
   std::optional<Error> first_error;
   for (const Api api : stream.apis) {
-    const Stream bare{.name = stream.name,
-                      .model = stream.model,
-                      .headers = stream.headers,
-                      .apis = {api},
-                      .language = {.ignore_eos = false}};
-    const auto answer = prober.ask(bare, {}, {1, 1});
+    Stream trial{.name = stream.name,
+                 .model = stream.model,
+                 .headers = stream.headers,
+                 .apis = {api},
+                 .language = {.ignore_eos = false}};
+    const auto answer = prober.ask(trial, {}, {1, 1});
     if (answer) return api;
+    trial.parameters = stream.parameters;
+    if (prober.ask(trial, {}, {1, 1})) return api;
     if (!first_error) first_error = answer.error();
   }
   return std::unexpected(*first_error);
