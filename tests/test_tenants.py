@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import signal
 
 import pytest
 
@@ -181,3 +182,41 @@ def test_a_server_with_keys_may_listen_wider_without_a_warning(tmp_path, double)
     result = rateio("check", "--config", config)
     assert result.returncode == 0
     assert "no tenants" not in result.stderr
+
+
+def test_only_a_gateways_key_speaks_for_the_tenant_that_it_names(tmp_path):
+    (tmp_path / "gateway.key").write_text("gateway-51c9e0")
+    (tmp_path / "research.key").write_text(RESEARCH)
+    served = models.save_all(tmp_path, private=models.scale(3))
+    served["private"]["tenants"] = ["search"]
+
+    def configure(**tenants):
+        tenants["research"] = {"keys": ["file:research.key"]}
+        keys = ["file:gateway.key"]
+        return write_config(tmp_path, tenants=tenants, gateway_keys=keys, models=served)
+
+    def ask(key, name):
+        headers = {"Rateio-Tenant": name} if name else {}
+        return server.infer("private", BODY, key=key, headers=headers)
+
+    with Server(tmp_path, "--config", configure(search={}, ads={})) as server:
+        assert ask("gateway-51c9e0", "search").data() == [3]
+        assert server.outcomes("ok", tenant="search") == 1
+        assert ask("gateway-51c9e0", "ads").status == 404
+        ask("gateway-51c9e0", None).assert_refused(401, "Rateio-Tenant")
+        ask("gateway-51c9e0", "nobody").assert_refused(401, '"nobody"')
+        assert ask(RESEARCH, "search").status == 404
+        assert ask(None, "search").status == 401
+
+        configure(search={})
+        server.process.send_signal(signal.SIGHUP)
+        server.log_line('removed tenant "ads"')
+        ask("gateway-51c9e0", "ads").assert_refused(401, '"ads"')
+
+
+def test_a_gateways_key_is_refused_on_a_server_that_anyone_may_use(tmp_path):
+    served = models.save_all(tmp_path, common=models.scale(2))
+    config = write_config(tmp_path, gateway_keys=[f"sha256:{'1' * 64}"], models=served)
+    done = rateio("check", "--config", config)
+    assert done.returncode == 2
+    assert 'needs "tenants"' in done.stderr

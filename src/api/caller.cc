@@ -47,11 +47,25 @@ std::unexpected<Error> refuse(engine::Engine& engine, const net::HttpRequest& re
   return std::unexpected(Error{Code::kUnauthenticated, std::move(message)});
 }
 
+Result<TenantId> tenant_of(const engine::Catalog& catalog, const net::HttpRequest& request) {
+  if (!find_key(catalog.config().gateway_keys, request)) {
+    return catalog.authenticate(key_of(request));
+  }
+  const std::optional<std::string_view> name = request.header(kTenantHeader);
+  if (!name) {
+    return fail(Code::kUnauthenticated, R"(a gateway must name its tenant: send "{}: NAME")",
+                kTenantHeader);
+  }
+  if (const std::optional<TenantId> tenant = catalog.find_tenant(*name)) return *tenant;
+  return fail(Code::kUnauthenticated, "the gateway names tenant {}, which this server lacks",
+              quote(*name));
+}
+
 }  // namespace
 
 Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& request) {
   Caller caller{engine.catalog()};
-  const Result<TenantId> tenant = caller.catalog->authenticate(key_of(request));
+  const Result<TenantId> tenant = tenant_of(*caller.catalog, request);
   if (!tenant) return refuse(engine, request, "tenant", tenant.error().message);
   caller.tenant = *tenant;
   if (caller.catalog->config().tracing) {

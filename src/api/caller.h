@@ -5,6 +5,9 @@
 
 namespace rateio::api {
 
+// Counts only beside one of `gateway_keys`.
+inline constexpr std::string_view kTenantHeader = "Rateio-Tenant";
+
 // Who is asking, and the snapshot that their request is served from.
 struct Caller {
   std::shared_ptr<const engine::Catalog> catalog;

@@ -169,6 +169,13 @@ Result<> read_operations(const Section& keys, Config& config) {
     if (list->empty()) return list->refuse("is empty; add a key, or remove it to ask for none");
     config.metrics_keys = RATEIO_TRY(read_operator_keys(*list, config.tenants));
   }
+  if (const Setting* list = keys["gateway_keys"]) {
+    if (list->empty()) return list->refuse("is empty; add a key, or remove it");
+    if (config.open) {
+      return list->refuse(R"(needs "tenants" for a gateway to speak for, such as {default: {}})");
+    }
+    config.gateway_keys = RATEIO_TRY(read_operator_keys(*list, config.tenants));
+  }
   if (const Setting* tracing = keys["tracing"]) {
     config.tracing = std::make_shared<const Tracing>(RATEIO_TRY(read_tracing(*tracing)));
   }
@@ -194,7 +201,7 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   if (environment_variable("RATEIO_GPU_ISOLATION") == "mps") config.sandboxes.mps = true;
   if (const Setting* floor = keys["floor"]) config.floor = RATEIO_TRY(read_floor(*floor));
   if (const Setting* tenants = keys["tenants"]) {
-    config.tenants = RATEIO_TRY(read_tenants(*tenants));
+    config.tenants = RATEIO_TRY(read_tenants(*tenants, keys["gateway_keys"] != nullptr));
   } else {
     config.tenants = {Tenant{.name = "default", .anonymous = true}};
     config.open = true;
@@ -226,8 +233,8 @@ Result<Config> read(const Arguments& arguments, Assembler assembler) {
   if (root.empty()) return root.refuse(R"(the file is empty; it needs "models" or "repository")");
   const Section keys = RATEIO_TRY(
       root.section({"models", "repository", "tenants", "devices", "floor", "listen", "limits",
-                    "state", "admin_keys", "metrics_keys", "billing", "parked_memory", "loading",
-                    "sandbox", "tls", "tracing", "log_format"}));
+                    "state", "admin_keys", "metrics_keys", "gateway_keys", "billing",
+                    "parked_memory", "loading", "sandbox", "tls", "tracing", "log_format"}));
   Config config = RATEIO_TRY(assembler(arguments, keys, piped ? fs::path() : *path, here));
   config.sandboxes.secrets = document.key_files;
   config.sandboxes.secrets.push_back(*path);

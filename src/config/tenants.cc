@@ -75,7 +75,7 @@ Result<std::vector<Sha256>> read_keys(const Setting& list, const std::string& te
 
 }  // namespace
 
-Result<std::vector<Tenant>> read_tenants(const Setting& section) {
+Result<std::vector<Tenant>> read_tenants(const Setting& section, bool has_gateway) {
   const std::vector<Setting> entries = RATEIO_TRY(section.named());
   if (entries.empty()) {
     return section.refuse(
@@ -101,7 +101,7 @@ Result<std::vector<Tenant>> read_tenants(const Setting& section) {
             fmt::format("tenant {} is anonymous too, and only one can be", quote(other->name)));
       }
     }
-    if (tenant.keys.empty() && !tenant.anonymous) {
+    if (tenant.keys.empty() && !tenant.anonymous && !has_gateway) {
       return entry.refuse(R"(has no keys; add "keys: [env:NAME]" or "anonymous: true")");
     }
     RATEIO_TRY(read_sharing(keys, tenant));

@@ -9,8 +9,8 @@
 
 namespace rateio::config {
 
-// Reads the variables and files that hold their keys.
-Result<std::vector<Tenant>> read_tenants(const Setting& section);
+// Reads the variables and files that hold their keys. Behind a gateway a tenant needs none.
+Result<std::vector<Tenant>> read_tenants(const Setting& section, bool has_gateway);
 
 // A list of the operator's own keys, of which no tenant may have one.
 Result<std::vector<Sha256>> read_operator_keys(const Setting& list,

@@ -27,6 +27,7 @@ Catalog::Catalog(std::shared_ptr<const Edition> edition, const Catalog* before)
   for (uint32_t id = 0; id < config().tenants.size(); ++id) {
     const config::Tenant& own = config().tenants[id];
     if (id == accounts_.size()) accounts_.push_back(std::make_shared<Account>());
+    tenant_ids_.emplace(own.name, TenantId{id});
     if (own.anonymous) anonymous_ = TenantId{id};
     for (const Sha256& key : own.keys) keys_.emplace(prefix_of(key), std::pair(key, TenantId{id}));
   }
@@ -34,9 +35,6 @@ Catalog::Catalog(std::shared_ptr<const Edition> edition, const Catalog* before)
 }
 
 void Catalog::index_models(const Catalog* before) {
-  std::map<std::string_view, size_t> tenant_ids;
-  for (const config::Tenant& own : config().tenants)
-    tenant_ids.emplace(own.name, tenant_ids.size());
   visible_.resize(config().models.size());
   for (uint32_t id = 0; id < config().models.size(); ++id) {
     const config::Model& own = config().models[id];
@@ -46,7 +44,7 @@ void Catalog::index_models(const Catalog* before) {
     }
     if (own.standing != config::Model::Standing::kLive) continue;
     visible_[id].assign(config().tenants.size(), own.tenants.empty());
-    for (const std::string& name : own.tenants) visible_[id][tenant_ids.at(name)] = true;
+    for (const std::string& name : own.tenants) visible_[id][index_of(tenant_ids_.at(name))] = true;
     Named& named = by_name_[own.name];
     named.ids.push_back(ModelId{id});
     if (!own.replaces || named.trial) continue;
@@ -74,6 +72,12 @@ Result<TenantId> Catalog::authenticate(std::optional<std::string_view> key) cons
     if (equal_in_constant_time(entry->second.first, digest)) return entry->second.second;
   }
   return fail(Code::kUnauthenticated, "the key is not valid: send \"Authorization: Bearer KEY\"");
+}
+
+std::optional<TenantId> Catalog::find_tenant(std::string_view name) const {
+  const auto found = tenant_ids_.find(name);
+  if (found == tenant_ids_.end() || tenant(found->second).is_retired) return std::nullopt;
+  return found->second;
 }
 
 Result<> Catalog::check_admission(TenantId tenant) const {

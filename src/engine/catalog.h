@@ -42,6 +42,8 @@ class Catalog {
 
   // `key` is absent where the request carries none.
   Result<TenantId> authenticate(std::optional<std::string_view> key) const;
+  // Not one that a reload has removed.
+  std::optional<TenantId> find_tenant(std::string_view name) const;
 
   // Refuses a tenant that is barred, or has left too many replies unread.
   Result<> check_admission(TenantId tenant) const;
@@ -114,6 +116,7 @@ class Catalog {
   std::vector<std::shared_ptr<Account>> accounts_;
   std::vector<std::vector<bool>> visible_;  // By model, then by tenant.
   std::map<std::string, Named, std::less<>> by_name_;
+  std::map<std::string_view, TenantId> tenant_ids_;
   // By the first bytes of the key's digest.
   std::unordered_multimap<uint64_t, std::pair<Sha256, TenantId>> keys_;
   std::optional<TenantId> anonymous_;

@@ -162,6 +162,7 @@ std::vector<std::string> list_changes(const config::Config& before, const config
       Differences<Config>{before, after}
           .of("admin_keys", &Config::admin_keys)
           .of("metrics_keys", &Config::metrics_keys)
+          .of("gateway_keys", &Config::gateway_keys)
           .of("a device's price_per_hour", &Config::devices)
           .of("billing", &Config::billing)
           .of("floor", &Config::floor)
