@@ -43,7 +43,7 @@ def _flag_notes(match: Match[T], shown: Callable[[list[T]], str]) -> list[str]:
     return [f"{LLAMA} had `{match.flags}`.", *([f"In trials: {tried}."] if tried else [])]
 
 
-def _compared(
+def compared(
     work: str,
     match: Match[T],
     figure: Callable[[T], float],
@@ -86,7 +86,7 @@ def _streams(
         for pair in zip(match.ours, match.theirs, strict=True)
         for ours, theirs in zip(*(turn.texts for turn in pair), strict=True)
     ]
-    return _compared(
+    return compared(
         work,
         match,
         lambda turn: turn.rate,
@@ -176,7 +176,7 @@ def long_prompt(arena: Arena) -> Iterator[Finding]:
         lone = arena.against_best(rateio, large, alone, float, rounds=5)
         shared = arena.against_best(rateio, small, beside, cost, rounds=2, finals=0)
     yield _interruption(arena, shared)
-    yield _compared(
+    yield compared(
         "That prompt alone, on the same Rateio",
         lone,
         float,
@@ -199,7 +199,7 @@ def twelve(arena: Arena) -> Iterator[Finding]:
     with arena.rateio() as rateio:
         play(rateio, arena.seed())
         match = arena.against_best(rateio, setups, play, float, rounds=5)
-    yield _compared(
+    yield compared(
         "A short request's first token, behind twelve of another tenant's",
         match,
         float,
@@ -270,7 +270,7 @@ def llama_build(arena: Arena) -> Iterator[Finding]:
                 play(speaker, arena.seed())
             match = arena.match(other, usual, play, rounds=4)
             title = f"With the llama.cpp in {arena.other_llama}: {work}"
-            return _compared(title, match, figure, "{:.0f} tokens a second", rival="the package")
+            return compared(title, match, figure, "{:.0f} tokens a second", rival="the package")
 
         for work, shape in {"one stream": ONE_STREAM, "eight streams": EIGHT_STREAMS}.items():
             yield compare(work, functools.partial(turns.streams, arena.prompts, *shape), rate)

@@ -33,6 +33,7 @@ import report
 import rows
 import tracing_rows
 import triton_server
+import upstream_rows
 from arena import open_arena
 from contestants import load_command
 from memory_report import Finding
@@ -54,6 +55,7 @@ SUITES = {
     "memory": list(memory_rows.ROWS),
     "language": list(language_rows.ROWS),
     "tracing": ["tracing"],
+    "upstream": ["before_triton", "before_llama"],
     "replay": ["replay"],
     "cluster": list(cluster_rows.ROWS),
     "kubernetes": list(kubernetes_rows.ROWS),
@@ -113,6 +115,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add_to("--llama", type=Path, metavar="PREFIX", help="another llama.cpp, for llama_build")
     options_of("tracing", "What traces cost in throughput. Also takes --effort and --quick.")
+    options_of("upstream", "Rateio in front of other servers. Also takes --effort and --cores.")
     add_to = options_of("replay", "The scheduler on a simulated A100.")
     add_to(
         "--data",
@@ -132,7 +135,8 @@ def parse_arguments() -> argparse.Namespace:
         if not least <= getattr(arguments, name) <= most:
             parser.error(f"--{name.replace('_', '-')} must be from {least} to {most}")
     arguments.allowed = sorted(os.sched_getaffinity(0))
-    if wanted(arguments)["language"] and not 1 <= arguments.cores <= len(arguments.allowed):
+    has_llama = wanted(arguments)["language"] or "before_llama" in wanted(arguments)["upstream"]
+    if has_llama and not 1 <= arguments.cores <= len(arguments.allowed):
         parser.error(f"--cores must be from 1 to {len(arguments.allowed)}")
     if "llama_build" in arguments.only and not arguments.llama:
         parser.error("llama_build needs --llama PREFIX; see docs/llama-build.md")
@@ -219,14 +223,18 @@ def memory(arguments: argparse.Namespace, names: list[str], folder: Path) -> Rep
     return memory_report.write(terms, findings)
 
 
-def language(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+def open_language_arena(arguments: argparse.Namespace, folder: Path) -> language_arena.Arena:
     # The first thread of each core comes before any second one.
     firsts = {siblings(core): core for core in reversed(arguments.allowed)}.values()
     ranked = sorted(arguments.allowed, key=lambda core: core not in firsts)
     cores = ranked[: arguments.cores]
     # This load is light, so it shares the servers' cores where none is left.
     os.sched_setaffinity(0, ranked[arguments.cores :] or cores)
-    arena = language_arena.Arena(folder, cores, arguments.effort, arguments.quick, arguments.llama)
+    return language_arena.Arena(folder, cores, arguments.effort, arguments.quick, arguments.llama)
+
+
+def language(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    arena = open_language_arena(arguments, folder)
     findings: list[Finding] = []
     for name in names:
         if name != "llama_build" or arguments.llama:
@@ -249,6 +257,22 @@ def tracing(arguments: argparse.Namespace, _names: list[str], folder: Path) -> R
         report.hardware(), terms.versions, server_core, load_core, options
     )
     return memory_report.tabulate(conditions, findings)
+
+
+def upstream(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
+    server_core, load_core = arguments.pair
+    terms = memory_report.Terms(server_core, load_core, arguments.effort, arguments.data)
+    findings: list[Finding] = []
+    if "before_triton" in names:
+        print("==> Measuring before_triton", file=sys.stderr)
+        os.sched_setaffinity(0, {load_core})
+        findings += map(announced, upstream_rows.before_triton(terms, folder))
+    if "before_llama" in names:
+        print("==> Measuring before_llama", file=sys.stderr)
+        arena = open_language_arena(arguments, folder)
+        findings += map(announced, upstream_rows.before_llama(arena))
+        terms.versions.update(arena.versions)
+    return memory_report.write(terms, findings)
 
 
 def replay(arguments: argparse.Namespace, _names: list[str], _folder: Path) -> Report:
@@ -313,14 +337,14 @@ def measure(arguments: argparse.Namespace) -> str:
     chosen = wanted(arguments)
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
         triton_server.install()
-    if chosen["serving"] or chosen["neighbours"] or chosen["memory"] or chosen["tracing"]:
+    if any(chosen[name] for name in ("serving", "neighbours", "memory", "tracing", "upstream")):
         arguments.pair = two_cores()
         # This script's own work stays off the servers' core.
         os.sched_setaffinity(0, {arguments.pair[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    suites = serving, neighbours, memory, language, tracing, replay, cluster, kubernetes, decide
-    for suite in suites:
+    of_the_pool = serving, neighbours, memory, language, tracing, upstream, replay
+    for suite in (*of_the_pool, cluster, kubernetes, decide):
         name = suite.__name__
         if not chosen[name]:
             continue

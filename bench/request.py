@@ -3,7 +3,7 @@
 import enum
 import http.client
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,13 @@ class Request:
     form: Form
     # A whole HTTP request, or a serialised ModelInferRequest: what bench_load takes.
     file: Path
+
+    def with_header(self, header: str, suffix: str) -> "Request":
+        """A copy of an HTTP request, in a file with that suffix."""
+        file = self.file.with_suffix(suffix)
+        line, _, rest = self.file.read_bytes().partition(b"\r\n")
+        file.write_bytes(b"\r\n".join([line, header.encode(), rest]))
+        return replace(self, file=file)
 
 
 def prepare(model: Model, form: Form, folder: Path) -> Request:

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -24,7 +24,7 @@ FRESH_STARTS = 8
 ROUNDS = 6
 # Long enough for several posts to the collector.
 TURN_SECONDS = 0.6
-SAMPLED_PARENT = b"traceparent: 00-" + b"1f" * 16 + b"-" + b"2e" * 8 + b"-01"
+SAMPLED_PARENT = f"traceparent: 00-{'1f' * 16}-{'2e' * 8}-01"
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,6 @@ def _collectors() -> Iterator[tuple[int, int]]:
             working.shutdown()
 
 
-def _with_parent(request: Request) -> Request:
-    file = request.file.with_suffix(".sampled")
-    line, _, rest = request.file.read_bytes().partition(b"\r\n")
-    file.write_bytes(b"\r\n".join([line, SAMPLED_PARENT, rest]))
-    return replace(request, file=file)
-
-
 def _sitting(
     terms: Terms, cases: list[Case], request: Request, rounds: int
 ) -> tuple[Rounds, dict[str, tuple[float, float, float]]]:
@@ -85,7 +78,7 @@ def _sitting(
             )
             terms.versions["Rateio"] = server.version()
             servers[case.name] = server
-            own = _with_parent(request) if case.all_sampled else request
+            own = request.with_header(SAMPLED_PARENT, ".sampled") if case.all_sampled else request
             entered.append(under_load(case.name, server, own, MANY_CONNECTIONS, terms.load_core))
         played = play(entered, terms.server_core, rounds, TURN_SECONDS)
         return played, {
