@@ -18,7 +18,7 @@ bool parse_json(std::string_view json, google::protobuf::Message& message) {
 
 Result<std::vector<TensorSpec>> inputs_of(const inference::ModelMetadataResponse& metadata) {
   std::vector<TensorSpec> inputs;
-  for (const inference::TensorMetadata& input : metadata.inputs()) {
+  for (const auto& input : metadata.inputs()) {
     inputs.push_back({.name = input.name(),
                       .type = RATEIO_TRY(input_type(input.name(), input.datatype())),
                       .shape = {input.shape().begin(), input.shape().end()}});
@@ -83,14 +83,14 @@ std::string encode_proto_request(const ModelName& model, const InferRequest& req
   message.set_model_name(model.name);
   message.set_model_version(model.version);
   for (const auto& [name, value] : parameters) {
-    inference::Parameter& parameter = (*message.mutable_parameters())[name];
+    inference::InferParameter& parameter = (*message.mutable_parameters())[name];
     if (const auto* flag = std::get_if<bool>(&value)) parameter.set_bool_param(*flag);
     if (const auto* whole = std::get_if<int64_t>(&value)) parameter.set_int64_param(*whole);
     if (const auto* real = std::get_if<double>(&value)) parameter.set_double_param(*real);
     if (const auto* text = std::get_if<std::string>(&value)) parameter.set_string_param(*text);
   }
   for (const Tensor& input : request.inputs) {
-    inference::InferTensor& tensor = *message.add_inputs();
+    auto& tensor = *message.add_inputs();
     tensor.set_name(input.name);
     tensor.set_datatype(to_string(input.type));
     tensor.mutable_shape()->Add(input.shape.begin(), input.shape.end());
@@ -102,7 +102,7 @@ std::string encode_proto_request(const ModelName& model, const InferRequest& req
 }
 
 std::string encode_proto_metadata_request(const ModelName& model) {
-  inference::ModelSelector selector;
+  inference::ModelMetadataRequest selector;
   selector.set_name(model.name);
   selector.set_version(model.version);
   return selector.SerializeAsString();

@@ -16,8 +16,9 @@ namespace {
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 using inference::ModelInferRequest;
+using InputTensor = ModelInferRequest::InferInputTensor;
 
-Parameter decode_parameter(const inference::Parameter& value) {
+Parameter decode_parameter(const inference::InferParameter& value) {
   if (value.has_bool_param()) return value.bool_param();
   if (value.has_uint64_param()) return value.uint64_param();
   if (value.has_string_param()) return std::string_view(value.string_param());
@@ -29,7 +30,7 @@ Parameter decode_parameter(const inference::Parameter& value) {
 
 // The list in which elements of type T travel.
 template <typename T>
-const auto& list_for(const inference::TypedContents& contents) {
+const auto& list_for(const inference::InferTensorContents& contents) {
   if constexpr (std::is_same_v<T, bool>) {
     return contents.bool_contents();
   } else if constexpr (std::is_same_v<T, float>) {
@@ -47,7 +48,7 @@ const auto& list_for(const inference::TypedContents& contents) {
   }
 }
 
-Result<Buffer> pack_contents(const inference::InferTensor& input, DataType type) {
+Result<Buffer> pack_contents(const InputTensor& input, DataType type) {
   if (type == DataType::kBytes) {
     std::string bytes;
     for (const std::string& element : input.contents().bytes_contents())
@@ -74,7 +75,7 @@ Result<Buffer> pack_contents(const inference::InferTensor& input, DataType type)
 }
 
 // `raw` is null where the request has typed contents.
-Result<Tensor> decode_input(const inference::InferTensor& input, const Buffer* raw) {
+Result<Tensor> decode_input(const InputTensor& input, const Buffer* raw) {
   const DataType type = RATEIO_TRY(input_type(input.name(), input.datatype()));
   if (raw != nullptr && input.contents().ByteSizeLong() > 0) {
     return fail(Code::kInvalid, "input {} has contents although the request has raw_input_contents",
@@ -97,7 +98,7 @@ uint32_t delimited(int field) {
 // contents have the same field number.
 bool skip_field(CodedInputStream& in, uint32_t tag, int depth, int64_t& entries) {
   static_assert(int{ModelInferRequest::kInputsFieldNumber} ==
-                inference::InferTensor::kContentsFieldNumber);
+                InputTensor::kContentsFieldNumber);
   if (++entries > kMostEntries) return false;
   const bool is_nested = (depth < 2 && tag == delimited(ModelInferRequest::kInputsFieldNumber)) ||
                          (depth == 0 && tag == delimited(ModelInferRequest::kOutputsFieldNumber));
@@ -153,7 +154,7 @@ Result<InferRequest> decode(const ModelInferRequest& message, const std::vector<
   for (const auto& [name, value] : message.parameters()) {
     RATEIO_TRY(set_parameter(request, name, decode_parameter(value)));
   }
-  for (const inference::InferTensor& input : message.inputs()) {
+  for (const InputTensor& input : message.inputs()) {
     for (const auto& [name, value] : input.parameters()) RATEIO_TRY(refuse_shared_memory(name));
   }
   if (!raw.empty() && std::cmp_not_equal(raw.size(), message.inputs_size())) {
@@ -164,7 +165,7 @@ Result<InferRequest> decode(const ModelInferRequest& message, const std::vector<
     request.inputs.push_back(
         RATEIO_TRY(decode_input(message.inputs(i), raw.empty() ? nullptr : &raw[i])));
   }
-  for (const inference::RequestedOutput& wanted : message.outputs()) {
+  for (const auto& wanted : message.outputs()) {
     RequestedOutput& output = request.outputs.emplace_back(wanted.name());
     for (const auto& [name, value] : wanted.parameters()) {
       RATEIO_TRY(set_parameter(output, name, decode_parameter(value)));
@@ -189,7 +190,7 @@ std::vector<Buffer> encode_proto_response(const InferResponse& response) {
   std::vector<Buffer> parts(1);
   parts.reserve(2 + 2 * response.outputs.size());
   for (const auto& [tensor, binary] : response.outputs) {
-    inference::InferTensor& output = *message.add_outputs();
+    auto& output = *message.add_outputs();
     output.set_name(tensor.name);
     output.set_datatype(to_string(tensor.type));
     output.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());

@@ -23,7 +23,7 @@ Result<std::shared_ptr<const engine::ServedModel>> description_of(const engine::
 // The protocol has no way to say "any rank"; one dynamic dimension is the nearest.
 Shape shown_shape(const TensorSpec& spec) { return spec.any_shape ? Shape{kDynamic} : spec.shape; }
 
-void describe_tensor(const TensorSpec& spec, inference::TensorMetadata& out) {
+void describe_tensor(const TensorSpec& spec, inference::ModelMetadataResponse::TensorMetadata& out) {
   const Shape shape = shown_shape(spec);
   out.set_name(printable(spec.name));
   out.set_datatype(to_string(spec.type));
@@ -45,7 +45,7 @@ void describe_tensors(const std::vector<TensorSpec>& specs, bool batched,
   }
 }
 
-void fill(inference::Tally& out, const telemetry::Tally& tally) {
+void fill(inference::StatisticDuration& out, const telemetry::Tally& tally) {
   out.set_count(tally.count);
   out.set_ns(tally.time.count());
 }
@@ -59,10 +59,10 @@ void fill_compute(Message& out, const telemetry::Tally& tally) {
   fill(*out.mutable_compute_output(), {.count = tally.count});
 }
 
-void fill(inference::VersionStatistics& out, const telemetry::Statistics& statistics) {
+void fill(inference::ModelStatistics& out, const telemetry::Statistics& statistics) {
   out.set_last_inference(statistics.last_request.time_since_epoch() / std::chrono::milliseconds(1));
   out.set_inference_count(statistics.rows);
-  inference::RequestStatistics& requests = *out.mutable_inference_stats();
+  inference::InferStatistics& requests = *out.mutable_inference_stats();
   fill(*requests.mutable_success(), statistics.success);
   fill(*requests.mutable_fail(), statistics.failure);
   fill(*requests.mutable_queue(), statistics.queue);
@@ -71,7 +71,7 @@ void fill(inference::VersionStatistics& out, const telemetry::Statistics& statis
   fill_compute(requests, statistics.compute);
   for (const auto& [rows, runs] : statistics.runs) {
     out.set_execution_count(out.execution_count() + runs.count);
-    inference::BatchStatistics& batch = *out.add_batch_stats();
+    inference::InferBatchStatistics& batch = *out.add_batch_stats();
     batch.set_batch_size(rows);
     fill_compute(batch, runs);
   }
@@ -192,7 +192,7 @@ Result<inference::ModelStatisticsResponse> model_statistics(const Caller& caller
   inference::ModelStatisticsResponse response;
   for (const ModelId id : ids) {
     if (!catalog.check_ready(id)) continue;
-    inference::VersionStatistics& entry = *response.add_model_stats();
+    inference::ModelStatistics& entry = *response.add_model_stats();
     entry.set_name(catalog.model(id).name);
     entry.set_version(std::to_string(catalog.model(id).version));
     fill(entry, metrics.statistics(id, caller.tenant));

@@ -65,13 +65,13 @@ Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_
                                             const net::HttpRequest& request,
                                             const std::shared_ptr<net::HttpExchange>& exchange) {
   const auto readiness = [](bool ready) {
-    inference::Readiness message;
+    inference::ServerReadyResponse message;
     message.set_ready(ready);
     return message.SerializeAsString();
   };
   if (method == "ServerReady") return readiness(engine.is_ready());
   if (method == "ServerLive") {
-    inference::Liveness message;
+    inference::ServerLiveResponse message;
     message.set_live(true);
     return message.SerializeAsString();
   }
@@ -82,7 +82,8 @@ Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_
 
   const Caller caller = RATEIO_TRY(authenticate(engine, request));
   if (method == "ServerMetadata") return server_metadata().SerializeAsString();
-  inference::ModelSelector model;
+  // The requests of these calls have the same fields.
+  inference::ModelReadyRequest model;
   if (!model.ParseFromString(request.body.view())) {
     return fail(Code::kInvalid, "the message is not a valid {} request", method);
   }
