@@ -93,9 +93,23 @@ class Tally {
     return std::exchange(uses_, {});
   }
 
+  void add_caller(ModelId callee, ModelId named) {
+    const std::scoped_lock lock(mutex_);
+    callers_[callee].insert(named);
+  }
+
+  // The model itself, and those whose flows have run on it.
+  std::set<ModelId> names_for(ModelId model) {
+    const std::scoped_lock lock(mutex_);
+    std::set<ModelId> names = callers_[model];
+    names.insert(model);
+    return names;
+  }
+
  private:
   std::mutex mutex_;
   std::map<Key, usage::Use> uses_;
+  std::map<ModelId, std::set<ModelId>> callers_;
 };
 
 }  // namespace
@@ -137,6 +151,7 @@ struct Accountant::State final : Observer {
 
   void on_charge(const pool::Charge& charge) override {
     tally.add({charge.tenant, charge.model, charge.device}, {.device_time = charge.device_time});
+    if (charge.ran != charge.model) tally.add_caller(charge.ran, charge.model);
   }
 
   void on_tokens(const Job& job, DeviceId device, const telemetry::TokenCount& count) override {
@@ -154,7 +169,9 @@ struct Accountant::State final : Observer {
 
   std::vector<usage::Item> users_of(const Catalog& names, const Occupancy::Weights& weights) {
     std::set<usage::Item> users;
-    for (const ModelId model : weights.models) {
+    std::set<ModelId> named;
+    for (const ModelId model : weights.models) named.merge(tally.names_for(model));
+    for (const ModelId model : named) {
       for (const auto& [tenant, when] : last_uses[model]) {
         if (!may_use(names, tenant, weights.device)) continue;
         users.insert(item_of(names, {tenant, model, weights.device}));

@@ -15,6 +15,11 @@ uint64_t prefix_of(const Sha256& digest) {
   return load_element<uint64_t>({reinterpret_cast<const char*>(digest.data()), digest.size()}, 0);
 }
 
+double draw_lot() {
+  thread_local std::mt19937_64 random(std::random_device{}());
+  return std::uniform_real_distribution<double>()(random);
+}
+
 }  // namespace
 
 Catalog::Catalog(std::shared_ptr<const Edition> edition, const Catalog* before)
@@ -114,7 +119,7 @@ const Catalog::Trial* Catalog::trial_of(std::string_view name) const {
 std::optional<ModelId> Catalog::entry_of(TenantId tenant, const Named& named,
                                          int64_t version) const {
   for (const ModelId id : named.ids) {
-    if (model(id).version == version && may_see(tenant, id)) return id;
+    if (model(id).version == version && may_call(tenant, id)) return id;
   }
   return std::nullopt;
 }
@@ -126,10 +131,27 @@ Result<Catalog::Route> Catalog::route(TenantId tenant, std::string_view name,
   if (trial == nullptr || trial->winner != Split::Winner::kNone) return Route{id};
   const std::optional<ModelId> canary =
       entry_of(tenant, by_name_.find(name)->second, trial->canary);
-  thread_local std::mt19937_64 random(std::random_device{}());
-  const double lot = std::uniform_real_distribution<double>()(random);
+  const double lot = draw_lot();
   if (lot < trial->canary_part) return Route{canary.value_or(id)};
   return Route{id, lot < trial->canary_part + trial->shadow_part ? canary : std::nullopt};
+}
+
+Result<ModelId> Catalog::find_part(TenantId tenant, std::string_view name,
+                                   std::optional<int64_t> version) const {
+  const auto found = by_name_.find(name);
+  if (found == by_name_.end())
+    return fail(Code::kUnavailable, "model {} is not loaded", quote(name));
+  if (const Trial* trial = found->second.trial.get(); trial != nullptr && !version) {
+    const Split::Winner winner = trial->winner;
+    const bool is_canary = winner == Split::Winner::kNone ? draw_lot() < trial->canary_part
+                                                          : winner == Split::Winner::kCanary;
+    version = is_canary ? trial->canary : trial->stable;
+  }
+  for (const ModelId id : found->second.ids | std::views::reverse) {
+    if ((!version || model(id).version == version) && may_call(tenant, id)) return id;
+  }
+  return fail(Code::kUnavailable, "model {} has no version {}in service", quote(name),
+              version ? std::to_string(*version) + " " : "");
 }
 
 void Catalog::set_split(std::string_view name, Split split) const {

@@ -56,6 +56,10 @@ class Catalog {
   Result<ModelId> find(TenantId tenant, std::string_view name, std::string_view version) const;
   // The same for an inference, of which a canary gets its part at random.
   Result<Route> route(TenantId tenant, std::string_view name, std::string_view version) const;
+  // The entry that a tenant's flow calls, which may be a part. With no version, it is the one that
+  // is served, or at random a canary for its part of the calls.
+  Result<ModelId> find_part(TenantId tenant, std::string_view name,
+                            std::optional<int64_t> version) const;
 
   // Harmless for a model with no canary. A reload that keeps the canary keeps its split.
   void set_split(std::string_view name, Split split) const;
@@ -106,8 +110,11 @@ class Catalog {
 
   void index_models(const Catalog* before);
   const Trial* trial_of(std::string_view name) const;
-  bool may_see(TenantId tenant, ModelId id) const {
+  bool may_call(TenantId tenant, ModelId id) const {
     return visible_[index_of(id)][index_of(tenant)];
+  }
+  bool may_see(TenantId tenant, ModelId id) const {
+    return may_call(tenant, id) && !model(id).is_part;
   }
   std::optional<ModelId> entry_of(TenantId tenant, const Named& named, int64_t version) const;
 

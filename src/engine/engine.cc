@@ -61,9 +61,16 @@ RequestId Engine::submit(Job job) {
                                     : catalog_->description(own.step.model) != nullptr);
   const bool is_over = can_complete && !complete(pending);
   const Time expiry = own.timeout ? own.arrived + *own.timeout : kNever;
-  pool_.handle(pool::Arrived{id, own.tenant, own.step, own.arrived, expiry, own.asked_class,
-                             rank_of_priority(own.priority), own.is_shadow || own.is_trial},
-               now());
+  pool::Arrived arrived{id,
+                        own.tenant,
+                        own.step,
+                        own.arrived,
+                        expiry,
+                        own.asked_class,
+                        rank_of_priority(own.priority),
+                        own.is_shadow || own.is_trial};
+  if (own.flow && !is_over) begin_flow(pending, arrived);
+  pool_.handle(std::move(arrived), now());
   if (is_over) pool_.handle(pool::Described{id}, now());
   return id;
 }
@@ -148,6 +155,8 @@ void Engine::on_report(Workers::Sandbox /*from*/, RunReport report) {
     if (!pending->second.first_run) pending->second.first_run = report.started;
     if (pending->second.speech) {
       finished.results[i] = follow(pending->second, run, report, i, outbox);
+    } else if (pending->second.course) {
+      finished.results[i] = record_call(pending->second, run, report, i);
     } else {
       finished.results[i] = record(pending->second, report, i, members.size());
       if (finished.complete) inferences_[index_of(run.device)] += pending->second.job.step.rows;
@@ -234,13 +243,15 @@ void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
   RunOrder order{action.run, action.model, action.lanes.front(), action.seat, {}, action.allowance};
   order.inputs.reserve(action.steps.size());
   uint32_t rows = 0;
-  for (const auto& member : action.steps) rows += pending_.at(member.request).job.step.rows;
+  for (const auto& member : action.steps)
+    rows += call_of(pending_.at(member.request), member.tag).job.step.rows;
   for (const auto& member : action.steps) {
     Pending& pending = pending_.at(member.request);
-    pending.run = action.run;
-    pending.run_rows = rows;
-    pending.device = action.device;
-    if (!pending.speech) order.inputs.push_back(pending.job.inputs);
+    Pending& call = call_of(pending, member.tag);
+    pending.run = call.run = action.run;
+    pending.run_rows = call.run_rows = rows;
+    pending.device = call.device = action.device;
+    if (!pending.speech) order.inputs.push_back(call.job.inputs);
   }
   if (order.inputs.empty()) write_script(action, order);
   for (const LaneId lane : action.lanes) {
@@ -279,7 +290,9 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
   if (action.outcome != pool::Outcome::kDone && action.outcome != pool::Outcome::kFailed) {
     pending.reply = std::unexpected(explain(action, job, *catalog_, devices_));
   }
-  if (action.outcome == pool::Outcome::kUnavailable && !catalog_->failure(job.step.model)) {
+  if (pending.course) end_flow(pending, action);
+  if (action.outcome == pool::Outcome::kUnavailable &&
+      !catalog_->failure(action.about.value_or(job.step.model))) {
     for (size_t id = 0; id < devices_.size(); ++id) {
       if (!is_lost_[id]) continue;
       pending.reply.error().message += "; device " + quote(devices_[id].name) + " is lost";
@@ -294,7 +307,8 @@ void Engine::carry_out(const pool::Answer& action, Outbox& outbox) {
       .cause = cause_of(action),
       .rows = job.step.rows,
       .run = pending.run,
-      .run_rows = pending.run_rows};
+      .run_rows = pending.run_rows,
+      .is_flow = pending.course != nullptr};
   const Speech* speech = pending.speech.get();
   if (speech != nullptr) {
     finished.first_token =

@@ -102,6 +102,9 @@ class Engine {
     language::Usage counted;
   };
 
+  // What a flow has beside its job.
+  struct Course;
+
   struct Pending {
     Job job;
     // Set by its run.
@@ -111,6 +114,7 @@ class Engine {
     std::optional<DeviceId> device;
     std::optional<Time> first_run;
     std::unique_ptr<Speech> speech;
+    std::shared_ptr<Course> course;
   };
 
   struct Busy {
@@ -158,6 +162,18 @@ class Engine {
 
   // engine_config.cc
   void configure_pool();
+
+  // engine_flow.cc
+  void begin_flow(Pending& pending, pool::Arrived& arrived);
+  void wake_flows(ModelId described);
+  pool::StepResult go_on(Pending& pending, std::optional<uint32_t> ended);
+  Result<std::vector<pool::Step>> take_turn(Pending& pending, std::optional<uint32_t> ended);
+  static Pending& call_of(Pending& pending, uint32_t tag);
+  pool::StepResult record_call(Pending& pending, const pool::StartRun& run, RunReport& report,
+                               size_t member);
+  void count_call(const Pending& call, telemetry::Outcome outcome, Duration device_time);
+  void end_flow(Pending& pending, const pool::Answer& answer);
+  bool calls_retired(const Pending& pending) const;
 
   // engine_language.cc
   void write_script(pool::StartRun& action, RunOrder& order);

@@ -86,6 +86,7 @@ void Engine::follow_splits() {
 bool Engine::has_retired_work() {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(pending_ | std::views::values, [&](const Pending& pending) {
+    if (pending.course) return calls_retired(pending);
     return !pending.device &&
            catalog_->model(pending.job.step.model).standing == config::Model::Standing::kRetired;
   });

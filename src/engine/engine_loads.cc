@@ -131,6 +131,7 @@ void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& o
   }
   for (const RequestId id : in_order)
     pool_.handle(pool::Described{id, complete(pending_.at(id))}, now());
+  wake_flows(report.model);
 }
 
 void Engine::note_failure(ModelId id, std::optional<DeviceId> device, const std::string& reason,

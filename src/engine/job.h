@@ -7,6 +7,8 @@
 
 namespace rateio::engine {
 
+class Flow;
+
 // One element of a reply.
 struct Reply {
   backend::Tensors outputs;
@@ -63,6 +65,9 @@ struct Job {
   std::string tracestate;
   // Its client chose the version, so it is no fair sample for a rollout.
   bool names_version = false;
+  // In place of `inputs`. Of `step`, only the model, the rows and the bytes need be set, and that
+  // model need not be loaded. `complete` may set it.
+  std::shared_ptr<Flow> flow;
 };
 
 }  // namespace rateio::engine

@@ -51,6 +51,8 @@ class Observer {
   // Comes first, and again before any new id is used. Ids keep their meaning.
   virtual void on_catalog(const std::shared_ptr<const Catalog>& /*catalog*/) {}
   virtual void on_ending(const Ending& /*ending*/) {}
+  // One of a flow's calls, as if it had been a request to its model. The flow's own ending follows.
+  virtual void on_call(const Ending& /*ending*/) {}
   virtual void on_run(const RunEnding& /*run*/) {}
   virtual void on_charge(const pool::Charge& /*charge*/) {}
   virtual void on_waited(const pool::Waited& /*waited*/) {}

@@ -44,7 +44,7 @@ std::string why_too_large(const pool::Shortage& shortage, std::span<const device
 Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog,
               std::span<const device::Device> devices) {
   const config::Config& config = catalog.config();
-  const config::Model& model = config.models[index_of(job.step.model)];
+  const config::Model& model = catalog.model(answer.about.value_or(job.step.model));
   const std::string name = describe(model);
   const config::Tenant& tenant = config.tenants[index_of(job.tenant)];
   // A reload may have lifted a limit since it refused the request, so none is taken to be set.
@@ -137,7 +137,7 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
                              "have the memory to run; retry later",
                              to_string(config.load_timeout), name));
     case pool::Outcome::kUnavailable:
-      return catalog.failure(job.step.model)
+      return catalog.failure(answer.about.value_or(job.step.model))
           .value_or(Error{Code::kUnavailable,
                           name + " cannot be loaded on any device that this tenant may use"});
     case pool::Outcome::kDone:

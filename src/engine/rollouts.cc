@@ -81,6 +81,7 @@ class Rollouts::State final : public Observer {
 
   void on_catalog(const std::shared_ptr<const Catalog>& catalog) override;
   void on_ending(const Ending& ending) override;
+  void on_call(const Ending& ending) override { on_ending(ending); }
   void on_tokens(const Job& job, DeviceId device, const telemetry::TokenCount& count) override;
 
  private:

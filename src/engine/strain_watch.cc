@@ -56,7 +56,7 @@ class StrainWatch::State final : public Observer {
     model.online_seconds += seconds;
     const size_t lanes = engine_.devices()[index_of(charge.device)].lanes.size();
     current_.devices[index_of(charge.device)].busy_seconds +=
-        seconds * model.fill / static_cast<double>(lanes);
+        seconds * models_[index_of(charge.ran)].fill / static_cast<double>(lanes);
   }
 
   void on_ending(const Ending& ending) override {

@@ -123,10 +123,13 @@ struct CancelRun {
 // became of its requests.
 struct Charge {
   TenantId tenant{};
+  // The one that its requests named.
   ModelId model{};
   DeviceId device{};
   Class work_class = Class::kOnline;
   Duration device_time{};
+  // Another than `model` where they are flows.
+  ModelId ran{};
 };
 
 // Time that a tenant's steps spent waiting or paused while `holder` had the device.
@@ -174,6 +177,8 @@ struct Answer {
   Cause cause = Cause::kOwnLoad;
   // With kModelTooLarge, kRunTooLarge and kPromptTooLarge.
   Shortage shortage;
+  // The model whose queue, load or memory the outcome is about. For a flow, it may be a stop's.
+  std::optional<ModelId> about;
 };
 
 using Action =

@@ -40,15 +40,19 @@ std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
   if (settings(newcomer.step.model).language) {
     if (auto refusal = quotas_[index_of(newcomer.tenant)].token_refusal(1, now_)) return refusal;
   }
-  Bytes held = cold_.bytes_of(newcomer.tenant) + sequences_.bytes_of(newcomer.tenant);
   Duration work{};
   for (const Queue& each : queues_) {
     const Backlog& own = each.backlog(newcomer.tenant);
-    held = held + own.bytes();
     work += own.urgent_work() + own.background_work() - own.free_work();
   }
   if (const auto refusal = quotas_[index_of(newcomer.tenant)].refusal(work, now_)) return refusal;
-  const Bytes wanted = held + newcomer.step.bytes;
+  return size_refusal(newcomer, newcomer.step.bytes);
+}
+
+std::optional<Refusal> Pool::size_refusal(const Waiting& newcomer, Bytes bytes) const {
+  Bytes held = cold_.bytes_of(newcomer.tenant) + sequences_.bytes_of(newcomer.tenant);
+  for (const Queue& each : queues_) held = held + each.backlog(newcomer.tenant).bytes();
+  const Bytes wanted = held + bytes;
   // A request that is larger than the limit may still go alone, or it never could.
   if (held == Bytes{}) return std::nullopt;
   const std::optional<Bytes> quota = settings_.tenants[index_of(newcomer.tenant)].quota.queued;

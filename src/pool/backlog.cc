@@ -138,7 +138,8 @@ Duration Backlog::work_ahead_of(const Waiting& newcomer, Duration enough) const 
       line_.upper_bound({false, newcomer.rank.priority, newcomer.deadline, next_sequence_});
   if (end == first_background()) return urgent_work_;
   Duration work{};
-  for (auto step = line_.begin(); step != end && work <= enough; ++step) work += step->second.cost;
+  for (auto step = line_.begin(); step != end && work <= enough; ++step)
+    work += step->second.work();
   return work;
 }
 
@@ -146,13 +147,13 @@ void Backlog::count(const Waiting& waiting, int sign) {
   Totals& totals = totals_[waiting.step.model];
   totals.steps += sign;
   bytes_ = sign > 0 ? bytes_ + waiting.step.bytes : bytes_ - waiting.step.bytes;
-  if (waiting.is_free) free_work_ += sign * waiting.cost;
+  if (waiting.is_free) free_work_ += sign * waiting.work();
   if (waiting.rank.background) {
     totals.background_steps += sign;
-    totals.background_work += sign * waiting.cost;
-    background_work_ += sign * waiting.cost;
+    totals.background_work += sign * waiting.work();
+    background_work_ += sign * waiting.work();
   } else {
-    urgent_work_ += sign * waiting.cost;
+    urgent_work_ += sign * waiting.work();
   }
 }
 

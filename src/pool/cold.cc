@@ -135,7 +135,7 @@ bool Pool::plan_residency() {
   for (const Residency::Want& want : wants) {
     if (!want.refusal) continue;
     for (const RequestId id : cold_.requests_of({want.tenant, want.model, want.work_class})) {
-      if (requests_.contains(id)) answer(id, *want.refusal, want.shortage);
+      if (requests_.contains(id)) answer(id, *want.refusal, want.shortage, want.model);
     }
   }
   return true;
@@ -143,28 +143,28 @@ bool Pool::plan_residency() {
 
 void Pool::time_out_waits() {
   const Time too_long_ago = now_ - settings_.load_timeout;
-  std::vector<RequestId> timed_out;
+  std::vector<std::pair<RequestId, ModelId>> timed_out;
   for (const auto& [key, group] : cold_.groups()) {
     for (const auto& [order, entry] : group) {
       if (entry.since > too_long_ago) break;
-      timed_out.push_back(entry.waiting.request);
+      timed_out.emplace_back(entry.waiting.request, entry.waiting.step.model);
     }
   }
   std::erase_if(cramped_, [&](const auto& entry) { return !is_still_cramped(entry.second); });
   for (const auto& [key, want] : cramped_) {
     if (!want.room || want.since > too_long_ago) continue;
-    timed_out.push_back(want.room->request);
+    timed_out.emplace_back(want.room->request, want.model);
     // So too those that have waited behind it all along, and would fare no better.
     const Copy& copy = *devices_.copy(want.model, want.room->device);
     for (const auto& [rank, other] : queue(want.work_class).backlog(want.tenant).line()) {
       if (other.step.model == want.model && other.arrived <= want.since + settings_.max_wait &&
           memory_needed(other, copy) > residency_.room_for(other, copy.device)) {
-        timed_out.push_back(other.request);
+        timed_out.emplace_back(other.request, want.model);
       }
     }
   }
-  for (const RequestId id : timed_out) {
-    if (requests_.contains(id)) answer(id, Outcome::kWaitedForMemory);
+  for (const auto& [id, model] : timed_out) {
+    if (requests_.contains(id)) answer(id, Outcome::kWaitedForMemory, {}, model);
   }
 }
 

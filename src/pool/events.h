@@ -32,8 +32,20 @@ struct Step {
   Kind kind = Kind::kPlain;
   // For a feed, whose tag is its sequence's index: the tokens before these.
   uint32_t position = 0;
+  // As in its Stop, where its request has those.
+  uint32_t stages_after = 0;
 
   bool is_feed() const { return kind != Kind::kPlain; }
+};
+
+// A model that a *flow* is going to use, which is a request with steps on several. Stops with the
+// same `stages_after` may run side by side, and those with less follow them.
+struct Stop {
+  // No language model.
+  ModelId model{};
+  uint32_t stages_after = 0;
+  // As far as is known, of all its steps there together.
+  uint32_t rows = 1;
 };
 
 struct Arrived {
@@ -50,6 +62,10 @@ struct Arrived {
   uint8_t priority = 0;
   // The server asks for it, not its tenant, so it uses up no quota of requests, time or tokens.
   bool is_free = false;
+  // For a flow. Its `step` is not run: that has the bytes, and the model that gives it its SLO and
+  // gets its bill. It begins with `first`, and with none of those it is done at once.
+  std::vector<Stop> stops;
+  std::vector<Step> first;
 };
 
 // What a request's step really is, which could not be known before its model first loaded. It comes
@@ -73,7 +89,7 @@ struct StepResult {
   std::vector<Step> next;
   // Its reader has fallen behind, so hold its next steps back until Resumed.
   bool paused = false;
-  // Where `next` are feeds: what the prompts count for in a quota.
+  // Where `next` are feeds or a flow's: what the prompts count for in a quota.
   uint64_t prompt_tokens = 0;
   // For a feed, in place of `next`.
   Fed fed;
@@ -90,6 +106,14 @@ struct RunFinished {
   // The most working memory that it held, or with `out_of_memory` that it asked for.
   Bytes memory;
   bool out_of_memory = false;
+};
+
+// A flow's step only waited for its model's first load, and has ended with no run. It comes before
+// that Loaded.
+struct Awaited {
+  RequestId request{};
+  ModelId model{};
+  StepResult result;
 };
 
 struct Resumed {
@@ -166,8 +190,8 @@ struct DeviceLost {
 // The server is about to stop, so nothing may wait for a quota.
 struct Draining {};
 
-using Event =
-    std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Described, Inspected, Loaded,
-                 LoadFailed, Unloaded, WorkerLost, MemoryRead, DeviceLost, Draining>;
+using Event = std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Described, Awaited,
+                           Inspected, Loaded, LoadFailed, Unloaded, WorkerLost, MemoryRead,
+                           DeviceLost, Draining>;
 
 }  // namespace rateio::pool

@@ -93,6 +93,12 @@ BatchLimits Pool::limits_for(const Mates& mates, const Opening& opening, const C
       limits.finish_by = std::min(limits.finish_by, now_ + (now_ - head.arrived));
     }
   }
+  // A flow's later stages have to be batched too, so this one gets only its part of the time left.
+  if (head.later > Duration::zero() && head.due() != kNever) {
+    const double part = to_seconds(alone) / to_seconds(alone + head.later);
+    limits.finish_by =
+        std::min(limits.finish_by, now_ + scaled(head.due() + head.later - now_, part));
+  }
   if (head.cost > Duration::zero() && limits.lanes > 0) {
     const Load load = load_on(head);
     const double asked = (load.higher + load.same) / load.lanes;

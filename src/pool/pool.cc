@@ -136,33 +136,51 @@ void Pool::on(Draining event) {
   residency_.on(event);
 }
 
-void Pool::on(const Arrived& event) {
+Waiting Pool::terms_of(const Arrived& event) const {
   const ModelSettings& model = settings(event.step.model);
-  const Class work_class = std::max({event.asked_class, model.highest_class,
-                                     settings_.tenants[index_of(event.tenant)].highest_class});
+  Class work_class = std::max({event.asked_class, model.highest_class,
+                               settings_.tenants[index_of(event.tenant)].highest_class});
+  for (const Stop& stop : event.stops) {
+    work_class = std::max(work_class, settings(stop.model).highest_class);
+  }
   const bool has_slo = model.slo && work_class == model.highest_class;
-  Waiting waiting{.request = event.request,
-                  .tenant = event.tenant,
-                  .work_class = work_class,
-                  .step = event.step,
-                  .arrived = event.at,
-                  .deadline = has_slo ? event.at + *model.slo : kNever,
-                  .expiry = event.expiry,
-                  .is_free = event.is_free,
-                  .rank = {.priority = event.priority}};
-  const std::optional<Shortage> shortage = residency_.over_quota(event.step.model, event.tenant);
-  const bool is_resident = !devices_.copies_for(waiting).empty();
-  if (const std::optional<Refusal> refusal =
-          shortage && is_resident ? Refusal{Outcome::kModelTooLarge} : admit(waiting)) {
-    actions_.emplace_back(Answer{.request = event.request,
-                                 .outcome = refusal->outcome,
-                                 .retry_after = refusal->retry_after,
-                                 .served_as = work_class,
-                                 .cause = cause_of_miss({.terms = waiting}, refusal->outcome),
-                                 .shortage = shortage.value_or(Shortage{})});
+  return {.request = event.request,
+          .tenant = event.tenant,
+          .work_class = work_class,
+          .step = event.step,
+          .arrived = event.at,
+          .deadline = has_slo ? event.at + *model.slo : kNever,
+          .expiry = event.expiry,
+          .is_free = event.is_free,
+          .rank = {.priority = event.priority}};
+}
+
+void Pool::refuse(const Waiting& newcomer, const Refusal& refusal) {
+  actions_.emplace_back(Answer{.request = newcomer.request,
+                               .outcome = refusal.outcome,
+                               .retry_after = refusal.retry_after,
+                               .served_as = newcomer.work_class,
+                               .cause = cause_of_miss({.terms = newcomer}, refusal.outcome),
+                               .shortage = refusal.shortage,
+                               .about = refusal.about});
+}
+
+void Pool::on(const Arrived& event) {
+  if (!event.stops.empty()) {
+    begin_flow(event);
     return;
   }
-  residency_.note_request(event.step.model, work_class);
+  const ModelSettings& model = settings(event.step.model);
+  Waiting waiting = terms_of(event);
+  const std::optional<Shortage> shortage = residency_.over_quota(event.step.model, event.tenant);
+  const bool is_resident = !devices_.copies_for(waiting).empty();
+  if (const std::optional<Refusal> refusal = shortage && is_resident
+                                                 ? Refusal{Outcome::kModelTooLarge, {}, *shortage}
+                                                 : admit(waiting)) {
+    refuse(waiting, *refusal);
+    return;
+  }
+  residency_.note_request(event.step.model, waiting.work_class);
   models_[index_of(event.step.model)].patience.on_arrival(now_);
   const auto [request, is_new] = requests_.emplace(event.request, Request{.terms = waiting});
   RATEIO_CHECK(is_new);
@@ -206,6 +224,7 @@ void Pool::advance(RequestId id, const StepResult& result) {
     return;
   }
   if (open_sequences(id, result)) return;
+  if (request.terms.named && !may_go_on(request, result)) return;
   request.paused = request.paused || result.paused;
   for (const Step& step : result.next) enqueue(id, step);
 }
@@ -218,9 +237,13 @@ void Pool::enqueue(RequestId id, const Step& step) {
   if (request->second.paused) {
     request->second.held_back.push_back(step);
   } else {
-    price(waiting);
     // Shedding it now would throw away the work already done for it.
     waiting.sheddable = false;
+    if (waiting.named) {
+      follow_itinerary(request->second, waiting);
+    } else {
+      price(waiting);
+    }
     add(request->second, waiting);
   }
 }
@@ -238,7 +261,8 @@ void Pool::on(Cancelled event) {
   if (requests_.contains(event.request)) answer(event.request, Outcome::kCancelled);
 }
 
-void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage) {
+void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage,
+                  std::optional<ModelId> about) {
   const auto entry = requests_.extract(id);
   Request& request = entry.mapped();
   const Waiting& terms = request.terms;
@@ -260,6 +284,7 @@ void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage) {
     for (const SequenceId sequence : sequences_.dismiss(id)) end_sequence(sequence);
     quotas_[index_of(terms.tenant)].return_tokens(request.unused_tokens);
   }
+  if (terms.named) --flows_[{terms.tenant, *terms.named, terms.work_class}];
   expiries_.erase({terms.expiry, id});
   Duration retry_after = outcome == Outcome::kShed ? backlog_time(terms) : Duration::zero();
   if (outcome == Outcome::kOverDeviceTimeQuota) {
@@ -273,7 +298,8 @@ void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage) {
              .load = request.delays.loading,
              .served_as = terms.work_class,
              .cause = request.cause ? *request.cause : cause_of_miss(request, outcome),
-             .shortage = shortage});
+             .shortage = shortage,
+             .about = about});
 }
 
 }  // namespace rateio::pool

@@ -8,6 +8,7 @@
 #include "pool/batching.h"
 #include "pool/chunking.h"
 #include "pool/cold_steps.h"
+#include "pool/itinerary.h"
 #include "pool/patience.h"
 #include "pool/queue.h"
 #include "pool/quota.h"
@@ -44,8 +45,10 @@ class Pool {
   };
 
   struct Request {
-    // What each of its steps inherits.
+    // What each of its steps inherits. A flow's `step` is like those of its dearest stop.
     Waiting terms;
+    // Empty unless it is a flow.
+    Itinerary itinerary;
     // Waiting, paused or running.
     uint32_t open_steps = 1;
     bool paused = false;
@@ -164,7 +167,10 @@ class Pool {
   void permit_if_stray(const Waiting& waiting);
   void add(Request& request, const Waiting& waiting);
   void advance(RequestId id, const StepResult& result);
-  void answer(RequestId id, Outcome outcome, const Shortage& shortage = {});
+  void answer(RequestId id, Outcome outcome, const Shortage& shortage = {},
+              std::optional<ModelId> about = {});
+  Waiting terms_of(const Arrived& event) const;
+  void refuse(const Waiting& newcomer, const Refusal& refusal);
   void wake_by(Time time) { next_wake_ = std::min(next_wake_, std::max(time, now_ + Duration(1))); }
   const ModelSettings& settings(ModelId model) const { return settings_.models[index_of(model)]; }
   Queue& queue(Class work_class) { return queues_[index_of(work_class)]; }
@@ -172,6 +178,14 @@ class Pool {
   const Backlog& backlog(const Waiting& of) const {
     return queue(of.work_class).backlog(of.tenant);
   }
+
+  // flows.cc: requests with steps on several models.
+  void begin_flow(const Arrived& event);
+  Waiting expect(const Waiting& terms, const Stop& stop, std::span<const Step> first) const;
+  std::optional<Refusal> admit_flow(Request& request, std::vector<Waiting>& stops);
+  void on(const Awaited& event);
+  bool may_go_on(Request& request, const StepResult& result);
+  void follow_itinerary(Request& request, Waiting& waiting);
 
   // runs.cc: the life of a run, and its bill.
   StartRun& start(Steps batch, const Opening& opening, const Choice& choice,
@@ -251,6 +265,7 @@ class Pool {
   // admission.cc: who is refused.
   std::optional<Refusal> admit(Waiting& newcomer);
   std::optional<Refusal> quota_refusal(const Waiting& newcomer);
+  std::optional<Refusal> size_refusal(const Waiting& newcomer, Bytes bytes) const;
   std::optional<Refusal> overload_refusal(const Waiting& newcomer);
   bool may_shed(const Waiting& waiting, size_t newcomers) const;
   bool can_spare_a_step(const Waiting& waiting, size_t newcomers) const;
@@ -322,6 +337,8 @@ class Pool {
   // Those that have arrived and have no Answer yet.
   std::unordered_map<RequestId, Request> requests_;
   std::set<std::pair<Time, RequestId>> expiries_;
+  // How many of them are flows, by the model that they named.
+  std::map<Waits::Key, uint32_t> flows_;
   std::map<RunId, Run> runs_;
   uint64_t next_run_ = 0;
   // A request has ended with steps still open, so some run may have nobody left.

@@ -49,12 +49,13 @@ class RandomWorld {
   void act() {
     const uint32_t choice = below(1000);
     if (choice < 550) {
-      sim_.submit({.tenant = TenantId{below(kTenants)},
-                   .step = random_step(),
-                   .expiry = one_in(4) ? sim_.now() + 1ms * below(200) : kNever,
-                   .asked_class = random_class(),
-                   .priority = static_cast<uint8_t>(below(3))},
-                  {1 + below(60), 1 + below(12), one_in(4) ? 3U : 1U, one_in(5)});
+      Arrived arrived{.tenant = TenantId{below(kTenants)},
+                      .step = random_step(),
+                      .expiry = one_in(4) ? sim_.now() + 1ms * below(200) : kNever,
+                      .asked_class = random_class(),
+                      .priority = static_cast<uint8_t>(below(3))};
+      if (one_in(4)) make_a_flow(arrived);
+      sim_.submit(arrived, {1 + below(60), 1 + below(12), one_in(4) ? 3U : 1U, one_in(5)});
     } else if (choice < 850) {
       sim_.wait(1us * below(one_in(30) ? 500'000 : 5000));
     } else if (choice < 900) {
@@ -178,7 +179,18 @@ class RandomWorld {
                              ? std::nullopt
                              : std::optional<uint64_t>(shape),
             .bytes = {below(100)},
-            .is_retry = one_in(20)};
+            .is_retry = one_in(20),
+            .stages_after = below(3)};
+  }
+
+  // Its later steps are as random as any, so they seldom keep to its stops.
+  void make_a_flow(Arrived& arrived) {
+    for (uint32_t count = 1 + below(4); count > 0; --count) {
+      const Step step = random_step();
+      if (settings_.models[index_of(step.model)].language) continue;
+      arrived.stops.push_back({step.model, step.stages_after, step.rows});
+      if (!one_in(3)) arrived.first.push_back(step);
+    }
   }
 
   std::mt19937_64 random_;

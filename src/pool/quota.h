@@ -9,6 +9,9 @@ namespace rateio::pool {
 struct Refusal {
   Outcome outcome = Outcome::kShed;
   Duration retry_after{};
+  // As in Answer.
+  Shortage shortage;
+  std::optional<ModelId> about;
 };
 
 // What one tenant may have even of an idle device: rates of requests and of tokens, and device

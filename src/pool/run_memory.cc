@@ -32,7 +32,9 @@ bool Pool::has_memory_for(const Waiting& waiting, const Copy& copy) {
 }
 
 bool Pool::is_still_cramped(const Residency::Want& want) const {
-  return want.room && queue(want.work_class).backlog(want.tenant).find(want.room->request) &&
+  const Backlog& own = queue(want.work_class).backlog(want.tenant);
+  // A flow may have gone on to another model.
+  return want.room && own.find(want.room->request) && own.totals(want.model).steps > 0 &&
          devices_.copy(want.model, want.room->device) != nullptr &&
          quotas_[index_of(want.tenant)].spent_until() <= now_;
 }
@@ -79,7 +81,7 @@ void Pool::learn_memory(const Run& run, const RunFinished& event) {
   const Bytes had = run.lease.allowance();
   if (had >= most.available || event.memory > most.available) {
     most.needed = std::max(event.memory, had);
-    answer(head.request, Outcome::kRunTooLarge, most);
+    answer(head.request, Outcome::kRunTooLarge, most, head.step.model);
     return;
   }
   const uint64_t asked = std::max(event.memory, had).count;

@@ -12,6 +12,18 @@ double weight_of(const Waiting& member) {
   return static_cast<double>(member.step.rows) * static_cast<double>(member.step.row_size);
 }
 
+// The actions from `first` on are the charges of one run.
+void add_charge(std::vector<Action>& actions, size_t first, const Charge& more) {
+  for (Action& action : std::span(actions).subspan(first)) {
+    auto& charge = std::get<Charge>(action);
+    if (charge.tenant != more.tenant || charge.model != more.model || charge.device != more.device)
+      continue;
+    charge.device_time += more.device_time;
+    return;
+  }
+  actions.emplace_back(more);
+}
+
 }  // namespace
 
 // The action stays valid until the next one is made.
@@ -112,6 +124,8 @@ void Pool::bill(Run& run, const RunFinished& event, const Lane::Occupant& timing
   double weight_left = 0;
   for (const Waiting& member : run.steps) weight_left += weight_of(member);
   const int64_t cards = devices_.is_card(run.device) ? 1 + std::ssize(run.more_lanes) : 1;
+  const Waiting& head = run.steps.front();
+  const size_t first_charge = actions_.size();
   for (size_t i = 0; i < run.steps.size(); ++i) {
     const Waiting& member = run.steps[i];
     const bool is_last = i + 1 == run.steps.size();
@@ -119,6 +133,12 @@ void Pool::bill(Run& run, const RunFinished& event, const Lane::Occupant& timing
     time_left -= bill;
     weight_left -= weight_of(member);
     std::ranges::find(run.parts, member.tenant, &Run::Part::tenant)->bill += bill;
+    for (int64_t card = 0; card < cards; ++card) {
+      const DeviceId device = card == 0 ? run.device : run.more_lanes[card - 1].device;
+      add_charge(actions_, first_charge,
+                 {member.tenant, member.named.value_or(head.step.model), device, head.work_class,
+                  bill, head.step.model});
+    }
     if (const auto found = requests_.find(member.request); found != requests_.end()) {
       found->second.device_time += bill * cards;
       count_time(found->second, run, timing);
@@ -129,13 +149,7 @@ void Pool::bill(Run& run, const RunFinished& event, const Lane::Occupant& timing
       }
     }
   }
-  const Waiting& head = run.steps.front();
   for (const Run::Part& part : run.parts) {
-    for (int64_t card = 0; card < cards; ++card) {
-      const DeviceId device = card == 0 ? run.device : run.more_lanes[card - 1].device;
-      actions_.emplace_back(
-          Charge{part.tenant, head.step.model, device, head.work_class, part.bill});
-    }
     charge(run, part.tenant, part.bill - part.estimate);
     if (cards > 1 && !head.is_free) {
       quotas_[index_of(part.tenant)].charge(part.bill * (cards - 1), now_);

@@ -90,6 +90,7 @@ class Simulation {
   size_t loads_timed_out = 0;
   bool has_preloaded = false;
   std::map<TenantId, Duration> charged;
+  std::map<ModelId, Duration> charged_for;
   // By tenant and holder.
   std::map<std::pair<TenantId, TenantId>, Duration> waited;
 
@@ -120,6 +121,11 @@ class Simulation {
                         .highest_class = std::max(highest, event.asked_class),
                         .open_steps = {{event.step.tag, event.step}},
                         .prompting = prompting});
+    if (!event.stops.empty()) requests.back().open_steps.clear();
+    for (Step& step : event.first) {
+      step.tag = next_tag_++;
+      requests.back().open_steps[step.tag] = step;
+    }
     pool_.handle(event, now_);
     return event.request;
   }
@@ -424,6 +430,7 @@ class Simulation {
   void apply(const Charge& charge) {
     uncharged_ -= charge.device_time;
     charged[charge.tenant] += charge.device_time;
+    charged_for[charge.model] += charge.device_time;
   }
   void apply(const Waited& wait) { waited[{wait.tenant, wait.holder}] += wait.time; }
   void apply(const YieldRun& yield) {

@@ -36,7 +36,14 @@ struct Waiting {
   Bytes memory;
   // For a feed: where its sequence lives, once it has had a seat.
   std::optional<DeviceId> device;
+  // For a flow's step: the model that was asked for, and the time kept for the later stages, which
+  // has been taken off `deadline` and `expiry`. One step of each stage also has what those cost.
+  std::optional<ModelId> named;
+  Duration later{};
+  Duration later_cost{};
 
+  // What it stands for in a backlog.
+  Duration work() const { return cost + later_cost; }
   SequenceId sequence() const { return {request, step.tag}; }
   std::optional<Duration> slo() const {
     return deadline == kNever ? std::nullopt : std::optional(deadline - arrived);

@@ -117,14 +117,19 @@ struct Series {
     latency.Observe(to_seconds(request.latency));
     queue.Observe(to_seconds(request.queue));
     batch.Observe(request.run_rows);
+    tally_success(request);
+  }
+
+  void tally_success(const FinishedRequest& request) {
     statistics.rows += request.rows;
     statistics.success.add(request.latency);
     statistics.queue.add(request.queue);
     statistics.compute.add(request.compute);
     // A run's requests finish one after another.
-    if (std::exchange(last_run, request.run) != request.run) {
+    if (request.is_flow || std::exchange(last_run, request.run) != request.run) {
       // Only a request that ran alone has more rows, and clients choose those freely.
-      statistics.runs[std::min(request.run_rows, 4096U)].add(request.compute);
+      statistics.runs[std::min(request.is_flow ? request.rows : request.run_rows, 4096U)].add(
+          request.compute);
     }
   }
 
@@ -242,6 +247,18 @@ void Metrics::finish(ModelId model, TenantId tenant, const FinishedRequest& requ
     series.count_success(request);
   } else {
     series.statistics.failure.add(request.latency);
+  }
+}
+
+void Metrics::count_call(ModelId model, TenantId tenant, const FinishedRequest& call) {
+  const std::scoped_lock lock(state_->mutex);
+  Series& series = state_->series(model, tenant);
+  series.statistics.last_request = std::chrono::system_clock::now();
+  if (call.outcome == Outcome::kOk) {
+    series.batch.Observe(call.run_rows);
+    series.tally_success(call);
+  } else {
+    series.statistics.failure.add(call.latency);
   }
 }
 

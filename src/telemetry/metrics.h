@@ -67,6 +67,8 @@ struct FinishedRequest {
   // The run that answered it, and how many rows that had in all.
   RunId run{};
   uint32_t run_rows = 0;
+  // That was only the last of several runs.
+  bool is_flow = false;
   // Once a language model's has had a token, that is what its SLO is on.
   std::optional<Duration> first_token;
 
@@ -85,6 +87,8 @@ class Metrics {
   // A request has begun; finish() must follow.
   void begin(ModelId model, TenantId tenant);
   void finish(ModelId model, TenantId tenant, const FinishedRequest& request);
+  // One of a flow's calls. It counts in its model's statistics, but is no request.
+  void count_call(ModelId model, TenantId tenant, const FinishedRequest& call);
 
   void charge(ModelId model, TenantId tenant, DeviceId device, Class work_class,
               Duration device_time);
