@@ -179,9 +179,6 @@ def test_features_that_are_not_built_are_refused_rather_than_ignored(server, tra
     client = Client(server, transport)
     with refused(INVALID, "sequence"):
         client.infer("double", ROW, sequence_id=5, sequence_start=True)
-    with refused(UNIMPLEMENTED, "classification"):
-        top = [client.api.InferRequestedOutput("y", class_count=2)]
-        client.call("infer", "double", [client.encode("x", ROW)], outputs=top)
     for method in ["get_model_repository_index", "get_system_shared_memory_status"]:
         with refused(UNIMPLEMENTED):
             client.call(method)

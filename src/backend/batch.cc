@@ -165,6 +165,11 @@ Result<std::vector<Tensors>> run_batch(Members members, const RunModel& run,
     answers.front() = RATEIO_TRY(run(*members.front()));
     return answers;
   }
+  for (const Tensors* member : members) {
+    if (!std::ranges::equal(*member, *members.front(), {}, &Tensor::name, &Tensor::name)) {
+      return fail(Code::kInternal, "the members of a batch leave out different inputs");
+    }
+  }
   if (padding != nullptr && need_padding(members)) return run_padded(members, run, *padding);
   Tensors inputs;
   for (size_t i = 0; i < members.front()->size(); ++i)

@@ -18,6 +18,7 @@ namespace {
 constexpr std::array<int64_t, 5> kDynamicSizes = {8, 32, 128, 224, 1};
 constexpr int kLargestId = 99;
 constexpr size_t kLargestInput = size_t{1} << 24;
+constexpr int kMostOptionalInputs = 4;
 
 // Rows differ in range, which is what shows a scale or a mean that is taken over the whole batch.
 struct Range {
@@ -132,25 +133,7 @@ std::optional<std::string> compare(std::span<const Sample> samples, const RunMod
   return std::nullopt;
 }
 
-}  // namespace
-
-std::optional<std::string> why_no_batch_axis(const Signature& signature) {
-  if (signature.inputs.empty()) return "it has no inputs";
-  for (const auto* specs : {&signature.inputs, &signature.outputs}) {
-    for (const TensorSpec& spec : *specs) {
-      // Running will show whether an output of undeclared shape has a row for each row.
-      if (spec.any_shape && specs == &signature.outputs) continue;
-      if (spec.shape.empty() || spec.shape.front() != kDynamic) {
-        return fmt::format("{} {} has no batch axis (its shape is {})",
-                           specs == &signature.inputs ? "input" : "output", quote(spec.name),
-                           spec.any_shape ? "not declared" : to_string(spec.shape));
-      }
-    }
-  }
-  return std::nullopt;
-}
-
-std::optional<std::string> why_rows_are_not_independent(const Signature& signature,
+std::optional<std::string> probe_rows(const Signature& signature,
                                                         const RunModel& run, double tolerance) {
   std::optional<std::string> first_failure;
   for (const int64_t size : kDynamicSizes) {
@@ -172,6 +155,44 @@ std::optional<std::string> why_rows_are_not_independent(const Signature& signatu
   }
   return "it rejects generated inputs, so its rows cannot be shown to be independent: " +
          *first_failure;
+}
+
+}  // namespace
+
+std::optional<std::string> why_no_batch_axis(const Signature& signature) {
+  if (signature.inputs.empty()) return "it has no inputs";
+  for (const auto* specs : {&signature.inputs, &signature.outputs}) {
+    for (const TensorSpec& spec : *specs) {
+      // Running will show whether an output of undeclared shape has a row for each row.
+      if (spec.any_shape && specs == &signature.outputs) continue;
+      if (spec.shape.empty() || spec.shape.front() != kDynamic) {
+        return fmt::format("{} {} has no batch axis (its shape is {})",
+                           specs == &signature.inputs ? "input" : "output", quote(spec.name),
+                           spec.any_shape ? "not declared" : to_string(spec.shape));
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> why_rows_are_not_independent(const Signature& signature,
+                                                        const RunModel& run, double tolerance) {
+  const auto optional = std::ranges::count(signature.inputs, true, &TensorSpec::is_optional);
+  if (optional > kMostOptionalInputs) {
+    return fmt::format("it has more than {} optional inputs, too many to check each choice of them",
+                       kMostOptionalInputs);
+  }
+  for (uint32_t left_out = 0; left_out < 1U << optional; ++left_out) {
+    Signature chosen = signature;
+    uint32_t bit = 0;
+    std::erase_if(chosen.inputs, [&](const TensorSpec& spec) {
+      return spec.is_optional && (left_out >> bit++ & 1U) != 0;
+    });
+    // A request with no inputs has no rows, and runs alone.
+    if (chosen.inputs.empty()) continue;
+    if (auto reason = probe_rows(chosen, run, tolerance)) return reason;
+  }
+  return std::nullopt;
 }
 
 }  // namespace rateio::backend

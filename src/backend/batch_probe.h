@@ -12,7 +12,8 @@ namespace rateio::backend {
 std::optional<std::string> why_no_batch_axis(const Signature& signature);
 
 // Runs made-up rows alone and together, and says why batching is unsafe unless the answers agree.
-// Floats agree within `tolerance` of the answer's largest value. Requires a batch axis.
+// Floats agree within `tolerance` of the answer's largest value. Each choice of optional inputs
+// is tried. Requires a batch axis.
 std::optional<std::string> why_rows_are_not_independent(const Signature& signature,
                                                         const RunModel& run, double tolerance);
 

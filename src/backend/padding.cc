@@ -66,6 +66,8 @@ struct Resizer {
 }  // namespace
 
 std::optional<int64_t> length_of(const Padding& padding, std::span<const Tensor> inputs) {
+  // It leaves an optional input out.
+  if (inputs.size() != padding.inputs.size()) return std::nullopt;
   std::optional<int64_t> length;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Padding::Rule& rule = padding.inputs[i];

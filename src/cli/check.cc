@@ -11,11 +11,13 @@
 #include "cli/setup.h"
 #include "config/billing.h"
 #include "config/language.h"
+#include "config/repository.h"
 #include "engine/entries.h"
 #include "engine/fit.h"
 #include "engine/model_loader.h"
 #include "engine/outcomes.h"
 #include "engine/sandbox/sandbox.h"
+#include "engine/triton/migration.h"
 #include "engine/workers.h"
 #include "usage/ledger.h"
 #include "usage/records.h"
@@ -33,6 +35,14 @@ struct Verdict {
   DeviceId device{};
   pool::Footprint size;
   std::string detail;
+  // Its config would be served, once the files that it names are there.
+  bool lacks_files = false;
+  std::vector<config::IgnoredField> ignored;
+
+  std::string_view status() const {
+    if (servable) return "ok";
+    return lacks_files ? "missing" : "failed";
+  }
 };
 
 std::string describe_batching(const engine::ServedModel& model) {
@@ -108,6 +118,12 @@ Verdict try_model(size_t id, const Setup& setup, const std::vector<Bytes>& room,
   const config::Config& config = setup.config;
   const config::Model& model = config.models[id];
   Verdict verdict{printable(model.name), model.version};
+  verdict.ignored = engine::list_ignored(model, setup.devices, setup.permits.models[id]);
+  if (config::lacks_only_files(model)) {
+    verdict.lacks_files = true;
+    verdict.detail = "its config can be served, but " + printable(*model.problem);
+    return verdict;
+  }
   const std::optional<SandboxId> sandbox = model.sandbox;
   const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
     if (sandbox)
@@ -175,12 +191,19 @@ std::vector<Verdict> try_versions(const std::vector<std::span<const config::Mode
 void print_table(const std::vector<Verdict>& verdicts) {
   size_t width = 5;
   for (const Verdict& verdict : verdicts) width = std::max(width, verdict.model.size());
-  fmt::println("{:<{}}  VERSION  STATUS  WEIGHTS     DETAIL", "MODEL", width);
+  fmt::println("{:<{}}  VERSION  STATUS   WEIGHTS     DETAIL", "MODEL", width);
   for (const Verdict& verdict : verdicts) {
-    fmt::println("{:<{}}  {:<7}  {:<6}  {:<10}  {}", verdict.model, width, verdict.version,
-                 verdict.servable ? "ok" : "failed",
+    fmt::println("{:<{}}  {:<7}  {:<7}  {:<10}  {}", verdict.model, width, verdict.version,
+                 verdict.status(),
                  verdict.size.weights == Bytes{} ? "-" : to_string(verdict.size.weights),
                  verdict.detail);
+  }
+  std::string_view last;
+  for (const Verdict& verdict : verdicts) {
+    // Its versions have one config.
+    if (verdict.ignored.empty() || std::exchange(last, verdict.model) == verdict.model) continue;
+    fmt::println("\nIgnored in {}:", verdict.model);
+    for (const auto& [field, why] : verdict.ignored) fmt::println("  {}: {}", field, why);
   }
 }
 
@@ -194,7 +217,15 @@ void print_json(const std::vector<Verdict>& verdicts) {
                         verdict.version, verdict.servable, verdict.max_batch, verdict.padded,
                         verdict.size.weights.count);
     wire::append_json_string(json, verdict.detail);
-    json += '}';
+    json += fmt::format(R"(, "status": "{}", "ignored": [)", verdict.status());
+    for (const auto& [field, why] : verdict.ignored) {
+      json += json.ends_with('[') ? R"({"field": )" : R"(, {"field": )";
+      wire::append_json_string(json, field);
+      json += R"(, "why": )";
+      wire::append_json_string(json, why);
+      json += '}';
+    }
+    json += "]}";
   }
   fmt::println("[{}\n]", json);
 }

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "cli/reloader.h"
 #include "config/text_file.h"
+#include "config/triton/options.h"
 
 namespace rateio::cli {
 namespace {
@@ -43,6 +44,7 @@ Result<Sha256> ConfigWatch::look(const config::Arguments& arguments) {
     seen += fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n", model.name, model.version, model.stamp,
                         model.problem.value_or(""), model.triton ? model.triton->message : "",
                         model.language ? model.language->template_source : "");
+    seen += config::options_of(model).stamp;
   }
   return sha256(seen);
 }

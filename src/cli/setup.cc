@@ -10,6 +10,7 @@
 #include "engine/entries.h"
 #include "engine/rollout_file.h"
 #include "engine/sandbox/sandbox.h"
+#include "engine/triton/migration.h"
 #include "net/listener.h"
 
 namespace rateio::cli {
@@ -33,6 +34,7 @@ Result<engine::Permits> allot(config::Config& config, const std::vector<device::
   RATEIO_TRY(engine::split_by_sandbox(config));
   engine::Permits permits = RATEIO_TRY(engine::permit_devices(config, devices));
   engine::give_own_workers(config, devices, permits);
+  engine::warn_of_ignored_fields(config, devices, permits);
   return permits;
 }
 
@@ -49,6 +51,7 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
   }
   choose_log_format(arguments, *config);
   for (const std::string& warning : config->warnings) log::warning("{}", warning);
+  const size_t warned = config->warnings.size();
   for (const net::Address& address : {config->listen.http, config->listen.grpc}) {
     if (config->open && !net::is_loopback(address)) {
       log::warning(
@@ -69,6 +72,9 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
   if (!permits) {
     log::error("{}", permits.error().message);
     return std::unexpected(kBadUsage);
+  }
+  for (const std::string& warning : std::span(config->warnings).subspan(warned)) {
+    log::warning("{}", warning);
   }
   if (const auto risk = engine::why_quota_hurts_online_work(*config, *devices, device::cpu_quota(),
                                                             device::allowed_cores().size())) {

@@ -6,6 +6,7 @@
 #include "config/names.h"
 #include "config/repository.h"
 #include "config/source.h"
+#include "config/triton/options.h"
 
 namespace rateio::config {
 namespace {
@@ -95,8 +96,13 @@ Model sibling_of(const Model& model, int64_t version, Source source) {
   Model made{.name = model.name,
              .version = version,
              .default_priority = model.default_priority,
-             .triton = model.triton};
+             .max_queue = model.max_queue,
+             .triton = model.triton,
+             .ensemble = model.ensemble,
+             .python = model.python,
+             .instances = model.instances};
   set_source(made, std::move(source));
+  if (!made.problem) made.problem = options_of(made).missing_file;
   return made;
 }
 

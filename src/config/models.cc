@@ -12,12 +12,19 @@
 #include "config/padding.h"
 #include "config/sharing.h"
 #include "config/source.h"
+#include "config/triton/options.h"
 #include "config/triton_config.h"
 
 namespace rateio::config {
 namespace {
 
-constexpr uint32_t kLongestQueue = 1'000'000;
+// For a model whose entry sets a limit of its own.
+void drop_queue_sizes(Model& model) {
+  if (options_of(model).queues.empty()) return;
+  TritonOptions options = options_of(model);
+  for (QueuePolicy& queue : options.queues) queue.most_waiting = 0;
+  model.triton->options = std::make_shared<const TritonOptions>(std::move(options));
+}
 
 Result<std::vector<std::string>> read_tenant_names(const Setting& list,
                                                    std::span<const Tenant> tenants) {
@@ -75,6 +82,7 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
   }
   if (const Setting* length = keys["max_queue"]) {
     model.max_queue = RATEIO_TRY(length->integer(1, kLongestQueue));
+    drop_queue_sizes(model);
   }
   if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* rank = keys["class"]) model.highest_class = RATEIO_TRY(read_class(*rank));

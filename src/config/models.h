@@ -13,6 +13,7 @@ namespace rateio::config {
 
 // Each version counts as one.
 inline constexpr size_t kMostModels = 10'000;
+inline constexpr uint32_t kLongestQueue = 1'000'000;
 
 class ModelList {
  public:

@@ -1,14 +1,15 @@
 #include "config/repository.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "base/text.h"
 #include "config/names.h"
 #include "config/source.h"
 #include "config/text_file.h"
+#include "config/triton/options.h"
 #include "config/triton_config.h"
 
 namespace rateio::config {
@@ -18,10 +19,13 @@ namespace fs = std::filesystem;
 
 constexpr size_t kMostEntries = 10'000;
 
-// What a folder holds, less what is hidden. Each list is sorted.
+// What a folder holds, less what is hidden.
 struct Listing {
+  // Both sorted.
   std::vector<std::string> folders;
   std::vector<int64_t> versions;
+  // Those named model.*, in no order.
+  std::vector<std::string> model_files;
   bool has_config = false;
   bool has_onnx = false;
 
@@ -42,6 +46,7 @@ Result<Listing> list(const fs::path& folder) {
     if (name.starts_with('.') || name == "__MACOSX" || name == "lost+found") continue;
     listing.has_config = listing.has_config || name == "config.pbtxt";
     listing.has_onnx = listing.has_onnx || name.ends_with(".onnx");
+    if (name.starts_with("model.")) listing.model_files.push_back(name);
     if (std::error_code unreadable; !entry->is_directory(unreadable)) continue;
     listing.folders.push_back(name);
     // As in Triton, a name that starts with 0 is not a version.
@@ -57,14 +62,28 @@ Result<Listing> list(const fs::path& folder) {
   return listing;
 }
 
-Result<TritonFile> read_config(const fs::path& folder) {
+// With no config.pbtxt, that of an empty one.
+Result<TritonFile> read_config(const fs::path& folder, const Listing& listing) {
   const fs::path path = folder / "config.pbtxt";
   // Opening a pipe would wait for ever.
   if (std::error_code error; fs::is_other(path, error)) {
     return fail(Code::kInvalid, "{} is not a regular file", printable(path.string()));
   }
-  const std::string text = RATEIO_TRY(read_text_file(path));
-  return parse_triton_config(text, printable(path.string()), folder);
+  const std::string text = listing.has_config ? RATEIO_TRY(read_text_file(path)) : "";
+  Listing latest;
+  if (!listing.versions.empty()) {
+    latest = list(folder / std::to_string(listing.versions.back())).value_or(Listing{});
+  }
+  return parse_triton_config(text, printable((listing.has_config ? path : folder).string()), folder,
+                             latest.model_files);
+}
+
+// What a clone has in place of a large file, until that is pulled.
+bool is_lfs_pointer(const fs::path& file) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  std::string start(kStart.size(), '\0');
+  std::ifstream(file, std::ios::binary).read(start.data(), kStart.size());
+  return start == kStart;
 }
 
 std::vector<int64_t> select(const VersionPolicy& policy, std::span<const int64_t> present) {
@@ -73,24 +92,18 @@ std::vector<int64_t> select(const VersionPolicy& policy, std::span<const int64_t
   return {latest.begin(), latest.end()};
 }
 
-std::vector<Model> read_model(const fs::path& folder, const Listing& listing,
-                              std::vector<std::string>& warnings) {
-  Model model{.name = folder.filename(), .source = folder};
-  TritonFile file;
-  if (listing.has_config) {
-    Result<TritonFile> read = read_config(folder);
-    file = read ? *std::move(read) : TritonFile{.problem = read.error().message};
-    model.problem = file.problem;
-    model.default_priority = file.default_priority;
-    if (!file.problem) model.triton = file.config;
-    model.ensemble = file.ensemble;
-    model.python = file.python;
-    if (!file.problem && !file.ignored.empty()) {
-      warnings.push_back(fmt::format("{}: these fields have no effect in this version: {}",
-                                     printable((folder / "config.pbtxt").string()),
-                                     fmt::join(file.ignored, ", ")));
-    }
-  }
+std::vector<Model> read_model(const fs::path& folder, const Listing& listing) {
+  Result<TritonFile> read = read_config(folder, listing);
+  const TritonFile file = read ? *std::move(read) : TritonFile{.problem = read.error().message};
+  Model model{.name = folder.filename(),
+              .source = folder,
+              .default_priority = file.default_priority,
+              .max_queue = file.max_queue,
+              .ensemble = file.ensemble,
+              .python = file.python,
+              .instances = file.instances,
+              .problem = file.problem};
+  if (!file.problem && (listing.has_config || file.python)) model.triton = file.config;
 
   std::vector<Model> versions;
   for (const int64_t number : select(file.versions, listing.versions)) {
@@ -99,14 +112,24 @@ std::vector<Model> read_model(const fs::path& folder, const Listing& listing,
     // An ensemble has no file, so its source stays its folder.
     if (model.problem || model.ensemble) continue;
     set_source(version, folder / std::to_string(number) / file.model_file);
+    const fs::path& path = std::get<fs::path>(version.source);
+    if (!version.problem && is_lfs_pointer(path)) {
+      version.problem = printable(path.string()) + " is a Git LFS pointer; run git lfs pull";
+    }
+    if (version.problem) version.problem->insert(0, model.python ? kFileIsMissing : kWeightsAreMissing);
   }
   if (versions.empty()) {
     // Git keeps no empty folder, so an ensemble needs none.
     if (!model.problem && !model.ensemble) {
-      model.problem = fmt::format("{} has no numbered version folder; put the model at 1/{} in it",
-                                  printable(folder.string()), printable(file.model_file));
+      model.problem =
+          fmt::format("{}{} has no numbered version folder; put the model at 1/{} in it",
+                      model.python ? kFileIsMissing : kWeightsAreMissing,
+                      printable(folder.string()), printable(file.model_file));
     }
     versions.push_back(std::move(model));
+  }
+  for (Model& version : versions) {
+    if (!version.problem) version.problem = options_of(version).missing_file;
   }
   return versions;
 }
@@ -131,7 +154,7 @@ Result<Repository> read_repository(const fs::path& folder) {
       repository.models.push_back(
           {Model{.name = name, .source = path, .problem = listing.error().message}});
     } else if (listing->is_model() || listing->has_onnx) {
-      repository.models.push_back(read_model(path, *listing, repository.warnings));
+      repository.models.push_back(read_model(path, *listing));
     } else {
       pass_over("it has neither a config.pbtxt nor a version folder (1, 2, ...)");
     }

@@ -11,6 +11,15 @@
 
 namespace rateio::config {
 
+// How a model's `problem` starts where its config is sound, and only files are lacking.
+inline constexpr std::string_view kWeightsAreMissing = "its weights are missing: ";
+inline constexpr std::string_view kFileIsMissing = "a file is missing: ";
+
+inline bool lacks_only_files(const Model& model) {
+  return model.problem && (model.problem->starts_with(kWeightsAreMissing) ||
+                           model.problem->starts_with(kFileIsMissing));
+}
+
 struct Repository {
   // For each model, the versions that its policy selects: at least one.
   std::vector<std::vector<Model>> models;

@@ -4,8 +4,7 @@
 
 #include "config/hub.h"
 #include "config/scratch_folder.h"
-#include "config/text_file.h"
-#include "config/triton_config.h"
+#include "config/triton/options.h"
 
 namespace rateio::config::repository_test {
 namespace {
@@ -82,18 +81,30 @@ TEST_F(Repositories, LetAModelWithABadConfigFailAlone) {
            {"input [{ name: 'a' data_type: TYPE_BOOL },\n { name: 'b' }]",
             R"(2: data_type: tensor "b" needs a type)"},
            {"output { name: 'y' data_type: TYPE_BOOL\n dims: [0] }", "2: dims: "},
-           {"output { name: 'y'\n reshape {} }", "2: reshape: "}}) {
+           {"output { name: 'y' data_type: TYPE_BOOL dims: 2\n reshape {} }", "2: reshape: "},
+           {"input { name: 'x' data_type: TYPE_BOOL dims: [2, -1] reshape { shape: [-1, 2] } }",
+            "1: reshape: "},
+           {"output { name: 'y' data_type: TYPE_FP32 label_filename: '../l' }",
+            "1: label_filename: must name a file in"},
+           {"max_batch_size: ${rows}", "1: Expected integer, got: $; this looks like a template"},
+           {"dynamic_batching { priority_levels: 2 default_priority_level: 1\n"
+            "preserve_ordering: true }",
+            "1: dynamic_batching: preserve_ordering"},
+           {"parameters { key: 'execution_mode' value { string_value: '2' } }",
+            "1: parameters: execution_mode must be 0 or 1"},
+           {"instance_group { kind: KIND_CPU\n gpus: 0 }", "2: gpus: "},
+           {"optimization { execution_accelerators {\n cpu_execution_accelerator { name: 'x' } } }",
+            "2: cpu_execution_accelerator: "},
+           {"max_batch_size: 2 model_warmup { batch_size: 3 }", "1: batch_size: must be at most 2"},
+           {"model_warmup { batch_size: 1 inputs { key: 'x' value {"
+            "data_type: TYPE_FP32 dims: -1 zero_data: true } } }",
+            R"(1: inputs: "x" needs the size of every dimension)"},
+           {"model_warmup { batch_size: 1 inputs { key: 'x' value {"
+            "data_type: TYPE_FP32 dims: 1000000000 zero_data: true } } }",
+            R"(1: inputs: "x" takes the run's inputs over the limit)"}}) {
     EXPECT_THAT(read(config).at(0).problem, Optional(HasSubstr("m/config.pbtxt:" + problem)));
     EXPECT_EQ(read_repository(folder).value().models.at(1).at(0).problem, std::nullopt);
   }
-}
-
-TEST_F(Repositories, WarnOnceForEachModelOfFieldsWithoutEffect) {
-  write("m/1/model.onnx");
-  write("m/config.pbtxt", R"(dynamic_batching {} instance_group { count: 2 }
-                             output { name: "y" data_type: TYPE_FP32 label_filename: "l" })");
-  EXPECT_THAT(read_repository(folder).value().warnings,
-              ElementsAre(HasSubstr("instance_group, dynamic_batching, label_filename")));
 }
 
 TEST_F(Repositories, PassOverWhatIsNoModel) {
@@ -114,28 +125,30 @@ TEST_F(Repositories, ExplainAWrongLayout) {
               HasSubstr("is the folder of one model"));
 }
 
-TEST(PublicTritonConfigs, ParseUnlessTheyAreInvalid) {
-  const char* given = std::getenv("RATEIO_TEST_DATA");
-  // This program is build/PRESET/tests/config_test.
-  const fs::path checkout = fs::canonical("/proc/self/exe").parent_path() / "../../..";
-  const fs::path data = checkout / (given ? given : "../shared/data");
-  if (!fs::exists(data / "triton-configs")) GTEST_SKIP() << data << " has no triton-configs";
-  int files = 0;
-  for (const auto& entry : fs::recursive_directory_iterator(data / "triton-configs")) {
-    const fs::path& path = entry.path();
-    if (path.extension() != ".pbtxt") continue;
-    ++files;
-    // Each is named REPOSITORY__MODEL.
-    const std::string stem = path.stem();
-    const Result<TritonFile> file =
-        parse_triton_config(read_text_file(path).value(), stem, stem.substr(stem.find("__") + 2));
-    if (path.parent_path().filename() != "invalid") {
-      EXPECT_TRUE(file) << file.error().message;
-    } else if (file) {
-      EXPECT_THAT(file->problem, Optional(HasSubstr("dynamic_batching"))) << stem;
-    }
-  }
-  EXPECT_GT(files, 0);
+TEST_F(Repositories, TranslateTheRuntimesSettings) {
+  const auto tuning = [&](std::string_view config) {
+    return tuning_key(options_of(read(config).at(0)).tuning);
+  };
+  EXPECT_EQ(tuning("optimization { graph { level: 0 } }"), "");
+  EXPECT_EQ(tuning("parameters { key: 'cudnn_conv_algo_search' value { string_value: '2' } }"),
+            R"( "cudnn_conv_algo_search"="DEFAULT")");
+  EXPECT_EQ(tuning(R"(optimization { execution_accelerators { gpu_execution_accelerator [
+      { name: "tensorrt" parameters { key: "precision_mode" value: "FP16" }
+                         parameters { key: "max_workspace_size_bytes" value: "8" } },
+      { name: "cuda" parameters { key: "use_tf32" value: "0" }
+                     parameters { key: "gpu_external_alloc" value: "1" } }] } })"),
+            R"( "use_tf32"="0" tensorrt "trt_max_workspace_size"="8" "trt_fp16_enable"="1")");
+}
+
+TEST_F(Repositories, LimitCoresOnlyWhereTritonWould) {
+  const auto cores = [&](const std::string& config) {
+    return options_of(read(config).at(0)).most_cores;
+  };
+  const std::string threads = "parameters { key: 'intra_op_thread_count' value { string_value: '4' } }";
+  EXPECT_EQ(cores("instance_group { count: 1 kind: KIND_CPU }"), std::nullopt);
+  EXPECT_EQ(cores(threads + "instance_group { count: 3 kind: KIND_CPU }"), 12);
+  EXPECT_EQ(cores(threads), 8);
+  EXPECT_EQ(cores(threads + "instance_group { count: 1 kind: KIND_GPU }"), std::nullopt);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,17 +27,19 @@ struct TritonFile {
   std::shared_ptr<const Python> python;
   VersionPolicy versions;
   uint32_t default_priority = 0;
+  uint32_t max_queue = Model().max_queue;
+  std::optional<uint32_t> instances;
   // In each version's folder.
   std::string model_file = "model.onnx";
-  // The fields that it sets and that have no effect.
-  std::vector<std::string> ignored;
   // Why a model with this config cannot be served, starting with "FILE:LINE: ".
   std::optional<std::string> problem;
 };
 
 // An error means that the text does not fit the schema, and starts with "FILE:LINE: ". `folder`
-// is the model's, and gives it its name.
+// is the model's, and gives it its name. `version_files` are the names in a version's folder, which
+// tell the backend where the text does not.
 Result<TritonFile> parse_triton_config(const std::string& text, std::string_view file,
-                                       const std::filesystem::path& folder);
+                                       const std::filesystem::path& folder,
+ std::span<const std::string> version_files = {});
 
 }  // namespace rateio::config

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/billing.h"
 #include "config/canary.h"
+#include "config/triton/options.h"
 #include "config/tls.h"
 #include "config/tracing.h"
 #include "engine/catalog.h"
@@ -65,6 +66,7 @@ std::vector<std::string_view> differences(const config::Model& before, const con
       .of("path", &Model::source)
       .of("its file", &Model::stamp)
       .of("config.pbtxt", [](const Model& own) { return own.triton ? own.triton->message : ""; })
+      .of("its labels or warm-up data", [](const Model& own) { return options_of(own).stamp; })
       .of("tenants", &Model::tenants)
       .of("devices", &Model::devices)
       .of("class", &Model::highest_class)

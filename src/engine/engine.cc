@@ -69,6 +69,7 @@ RequestId Engine::submit(Job job) {
                         own.asked_class,
                         rank_of_priority(own.priority),
                         own.is_shadow || own.is_trial};
+  arrived.queue = own.queue;
   if (own.flow && !is_over) begin_flow(pending, arrived);
   pool_.handle(std::move(arrived), now());
   if (is_over) pool_.handle(pool::Described{id}, now());

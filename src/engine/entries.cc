@@ -9,6 +9,7 @@
 
 #include "backend/onnx/outline.h"
 #include "base/text.h"
+#include "config/triton/options.h"
 
 namespace rateio::engine {
 namespace {
@@ -147,8 +148,9 @@ std::vector<WeightsId> identify_weights(const config::Config& config,
       continue;
     }
     const bool has_priority = has_card && model.highest_class == Class::kOnline;
+    const std::string tuning = tuning_key(config::options_of(model).tuning);
     ids.push_back(known
-                      .try_emplace({links.name_of(path_of(model.source)), model.stamp,
+                      .try_emplace({links.name_of(path_of(model.source)), model.stamp + tuning,
                                     model.sandbox, has_priority},
                                    own)
                       .first->second);

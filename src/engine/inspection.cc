@@ -48,8 +48,8 @@ Result<fs::path> find_weight_file(const fs::path& model, const std::string& name
 }
 
 pool::Footprint footprint_on(const device::Device& device, const ModelSize& size,
-                             const GraphCache& cache, const std::optional<std::string>& digest) {
-  const std::string key = digest ? graph_key(*digest, device) : "";
+                             const GraphCache& cache, const std::optional<std::string>& digest, const config::Tuning& tuning) {
+  const std::string key = digest ? graph_key(*digest, device, tuning) : "";
   const std::optional<Record> record = digest ? read_record(cache, key) : std::nullopt;
   if (record && cache.has_graph(key)) return record->footprint;
   const bool drafts = !(record && record->uncacheable) && !cache.why_no_room(size.total);
@@ -129,7 +129,7 @@ Result<Inspection> inspect(const config::Model& model, std::span<const device::D
   const GraphCache graphs(cache);
   const std::optional<std::string> digest = known_digest(graphs, identity);
   for (const device::Device& device : devices) {
-    found.footprints.push_back(footprint_on(device, size, graphs, digest));
+    found.footprints.push_back(footprint_on(device, size, graphs, digest, config::options_of(model).tuning));
   }
   return found;
 }

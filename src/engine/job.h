@@ -68,6 +68,7 @@ struct Job {
   // In place of `inputs`. Of `step`, only the model, the rows and the bytes need be set, and that
   // model need not be loaded. `complete` may set it.
   std::shared_ptr<Flow> flow;
+  pool::QueueTerms queue;
 };
 
 }  // namespace rateio::engine

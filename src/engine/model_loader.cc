@@ -17,6 +17,8 @@
 #include "engine/cache/files.h"
 #include "engine/language_runs.h"
 #include "engine/padding_plan.h"
+#include "engine/triton/reshaping.h"
+#include "engine/triton/warmup.h"
 
 namespace rateio::engine {
 namespace {
@@ -45,6 +47,16 @@ pool::Footprint::Working size_of_run(const ServedModel& model, const backend::Te
   return {step.rows, step.row_size};
 }
 
+// Exporters may list every weight as an input, so only those that the config names are offered.
+void add_declared_weights(const onnx::Session& session, const config::TritonConfig& declared,
+                          Signature& signature) {
+  for (const TensorSpec& weight : session.overridable()) {
+    if (std::ranges::contains(declared.signature.inputs, weight.name, &TensorSpec::name)) {
+      signature.inputs.push_back(weight);
+    }
+  }
+}
+
 // Everything that the probes' answer depends on.
 std::string verdict_key(const LoadedModel& model, const std::optional<backend::Padding>& padding) {
   std::string text = fmt::format("{} {}\n", version(), model.weights->key());
@@ -52,8 +64,12 @@ std::string verdict_key(const LoadedModel& model, const std::optional<backend::P
   for (const auto* specs : {&signature.inputs, &signature.outputs}) {
     for (const TensorSpec& spec : *specs) {
       text += fmt::format("{:?} {} {};", spec.name, spec.shape, spec.any_shape);
+      if (spec.is_optional) text += "optional;";
     }
     text += '\n';
+  }
+  for (const auto* changes : {&model.reshapes.inputs, &model.reshapes.outputs}) {
+    for (const config::Reshape& one : *changes) text += fmt::format("{:?} {};", one.name, one.inner);
   }
   if (!padding) return digest_of_text(text);
   for (const auto* rules : {&padding->inputs, &padding->outputs}) {
@@ -75,13 +91,7 @@ void LoadedModel::run(const RunOrder& order, const std::stop_token& stop, RunRep
     report.outputs = fail(Code::kInternal, "this copy of the model runs unbatched");
     return;
   }
-  const auto fits = [&](const auto& inputs) {
-    return std::ranges::equal(*inputs, served.signature.inputs,
-                              [](const Tensor& input, const TensorSpec& spec) {
-                                return input.name == spec.name && input.type == spec.type &&
-                                       (spec.any_shape || input.shape.size() == spec.shape.size());
-                              });
-  };
+  const auto fits = [&](const auto& inputs) { return still_fit(served, *inputs); };
   // They were checked against the model as it was at an earlier load.
   if (!std::ranges::all_of(order.inputs, fits)) {
     report.outputs = fail(Code::kUnavailable, "its file now has other inputs");
@@ -95,7 +105,7 @@ void LoadedModel::run(const RunOrder& order, const std::stop_token& stop, RunRep
     pool::Footprint::Working sample;
     const auto run_joined = [&](const backend::Tensors& inputs) {
       sample = size_of_run(served, inputs);
-      return weights->session().run(inputs, served.signature.outputs, stop);
+      return run_session(inputs, stop);
     };
     report.outputs = backend::run_batch(members, std::cref(run_joined),
                                         served.padding ? &*served.padding : nullptr);
@@ -113,6 +123,16 @@ void LoadedModel::run(const RunOrder& order, const std::stop_token& stop, RunRep
           ? fail(Code::kInternal, "the run needs at least {} of working memory, but was allowed {}",
                  to_string(meter.peak()), to_string(order.allowance))
           : fail(Code::kInternal, "the device ran out of memory");
+}
+
+Result<backend::Tensors> LoadedModel::run_session(const backend::Tensors& inputs,
+                                                  const std::stop_token& stop) const {
+  onnx::Session& session = weights->session();
+  const std::vector<TensorSpec>& outputs = served.signature.outputs;
+  return reshape_outputs(
+      reshapes, RATEIO_TRY(reshapes.inputs.empty()
+                               ? session.run(inputs, outputs, stop)
+                               : session.run(reshape_inputs(reshapes, inputs), outputs, stop)));
 }
 
 pool::Footprint LoadedModel::footprint() const {
@@ -143,7 +163,7 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   }
   if (!is_shared) {
     loaded.weights = RATEIO_TRY(Weights::load(order.files, device,
-                                              {device.cuda_index, stream_for(model, device)},
+                                              {device.cuda_index, stream_for(model, device), config::options_of(model).tuning},
                                               cache_, at_hand.parked.get(), stop));
   }
   at_hand.parked.reset();
@@ -160,6 +180,8 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   served.signature = session.signature();
   std::optional<uint32_t> declared_batch;
   if (model.triton) {
+    add_declared_weights(session, *model.triton, served.signature);
+    loaded.reshapes = plan_reshapes(served.signature, *model.triton);
     served.signature = RATEIO_TRY(narrow(served.signature, *model.triton));
     declared_batch = model.triton->max_batch_size;
     if (declared_batch > 0U) served.max_request_rows = declared_batch;
@@ -180,6 +202,7 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   } else {
     served.padding = std::move(padding);
   }
+  RATEIO_TRY(warm_up(order, loaded, stop));
   loaded.weights->remember(cache_);
   if (!is_shared && loaded.weights->origin() == LoadedFrom::kFile) cache_.trim();
   if (stop.stop_requested()) return fail(Code::kCancelled, "its load was cancelled");
@@ -216,7 +239,7 @@ Result<ModelLoader::Verdict> ModelLoader::judge(const LoadOrder& order, const Lo
   const backend::RunModel run = [&](const backend::Tensors& inputs) -> Result<backend::Tensors> {
     if (ran_out) return fail(Code::kInternal, "there is no memory for it");
     const Meter meter(Meter::Of::kRun, order.allowance);
-    auto outputs = model.weights->session().run(inputs, signature.outputs, stop);
+    auto outputs = model.run_session(inputs, stop);
     pool::Footprint::Working sample = size_of_run(model.served, inputs);
     sample.bytes = meter.peak();
     if (outputs) model.weights->note_working(sample);

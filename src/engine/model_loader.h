@@ -19,12 +19,16 @@ struct LoadedModel {
   // before the model runs.
   void run(const RunOrder& order, const std::stop_token& stop, RunReport& report) const;
   pool::Footprint footprint() const;
+  // One run of an ONNX model on joined inputs, in the shapes that clients use.
+  Result<backend::Tensors> run_session(const backend::Tensors& inputs,
+                                       const std::stop_token& stop) const;
 
   // Null for a language model, which is run through language_runs.h.
   std::shared_ptr<Weights> weights;
   ServedModel served;
   std::shared_ptr<backend::llama::Model> llama;
   Duration load_time{};
+  config::Reshapes reshapes;
 };
 
 // Loads models, and finds out whether they may be batched and padded. Any number of threads.

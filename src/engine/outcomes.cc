@@ -68,6 +68,12 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
                              "miss the SLO of {}; retry later",
                              name, to_string(model.slo.value_or(Duration()))));
     case pool::Outcome::kQueueFull:
+      if (job.queue.most_of_its_level > 0) {
+        return overloaded(fail(Code::kOverloaded,
+                               "this tenant's queue for {} is full at {} requests of priority {} "
+                               "(max_queue_size); retry later",
+                               name, job.queue.most_of_its_level, job.priority));
+      }
       return overloaded(
           fail(Code::kOverloaded,
                "this tenant's queue for {} is full at {} requests (max_queue); retry later", name,
@@ -112,8 +118,9 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
                              "request again",
                              name, model.sandbox ? "worker" : "copy"));
     case pool::Outcome::kTimedOut:
-      return fail(Code::kTimeout, "Request timeout expired: {} could not answer within {}", name,
-                  to_string(*job.timeout))
+      return fail(Code::kTimeout, "Request timeout expired: {} could not {} within {}", name,
+                  job.timeout ? "answer" : "start on it",
+                  to_string(job.timeout.value_or(job.queue.longest_wait.value_or(Duration()))))
           .error();
     case pool::Outcome::kCancelled:
       return {Code::kCancelled, "the request was cancelled"};

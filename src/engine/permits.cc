@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "config/devices.h"
 #include "config/names.h"
+#include "engine/triton/migration.h"
 
 namespace rateio::engine {
 namespace {
@@ -16,7 +17,7 @@ using DeviceSet = std::bitset<config::kMostDevices>;
 class Allotment {
  public:
   Allotment(const config::Config& config, const std::vector<device::Device>& devices)
-      : config_(config) {
+      : config_(config), devices_(devices) {
     for (const device::Device& device : devices) {
       all_.set(names_.size());
       cards_.set(names_.size(), device.cuda_index.has_value());
@@ -152,6 +153,11 @@ class Allotment {
   Result<DeviceSet> devices_in_use(size_t model) const {
     const config::Model& settings = config_.models[model];
     const bool everyone = settings.tenants.empty();
+    // By its instance groups, which never leave a tenant without a device.
+    DeviceSet preferred;
+    for (size_t id = 0; settings.devices.empty() && id < devices_.size(); ++id) {
+      preferred[id] = is_preferred(config::options_of(settings).preference, devices_[id]);
+    }
     DeviceSet used;
     for (size_t i = 0; i < (everyone ? tenants_.size() : settings.tenants.size()); ++i) {
       const size_t tenant = everyone ? i : tenant_ids_.at(settings.tenants[i]);
@@ -171,7 +177,7 @@ class Allotment {
                     name_of(tenant), quote(settings.name), describe(tenants_[tenant]),
                     describe(models_[model]));
       }
-      used |= both;
+      used |= (both & preferred).any() ? both & preferred : both;
     }
     return used;
   }
@@ -195,6 +201,7 @@ class Allotment {
   std::string name_of(size_t tenant) const { return quote(config_.tenants[tenant].name); }
 
   const config::Config& config_;
+  const std::vector<device::Device>& devices_;
   std::vector<std::string_view> names_;
   std::map<std::string_view, size_t> tenant_ids_;
   DeviceSet all_;

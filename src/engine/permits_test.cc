@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "config/triton/options.h"
+
 namespace rateio::engine::permits_test {
 namespace {
 
@@ -52,6 +54,23 @@ TEST(Permits, AModelStaysOffDevicesThatNoneOfItsTenantsHas) {
              {{.tenants = {"a"}}, {.tenants = {"b"}}})
           .value();
   EXPECT_THAT(permits.models, ElementsAre(Ids{kGpu0}, Ids{kGpu1, kGpu2}));
+}
+
+TEST(Permits, InstanceGroupsChooseAmongTheDevicesThatThereAre) {
+  const auto places = [](config::Preference preference, std::vector<std::string> listed = {},
+                         std::vector<Tenant> tenants = {{.name = "a"}}) {
+    Model model{.devices = std::move(listed), .triton = config::TritonConfig{}};
+    model.triton->options = std::make_shared<config::TritonOptions>(
+        config::TritonOptions{.preference = std::move(preference)});
+    return permit(std::move(tenants), {model}).value().models.at(0);
+  };
+  const config::Preference second{.cards = true, .gpus = {1}};
+  EXPECT_EQ(places(second), Ids{kGpu1});
+  EXPECT_EQ(places(second, {"gpu1", "gpu2"}), (Ids{kGpu1, kGpu2}));
+  EXPECT_EQ(places(second, {}, {{.name = "a"}, {.name = "b", .devices = {"gpu0"}}}),
+            (Ids{kGpu0, kGpu1}));
+  EXPECT_EQ(places({.cores = true}).size(), 3);
+  EXPECT_EQ(places({.cards = true, .gpus = {7}}).size(), 3);
 }
 
 Model chat_on(std::vector<std::string> devices, std::vector<std::string> tenants = {}) {

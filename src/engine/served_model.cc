@@ -3,23 +3,24 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "engine/triton/reshaping.h"
 
 namespace rateio::engine {
 namespace {
 
 constexpr size_t kMostNamesListed = 20;
 
-bool fits(const Shape& shape, const Shape& pattern) {
-  return std::ranges::equal(shape, pattern, [](int64_t size, int64_t wanted) {
-    return wanted == kDynamic || size == wanted;
-  });
-}
-
 Result<TensorSpec> narrow(const TensorSpec& own, TensorSpec declared, std::string_view kind,
                           bool batched) {
   if (declared.type != own.type) {
     return fail(Code::kInvalid, "config.pbtxt makes {} {} {}, but the model has {}", kind,
                 quote(own.name), to_string(declared.type), to_string(own.type));
+  }
+  if (declared.is_optional && !own.is_optional) {
+    return fail(Code::kInvalid,
+                "config.pbtxt makes input {} optional, but in the model it has neither an "
+                "initializer nor an optional type",
+                quote(own.name));
   }
   if (own.any_shape) return declared;
   bool agree = declared.shape.size() == own.shape.size();
@@ -60,6 +61,19 @@ Result<> check_input(const TensorSpec& spec, const Tensor& input) {
 
 }  // namespace
 
+uint32_t declared_batch_size(const config::Model& model, const ServedModel& served) {
+  // Clients shape their requests by this, so a declared size stands even if the model runs
+  // unbatched.
+  if (model.triton && model.triton->max_batch_size) return *model.triton->max_batch_size;
+  return served.max_batch > 1 ? served.max_batch : 0;
+}
+
+bool fits(const Shape& shape, const Shape& pattern) {
+  return std::ranges::equal(shape, pattern, [](int64_t size, int64_t wanted) {
+    return wanted == kDynamic || size == wanted;
+  });
+}
+
 Result<size_t> find_tensor(std::span<const TensorSpec> specs, std::string_view name,
                            std::string_view kind) {
   const auto found = std::ranges::find(specs, name, &TensorSpec::name);
@@ -75,21 +89,26 @@ Result<size_t> find_tensor(std::span<const TensorSpec> specs, std::string_view n
 
 Result<Signature> narrow(const Signature& model, const config::TritonConfig& declared) {
   const bool batched = declared.max_batch_size > 0U;
-  const auto narrowed = [&](std::span<const TensorSpec> own, const TensorSpec& spec,
-                            std::string_view kind) -> Result<std::pair<size_t, TensorSpec>> {
+  const config::Reshapes reshapes = plan_reshapes(model, declared);
+  const auto narrowed = [&](std::span<const TensorSpec> own, TensorSpec spec,
+                            std::span<const config::Reshape> changes, std::string_view kind) -> Result<std::pair<size_t, TensorSpec>> {
     const Result<size_t> index = find_tensor(own, spec.name, kind);
     if (!index) return fail(Code::kInvalid, "config.pbtxt is wrong: {}", index.error().message);
-    return std::pair(*index, RATEIO_TRY(narrow(own[*index], spec, kind, batched)));
+    const auto change = std::ranges::find(changes, spec.name, &config::Reshape::name);
+    if (change != changes.end()) spec.shape = change->inner;
+    spec = RATEIO_TRY(narrow(own[*index], spec, kind, batched));
+    if (change != changes.end()) spec.shape = reshaped(spec.shape, change->inner, change->outer);
+    return std::pair(*index, std::move(spec));
   };
   Signature signature = model;
   for (const TensorSpec& spec : declared.signature.inputs) {
-    auto [index, input] = RATEIO_TRY(narrowed(model.inputs, spec, "input"));
+    auto [index, input] = RATEIO_TRY(narrowed(model.inputs, spec, reshapes.inputs, "input"));
     signature.inputs[index] = std::move(input);
   }
   // Listing outputs hides the others.
   if (!declared.signature.outputs.empty()) signature.outputs.clear();
   for (const TensorSpec& spec : declared.signature.outputs) {
-    signature.outputs.push_back(RATEIO_TRY(narrowed(model.outputs, spec, "output")).second);
+    signature.outputs.push_back(RATEIO_TRY(narrowed(model.outputs, spec, reshapes.outputs, "output")).second);
   }
   if (!batched) return signature;
   for (const auto* specs : {&signature.inputs, &signature.outputs}) {
@@ -116,11 +135,13 @@ Result<> arrange_inputs(const ServedModel& model, backend::Tensors& inputs) {
     inputs = std::move(arranged);
   }
   for (size_t i = 0; i < specs.size(); ++i) {
+    if (inputs[i].name.empty() && specs[i].is_optional) continue;
     if (inputs[i].name.empty())
       return fail(Code::kInvalid, "input {} is missing", quote(specs[i].name));
     RATEIO_TRY(check_input(specs[i], inputs[i]));
   }
-  if (!model.max_request_rows) return {};
+  std::erase_if(inputs, [](const Tensor& input) { return input.name.empty(); });
+  if (!model.max_request_rows || (inputs.empty() && !specs.empty())) return {};
   const std::optional<int64_t> rows = common_rows(inputs);
   if (!rows)
     return fail(Code::kInvalid, "the inputs' shapes differ in batch size, their first dimension");
@@ -132,18 +153,36 @@ Result<> arrange_inputs(const ServedModel& model, backend::Tensors& inputs) {
   return {};
 }
 
+bool still_fit(const ServedModel& model, const backend::Tensors& inputs) {
+  auto input = inputs.begin();
+  for (const TensorSpec& spec : model.signature.inputs) {
+    if (input == inputs.end() || input->name != spec.name) {
+      if (spec.is_optional) continue;
+      return false;
+    }
+    if (input->type != spec.type || (!spec.any_shape && input->shape.size() != spec.shape.size())) {
+      return false;
+    }
+    ++input;
+  }
+  return input == inputs.end();
+}
+
 pool::Step describe_step(ModelId id, const ServedModel& model, const backend::Tensors& inputs) {
   pool::Step step{.model = id};
   uint64_t elements = 0;
   const backend::Padding* padding =
       model.padding && backend::length_of(*model.padding, inputs) ? &*model.padding : nullptr;
-  // FNV-1a over the dimensions after the first. After a collision the batch fails its own check,
+  // FNV-1a over the dimensions after the first, and the names where some input is left out. After a collision the batch fails its own check,
   // and its members run alone.
   uint64_t key = 0xcbf29ce484222325;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& input = inputs[i];
     step.bytes = step.bytes + Bytes{input.data.size()};
     elements += count_elements(input.shape).value_or(0);
+    if (inputs.size() < model.signature.inputs.size()) {
+      key = (key ^ std::hash<std::string>()(input.name)) * 0x100000001b3;
+    }
     for (size_t axis = 1; axis < input.shape.size(); ++axis) {
       const bool padded =
           padding != nullptr && std::ranges::contains(padding->inputs[i].axes, axis);

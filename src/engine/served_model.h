@@ -30,11 +30,21 @@ struct ServedModel {
   std::optional<language::Traits> language;
 };
 
-// The model's own signature, narrowed by what its config.pbtxt declares. Fails where they disagree.
+// The max_batch_size that clients are told, which is 0 where their tensors have no batch axis.
+uint32_t declared_batch_size(const config::Model& model, const ServedModel& served);
+
+bool fits(const Shape& shape, const Shape& pattern);
+
+// The model's own signature, narrowed by what its config.pbtxt declares, in the shapes that
+// clients use. Fails where they disagree.
 Result<Signature> narrow(const Signature& model, const config::TritonConfig& declared);
 
-// Checks a request's inputs against the model, and puts them in its order.
+// Checks a request's inputs against the model, and puts them in its order. Optional ones may be
+// absent.
 Result<> arrange_inputs(const ServedModel& model, backend::Tensors& inputs);
+
+// Whether inputs that were arranged for an earlier load of the model are still of its kind.
+bool still_fit(const ServedModel& model, const backend::Tensors& inputs);
 
 // The index of the tensor of that name. `kind` is "input" or "output", for the error.
 Result<size_t> find_tensor(std::span<const TensorSpec> specs, std::string_view name,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "config/triton/options.h"
+
 namespace rateio::engine {
 namespace {
 
@@ -82,6 +84,7 @@ pool::Configured settings_of(const Catalog& catalog, const std::vector<device::D
                                .weights = weights[id],
                                .sandbox = model.sandbox,
                                .is_remote = std::holds_alternative<config::HubFile>(model.source)});
+    settings.models.back().most_cores = config::options_of(model).most_cores;
     if (model.language) add_language(settings.models.back(), *model.language, permits.wings[id]);
     follow_standing(settings.models.back(), model,
                     catalog.is_dormant(ModelId{static_cast<uint32_t>(id)}));

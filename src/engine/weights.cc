@@ -71,7 +71,7 @@ class Weights::Loading {
     const std::string digest = cache.is_on()
                                    ? RATEIO_TRY(find_digest(cache, weights.files_, identity, stop))
                                    : identity.key;
-    weights.key_ = graph_key(digest, device);
+    weights.key_ = graph_key(digest, device, target.tuning);
     weights.record_ = read_record(cache, weights.key_).value_or(Record{});
     cache.touch(GraphCache::Note::kRecord, weights.key_);
     if (from_cache()) return {};
@@ -112,7 +112,8 @@ class Weights::Loading {
 
   Result<> from_file(const ModelSize& size) {
     std::optional<Error> unsaved;
-    if (auto draft = weights.record_.uncacheable ? std::nullopt : cache.draft(size.total)) {
+    const bool can_be_saved = !weights.record_.uncacheable && !onnx::is_compiled(target);
+    if (auto draft = can_be_saved ? cache.draft(size.total) : std::nullopt) {
       const Result<> made = through_draft(*draft, size);
       if (made) {
         // Otherwise the graph may be of other content than its key says.

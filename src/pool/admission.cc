@@ -68,7 +68,7 @@ std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
   const size_t queued = settings(model).language
                             ? sequences_.count_unbegun(newcomer)
                             : backlog(newcomer).totals(model).steps + cold_.count_like(newcomer);
-  if (queued >= settings(model).max_queue) {
+  if (queued >= settings(model).max_queue || is_level_full(newcomer, queued)) {
     return Refusal{Outcome::kQueueFull, backlog_time(newcomer)};
   }
   if (!newcomer.sheddable || !may_shed(newcomer, 1)) return std::nullopt;

@@ -70,6 +70,7 @@ const Waiting* Pool::head_of(TenantId tenant, const Opening& opening) {
     }
     if (waiting.step.is_feed() && !may_feed(waiting, opening)) return false;
     if (must_wait_for_a_process(waiting, opening.device)) return false;
+    if (has_all_its_cores(waiting, opening.device)) return false;
     return (devices_.size() == 1 || !is_better_elsewhere(waiting, *copy)) &&
            has_memory_for(waiting, *copy);
   };

@@ -2,6 +2,11 @@
 #include "pool/pool.h"
 
 namespace rateio::pool {
+namespace {
+
+constexpr Duration kRoomForALateTimer = std::chrono::milliseconds(100);
+
+}  // namespace
 
 // Starts all that can start, highest class first. Returns whether anything changed.
 bool Pool::serve(DeviceId device) {
@@ -90,6 +95,10 @@ std::optional<Time> Pool::wait_for_more(Steps batch, const Copy& copy) {
   Time latest_start = head.arrived + copy.typical(size);
   for (const Waiting* member : batch) {
     latest_start = std::min(latest_start, member->due() - copy.promise(grown));
+    // A timer may be late, and that would fail it.
+    if (member->start_by != kNever) {
+      latest_start = std::min(latest_start, member->start_by - kRoomForALateTimer);
+    }
   }
   const Duration saving = copy.typical(size) + copy.typical(head.step) - copy.typical(grown);
   // Once a run is mostly its rows there is little left to save, and holding it back in a burst only

@@ -48,6 +48,15 @@ struct Stop {
   uint32_t rows = 1;
 };
 
+// What a model's queue policy holds a request to, until it first runs.
+struct QueueTerms {
+  // Of its tenant's requests for the model with its class and priority. 0 sets no limit.
+  uint32_t most_of_its_level = 0;
+  std::optional<Duration> longest_wait;
+  // After that it goes behind the others of its priority, rather than time out.
+  bool goes_behind = false;
+};
+
 struct Arrived {
   RequestId request{};
   TenantId tenant{};
@@ -66,6 +75,7 @@ struct Arrived {
   // gets its bill. It begins with `first`, and with none of those it is done at once.
   std::vector<Stop> stops;
   std::vector<Step> first;
+  QueueTerms queue;
 };
 
 // What a request's step really is, which could not be known before its model first loaded. It comes

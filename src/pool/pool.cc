@@ -42,6 +42,7 @@ std::vector<Action> Pool::decide(Time now) {
   while (!expiries_.empty() && expiries_.begin()->first <= now) {
     answer(expiries_.begin()->second, Outcome::kTimedOut);
   }
+  end_long_waits();
   for (const Class each : kClasses) triage(each);
   // A device may leave a step to a quicker one, which then takes another instead.
   for (bool again = true; again;) {
@@ -66,6 +67,7 @@ std::vector<Action> Pool::decide(Time now) {
 
   if (residency_.next_plan() != kNever) wake_by(residency_.next_plan());
   if (!expiries_.empty()) wake_by(expiries_.begin()->first);
+  if (!start_limits_.empty()) wake_by(start_limits_.begin()->first);
   // A run may overrun its estimate, and then no event says that those behind it are late.
   for (const Queue& each : queues_) {
     const Waiting* first = each.earliest();
@@ -172,6 +174,9 @@ void Pool::on(const Arrived& event) {
   }
   const ModelSettings& model = settings(event.step.model);
   Waiting waiting = terms_of(event);
+  waiting.most_of_its_level = event.queue.most_of_its_level;
+  waiting.goes_behind = event.queue.goes_behind;
+  if (event.queue.longest_wait) waiting.start_by = now_ + *event.queue.longest_wait;
   const std::optional<Shortage> shortage = residency_.over_quota(event.step.model, event.tenant);
   const bool is_resident = !devices_.copies_for(waiting).empty();
   if (const std::optional<Refusal> refusal = shortage && is_resident
@@ -185,6 +190,7 @@ void Pool::on(const Arrived& event) {
   const auto [request, is_new] = requests_.emplace(event.request, Request{.terms = waiting});
   RATEIO_CHECK(is_new);
   if (event.expiry != kNever) expiries_.emplace(event.expiry, event.request);
+  if (waiting.start_by != kNever) start_limits_.emplace(waiting.start_by, event.request);
   if (model.language) {
     sequences_.admit(waiting);
     waiting.step.bytes = {};
@@ -286,6 +292,7 @@ void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage,
   }
   if (terms.named) --flows_[{terms.tenant, *terms.named, terms.work_class}];
   expiries_.erase({terms.expiry, id});
+  start_limits_.erase({terms.start_by, id});
   Duration retry_after = outcome == Outcome::kShed ? backlog_time(terms) : Duration::zero();
   if (outcome == Outcome::kOverDeviceTimeQuota) {
     retry_after = quotas_[index_of(terms.tenant)].spent_until() - now_;

@@ -275,6 +275,11 @@ class Pool {
   void refuse_held_steps();
   void note_shed(const Waiting& waiting);
 
+  // model_limits.cc: what a model's config holds it to. `queued` counts every priority.
+  bool is_level_full(const Waiting& newcomer, size_t queued) const;
+  void end_long_waits();
+  bool has_all_its_cores(const Waiting& waiting, DeviceId device) const;
+
   // estimates.cc: what to expect.
   void price(Waiting& waiting) const;
   void add_demand(const Waiting& waiting);
@@ -339,6 +344,7 @@ class Pool {
   std::set<std::pair<Time, RequestId>> expiries_;
   // How many of them are flows, by the model that they named.
   std::map<Waits::Key, uint32_t> flows_;
+  std::set<std::pair<Time, RequestId>> start_limits_;
   std::map<RunId, Run> runs_;
   uint64_t next_run_ = 0;
   // A request has ended with steps still open, so some run may have nobody left.

@@ -68,6 +68,8 @@ struct ModelSettings {
   bool is_on_trial = false;
   // As with a pinned one, no tenant needs the quota to load or use it.
   bool is_exempt = false;
+  // The most lanes of a CPU device that its runs take at once.
+  std::optional<uint32_t> most_cores;
 };
 
 struct QuotaSettings {

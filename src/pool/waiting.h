@@ -41,6 +41,10 @@ struct Waiting {
   std::optional<ModelId> named;
   Duration later{};
   Duration later_cost{};
+  // From its QueueTerms.
+  Time start_by = kNever;
+  uint32_t most_of_its_level = 0;
+  bool goes_behind = false;
 
   // What it stands for in a backlog.
   Duration work() const { return cost + later_cost; }

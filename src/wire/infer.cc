@@ -48,8 +48,7 @@ Result<> set_parameter(RequestedOutput& output, std::string_view name, const Par
   if (name == "binary_data") {
     output.binary = RATEIO_TRY(value_of<bool>(name, value));
   } else if (name == "classification" && !is_unset(value)) {
-    return fail(Code::kUnsupported,
-                "the classification extension is not supported; ask for the tensor");
+    output.classes = RATEIO_TRY(value_of<uint64_t>(name, value));
   }
   return refuse_shared_memory(name);
 }

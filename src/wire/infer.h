@@ -21,6 +21,8 @@ struct RequestedOutput {
   std::string name;
   // Over HTTP. Absent means as InferRequest::binary_outputs says.
   std::optional<bool> binary;
+  // Above 0, it is answered with that many of its highest classes.
+  uint64_t classes = 0;
 };
 
 struct InferRequest {

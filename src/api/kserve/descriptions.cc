@@ -41,7 +41,31 @@ void describe_tensors(const std::vector<TensorSpec>& specs, bool batched,
     const Shape shape = shown_shape(spec);
     entry.set_name(printable(spec.name));
     entry.set_data_type(static_cast<inference::DataType>(spec.type));
+    if constexpr (std::same_as<Entry, inference::ModelInput>) entry.set_optional(spec.is_optional);
     entry.mutable_dims()->Assign(shape.begin() + (batched ? 1 : 0), shape.end());
+  }
+}
+
+// Adds what Triton's auto-completion would.
+void complete_config(const config::Model& model, const engine::ServedModel& served, inference::ModelConfig& config) {
+  const auto rows = static_cast<int32_t>(engine::declared_batch_size(model, served));
+  config.set_max_batch_size(rows);
+  describe_tensors(served.signature.inputs, rows > 0, *config.mutable_input());
+  describe_tensors(served.signature.outputs, rows > 0, *config.mutable_output());
+  if (model.ensemble || model.language) return;
+
+  if (served.max_batch > 1 && rows > 0) {
+    auto& preferred = *config.mutable_dynamic_batching()->mutable_preferred_batch_size();
+    if (preferred.empty()) preferred.Add(rows);
+  }
+  if (config.default_model_filename().empty()) {
+    config.set_default_model_filename(model.python ? "model.py" : "model.onnx");
+  }
+  if (config.instance_group().empty()) config.add_instance_group()->set_name(model.name);
+  for (int i = 0; i < config.instance_group_size(); ++i) {
+    inference::InstanceGroup& group = *config.mutable_instance_group(i);
+    if (group.name().empty()) group.set_name(model.name + '_' + std::to_string(i));
+    group.set_count(std::max(group.count(), 1));
   }
 }
 
@@ -114,7 +138,7 @@ inference::ServerMetadataResponse server_metadata() {
   inference::ServerMetadataResponse response;
   response.set_name("rateio");
   response.set_version(version());
-  for (const char* extension : {"binary_tensor_data", "model_configuration", "statistics"}) {
+  for (const char* extension : {"binary_tensor_data", "model_configuration", "statistics", "classification", "schedule_policy"}) {
     response.add_extensions(extension);
   }
   return response;
@@ -163,19 +187,7 @@ Result<inference::ModelConfigResponse> model_config(const Caller& caller, std::s
   if (!config.has_version_policy())
     config.mutable_version_policy()->mutable_latest()->set_num_versions(1);
 
-  // Clients shape their requests by this, so a declared size stands even if the model runs
-  // unbatched.
-  const bool batches = served->max_batch > 1;
-  uint32_t max_batch_size = batches ? served->max_batch : 0;
-  if (triton) max_batch_size = triton->max_batch_size.value_or(max_batch_size);
-  config.set_max_batch_size(static_cast<int32_t>(max_batch_size));
-  if (batches && max_batch_size > 0) {
-    config.mutable_dynamic_batching();
-  } else {
-    config.clear_dynamic_batching();
-  }
-  describe_tensors(served->signature.inputs, max_batch_size > 0, *config.mutable_input());
-  describe_tensors(served->signature.outputs, max_batch_size > 0, *config.mutable_output());
+  complete_config(caller.catalog->model(id), *served, config);
   return response;
 }
 

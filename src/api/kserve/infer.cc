@@ -2,9 +2,12 @@
 
 #include <algorithm>
 
+#include "api/kserve/classification.h"
 #include "api/status.h"
 #include "base/text.h"
+#include "config/triton/options.h"
 #include "engine/shadow.h"
+#include "engine/triton/queue_policy.h"
 #include "wire/raw_request.h"
 
 namespace rateio::api::kserve {
@@ -13,6 +16,7 @@ namespace {
 struct Selection {
   size_t index = 0;
   bool binary = false;
+  uint64_t classes = 0;
 };
 
 Result<std::vector<Selection>> select_outputs(const Signature& signature,
@@ -27,7 +31,8 @@ Result<std::vector<Selection>> select_outputs(const Signature& signature,
     if (std::ranges::contains(selected, index, &Selection::index)) {
       return fail(Code::kInvalid, "output {} is asked for twice", quote(output.name));
     }
-    selected.push_back({index, output.binary.value_or(request.binary_outputs)});
+    if (output.classes > 0) RATEIO_TRY(check_classifiable(signature.outputs[index]));
+    selected.push_back({index, output.binary.value_or(request.binary_outputs), output.classes});
   }
   return selected;
 }
@@ -36,21 +41,31 @@ Result<std::vector<Selection>> select_outputs(const Signature& signature,
 struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneReply> {
   void write(Result<engine::Reply> element) override {
     exchange->respond_later([self = shared_from_this(), element = std::move(element)]() mutable {
-      return self->encode(std::move(element).transform(
+      return self->encode(std::move(element).and_then(
           [&](engine::Reply reply) { return self->complete(std::move(reply)); }));
     });
   }
 
-  InferReply complete(engine::Reply reply) {
+  Result<InferReply> complete(engine::Reply reply) {
     InferReply made{.response = std::move(response), .receipt = std::move(reply.receipt)};
-    for (const auto [index, binary] : selected) {
-      made.response.outputs.push_back({std::move(reply.outputs[index]), binary});
+    for (const auto [index, binary, classes] : selected) {
+      Tensor& output = reply.outputs[index];
+      if (classes > 0) output = RATEIO_TRY(classify(output, classes, has_rows, labels_of(output)));
+      made.response.outputs.push_back({std::move(output), binary});
     }
     made.timing = server_timing(reply.queue, reply.load, reply.compute);
     return made;
   }
 
+  std::span<const std::string> labels_of(const Tensor& output) const {
+    if (!labels || !labels->names.contains(output.name)) return {};
+    return labels->names.at(output.name);
+  }
+
   wire::InferResponse response;
+  // For classification. The second is as the config says, until the model is known.
+  std::shared_ptr<const config::Labels> labels;
+  bool has_rows = true;
   std::vector<Selection> selected;
   decltype(InferCall::encode) encode = nullptr;
   std::shared_ptr<net::HttpExchange> exchange;
@@ -66,6 +81,7 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
   auto& request = std::get<wire::InferRequest>(decoded);
   RATEIO_TRY(engine::arrange_inputs(served, request.inputs));
   stream.selected = RATEIO_TRY(select_outputs(served.signature, request));
+  stream.has_rows = stream.has_rows && (served.max_batch > 1 || served.max_request_rows);
   stream.response.id = std::move(request.id);
   const Bytes body_size = job.step.bytes;
   job.step = engine::describe_step(job.step.model, served, request.inputs);
@@ -104,24 +120,23 @@ Result<engine::Job> make_job(const Caller& caller, engine::Catalog::Route route,
   if (route.shadow) for_shadow = decoded;
   const auto stream = std::make_shared<OneReply>();
   stream->response = {model.name, model.version};
+  stream->labels = config::options_of(model).labels;
+  stream->has_rows = !model.triton || model.triton->max_batch_size != 0U;
   stream->encode = call.encode;
   stream->exchange = exchange;
   engine::Job job{.tenant = caller.tenant,
                   .step = {.model = id, .bytes = call.body_size},
                   .arrived = call.arrived,
-                  .timeout = model.timeout,
-                  .priority = model.default_priority,
                   .stream = stream,
                   .served = caller.catalog->description(id),
                   .traceparent = caller.traceparent,
                   .tracestate = caller.tracestate};
   job.names_version = !call.version.empty();
-  if (const auto* request = std::get_if<wire::InferRequest>(&decoded)) {
-    if (request->timeout && (!job.timeout || request->timeout < job.timeout)) {
-      job.timeout = request->timeout;
-    }
+  const auto* request = std::get_if<wire::InferRequest>(&decoded);
+  engine::set_queue_terms(job, model, request != nullptr ? request->priority : 0,
+                          request != nullptr ? request->timeout : std::nullopt);
+  if (request != nullptr) {
     job.asked_class = request->lowered_class.value_or(Class::kOnline);
-    if (request->priority > 0) job.priority = request->priority;
     Bytes inputs;
     for (const Tensor& input : request->inputs) inputs.count += input.data.size();
     job.step.bytes = std::max(job.step.bytes, inputs);

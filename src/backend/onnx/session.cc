@@ -91,6 +91,27 @@ void add_weights(Ort::SessionOptions& options, const Image& image) {
   }
 }
 
+// The first that can run an operator gets it.
+void add_card_providers(Ort::SessionOptions& options, const Target& target) {
+  const auto set_up = [&](auto& provider, std::unordered_map<std::string, std::string> settings,
+                          std::span<const config::Tuning::Option> asked) {
+    for (const auto& [key, value] : asked) settings[key] = value;
+    settings["device_id"] = std::to_string(*target.cuda_index);
+    provider.Update(settings);
+    // After Update, which resets every option that it is not given.
+    if (target.cuda_stream) provider.UpdateWithValue("user_compute_stream", target.cuda_stream.get());
+  };
+  if (is_compiled(target)) {
+    Ort::TensorRTProviderOptions tensorrt;
+    set_up(tensorrt, {}, *target.tuning.tensorrt);
+    options.AppendExecutionProvider_TensorRT_V2(*tensorrt);
+  }
+  Ort::CUDAProviderOptions cuda;
+  // The default times every convolution algorithm at each new shape, and so at each batch size.
+  set_up(cuda, {{"cudnn_conv_algo_search", "HEURISTIC"}}, target.tuning.cuda);
+  options.AppendExecutionProvider_CUDA_V2(*cuda);
+}
+
 Ort::SessionOptions session_options(const Source& source, const Target& target) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1);
@@ -100,16 +121,18 @@ Ort::SessionOptions session_options(const Source& source, const Target& target) 
   // A pattern is one block sized by an earlier run, whose shapes need only have the same hash. A
   // run's memory would then not follow from its own inputs.
   options.DisableMemPattern();
-  if (source.optimised) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  // By config::Tuning::Level.
+  constexpr std::array kLevels{ORT_ENABLE_ALL, ORT_ENABLE_EXTENDED, ORT_ENABLE_BASIC,
+                               ORT_DISABLE_ALL};
+  options.SetGraphOptimizationLevel(source.optimised ? ORT_DISABLE_ALL
+                                                     : kLevels[index_of(target.tuning.level)]);
   if (source.image != nullptr) add_weights(options, *source.image);
   if (target.cuda_index) {
-    Ort::CUDAProviderOptions cuda;
-    // The default times every convolution algorithm at each new shape, and so at each batch size.
-    cuda.Update({{"device_id", std::to_string(*target.cuda_index)},
-                 {"cudnn_conv_algo_search", "HEURISTIC"}});
-    // After Update, which resets every option that it is not given.
-    if (target.cuda_stream) cuda.UpdateWithValue("user_compute_stream", target.cuda_stream.get());
-    options.AppendExecutionProvider_CUDA_V2(*cuda);
+    add_card_providers(options, target);
+  } else if (is_compiled(target)) {
+    // With more threads, a run's CPU time would no longer be its device time.
+    options.AppendExecutionProvider_OpenVINO_V2(
+        {{"device_type", "CPU"}, {"num_of_threads", "1"}, {"num_streams", "1"}});
   }
   return options;
 }
@@ -121,6 +144,23 @@ std::optional<TensorSpec> describe(std::string name, const Ort::TypeInfo& info) 
   const auto* type = std::ranges::find(kTypes, tensor.GetElementType(), &TypeName::theirs);
   if (type == kTypes.end()) return std::nullopt;
   return TensorSpec{std::move(name), type->ours, tensor.GetShape(), !tensor.HasShape()};
+}
+
+std::optional<TensorSpec> describe_input(std::string name, const Ort::TypeInfo& info) {
+  if (info.GetONNXType() != ONNX_TYPE_OPTIONAL) return describe(std::move(name), info);
+  auto spec = describe(std::move(name), info.GetOptionalTypeInfo().GetOptionalElementType());
+  if (spec) spec->is_optional = true;
+  return spec;
+}
+
+std::vector<TensorSpec> describe_overridable(const Ort::Session& session) {
+  std::vector<TensorSpec> specs;
+  for (size_t i = 0; const std::string& name : session.GetOverridableInitializerNames()) {
+    if (auto spec = describe(name, session.GetOverridableInitializerTypeInfo(i++))) {
+      specs.emplace_back(*std::move(spec)).is_optional = true;
+    }
+  }
+  return specs;
 }
 
 // The value borrows the tensor's bytes, which are first moved if they are not aligned.
@@ -177,8 +217,17 @@ struct Session::Runtime {
   std::mutex stream_in_use;
 };
 
-bool has_cuda() {
-  return std::ranges::contains(Ort::GetAvailableProviders(), "CUDAExecutionProvider");
+bool has_cuda() { return has_provider("CUDA"); }
+
+bool has_provider(std::string_view name) {
+  return std::ranges::any_of(Ort::GetAvailableProviders(), [&](const std::string& provider) {
+    return equal_ignoring_case(provider, std::string(name) + "ExecutionProvider");
+  });
+}
+
+bool is_compiled(const Target& target) {
+  return target.cuda_index ? target.tuning.tensorrt && has_provider("TensorRT")
+                           : target.tuning.openvino && has_provider("OpenVINO");
 }
 
 std::string runtime_version() { return Ort::GetVersionString() + " " + Ort::GetBuildInfoString(); }
@@ -216,6 +265,10 @@ Result<std::unique_ptr<Session>> Session::open(const Source& source, const Targe
   const DivisionGuard guard;
   // The environment comes first: adding a provider needs its logger.
   const Ort::Env& runtime = environment();
+  // OpenVINO cannot make two sessions at once.
+  static std::mutex compiling;
+  std::unique_lock alone(compiling, std::defer_lock);
+  if (!target.cuda_index && is_compiled(target)) alone.lock();
   Ort::SessionOptions options = session_options(source, target);
   if (!save_to.empty()) save_optimised(options, save_to, target.cuda_index.has_value());
   const std::stop_callback on_stop(stop, [&] { options.SetLoadCancellationFlag(true); });
@@ -229,13 +282,14 @@ Result<std::unique_ptr<Session>> Session::open(const Source& source, const Targe
   if (guard.tripped()) return fail(Code::kInvalid, "it divides a constant by zero");
   const Ort::Session& session = loaded->runtime_->session;
   for (size_t i = 0; const std::string& name : session.GetInputNames()) {
-    auto spec = describe(name, session.GetInputTypeInfo(i++));
+    auto spec = describe_input(name, session.GetInputTypeInfo(i++));
     if (!spec) {
       return fail(Code::kUnsupported,
                   "its input {} is not a tensor of a type that the protocol has", quote(name));
     }
     loaded->signature_.inputs.push_back(std::move(*spec));
   }
+  loaded->overridable_ = describe_overridable(session);
   for (size_t i = 0; const std::string& name : session.GetOutputNames()) {
     if (auto spec = describe(name, session.GetOutputTypeInfo(i++))) {
       loaded->signature_.outputs.push_back(std::move(*spec));

@@ -8,11 +8,15 @@
 
 #include "backend/batch.h"
 #include "base/signature.h"
+#include "config/triton/options.h"
 
 namespace rateio::backend::onnx {
 
 // Whether this build of ONNX Runtime can use a card.
 bool has_cuda();
+
+// Such as "TensorRT" or "OpenVINO".
+bool has_provider(std::string_view name);
 
 std::string runtime_version();
 
@@ -29,7 +33,11 @@ struct Target {
   // A stream of that card. The session keeps it and puts all its work there, so its runs take
   // turns.
   std::shared_ptr<void> cuda_stream;
+  config::Tuning tuning;
 };
+
+// Whether an accelerator compiles the graph, which then cannot be saved.
+bool is_compiled(const Target& target);
 
 // A model's files, read into memory.
 struct Image {
@@ -66,6 +74,9 @@ class Session {
 
   const Signature& signature() const { return signature_; }
 
+  // Weights that a run may give a value of its own, which signature() leaves out.
+  const std::vector<TensorSpec>& overridable() const { return overridable_; }
+
   // Outputs that the protocol cannot carry, such as maps, which signature() leaves out.
   const std::vector<std::string>& hidden_outputs() const { return hidden_outputs_; }
 
@@ -84,6 +95,7 @@ class Session {
 
   std::unique_ptr<Runtime> runtime_;
   Signature signature_;
+  std::vector<TensorSpec> overridable_;
   std::vector<std::string> hidden_outputs_;
 };
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "config/triton/options.h"
 #include "engine/cache/graph_cache.h"
 #include "engine/inspection.h"
 
@@ -25,8 +26,10 @@ std::optional<std::string> known_digest(const GraphCache& cache, const ModelIden
 Result<std::string> find_digest(const GraphCache& cache, const ModelFiles& files,
                                 const ModelIdentity& identity, const std::stop_token& stop);
 
-// For a graph and its Record. It covers the runtime, the device's kind and the cache's format.
-std::string graph_key(std::string_view digest, const device::Device& device);
+// For a graph and its Record. It covers the runtime, the device's kind, the tuning and the
+// cache's format.
+std::string graph_key(std::string_view digest, const device::Device& device,
+ const config::Tuning& tuning = {});
 
 inline constexpr size_t kMostWorkingSamples = 32;
 

@@ -2,6 +2,8 @@
 
 #include <boost/pfr/core.hpp>
 
+#include "config/triton/options.h"
+
 namespace rateio::engine::sandbox {
 
 // Clang's analyser takes the fields that Boost ties for uninitialised, so it is not shown the body.
@@ -35,7 +37,7 @@ concept OneOf = (std::is_same_v<T, Kinds> || ...);
 // Settings that are none of a worker's business, and are left out.
 template <typename T>
 concept ForTheServer = OneOf<T, config::Canary, config::Encoder, config::Ensemble, config::Python,
-                             config::TritonOptions, config::Upstream>;
+                             config::Labels, config::Upstream>;
 
 struct Writer {
   bool only_counts = false;
@@ -79,7 +81,7 @@ struct Writer {
   }
   template <typename T>
   void put(const std::shared_ptr<const T>& value) {
-    if constexpr (!ForTheServer<T>) put(*value);
+    if constexpr (!ForTheServer<T>) value ? put(*value) : put(T{});
   }
   template <typename... Kinds>
   void put(const std::variant<Kinds...>& value) {
