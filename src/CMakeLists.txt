@@ -1,7 +1,8 @@
 # The code generated from FOLDER/NAME.proto, included as "FOLDER/NAME.pb.h".
 set(generated ${CMAKE_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-add_library(protos STATIC wire/inference.proto wire/model_config.proto kube/plugin/kubelet.proto)
+add_library(protos STATIC wire/inference.proto wire/model_config.proto wire/health.proto
+  wire/reflection.proto kube/plugin/kubelet.proto)
 protobuf_generate(TARGET protos IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR} PROTOC_OUT_DIR ${generated}
   OUT_VAR messages)
 target_include_directories(protos SYSTEM PUBLIC ${generated})

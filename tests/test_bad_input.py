@@ -179,7 +179,7 @@ def test_features_that_are_not_built_are_refused_rather_than_ignored(server, tra
     client = Client(server, transport)
     with refused(INVALID, "sequence"):
         client.infer("double", ROW, sequence_id=5, sequence_start=True)
-    for method in ["get_model_repository_index", "get_system_shared_memory_status"]:
+    for method in ["get_trace_settings", "get_system_shared_memory_status"]:
         with refused(UNIMPLEMENTED):
             client.call(method)
 

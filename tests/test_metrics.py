@@ -66,6 +66,27 @@ def test_requests_are_counted_by_model_tenant_and_outcome(metrics):
     assert metrics.total("rateio_requests_in_flight") == 0
 
 
+def test_tritons_series_add_up_the_tenants_under_its_own_labels(metrics):
+    lines = [line.rsplit(" ", 1) for line in metrics.text.splitlines() if line.startswith("nv_")]
+    assert not [value for _, value in lines if "e" in value]
+    values = {series: float(value) for series, value in lines}
+    double, slow = '{model="double",version="1"}', '{model="slow",version="1"}'
+    assert values["nv_inference_request_success" + double] == 4
+    assert values["nv_inference_exec_count" + double] == 4
+    assert values["nv_inference_count" + double] == 1 + 2 + 3 + 1
+    assert values['nv_inference_request_failure{model="double",reason="OTHER",version="1"}'] == 3
+    assert values['nv_inference_request_failure{model="slow",reason="REJECTED",version="1"}'] == 0
+    whole, queue, compute = (
+        values[f"nv_inference_{part}_duration_us{slow}"]
+        for part in ["request", "queue", "compute_infer"]
+    )
+    seconds = metrics.total("rateio_request_duration_seconds_sum", model="slow")
+    assert 20_000 < queue + compute <= whole == pytest.approx(seconds * 1e6, abs=2)
+    assert values["nv_model_load_duration_secs" + slow] > 0
+    assert 0 < values["nv_cpu_utilization"] <= 1
+    assert 0 < values["nv_cpu_memory_used_bytes"] < values["nv_cpu_memory_total_bytes"]
+
+
 def test_a_client_cannot_add_series(metrics):
     assert "made_up_by_a_client" not in metrics.text
 

@@ -9,12 +9,14 @@ namespace rateio::api {
 // KServe's API everywhere else.
 class HttpProtocols final : public EngineHandler {
  public:
-  HttpProtocols(engine::Engine& engine, net::HttpHandler& admin, net::HttpHandler& dashboard)
+  HttpProtocols(engine::Engine& engine, net::HttpHandler& admin, net::HttpHandler& dashboard,
+                net::HttpHandler& repository)
       : EngineHandler(engine),
         kserve_(engine),
         openai_(engine),
         admin_(admin),
-        dashboard_(dashboard) {}
+        dashboard_(dashboard),
+        repository_(repository) {}
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override {
@@ -40,6 +42,7 @@ class HttpProtocols final : public EngineHandler {
     if (is_under(target, "/v1")) return openai_;
     if (is_under(target, "/admin")) return admin_;
     if (is_under(target, "/ui")) return dashboard_;
+    if (is_under(target, "/v2/repository")) return repository_;
     return kserve_;
   }
 
@@ -47,6 +50,7 @@ class HttpProtocols final : public EngineHandler {
   openai::HttpHandler openai_;
   net::HttpHandler& admin_;
   net::HttpHandler& dashboard_;
+  net::HttpHandler& repository_;
 };
 
 }  // namespace rateio::api

@@ -12,6 +12,7 @@ enum class Format { kTable, kJson };
 // What only `serve` takes, as typed.
 struct ServeArguments {
   bool watch = false;
+  uint32_t poll_seconds = 15;
   std::optional<std::string> drain_delay;
   std::string pool;
 };

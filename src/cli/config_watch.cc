@@ -16,7 +16,6 @@ namespace {
 
 // The files are read rather than watched, since no notification covers a swapped link, a bind mount
 // and a network file system alike. A change counts once two looks in a row agree.
-constexpr Duration kBetweenLooks = std::chrono::seconds(1);
 constexpr Duration kBeforeSecondLook = std::chrono::milliseconds(250);
 // So that a repository of thousands of models takes at most a fiftieth of a core.
 constexpr int kRestForEachLook = 50;
@@ -29,8 +28,7 @@ enum class ReloadState { kSettled, kUnderWay, kRefused };
 }  // namespace
 
 Result<Sha256> ConfigWatch::look(const config::Arguments& arguments) {
-  if (std::error_code error; arguments.file && (std::filesystem::is_other(*arguments.file, error) ||
-                                                *arguments.file == "/dev/stdin")) {
+  if (!config::can_read_again(arguments)) {
     return fail(Code::kInvalid, "--watch: the config is a pipe, which cannot be read again");
   }
   const Result<config::Config> config = config::load(arguments);
@@ -49,8 +47,10 @@ Result<Sha256> ConfigWatch::look(const config::Arguments& arguments) {
   return sha256(seen);
 }
 
-ConfigWatch::ConfigWatch(config::Arguments arguments, Sha256 first, Reloader& reloader)
+ConfigWatch::ConfigWatch(config::Arguments arguments, Sha256 first, Duration between_looks,
+                         Reloader& reloader)
     : arguments_(std::move(arguments)),
+      between_looks_(between_looks),
       reloader_(reloader),
       thread_([this, first](const std::stop_token& stop) { watch(first, stop); }) {}
 
@@ -61,7 +61,7 @@ void ConfigWatch::watch(Sha256 judged, const std::stop_token& stop) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   Sha256 last = judged;
-  Duration rest = kBetweenLooks;
+  Duration rest = between_looks_;
   Duration retry_after = kFirstRetry;
   Time asked;
   while (!std::condition_variable_any().wait_for(lock, stop, rest,
@@ -69,8 +69,8 @@ void ConfigWatch::watch(Sha256 judged, const std::stop_token& stop) {
     const Time began = now();
     const Sha256 seen = look(arguments_).value_or(judged);
     const bool is_steady = std::exchange(last, seen) == seen;
-    rest =
-        std::max(is_steady ? kBetweenLooks : kBeforeSecondLook, (now() - began) * kRestForEachLook);
+    rest = std::max(is_steady ? between_looks_ : kBeforeSecondLook,
+                    (now() - began) * kRestForEachLook);
     if (!is_steady || *state == ReloadState::kUnderWay) continue;
     const bool is_retry = seen == judged;
     if (is_retry && (*state != ReloadState::kRefused || began < asked + retry_after)) continue;

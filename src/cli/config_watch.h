@@ -15,12 +15,14 @@ class ConfigWatch {
   static Result<Sha256> look(const config::Arguments& arguments);
 
   // `first` is from before the config in force was read, so that no change is missed.
-  ConfigWatch(config::Arguments arguments, Sha256 first, Reloader& reloader);
+  ConfigWatch(config::Arguments arguments, Sha256 first, Duration between_looks,
+              Reloader& reloader);
 
  private:
   void watch(Sha256 judged, const std::stop_token& stop);
 
   const config::Arguments arguments_;
+  const Duration between_looks_;
   Reloader& reloader_;
   std::jthread thread_;
 };

@@ -50,6 +50,20 @@ void add_serve_flags(CLI::App& command, ServeArguments& arguments) {
       ->type_name("NAMESPACE/NAME");
 }
 
+void add_control_flags(CLI::App& command, config::ControlFlags& flags, uint32_t& poll_seconds) {
+  command.option_defaults()->group("Model control, as in Triton");
+  command
+      .add_option("--model-control-mode", flags.mode,
+                  "explicit serves only what is loaded; the others refuse load and unload calls")
+      ->transform(CLI::IsMember({"none", "poll", "explicit"}, CLI::ignore_case));
+  command.add_option("--load-model", flags.models, "With explicit: load it at the start; * is all")
+      ->allow_extra_args(false)
+      ->type_name("NAME");
+  command.add_option("--repository-poll-secs", poll_seconds, "With poll: default 15; 0 is never")
+      ->check(CLI::Range(0, 86400).description(""))
+      ->type_name("SECONDS");
+}
+
 void add_load_flags(CLI::App& command, LoadArguments& arguments) {
   command.add_option("SCENARIO", arguments.scenario, "Streams of traffic, in YAML")->type_name("");
   for (const load::Flag& flag : load::kFlags) {
@@ -136,6 +150,7 @@ int run(int argc, char** argv) {
       ->transform(CLI::IsMember({"text", "json"}, CLI::ignore_case));
   ServeArguments serve_arguments;
   add_serve_flags(*serving, serve_arguments);
+  add_control_flags(*serving, arguments.control, serve_arguments.poll_seconds);
   CLI::App* checking =
       app.add_subcommand("check", "Load what serve would, report on each model, and exit");
   add_model_flags(*checking, arguments);

@@ -33,9 +33,10 @@ void log_outcome(const Reloader::Changes& changes) {
 
 }  // namespace
 
-Reloader::Reloader(config::Arguments arguments, engine::Engine& engine, Listeners& listeners,
-                   const engine::Accountant& accountant)
+Reloader::Reloader(config::Arguments arguments, config::Config known, engine::Engine& engine,
+                   Listeners& listeners, const engine::Accountant& accountant)
     : arguments_(std::move(arguments)),
+      known_(std::move(known)),
       engine_(engine),
       listeners_(listeners),
       accountant_(accountant),
@@ -47,18 +48,26 @@ void Reloader::allow() {
   changed_.notify_all();
 }
 
-void Reloader::ask(std::string actor, Done done) {
+void Reloader::ask(std::string actor, Done done) { queue({std::move(actor), {}, std::move(done)}); }
+
+void Reloader::ask_for(std::string actor, config::ModelChange change, Done done) {
+  queue({std::move(actor), std::move(change), std::move(done)});
+}
+
+void Reloader::queue(Asked asked) {
   std::unique_lock lock(mutex_);
   const bool has_stopped = has_stopped_;
   if (!has_stopped && asked_.size() < kMostWaiting) {
-    asked_.emplace_back(std::move(actor), std::move(done));
+    asked_.push_back(std::move(asked));
     changed_.notify_all();
     return;
   }
   lock.unlock();
-  if (!done) return;
-  done(has_stopped ? fail(Code::kUnavailable, "the server is stopping")
-                   : fail(Code::kOverloaded, "the limit of {} reloads are waiting", kMostWaiting));
+  if (!asked.done) return;
+  asked.done(has_stopped
+                 ? fail(Code::kUnavailable, "the server is stopping")
+                 : fail(Code::kOverloaded, "the limit of {} reloads, loads and unloads are waiting",
+                        kMostWaiting));
 }
 
 void Reloader::stop() {
@@ -68,7 +77,7 @@ void Reloader::stop() {
   has_stopped_ = true;
   auto left = std::exchange(asked_, {});
   lock.unlock();
-  for (auto& [actor, done] : left) ask(std::move(actor), std::move(done));
+  for (Asked& asked : left) queue(std::move(asked));
 }
 
 void Reloader::work(const std::stop_token& stop) {
@@ -76,51 +85,109 @@ void Reloader::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return is_allowed_ && !asked_.empty(); }) &&
          !stop.stop_requested()) {
-    auto asked = std::exchange(asked_, {});
+    std::vector<Asked> turn;
+    do {
+      turn.push_back(std::move(asked_.front()));
+      asked_.pop_front();
+    } while (!turn.front().change && !asked_.empty() && !asked_.front().change);
     lock.unlock();
-    const Changes changes = reload(stop);
-    engine_.metrics().count_reload(changes.has_value());
-    for (const auto& [actor, done] : asked) {
-      engine_.audit().record(
-          {.actor = actor,
-           .action = "reload",
-           .succeeded = changes.has_value(),
-           .details = changes ? *changes : std::vector{changes.error().message}});
-    }
-    log_outcome(changes);
-    for (auto& [actor, done] : asked) {
-      if (done) done(changes);
+    const std::optional<config::ModelChange>& change = turn.front().change;
+    const Changes changes = change ? change_model(*change, stop) : reload(stop);
+    if (!change) engine_.metrics().count_reload(changes.has_value());
+    for (const Asked& asked : turn) audit(asked, changes);
+    if (!change) log_outcome(changes);
+    if (!change && !changes && known_.control->mode == config::ModelControl::Mode::kPoll)
+      follow_each_model(stop);
+    for (Asked& asked : turn) {
+      if (asked.done) asked.done(changes);
     }
     lock.lock();
   }
 }
 
-Reloader::Changes Reloader::reload(const std::stop_token& stop) {
-  if (std::error_code error;
-      arguments_.file &&
-      (std::filesystem::is_other(*arguments_.file, error) || *arguments_.file == "/dev/stdin")) {
-    return fail(Code::kInvalid, "the config came through a pipe, which cannot be read again");
+void Reloader::audit(const Asked& asked, const Changes& changes) {
+  usage::AuditEvent event{.actor = asked.actor,
+                          .action = "reload",
+                          .succeeded = changes.has_value(),
+                          .details = changes ? *changes : std::vector{changes.error().message}};
+  if (asked.change) {
+    event.action = asked.change->is_load ? "model.load" : "model.unload";
+    event.object = asked.change->name;
   }
-  const std::shared_ptr<const engine::Catalog> before = engine_.catalog();
-  engine::Edition fresh{RATEIO_TRY(config::load(arguments_))};
+  engine_.audit().record(event);
+}
+
+Result<config::Config> Reloader::read() const {
+  if (config::can_read_again(arguments_)) return config::load(arguments_);
+  return fail(Code::kInvalid, "the config came through a pipe, which cannot be read again");
+}
+
+Reloader::Changes Reloader::reload(const std::stop_token& stop) {
+  config::Config fresh = RATEIO_TRY(read());
+  fresh.control = known_.control;
   // Before devices are allotted, which would stumble over a new one.
-  RATEIO_TRY(engine::check_needs_no_restart(before->config(), fresh.config));
-  if (fresh.config.open && !before->config().open) {
+  RATEIO_TRY(engine::check_needs_no_restart(known_, fresh));
+  if (fresh.open && !known_.open) {
     return fail(Code::kInvalid,
                 "it has no tenants, so anyone could use every model; that needs a restart");
   }
+  RATEIO_TRY(listeners_.check(fresh));
+  RATEIO_TRY(accountant_.check(fresh));
+  std::vector<std::string> changes = RATEIO_TRY(install(std::move(fresh), stop));
+  listeners_.apply(known_);
+  choose_log_format(arguments_, known_);
+  return changes;
+}
+
+Reloader::Changes Reloader::change_model(const config::ModelChange& change,
+                                         const std::stop_token& stop) {
+  config::Config next = known_;
+  std::set<std::string> wanted;
+  if (change.is_load) {
+    const config::Config fresh = RATEIO_TRY(read());
+    wanted = RATEIO_TRY(config::wish_loaded(next, fresh, change.name));
+    next.warnings = fresh.warnings;
+  } else {
+    config::wish_unloaded(next, change);
+  }
+  std::vector<std::string> changes = RATEIO_TRY(install(std::move(next), stop));
+  // One that has not changed may have been evicted, or have failed.
+  RATEIO_TRY(engine::load_now(engine_, wanted, stop));
+  return changes;
+}
+
+// As in Triton, a model that cannot be loaded does not hold back the changes to others.
+void Reloader::follow_each_model(const std::stop_token& stop) {
+  const Result<config::Config> fresh = read();
+  if (!fresh) return;
+  std::map<std::string, std::pair<config::Config, config::Config>> versions;
+  for (const config::Model& model : known_.models)
+    versions[config::owner_name(model)].first.models.push_back(model);
+  for (const config::Model& model : fresh->models)
+    versions[config::owner_name(model)].second.models.push_back(model);
+  for (const auto& [name, both] : versions) {
+    if (stop.stop_requested() || engine::list_changes(both.first, both.second).empty()) continue;
+    config::Config next = known_;
+    const Changes changes = config::take_models(next, *fresh, {name}).and_then([&] {
+      return install(std::move(next), stop);
+    });
+    audit({"watch", config::ModelChange{name, !both.second.models.empty()}}, changes);
+  }
+}
+
+Reloader::Changes Reloader::install(config::Config next, const std::stop_token& stop) {
+  engine::Edition fresh{next};
+  config::select_models(fresh.config);
   fresh.permits = RATEIO_TRY(allot(fresh.config, engine_.devices()));
-  RATEIO_TRY(listeners_.check(fresh.config));
-  RATEIO_TRY(accountant_.check(fresh.config));
+  const std::shared_ptr<const engine::Catalog> before = engine_.catalog();
   if (engine::sandboxes_of(before->config()).empty()) {
     RATEIO_TRY(engine::prepare_sandboxes(fresh.config, fresh.permits, engine_.devices()));
   }
   std::vector<std::string> changes = RATEIO_TRY(engine::reload(engine_, fresh, stop));
-  listeners_.apply(fresh.config);
-  choose_log_format(arguments_, fresh.config);
   for (const std::string& warning : fresh.config.warnings) {
     if (!std::ranges::contains(before->config().warnings, warning)) log::warning("{}", warning);
   }
+  known_ = std::move(next);
   return changes;
 }
 

@@ -36,8 +36,9 @@ void allow_interruption() {
 
 // How a server behaves as one of several.
 struct Replica {
-  // Set with --watch.
+  // Set with --watch, or to poll.
   std::optional<Sha256> files;
+  Duration between_looks{};
   Duration drain_delay{};
   std::string pool;
 };
@@ -59,7 +60,10 @@ Result<Replica> read_replica(const config::Arguments& arguments, const ServeArgu
                 "--pool must be the pod's namespace, a slash and its label rateio.dev/pool, not {}",
                 quote(own.pool));
   }
-  if (own.watch) replica.files = RATEIO_TRY(ConfigWatch::look(arguments));
+  if (own.watch || (arguments.control.mode == "poll" && own.poll_seconds > 0)) {
+    replica.files = RATEIO_TRY(ConfigWatch::look(arguments));
+    replica.between_looks = std::chrono::seconds(own.watch ? 1 : own.poll_seconds);
+  }
   return replica;
 }
 
@@ -82,18 +86,21 @@ Result<> run_server(const config::Arguments& arguments, const Replica& replica, 
   const auto rollouts = RATEIO_TRY(engine::Rollouts::open(engine, records.folder()));
   const engine::Tracer tracer(engine);
   const engine::StrainWatch strain_watch(engine, replica.pool);
-  Reloader reloader(arguments, engine, listeners, *accountant);
+  Reloader reloader(arguments, std::move(setup.known), engine, listeners, *accountant);
   std::optional<ConfigWatch> config_watch;
-  if (replica.files) config_watch.emplace(arguments, *replica.files, reloader);
+  if (replica.files)
+    config_watch.emplace(arguments, *replica.files, replica.between_looks, reloader);
   api::admin::HttpHandler admin(engine, *rollouts, std::bind_front(&Reloader::ask, &reloader));
   api::dashboard::HttpHandler dashboard(engine, *accountant, *rollouts);
-  api::HttpProtocols http(engine, admin, dashboard);
-  api::kserve::GrpcHandler grpc(engine);
+  api::kserve::Repository repository(engine, arguments,
+                                     std::bind_front(&Reloader::ask_for, &reloader));
+  api::HttpProtocols http(engine, admin, dashboard, repository);
+  api::kserve::GrpcHandler grpc(engine, repository);
   api::MetricsHandler metrics(engine);
 
   std::atomic<bool> nothing_to_serve = false;
   engine.start([&](engine::Engine::Census census) {
-    if (census.servable > 0) {
+    if (census.servable > 0 || census.models == 0) {
       log::info("ready: serving {} of {} model{}", census.servable, census.models,
                 census.models == 1 ? "" : "s");
       reloader.allow();

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "config/control.h"
 #include "device/cpu/cores.h"
 #include "engine/devices.h"
 #include "engine/entries.h"
@@ -50,6 +51,12 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
     return std::unexpected(kBadUsage);
   }
   choose_log_format(arguments, *config);
+  if (const Result<> started = config::start_control(arguments.control, *config); !started) {
+    log::error("{}", started.error().message);
+    return std::unexpected(kBadUsage);
+  }
+  config::Config known = *config;
+  config::select_models(*config);
   for (const std::string& warning : config->warnings) log::warning("{}", warning);
   const size_t warned = config->warnings.size();
   for (const net::Address& address : {config->listen.http, config->listen.grpc}) {
@@ -84,7 +91,7 @@ std::expected<Setup, int> set_up(const config::Arguments& arguments) {
     log::error("{}", prepared.error().message);
     return std::unexpected(kFailed);
   }
-  Setup setup{std::move(*config), std::move(*devices), std::move(*permits)};
+  Setup setup{std::move(*config), std::move(*devices), std::move(*permits), std::move(known)};
   log_dedicated_devices(setup);
   return setup;
 }

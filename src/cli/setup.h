@@ -13,6 +13,8 @@ struct Setup {
   config::Config config;
   std::vector<device::Device> devices;
   engine::Permits permits;
+  // As it was read, with the models that are not served too.
+  config::Config known;
 };
 
 // Logs the config's warnings; on failure logs why, and returns the exit status.

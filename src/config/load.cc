@@ -136,6 +136,9 @@ Result<> gather_models(const Arguments& arguments, const Section& keys, const fs
 
   config.models = models.sorted();
   if (!config.models.empty()) return {};
+  // Its models may come later.
+  const std::string& mode = arguments.control.mode;
+  if (repositories.why_empty() && (mode == "explicit" || mode == "poll")) return {};
   if (repositories.why_empty()) return fail(Code::kInvalid, "{}", *repositories.why_empty());
   if (arguments.file) {
     return fail(Code::kInvalid,
@@ -246,6 +249,12 @@ Result<Config> read(const Arguments& arguments, Assembler assembler) {
 }  // namespace
 
 Result<Config> load(const Arguments& arguments) { return read(arguments, assemble); }
+
+bool can_read_again(const Arguments& arguments) {
+  std::error_code error;
+  return !arguments.file ||
+         !(fs::is_other(*arguments.file, error) || *arguments.file == "/dev/stdin");
+}
 
 Result<Config> load_site(const Arguments& arguments) { return read(arguments, assemble_site); }
 

@@ -16,6 +16,12 @@ struct ListenFlags {
   std::optional<uint16_t> port;
 };
 
+// Triton's --model-control-mode, in lower case, and --load-model. See config/control.h.
+struct ControlFlags {
+  std::string mode;
+  std::vector<std::string> models;
+};
+
 // What `rateio serve` and `rateio check` were given. The three sources of models may be combined.
 struct Arguments {
   std::optional<std::filesystem::path> file;
@@ -27,11 +33,15 @@ struct Arguments {
   ListenFlags metrics;
   // "text" or "json", over the file's `log_format`.
   std::optional<std::string> log_format;
+  ControlFlags control;
 };
 
 // Reads the config file, keys and repositories, but no weights and nothing from the network.
 // An error means that the config is malformed, and names the file, line and key where it can.
 Result<Config> load(const Arguments& arguments);
+
+// False for a config that came through a pipe.
+bool can_read_again(const Arguments& arguments);
 
 // Only `listen`, `tls`, `state` and `billing`: what a command needs to find a server and its
 // records. It reads no key and looks for no model.

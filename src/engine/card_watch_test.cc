@@ -91,6 +91,11 @@ TEST_F(Watch, MatchesCardsByUuidWhateverTheirOrder) {
   EXPECT_THAT(text, HasSubstr("rateio_card_memory_used_bytes{device=\"gpu0\"} 2097152\n"));
   EXPECT_THAT(text, HasSubstr("rateio_card_sm_utilization_ratio{device=\"gpu0\"} 0.5\n"));
   EXPECT_THAT(text, Not(HasSubstr("utilization_ratio{device=\"gpu1\"}")));
+  // As perf_analyzer reads them: one label, and no exponent.
+  const std::string label = std::string("{gpu_uuid=\"GPU-") + kSecond + "\"} ";
+  EXPECT_THAT(text, HasSubstr("\nnv_gpu_utilization" + label + "0.500000\n"));
+  EXPECT_THAT(text, HasSubstr("\nnv_gpu_memory_used_bytes" + label + "2097152\n"));
+  EXPECT_THAT(text, HasSubstr("\nnv_gpu_memory_total_bytes" + label + "104857600\n"));
 }
 
 TEST_F(Watch, GivesAPartOfACardNoPowerOfItsOwn) {

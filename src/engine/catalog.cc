@@ -7,6 +7,7 @@
 #include <ranges>
 
 #include "base/text.h"
+#include "config/control.h"
 
 namespace rateio::engine {
 namespace {
@@ -18,6 +19,18 @@ uint64_t prefix_of(const Sha256& digest) {
 double draw_lot() {
   thread_local std::mt19937_64 random(std::random_device{}());
   return std::uniform_real_distribution<double>()(random);
+}
+
+Error why_unknown(const config::Config& config, TenantId tenant, std::string_view name) {
+  if (config.control) {
+    const auto found = config.control->left_out.find(name);
+    if (found != config.control->left_out.end() &&
+        (found->second.empty() ||
+         std::ranges::contains(found->second, config.tenants[index_of(tenant)].name))) {
+      return {Code::kNotFound, fmt::format("model {} is not loaded", quote(name))};
+    }
+  }
+  return {Code::kNotFound, "unknown model " + quote(name)};
 }
 
 }  // namespace
@@ -179,7 +192,7 @@ Result<ModelId> Catalog::find(TenantId tenant, std::string_view name,
   const auto found = by_name_.find(name);
   const std::span ids = found != by_name_.end() ? found->second.ids : std::span<const ModelId>();
   auto visible = ids | std::views::filter([&](ModelId id) { return may_see(tenant, id); });
-  if (visible.empty()) return fail(Code::kNotFound, "unknown model {}", quote(name));
+  if (visible.empty()) return std::unexpected(why_unknown(config(), tenant, name));
   if (version.empty()) {
     const Trial* trial = found->second.trial.get();
     if (trial == nullptr) return visible.back();

@@ -200,7 +200,7 @@ void Engine::announce_start() {
     ++census.models;
     if (std::exchange(is_servable, false)) ++census.servable;
   }
-  ready_ = census.servable > 0;
+  ready_ = census.servable > 0 || census.models == 0;
   on_started_(census);
 }
 
@@ -229,6 +229,7 @@ void Engine::lose_device(DeviceId device, const std::string& reason) {
 
 std::string Engine::scrape() {
   telemetry::MemoryUse use;
+  std::map<ModelId, uint64_t> waiting;
   std::shared_ptr<const Catalog> catalog;
   {
     const std::scoped_lock lock(mutex_);
@@ -245,13 +246,19 @@ std::string Engine::scrape() {
     }
     token_metrics_.update(cache_use());
     use.parked = pool_.residency().parked();
+    for (const auto& [id, pending] : pending_) {
+      if (!pending.device && !pending.job.is_inquiry) ++waiting[pending.job.step.model];
+    }
   }
   for (uint32_t id = 0; id < catalog->config().models.size(); ++id) {
-    use.is_ready.push_back(catalog->model(ModelId{id}).standing == config::Model::Standing::kLive &&
-                           catalog->check_ready(ModelId{id}));
+    const config::Model& model = catalog->model(ModelId{id});
+    const bool is_live = model.standing == config::Model::Standing::kLive;
+    use.is_ready.push_back(is_live && catalog->check_ready(ModelId{id}));
+    if (is_live) waiting.try_emplace(ModelId{id});
+    if (model.is_part) waiting.erase(ModelId{id});
   }
   memory_metrics_.update(use);
-  return metrics_.scrape();
+  return metrics_.scrape(waiting);
 }
 
 }  // namespace rateio::engine

@@ -166,4 +166,14 @@ Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
       Error{stop.stop_requested() ? Code::kUnavailable : Code::kInvalid, tried.error().message});
 }
 
+Result<> load_now(Engine& engine, const std::set<std::string>& names, const std::stop_token& stop) {
+  const std::shared_ptr<const Catalog> catalog = engine.catalog();
+  for (uint32_t id = 0; id < catalog->config().models.size(); ++id) {
+    const config::Model& model = catalog->model(ModelId{id});
+    if (!names.contains(model.name) || catalog->is_dormant(ModelId{id})) continue;
+    RATEIO_TRY(try_loading(engine, first_user(catalog->config(), model), ModelId{id}, stop));
+  }
+  return {};
+}
+
 }  // namespace rateio::engine

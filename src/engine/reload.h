@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <stop_token>
 
 #include "engine/engine.h"
@@ -11,5 +12,8 @@ namespace rateio::engine {
 // at a time, once the engine has started.
 Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
                                         const std::stop_token& stop);
+
+// Brings the served versions of these models into memory. It blocks like reload().
+Result<> load_now(Engine& engine, const std::set<std::string>& names, const std::stop_token& stop);
 
 }  // namespace rateio::engine

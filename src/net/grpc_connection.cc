@@ -1,5 +1,5 @@
-// gRPC calls on one HTTP/2 connection, each with one message in and one or a stream of them out.
-// nghttp2 does the framing, headers and flow control.
+// gRPC calls on one HTTP/2 connection, with one message or a stream of them each way. nghttp2 does
+// the framing and headers, and lets a client send more as we say that we have read what it sent.
 #include <fmt/format.h>
 #include <nghttp2/nghttp2.h>
 
@@ -9,7 +9,7 @@
 #include "base/check.h"
 #include "base/text.h"
 #include "net/connection.h"
-#include "net/grpc_reader.h"
+#include "net/grpc_pipeline.h"
 
 namespace rateio::net {
 namespace {
@@ -26,6 +26,8 @@ constexpr size_t kLongestBacklog = size_t{16} << 20;
 // Every expired deadline resets a stream, so nghttp2's own limit of 33 a second would cut off an
 // honest client just when the server is slow.
 constexpr uint64_t kResetsPerSecond = 10'000;
+constexpr const char* kStopping =
+    "the server is stopping; the requests that have no answer were not run";
 
 std::string_view text_of(const uint8_t* data, size_t size) {
   return {reinterpret_cast<const char*>(data), size};
@@ -51,7 +53,7 @@ class GrpcConnection final : public Connection,
   void start() override;
   void refuse(const HttpProblem& problem) override;
   void tick() override;
-  void drain() override { say_goodbye(NGHTTP2_NO_ERROR, {}); }
+  void drain() override;
 
  private:
   // One stream. It keeps its connection alive, so close() has to let go of it.
@@ -80,13 +82,20 @@ class GrpcConnection final : public Connection,
       const Phase last = std::exchange(phase, Phase::kClosed);
       const bool had_more = std::exchange(has_more, false);
       if ((last == Phase::kHandling || had_more) && abandon) abandon();
+      if (pipeline) pipeline->abandon();
     }
 
     bool take_next_part() {
-      if (backlog.empty()) return false;
-      response = std::move(backlog.front());
-      backlog.pop_front();
-      for (const Buffer& bytes : response.body) backlog_size -= bytes.size();
+      if (pipeline) {
+        if (!has_more || !pipeline->has_answer()) return false;
+        response = connection->next_answer(*this);
+        has_more = response.part == HttpResponse::Part::kNotLast;
+      } else {
+        if (backlog.empty()) return false;
+        response = std::move(backlog.front());
+        backlog.pop_front();
+        for (const Buffer& bytes : response.body) backlog_size -= bytes.size();
+      }
       part = 0;
       return true;
     }
@@ -95,7 +104,10 @@ class GrpcConnection final : public Connection,
     const int32_t id;
     Phase phase = Phase::kReading;
     int quiet_seconds = 0;
-    std::optional<GrpcReader> reader;  // Until its request is taken.
+    std::optional<GrpcReader> reader;        // Until its request is taken.
+    std::unique_ptr<GrpcPipeline> pipeline;  // In the reader's place, if it takes many.
+    size_t arriving = 0;                     // Its part of the connection's.
+    bool is_resuming = false;
     std::move_only_function<void()> abandon;
     HttpResponse response;
     // What is left to send starts here in the response's body.
@@ -107,12 +119,39 @@ class GrpcConnection final : public Connection,
     size_t backlog_size = 0;
   };
 
+  // The way back for one message of a call that takes many.
+  struct Turn final : HttpExchange, std::enable_shared_from_this<Turn> {
+    void respond(HttpResponse made) override {
+      call->pipeline->fill(*slot, std::move(made));
+      call->connection->send_answers(*call);
+    }
+
+    void respond_later(std::move_only_function<HttpResponse()> make) override {
+      Loop& loop = call->connection->loop_;
+      loop.inbox.post([&loop, self = shared_from_this(), make = std::move(make)]() mutable {
+        if (self->call->phase != Call::Phase::kClosed) loop.respond(*self, make);
+      });
+    }
+
+    void on_disconnect(std::move_only_function<void()> callback) override {
+      slot->abandon = std::move(callback);
+    }
+
+    std::shared_ptr<Call> call;
+    std::shared_ptr<GrpcPipeline::Slot> slot;
+  };
+
   static const nghttp2_session_callbacks* callbacks();
   Call* find(int32_t stream);
   void on_data(Call& call, std::string_view bytes);
   void on_frame(Call& call, bool is_last);
   std::expected<HttpRequest, HttpProblem> take_request(Call& call);
+  void count_arriving(Call& call);
   void on_stream_closed(int32_t stream);
+  void open_pipeline(Call& call);
+  void close_pipeline(Call& call, const HttpProblem& problem);
+  void send_answers(Call& call);
+  HttpResponse next_answer(Call& call);
   void respond(Call& call, HttpResponse response);
   void add_part(Call& call, HttpResponse part);
   nghttp2_ssize write_body(Call& call, std::span<uint8_t> space, uint32_t& flags);
@@ -129,6 +168,7 @@ class GrpcConnection final : public Connection,
   std::unordered_map<int32_t, std::shared_ptr<Call>> calls_;
   // The size of the messages that are still arriving.
   size_t arriving_ = 0;
+  size_t pipelined_ = 0;
   // The answer to every call, if the connection is refused.
   std::optional<HttpProblem> refusal_;
 
@@ -144,6 +184,7 @@ class GrpcConnection final : public Connection,
   // A message's bytes have gone in or out since the last tick.
   bool progressed_ = false;
   int quiet_seconds_ = 0;
+  int seconds_since_read_ = 0;
 };
 
 const nghttp2_session_callbacks* GrpcConnection::callbacks() {
@@ -172,8 +213,11 @@ const nghttp2_session_callbacks* GrpcConnection::callbacks() {
     nghttp2_session_callbacks_set_on_invalid_header_callback(made, on_header);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(
         made, [](auto*, uint8_t, int32_t stream, const uint8_t* data, size_t size, void* user) {
-          if (Call* call = kSelf(user)->find(stream))
+          if (Call* call = kSelf(user)->find(stream)) {
             kSelf(user)->on_data(*call, text_of(data, size));
+          } else {
+            nghttp2_session_consume_connection(kSelf(user)->session_, size);
+          }
           return 0;
         });
     nghttp2_session_callbacks_set_on_frame_recv_callback(
@@ -211,6 +255,7 @@ void GrpcConnection::start() {
   RATEIO_CHECK(nghttp2_option_new(&options) == 0);
   nghttp2_option_set_stream_reset_rate_limit(options, kResetsPerSecond, kResetsPerSecond);
   nghttp2_option_set_glitch_rate_limit(options, kResetsPerSecond, kResetsPerSecond);
+  nghttp2_option_set_no_auto_window_update(options, 1);
   RATEIO_CHECK(nghttp2_session_server_new2(&session_, callbacks(), this, options) == 0);
   nghttp2_option_del(options);
   const auto settings =
@@ -238,25 +283,44 @@ GrpcConnection::Call* GrpcConnection::find(int32_t stream) {
 }
 
 void GrpcConnection::on_data(Call& call, std::string_view bytes) {
-  if (!call.reader) return;
+  nghttp2_session_consume(session_, call.id,
+                          call.pipeline ? call.pipeline->feed(bytes) : bytes.size());
+  if (!call.reader && !call.pipeline) return;
   progressed_ = true;
-  arriving_ -= call.reader->size();
-  call.reader->feed(bytes);
-  arriving_ += call.reader->size();
-  if (const Bytes limit = loop_.options.max_arriving;
-      Bytes{arriving_} > limit && !call.reader->is_done()) {
+  if (call.reader) call.reader->feed(bytes);
+  count_arriving(call);
+  const Bytes limit = loop_.options.max_arriving;
+  if (Bytes{arriving_} <= limit || call.arriving == 0 || (call.reader && call.reader->is_done()))
+    return;
+  const HttpProblem problem{
+      413, fmt::format("this connection is sending more than {} at once (limits.queued_size)",
+                       to_string(limit))};
+  if (call.pipeline) {
+    close_pipeline(call, problem);
+  } else {
     std::ignore = take_request(call);
-    respond(call,
-            loop_.handler.explain(
-                {413,
-                 fmt::format("this connection is sending more than {} at once (limits.queued_size)",
-                             to_string(limit))}));
+    respond(call, loop_.handler.explain(problem));
   }
 }
 
-// A call is handled at its first message, so that one with more is refused rather than left to
-// wait.
+void GrpcConnection::count_arriving(Call& call) {
+  arriving_ -= call.arriving;
+  call.arriving = call.pipeline ? call.pipeline->arriving() : 0;
+  if (call.reader) call.arriving = call.reader->size();
+  arriving_ += call.arriving;
+}
+
+// A call that takes one message is handled at its first, so that one with more is refused rather
+// than left to wait.
 void GrpcConnection::on_frame(Call& call, bool is_last) {
+  if (call.reader && !call.reader->has_begun() && !call.reader->is_done() && !refusal_ &&
+      loop_.handler.takes_many(call.reader->target())) {
+    open_pipeline(call);
+  }
+  if (call.pipeline && is_last) {
+    call.pipeline->finish();
+    send_answers(call);
+  }
   if (!call.reader || (!is_last && !call.reader->is_done() && !refusal_)) return;
   auto request = take_request(call);
   if (refusal_) {
@@ -272,15 +336,69 @@ void GrpcConnection::on_frame(Call& call, bool is_last) {
 }
 
 std::expected<HttpRequest, HttpProblem> GrpcConnection::take_request(Call& call) {
-  arriving_ -= call.reader->size();
+  arriving_ -= std::exchange(call.arriving, 0);
   return std::exchange(call.reader, std::nullopt)->take();
 }
 
 void GrpcConnection::on_stream_closed(int32_t stream) {
   const auto entry = calls_.extract(stream);
   if (entry.empty()) return;
-  if (entry.mapped()->reader) arriving_ -= entry.mapped()->reader->size();
-  entry.mapped()->end();
+  Call& call = *entry.mapped();
+  arriving_ -= call.arriving;
+  if (call.pipeline) nghttp2_session_consume_connection(session_, call.pipeline->held());
+  call.end();
+}
+
+void GrpcConnection::open_pipeline(Call& call) {
+  const auto deliver = [this, &call](std::expected<HttpRequest, HttpProblem> request,
+                                     std::shared_ptr<GrpcPipeline::Slot> slot) {
+    const auto turn = std::make_shared<Turn>();
+    turn->call = call.shared_from_this();
+    turn->slot = std::move(slot);
+    if (request) {
+      loop_.handle(*std::move(request), turn);
+    } else {
+      turn->respond(loop_.handler.explain(request.error()));
+    }
+  };
+  call.pipeline = std::make_unique<GrpcPipeline>(*std::exchange(call.reader, std::nullopt),
+                                                 loop_.options.max_body, pipelined_, deliver);
+  call.phase = Call::Phase::kHandling;
+  if (loop_.draining) close_pipeline(call, {503, kStopping});
+}
+
+void GrpcConnection::close_pipeline(Call& call, const HttpProblem& problem) {
+  call.pipeline->close(loop_.handler.explain(problem));
+  count_arriving(call);
+  send_answers(call);
+}
+
+void GrpcConnection::send_answers(Call& call) {
+  if (call.phase != Call::Phase::kHandling || !call.pipeline->has_answer()) return;
+  if (!call.has_more) {
+    respond(call, next_answer(call));
+    return;
+  }
+  call.phase = Call::Phase::kWriting;
+  nghttp2_session_resume_data(session_, call.id);
+  flush();
+}
+
+// That makes room for another request, which is read once nghttp2 has returned.
+HttpResponse GrpcConnection::next_answer(Call& call) {
+  if (call.pipeline->held() > 0 && !std::exchange(call.is_resuming, true)) {
+    asio::post(loop_.context, [this, own = call.shared_from_this()] {
+      own->is_resuming = false;
+      if (own->phase == Call::Phase::kClosed) return;
+      in_callback_ = true;
+      nghttp2_session_consume(session_, own->id, own->pipeline->resume());
+      count_arriving(*own);
+      send_answers(*own);
+      in_callback_ = false;
+      flush();
+    });
+  }
+  return call.pipeline->next_answer();
 }
 
 void GrpcConnection::respond(Call& call, HttpResponse response) {
@@ -355,6 +473,7 @@ nghttp2_ssize GrpcConnection::write_body(Call& call, std::span<uint8_t> space, u
 void GrpcConnection::read() {
   link_.read(input_, [this, self = shared_from_this()](error_code error, size_t count) {
     const auto* bytes = reinterpret_cast<const uint8_t*>(input_.data());
+    seconds_since_read_ = 0;
     in_callback_ = true;
     const bool failed =
         error || closed_ || (!lingering_ && nghttp2_session_mem_recv2(session_, bytes, count) < 0);
@@ -413,15 +532,29 @@ void GrpcConnection::say_goodbye(uint32_t code, std::string_view reason) {
   flush();
 }
 
+void GrpcConnection::drain() {
+  // Sending may end a call, which changes the map.
+  const bool was_in_callback = std::exchange(in_callback_, true);
+  for (const auto& [id, call] : calls_) {
+    if (call->pipeline) close_pipeline(*call, {503, kStopping});
+  }
+  in_callback_ = was_in_callback;
+  say_goodbye(NGHTTP2_NO_ERROR, {});
+}
+
 void GrpcConnection::tick() {
   // Calls share the link, so while any moves the others may just be waiting their turn.
   const bool progressed = std::exchange(progressed_, false) && loop_.progress_counts();
   for (const auto& [id, call] : calls_) {
-    call->quiet_seconds =
-        progressed || call->phase == Call::Phase::kHandling ? 0 : call->quiet_seconds + 1;
+    const bool awaits_client = call->phase != Call::Phase::kHandling ||
+                               (call->pipeline && call->pipeline->awaits_client());
+    call->quiet_seconds = progressed || !awaits_client ? 0 : call->quiet_seconds + 1;
     if (call->quiet_seconds > loop_.stall_seconds())
       nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, id, NGHTTP2_CANCEL);
   }
+  // A stream may rest for ever, but its client may have vanished. Sending to it finds that out.
+  if (++seconds_since_read_ % kIdleSeconds == 0 && !calls_.empty())
+    nghttp2_submit_ping(session_, NGHTTP2_FLAG_NONE, nullptr);
   const bool awaits_us = !calls_.empty() && !writing_ && !lingering_;
   quiet_seconds_ = progressed || awaits_us ? 0 : quiet_seconds_ + 1;
   int limit = greeted_ && !writing_ && !refusal_ ? kIdleSeconds : loop_.stall_seconds();

@@ -19,7 +19,8 @@ void GrpcReader::add_header(std::string_view name, std::string_view value) {
   }
 }
 
-void GrpcReader::feed(std::string_view bytes) {
+size_t GrpcReader::feed(std::string_view bytes) {
+  const size_t before = prefix_filled_ + filled_;
   while (!problem_ && !bytes.empty() && prefix_filled_ < prefix_.size()) {
     prefix_[prefix_filled_++] = bytes.front();
     bytes.remove_prefix(1);
@@ -28,6 +29,7 @@ void GrpcReader::feed(std::string_view bytes) {
   if (const Buffer& body = request_.body; !body.empty()) {
     filled_ += bytes.copy(body.data() + filled_, body.size() - filled_);
   }
+  return prefix_filled_ + filled_ - before;
 }
 
 void GrpcReader::begin_message() try {

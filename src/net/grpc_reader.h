@@ -8,7 +8,7 @@
 
 namespace rateio::net {
 
-// Gathers one gRPC call's headers and its first message into a request. It does no I/O.
+// Gathers one gRPC call's headers and one message into a request. It does no I/O.
 class GrpcReader {
  public:
   // `peer` must outlive it and its request.
@@ -16,9 +16,11 @@ class GrpcReader {
       : max_message_(max_message), screen_(std::move(screen)), request_{.peer = peer} {}
 
   void add_header(std::string_view name, std::string_view value);
-  // Ignores whatever follows the message.
-  void feed(std::string_view bytes);
+  std::string_view target() const { return request_.target; }
+  // Returns how many of the bytes belong to the message.
+  size_t feed(std::string_view bytes);
 
+  bool has_begun() const { return prefix_filled_ > 0; }
   // The message is whole, or there is a problem.
   bool is_done() const;
   // How much of the message it holds.

@@ -39,6 +39,7 @@ struct Worker {
 
   void tick() {
     if (loop.draining) ++loop.draining_seconds;
+    loop.handler.tick(loop.draining);
     for_each_connection(&Connection::tick);
     if (loop.draining && loop.connections.empty()) {
       loop.inbox.stop();

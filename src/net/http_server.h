@@ -19,6 +19,13 @@ class HttpHandler {
   // The HttpScreen for requests whose body is large, compressed or of unknown length.
   virtual std::optional<HttpProblem> screen(const HttpRequest& /*head*/) { return std::nullopt; }
 
+  // For gRPC: whether this call takes any number of messages. Each is then handled as a request,
+  // and has one response: with Part::kNotLast, or else it ends the call. See net/grpc_pipeline.h.
+  virtual bool takes_many(std::string_view /*target*/) { return false; }
+
+  // Called by each thread every second, and when it begins to drain.
+  virtual void tick(bool /*is_draining*/) {}
+
   // Called once a thread has handled the requests that were ready together.
   virtual void after_burst() {}
 

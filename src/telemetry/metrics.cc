@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "telemetry/families.h"
+#include "telemetry/triton_metrics.h"
 
 namespace rateio::telemetry {
 namespace {
@@ -147,6 +148,8 @@ struct Series {
   Gauge* attainment = nullptr;
   Statistics statistics;
   std::optional<RunId> last_run;
+  // Those in which it had the first answer, so that a run of several tenants counts once.
+  uint64_t runs = 0;
 };
 
 uint64_t key_of(auto first, TenantId second) { return index_of(first) << 32 | index_of(second); }
@@ -171,8 +174,11 @@ struct Metrics::State {
   std::vector<Counter*> busy;
   std::vector<std::array<Counter*, kClassCount>> class_time;  // By device.
 
-  // Guards `names` and the maps.
+  TritonMetrics triton;
+
+  // Guards `names` and the rest.
   std::mutex mutex;
+  std::optional<RunId> last_run;
   std::unordered_map<uint64_t, Series> pairs;
   std::unordered_map<uint64_t, Counter*> waiting;
   std::set<Gauge*> slos;
@@ -245,6 +251,7 @@ void Metrics::finish(ModelId model, TenantId tenant, const FinishedRequest& requ
   series.statistics.last_request = std::chrono::system_clock::now();
   if (request.outcome == Outcome::kOk) {
     series.count_success(request);
+    if (std::exchange(state_->last_run, request.run) != request.run) ++series.runs;
   } else {
     series.statistics.failure.add(request.latency);
   }
@@ -316,8 +323,28 @@ Statistics Metrics::statistics(ModelId model, TenantId tenant) const {
   return found == state_->pairs.end() ? Statistics{} : found->second.statistics;
 }
 
-std::string Metrics::scrape() const {
-  return prometheus::TextSerializer().Serialize(state_->families.registry.Collect());
+std::string Metrics::scrape(const std::map<ModelId, uint64_t>& waiting) const {
+  TritonMetrics::Models models;
+  std::unique_lock lock(state_->mutex);
+  const auto version = [&](size_t id) {
+    const Names::Model& model = state_->names.models[id];
+    return std::pair(model.name, std::to_string(model.version));
+  };
+  for (const auto& [id, count] : waiting) models[version(index_of(id))].waiting += count;
+  for (const auto& [key, series] : state_->pairs) {
+    const auto found = models.find(version(key >> 32));
+    if (found == models.end()) continue;
+    TritonMetrics::Totals& totals = found->second;
+    totals.rows += series.statistics.rows;
+    totals.runs += series.runs;
+    totals.success.count += series.statistics.success.count;
+    totals.success.time += series.statistics.success.time;
+    totals.queue += series.statistics.queue.time;
+    totals.compute += series.statistics.compute.time;
+  }
+  lock.unlock();
+  const std::vector<prometheus::MetricFamily> own = state_->families.registry.Collect();
+  return prometheus::TextSerializer().Serialize(own) + state_->triton.scrape(models, own);
 }
 
 }  // namespace rateio::telemetry

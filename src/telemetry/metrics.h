@@ -106,8 +106,9 @@ class Metrics {
 
   Statistics statistics(ModelId model, TenantId tenant) const;
 
-  // Prometheus's text format.
-  std::string scrape() const;
+  // Prometheus's text format. `waiting` has the requests that have yet to run, for each model that
+  // clients can ask for.
+  std::string scrape(const std::map<ModelId, uint64_t>& waiting = {}) const;
 
  private:
   struct State;

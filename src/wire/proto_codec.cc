@@ -97,8 +97,7 @@ uint32_t delimited(int field) {
 // Skips a field of a request, and adds it and those of its tensors to `entries`. Inputs and their
 // contents have the same field number.
 bool skip_field(CodedInputStream& in, uint32_t tag, int depth, int64_t& entries) {
-  static_assert(int{ModelInferRequest::kInputsFieldNumber} ==
-                InputTensor::kContentsFieldNumber);
+  static_assert(int{ModelInferRequest::kInputsFieldNumber} == InputTensor::kContentsFieldNumber);
   if (++entries > kMostEntries) return false;
   const bool is_nested = (depth < 2 && tag == delimited(ModelInferRequest::kInputsFieldNumber)) ||
                          (depth == 0 && tag == delimited(ModelInferRequest::kOutputsFieldNumber));
@@ -174,6 +173,15 @@ Result<InferRequest> decode(const ModelInferRequest& message, const std::vector<
   return request;
 }
 
+// What goes before a field of this many bytes.
+Buffer label_of(int field, size_t size) {
+  const Buffer label = Buffer::allocate(16);
+  auto* start = reinterpret_cast<uint8_t*>(label.data());
+  uint8_t* end = WireFormatLite::WriteUInt32NoTagToArray(delimited(field), start);
+  end = WireFormatLite::WriteUInt64NoTagToArray(size, end);
+  return label.slice(0, end - start);
+}
+
 }  // namespace
 
 Result<ProtoRequest> decode_proto_request(const Buffer& bytes) {
@@ -196,17 +204,49 @@ std::vector<Buffer> encode_proto_response(const InferResponse& response) {
     output.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
 
     // Fields may follow a message in any number, so each output is a tag, a length and its data.
-    const Buffer label = Buffer::allocate(16);
-    auto* start = reinterpret_cast<uint8_t*>(label.data());
-    uint8_t* end = WireFormatLite::WriteTagToArray(
-        inference::ModelInferResponse::kRawOutputContentsFieldNumber,
-        WireFormatLite::WIRETYPE_LENGTH_DELIMITED, start);
-    end = WireFormatLite::WriteUInt64NoTagToArray(tensor.data.size(), end);
-    parts.push_back(label.slice(0, end - start));
+    parts.push_back(
+        label_of(inference::ModelInferResponse::kRawOutputContentsFieldNumber, tensor.data.size()));
     parts.push_back(tensor.data);
   }
   parts.front() = Buffer::adopt(message.SerializeAsString());
   return parts;
+}
+
+std::string find_request_id(const Buffer& bytes) {
+  CodedInputStream in(reinterpret_cast<const uint8_t*>(bytes.data()),
+                      static_cast<int>(bytes.size()));
+  for (size_t fields = 0; fields < 4 * kMaxTensors; ++fields) {
+    const uint32_t tag = in.ReadTag();
+    if (tag != delimited(ModelInferRequest::kIdFieldNumber)) {
+      if (WireFormatLite::SkipField(&in, tag)) continue;
+      break;
+    }
+    std::string id;
+    return WireFormatLite::ReadBytes(&in, &id) && id.size() <= kLongestId && is_utf8(id) ? id : "";
+  }
+  return "";
+}
+
+std::vector<Buffer> encode_stream_element(std::span<const Buffer> response) {
+  // Clients that were written for models with many answers wait for it.
+  static const Buffer& is_final = *new Buffer([] {
+    inference::ModelInferResponse message;
+    (*message.mutable_parameters())["triton_final_response"].set_bool_param(true);
+    return Buffer::adopt(message.SerializeAsString());
+  }());
+  size_t size = is_final.size();
+  for (const Buffer& part : response) size += part.size();
+  std::vector parts{label_of(inference::ModelStreamInferResponse::kInferResponseFieldNumber, size),
+                    is_final};
+  parts.insert(parts.end(), response.begin(), response.end());
+  return parts;
+}
+
+std::vector<Buffer> encode_stream_error(std::string_view message, std::string_view id) {
+  inference::ModelStreamInferResponse element;
+  element.set_error_message(message);
+  element.mutable_infer_response()->set_id(id);
+  return {Buffer::adopt(element.SerializeAsString())};
 }
 
 void silence_protobuf() { absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal); }

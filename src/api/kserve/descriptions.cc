@@ -23,7 +23,8 @@ Result<std::shared_ptr<const engine::ServedModel>> description_of(const engine::
 // The protocol has no way to say "any rank"; one dynamic dimension is the nearest.
 Shape shown_shape(const TensorSpec& spec) { return spec.any_shape ? Shape{kDynamic} : spec.shape; }
 
-void describe_tensor(const TensorSpec& spec, inference::ModelMetadataResponse::TensorMetadata& out) {
+void describe_tensor(const TensorSpec& spec,
+                     inference::ModelMetadataResponse::TensorMetadata& out) {
   const Shape shape = shown_shape(spec);
   out.set_name(printable(spec.name));
   out.set_datatype(to_string(spec.type));
@@ -138,7 +139,9 @@ inference::ServerMetadataResponse server_metadata() {
   inference::ServerMetadataResponse response;
   response.set_name("rateio");
   response.set_version(version());
-  for (const char* extension : {"binary_tensor_data", "model_configuration", "statistics", "classification", "schedule_policy"}) {
+  for (const char* extension :
+       {"binary_tensor_data", "model_configuration", "statistics", "classification",
+        "schedule_policy", "model_repository", "model_repository(unload_dependents)"}) {
     response.add_extensions(extension);
   }
   return response;

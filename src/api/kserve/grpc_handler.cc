@@ -4,6 +4,8 @@
 
 #include "api/kserve/descriptions.h"
 #include "api/kserve/infer.h"
+#include "api/kserve/reflection.h"
+#include "api/kserve/stream.h"
 #include "api/status.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -12,7 +14,11 @@
 namespace rateio::api::kserve {
 namespace {
 
-constexpr std::string_view kService = "/inference.GRPCInferenceService/";
+// Empty for another service.
+std::string_view method_of(std::string_view target) {
+  constexpr std::string_view kService = "/inference.GRPCInferenceService/";
+  return target.starts_with(kService) ? target.substr(kService.size()) : "";
+}
 
 // A call's deadline travels as up to eight digits and a unit.
 Result<Duration> parse_timeout(std::string_view text) {
@@ -60,7 +66,8 @@ net::HttpResponse response_of(Result<std::string> message) {
                  : grpc_error_response(message.error());
 }
 
-// The serialised answer to any call but ModelInfer, unless it comes later.
+// The serialised answer to a call that only asks about the server or a model, unless it comes
+// later.
 Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_view method,
                                             const net::HttpRequest& request,
                                             const std::shared_ptr<net::HttpExchange>& exchange) {
@@ -111,26 +118,50 @@ Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_
 
 void GrpcHandler::handle(net::HttpRequest request,
                          const std::shared_ptr<net::HttpExchange>& exchange) {
-  const std::string_view target = request.target;
-  const std::string_view method =
-      target.starts_with(kService) ? target.substr(kService.size()) : "";
-  if (method == "ModelInfer") {
-    const Result<> started = start_infer(engine(), request, exchange);
-    if (!started) exchange->respond(grpc_error_response(started.error()));
-    return;
+  const Result<> served = serve(request, exchange);
+  if (!served) exchange->respond(grpc_error_response(served.error()));
+}
+
+// Unless it fails, `exchange` gets its response.
+Result<> GrpcHandler::serve(const net::HttpRequest& request,
+                            const std::shared_ptr<net::HttpExchange>& exchange) {
+  const std::string_view method = method_of(request.target);
+  if (method == "ModelInfer") return start_infer(engine(), request, exchange);
+  if (method.starts_with("Repository")) return repository_.serve_grpc(method, request, exchange);
+  if (method == "ModelStreamInfer") {
+    const std::shared_ptr<net::HttpExchange> element = as_unary(request, exchange);
+    Result<> started = start_infer(engine(), request, element);
+    if (started || started.error().code == Code::kUnauthenticated) return started;
+    element->respond(grpc_error_response(started.error()));
+  } else if (request.target == "/grpc.health.v1.Health/Check") {
+    exchange->respond(Health::check(engine().is_ready()));
+  } else if (request.target == "/grpc.health.v1.Health/Watch") {
+    health_.watch(engine().is_ready(), exchange);
+  } else if (is_reflection(request.target)) {
+    if (!has_admin_key(*engine().catalog(), request)) RATEIO_TRY(authenticate(engine(), request));
+    net::HttpResponse response = response_of(RATEIO_TRY(reflect(request.body.view())));
+    response.part = net::HttpResponse::Part::kNotLast;
+    exchange->respond(std::move(response));
+  } else if (auto message = RATEIO_TRY(describe(engine(), method, request, exchange))) {
+    exchange->respond(response_of(*std::move(message)));
   }
-  auto message = describe(engine(), method, request, exchange);
-  if (!message) {
-    exchange->respond(grpc_error_response(message.error()));
-  } else if (std::optional<std::string>& ready = *message) {
-    exchange->respond(response_of(std::move(*ready)));
-  }
+  return {};
+}
+
+std::optional<net::HttpProblem> GrpcHandler::screen(const net::HttpRequest& head) {
+  return method_of(head.target).starts_with("Repository") ? repository_.screen(head)
+                                                          : EngineHandler::screen(head);
+}
+
+bool GrpcHandler::takes_many(std::string_view target) {
+  return method_of(target) == "ModelStreamInfer" || is_reflection(target);
 }
 
 net::HttpResponse GrpcHandler::explain(const net::HttpProblem& problem) {
   Code code = problem.status == 413 || problem.status == 431 ? Code::kTooLarge : Code::kInvalid;
   if (problem.status == 401) code = Code::kUnauthenticated;
   if (problem.status == 500) code = Code::kInternal;
+  if (problem.status == 503) code = Code::kUnavailable;
   if (problem.status == 415) code = Code::kUnsupported;
   return grpc_error_response({code, problem.message});
 }

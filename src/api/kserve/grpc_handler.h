@@ -1,17 +1,29 @@
 #pragma once
 
-#include "api/engine_handler.h"
+#include "api/kserve/health.h"
+#include "api/kserve/repository.h"
 
 namespace rateio::api::kserve {
 
-// KServe v2 over gRPC.
+// The gRPC port: KServe v2, health and reflection.
 class GrpcHandler final : public EngineHandler {
  public:
-  using EngineHandler::EngineHandler;
+  GrpcHandler(engine::Engine& engine, Repository& repository)
+      : EngineHandler(engine), repository_(repository) {}
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override;
   net::HttpResponse explain(const net::HttpProblem& problem) override;
+  std::optional<net::HttpProblem> screen(const net::HttpRequest& head) override;
+  bool takes_many(std::string_view target) override;
+  void tick(bool is_draining) override { health_.update(engine().is_ready(), is_draining); }
+
+ private:
+  Result<> serve(const net::HttpRequest& request,
+                 const std::shared_ptr<net::HttpExchange>& exchange);
+
+  Repository& repository_;
+  Health health_;
 };
 
 }  // namespace rateio::api::kserve

@@ -8,9 +8,8 @@ namespace {
 
 using Call = Route::Call;
 
-constexpr auto kOtherExtensions =
-    std::to_array<std::string_view>({"repository", "systemsharedmemory", "cudasharedmemory",
-                                     "trace", "logging", "generate", "generate_stream"});
+constexpr auto kOtherExtensions = std::to_array<std::string_view>(
+    {"systemsharedmemory", "cudasharedmemory", "trace", "logging", "generate", "generate_stream"});
 
 Call other_call(std::string_view segment) {
   return std::ranges::contains(kOtherExtensions, segment) ? Call::kUnsupported : Call::kUnknown;
