@@ -45,6 +45,10 @@ find_path(llama_include llama.h PATHS ${llama_prefix}/include NO_DEFAULT_PATH NO
 find_library(llama_library llama PATHS ${llama_prefix}/lib ${llama_prefix}/lib64 NO_DEFAULT_PATH
   NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
 
+# For Python models that name no environment. Nothing links to it.
+find_program(python_program python3 PATHS ${CMAKE_PREFIX_PATH}/bin NO_DEFAULT_PATH
+  NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
+
 # The CUDA provider is opened only on a machine with a card, so check here that it could be.
 find_file(ONNXRUNTIME_CUDA_PROVIDER libonnxruntime_providers_cuda.so PATH_SUFFIXES lib)
 if(ONNXRUNTIME_CUDA_PROVIDER)

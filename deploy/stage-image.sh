@@ -45,14 +45,26 @@ opened=("$RATEIO_PREFIX"/lib/lib{llama,ggml*,onnxruntime_providers_*,cudnn*,nvrt
   "$RATEIO_PREFIX"/lib/libmkl_{core,intel_lp64,*_thread,sequential,def,mc3,avx*,vml_*}.so*)
 programs=("$binary" "$tools/kube-scheduler" "$tools/rclone")
 
+# Python's standard library, and the two packages that models may count on.
+interpreter=$RATEIO_PREFIX/bin/python3
+stdlib=$("$interpreter" -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')
+modules=("$stdlib"/site-packages/{numpy,tokenizers}{,-*.dist-info})
+for module in "$stdlib"/*; do
+  [[ ${module##*/} =~ ^(site-packages|test|idlelib|tkinter|turtledemo|config-.*)$ ]] || modules+=("$module")
+done
+mapfile -t extensions < <(find "${modules[@]}" -name '*.so' ! -name '_tkinter*')
+
 say "Staging the image in $image"
+for module in "${modules[@]}"; do put "$module" "$module"; done
+keep_library "$interpreter"
 for program in "${programs[@]}"; do put "$(readlink -f "$program")" "/usr/local/bin/${program##*/}"; done
 while read -r library; do
   # The rest is the base's, or the driver's.
   if [[ $library == "$RATEIO_CACHE"/* ]]; then keep_library "$library"; fi
 done < <({
   printf '%s\n' "${opened[@]}"
-  { ldd "${programs[@]}" "${opened[@]}" 2>/dev/null || true; } | sed -n 's/.* => \(\/.*\) (0x.*/\1/p'
+  { ldd "${programs[@]}" "${opened[@]}" "$interpreter" "${extensions[@]}" 2>/dev/null || true; } |
+    sed -n 's/.* => \(\/.*\) (0x.*/\1/p'
 } | sort -u)
 put "$RATEIO_PREFIX/share/zoneinfo" "$RATEIO_PREFIX/share/zoneinfo"
 put "$(readlink -f "$RATEIO_PREFIX/ssl/cacert.pem")" /etc/ssl/certs/ca-certificates.crt

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.python_models import write_model
 from harness.server import BINARY, DOWNLOAD_PATIENCE, ROOT
 
 # From before the tests get a cache of their own.
@@ -46,6 +47,7 @@ def inside(image, *command):
 
 def test_the_programs_run_without_the_toolchain(image):
     assert inside(image, "sh", "-c", f"ls {ENVIRONMENT['RATEIO_PREFIX']}").split() == [
+        "bin",
         "lib",
         "share",
     ]
@@ -63,6 +65,17 @@ def test_both_kinds_of_model_and_time_zones_load_without_the_toolchain(
     report = inside(image, "rateio", "check", "--config", config, double, tiny_model)
     assert "double" in report
     assert "tiny" in report
+
+
+def test_a_python_model_has_numpy_and_tokenizers_without_the_toolchain(image, tmp_path):
+    model = write_model(tmp_path, "words") / "1/model.py"
+    uses = """
+import sqlite3, ssl, tokenizers
+np.linalg.inv(np.eye(64) @ np.eye(64))
+assert tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 7})).encode("a").ids == [7]
+"""
+    model.write_text(model.read_text() + uses)
+    assert "words" in inside(image, "rateio", "check", "--model-repository", tmp_path)
 
 
 def test_the_builder_is_sent_all_that_the_build_reads():

@@ -124,7 +124,7 @@ Verdict try_model(size_t id, const Setup& setup, const std::vector<Bytes>& room,
     verdict.detail = "its config can be served, but " + printable(*model.problem);
     return verdict;
   }
-  const std::optional<SandboxId> sandbox = model.sandbox;
+  const std::optional<SandboxId> sandbox = engine::host_of(model);
   const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
     if (sandbox)
       return engine::load_in_sandbox({config, setup.permits}, *sandbox, setup.devices, order);

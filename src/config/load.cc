@@ -14,6 +14,7 @@
 #include "config/loading.h"
 #include "config/models.h"
 #include "config/names.h"
+#include "config/python.h"
 #include "config/repository.h"
 #include "config/sandbox.h"
 #include "config/setting.h"
@@ -212,6 +213,7 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   RATEIO_TRY(read_operations(keys, config));
   RATEIO_TRY(gather_models(arguments, keys, here, config));
   RATEIO_TRY(read_loading(keys["loading"], config));
+  RATEIO_TRY(read_python_defaults(keys["python"], config));
   warn_of_budgets_without_prices(config);
   return config;
 }
@@ -237,7 +239,7 @@ Result<Config> read(const Arguments& arguments, Assembler assembler) {
   const Section keys = RATEIO_TRY(
       root.section({"models", "repository", "tenants", "devices", "floor", "listen", "limits",
                     "state", "admin_keys", "metrics_keys", "gateway_keys", "billing",
-                    "parked_memory", "loading", "sandbox", "tls", "tracing", "log_format"}));
+                    "parked_memory", "loading", "python", "sandbox", "tls", "tracing", "log_format"}));
   Config config = RATEIO_TRY(assembler(arguments, keys, piped ? fs::path() : *path, here));
   config.sandboxes.secrets = document.key_files;
   config.sandboxes.secrets.push_back(*path);

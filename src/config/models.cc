@@ -10,6 +10,7 @@
 #include "config/loading.h"
 #include "config/names.h"
 #include "config/padding.h"
+#include "config/python.h"
 #include "config/sharing.h"
 #include "config/source.h"
 #include "config/triton/options.h"
@@ -87,6 +88,7 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
   if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* rank = keys["class"]) model.highest_class = RATEIO_TRY(read_class(*rank));
   if (const Setting* list = keys["devices"]) model.devices = RATEIO_TRY(read_device_names(*list));
+  if (const Setting* python = keys["python"]) RATEIO_TRY(read_python(*python, model));
   RATEIO_TRY(read_language(keys, model));
   return read_residency(keys, model);
 }
@@ -159,7 +161,7 @@ Result<> ModelList::read_section(const Setting& section, std::span<const Tenant>
         {"path",      "tenants",      "slo",           "timeout",  "overload", "max_batch",
          "max_queue", "class",        "interruptible", "devices",  "pad",      "upstream",
          "load",      "unload_after", "context",       "kv_cache", "threads",  "chat_template",
-         "worker",    "version",      "canary"}));
+         "worker",    "version",      "canary",       "python"}));
     RATEIO_TRY(add_entry(entry, keys));
     std::vector<Model>& versions = by_name_.at(entry.key()).models;
     count_ -= versions.size();

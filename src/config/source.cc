@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "config/hub.h"
 #include "config/names.h"
+#include "config/python.h"
 
 namespace rateio::config {
 namespace {
@@ -36,14 +37,14 @@ std::optional<std::string> find_file(fs::path& path) {
   return error ? name + " cannot be read: " + error.message() : name + " is not a regular file";
 }
 
+}  // namespace
+
 std::string stamp_of(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return "";
   return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec);
 }
-
-}  // namespace
 
 Result<Source> parse_source(std::string_view text, const fs::path& folder) {
   if (equal_ignoring_case(text.substr(0, 3), "hf:")) return parse_hub_file(text);
@@ -64,6 +65,9 @@ void set_source(Model& model, Source source) {
     model.language.emplace();
     // A config.pbtxt describes tensors, and a language model has none.
     model.triton.reset();
+  }
+  if (const auto* path = std::get_if<fs::path>(&source); path && path->extension() == ".py") {
+    if (!model.python) model.python = std::make_shared<const Python>();
   }
   model.source = std::move(source);
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "config/python.h"
 #include "engine/changes.h"
 #include "engine/entries.h"
 
@@ -25,7 +26,8 @@ bool loads_alike(const config::Model& a, const config::Model& b, bool has_card) 
     return model.triton ? std::string_view(model.triton->message) : std::string_view();
   };
   return a.source == b.source && a.stamp == b.stamp && a.problem == b.problem &&
-         a.is_part == b.is_part && a.max_batch == b.max_batch && a.padding == b.padding &&
+         (a.python && b.python ? *a.python == *b.python : a.python == b.python) &&
+         a.instances == b.instances && a.is_part == b.is_part && a.max_batch == b.max_batch && a.padding == b.padding &&
          declared(a) == declared(b) && as_loaded(a.language) == as_loaded(b.language) &&
          (!has_card || a.highest_class == b.highest_class);
 }

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "engine/entries.h"
 #include "engine/outcomes.h"
 #include "engine/settings.h"
 
@@ -127,7 +128,8 @@ void Engine::count(const Ending& ending) {
   for (Observer* observer : observers_) observer->on_ending(ending);
 }
 
-void Engine::on_report(Workers::Sandbox /*from*/, RunReport report) {
+void Engine::on_report(Workers::Sandbox from, RunReport report) {
+  if (from) report.refusals.clear();
   pool::RunFinished finished{
       report.run, report.device_time,    report.outputs.has_value(),
       {},         report.working_memory, report.mishap == RunReport::Mishap::kOutOfMemory};
@@ -164,12 +166,22 @@ void Engine::on_report(Workers::Sandbox /*from*/, RunReport report) {
     }
   }
   pool_.handle(std::move(finished), ended);
+  if (!from) follow_processes(run, report, outbox);
   decide(std::move(lock), std::move(outbox));
 }
 
 pool::StepResult Engine::record(Pending& pending, RunReport& report, size_t member,
                                 size_t members) {
   const auto name = [&] { return describe(catalog_->model(pending.job.step.model)); };
+  const auto refuse = [&](const Error& error) {
+    pending.reply =
+        fail(error.code, "{} {}: {}", name(),
+             error.code == Code::kInvalid ? "rejects this input" : "failed", error.message);
+    return pool::StepResult{.failed = true};
+  };
+  if (member < report.refusals.size() && report.refusals[member]) {
+    return refuse(*report.refusals[member]);
+  }
   if (report.outputs &&
       !std::ranges::equal((*report.outputs)[member], pending.job.served->signature.outputs, {},
                           &Tensor::name, &TensorSpec::name)) {
@@ -195,10 +207,7 @@ pool::StepResult Engine::record(Pending& pending, RunReport& report, size_t memb
     retry.is_retry = true;
     return {.next = {retry}};
   }
-  pending.reply =
-      fail(error.code, "{} {}: {}", name(),
-           error.code == Code::kInvalid ? "rejects this input" : "failed", error.message);
-  return {.failed = true};
+  return refuse(error);
 }
 
 void Engine::keep_time() {
@@ -253,24 +262,28 @@ void Engine::carry_out(pool::StartRun action, Outbox& outbox) {
     pending.run_rows = call.run_rows = rows;
     pending.device = call.device = action.device;
     if (!pending.speech) order.inputs.push_back(call.job.inputs);
+    if (call.job.details) {
+      order.details.resize(order.inputs.size());
+      order.details.back() = call.job.details;
+    }
   }
   if (order.inputs.empty()) write_script(action, order);
   for (const LaneId lane : action.lanes) {
     Busy& busy = busy_[lane];
     if (busy.runs++ == 0) busy.since = decided_at_;
   }
-  outbox.orders.emplace_back(catalog_->model(action.model).sandbox, std::move(order));
+  outbox.orders.emplace_back(host_of(catalog_->model(action.model)), std::move(order));
   runs_.emplace(action.run, std::move(action));
 }
 
 void Engine::carry_out(const pool::CancelRun& action, Outbox& outbox) {
-  outbox.orders.emplace_back(catalog_->model(runs_.at(action.run).model).sandbox, action);
+  outbox.orders.emplace_back(host_of(catalog_->model(runs_.at(action.run).model)), action);
 }
 
 void Engine::carry_out(const pool::YieldRun& action, Outbox& outbox) {
   const ModelId model = runs_.at(action.run).model;
   metrics_.count_overtaken(model);
-  outbox.orders.emplace_back(catalog_->model(model).sandbox, action);
+  outbox.orders.emplace_back(host_of(catalog_->model(model)), action);
 }
 
 void Engine::carry_out(const pool::Waited& action, Outbox& /*outbox*/) {

@@ -194,6 +194,7 @@ class Engine {
   void on_report(Workers::Sandbox from, LoadReport report);
   void on_report(Workers::Sandbox from, UnloadReport report);
   void on_report(Workers::Sandbox from, const LossReport& report);
+  void follow_processes(const pool::StartRun& run, const RunReport& report, Outbox& outbox);
   void note_loaded(const LoadReport& report, ServedModel served, Outbox& outbox);
   void note_failure(ModelId id, std::optional<DeviceId> device, const std::string& reason,
                     Outbox& outbox);

@@ -72,7 +72,7 @@ void Engine::carry_out(const pool::LoadModel& action, Outbox& outbox) {
   LoadOrder order{action.model, action.device, action.weights,
                   model,        known.files,   action.allowance};
   if (!known.layouts.empty()) order.layout = known.layouts[index_of(action.device)];
-  outbox.orders.emplace_back(model.sandbox, std::move(order));
+  outbox.orders.emplace_back(host_of(model), std::move(order));
 }
 
 void Engine::carry_out(const pool::LoadTimedOut& action, Outbox& outbox) {
@@ -82,7 +82,7 @@ void Engine::carry_out(const pool::LoadTimedOut& action, Outbox& outbox) {
       outbox);
   if (!action.device) return;
   timed_out_.emplace(action.model, *action.device);
-  outbox.orders.emplace_back(catalog_->model(action.model).sandbox,
+  outbox.orders.emplace_back(host_of(catalog_->model(action.model)),
                              CancelLoadOrder{action.weights, *action.device});
 }
 
@@ -98,6 +98,7 @@ void Engine::on_report(Workers::Sandbox /*from*/, LoadReport report) {
   } else if (!is_lost_[index_of(report.device)]) {
     pool::Loaded loaded{report.model, report.device, std::max(1U, report.served->max_batch),
                         report.served->runs_take_turns, report.footprint};
+    loaded.instances = report.served->instances;
     if (const auto& traits = report.served->language)
       loaded.capacity = capacity_of(*traits, report.footprint.cache);
     note_loaded(report, *std::move(report.served), outbox);
@@ -172,7 +173,7 @@ void Engine::carry_out(const pool::Withdrawn& action, Outbox& /*outbox*/) {
 void Engine::carry_out(const pool::UnloadModel& action, Outbox& outbox) {
   // Weights have the id of the first model that uses them.
   const config::Model& model = catalog_->model(ModelId{static_cast<uint32_t>(action.weights)});
-  outbox.orders.emplace_back(model.sandbox,
+  outbox.orders.emplace_back(host_of(model),
                              UnloadOrder{action.weights, action.device, action.park});
 }
 
@@ -212,6 +213,16 @@ void Engine::on_report(Workers::Sandbox from, const LossReport& /*report*/) {
     memory_metrics_.count_restart(owner_of(*from));
   }
   tell(pool::WorkerLost{*from});
+}
+
+void Engine::follow_processes(const pool::StartRun& run, const RunReport& report, Outbox& outbox) {
+  if (report.resident) pool_.handle(pool::Resized{run.model, run.device, *report.resident}, now());
+  if (!report.loss) return;
+  memory_metrics_.count_restart(run.model);
+  outbox.lines.emplace_back(log::Level::kError, fmt::format("{} has to be loaded again: {}",
+                                                            name_in_log(run.model), *report.loss));
+  const bool is_fault = report.mishap != RunReport::Mishap::kOutOfMemory;
+  pool_.handle(pool::CopyLost{run.model, run.device, is_fault}, now());
 }
 
 void Engine::note_memory_used(DeviceId device, Bytes used) { tell(pool::MemoryRead{device, used}); }

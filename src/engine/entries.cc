@@ -10,6 +10,7 @@
 #include "backend/onnx/outline.h"
 #include "base/text.h"
 #include "config/triton/options.h"
+#include "engine/python/fence.h"
 
 namespace rateio::engine {
 namespace {
@@ -84,6 +85,7 @@ Result<> split_by_sandbox(config::Config& config) {
     }
   }
   config.models = std::move(entries);
+  python::fence_in(config);
   return {};
 }
 
@@ -142,8 +144,8 @@ std::vector<WeightsId> identify_weights(const config::Config& config,
   std::vector<WeightsId> ids;
   for (const config::Model& model : config.models) {
     const WeightsId own{static_cast<uint32_t>(ids.size())};
-    // Its weights go with a KV cache of its own.
-    if (model.language) {
+    // Its weights go with a KV cache of its own, and a Python model's are its processes.
+    if (model.language || model.python) {
       ids.push_back(own);
       continue;
     }

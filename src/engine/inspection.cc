@@ -9,6 +9,7 @@
 #include "engine/cache/record.h"
 #include "engine/fit.h"
 #include "engine/load_estimate.h"
+#include "engine/python/model.h"
 
 namespace rateio::engine {
 namespace {
@@ -103,6 +104,14 @@ Result<Inspection> inspect(const config::Model& model, std::span<const device::D
   Inspection found{{hub_file != nullptr ? RATEIO_TRY(config::fetch(*hub_file, hub_cache, stop))
                                         : std::get<fs::path>(model.source)}};
   ModelFiles& files = found.files;
+  if (model.python) {
+    for (const std::string& name : model.python->beside) {
+      // Each is optional.
+      if (hub_file != nullptr) std::ignore = add_weight_file(model, name, hub_cache, stop, files);
+    }
+    found.footprints = python::expected_footprints(model, files, devices.size(), GraphCache(cache));
+    return found;
+  }
   if (model.language) {
     const auto read = [&](const std::string& name) -> Result<backend::llama::GgufHeader> {
       if (stop.stop_requested()) return fail(Code::kCancelled, "the inspection was cancelled");

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/ids.h"
+#include "engine/request_details.h"
 #include "engine/served_model.h"
 
 namespace rateio::engine {
@@ -69,6 +70,8 @@ struct Job {
   // model need not be loaded. `complete` may set it.
   std::shared_ptr<Flow> flow;
   pool::QueueTerms queue;
+  // For a Python model, and even then it may be null.
+  std::shared_ptr<const RequestDetails> details;
 };
 
 }  // namespace rateio::engine

@@ -28,8 +28,10 @@ RunReport run(const RunOrder& order, const LoadedModel* model, bool on_card,
   const Duration cpu_time = thread_cpu_time() - cpu_before;
   report.took = now() - report.started;
   report.device_time = on_card ? report.took : report.device_time + cpu_time;
+  // A Python model's work is done by another process, in its place.
+  const Duration working = model->python ? report.device_time : cpu_time;
   // Kept only if the seat turns out to have made way.
-  report.paused = on_card ? Duration::zero() : std::max(Duration::zero(), report.took - cpu_time);
+  report.paused = on_card ? Duration::zero() : std::max(Duration::zero(), report.took - working);
   return report;
 }
 

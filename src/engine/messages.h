@@ -7,6 +7,7 @@
 #include "backend/batch.h"
 #include "base/ids.h"
 #include "engine/inspection.h"
+#include "engine/request_details.h"
 #include "engine/served_model.h"
 #include "pool/actions.h"
 
@@ -78,6 +79,8 @@ struct RunOrder {
   std::optional<language::Script> script;
   // Further lanes of a CPU device that the script may use, each with a thread of its own.
   std::vector<LaneId> more_lanes;
+  // For a Python model, in the order of `inputs`. Any may be null.
+  std::vector<std::shared_ptr<const RequestDetails>> details;
 };
 
 // Either may come before its RunOrder. A cancelled run is still reported.
@@ -112,6 +115,13 @@ struct RunReport {
   // order: the second has an entry for each feed.
   language::Opened opened;
   std::vector<language::Progress> progress;
+  // The rest is for a Python model, and is not believed of a sandbox. By member, or empty: why that
+  // one alone failed, in a run that did not.
+  std::vector<std::optional<Error>> refusals;
+  // What the copy takes now, if that has changed.
+  std::optional<Bytes> resident;
+  // Why the copy has to be loaded again: "its process was killed by SIGSEGV".
+  std::optional<std::string> loss;
 };
 
 // The worker has lost all that it held, parked weights too. This comes before the reports of the

@@ -19,6 +19,7 @@
 #include "engine/padding_plan.h"
 #include "engine/triton/reshaping.h"
 #include "engine/triton/warmup.h"
+#include "engine/python/model.h"
 
 namespace rateio::engine {
 namespace {
@@ -97,6 +98,10 @@ void LoadedModel::run(const RunOrder& order, const std::stop_token& stop, RunRep
     report.outputs = fail(Code::kUnavailable, "its file now has other inputs");
     return;
   }
+  if (python) {
+    python->run(order, stop, report);
+    return;
+  }
   const Meter meter(Meter::Of::kRun, order.allowance);
   try {
     std::vector<const backend::Tensors*> members;
@@ -136,6 +141,7 @@ Result<backend::Tensors> LoadedModel::run_session(const backend::Tensors& inputs
 }
 
 pool::Footprint LoadedModel::footprint() const {
+  if (python) return python->footprint();
   return llama ? footprint_of(*llama, load_time) : weights->footprint();
 }
 
@@ -152,6 +158,12 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   const device::Device& device = devices_[index_of(order.device)];
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
   if (order.layout) return load_language(order, stop);
+  if (model.python) {
+    const auto own = RATEIO_TRY(python::Model::load(order, device, cache_, stop));
+    LoadedModel loaded{.served = own->served(), .python = own};
+    RATEIO_TRY(warm_up(order, loaded, stop));
+    return loaded;
+  }
   LoadedModel loaded{std::move(at_hand.resident)};
   const bool is_shared = loaded.weights != nullptr;
   std::error_code ignored;

@@ -11,6 +11,10 @@
 
 namespace rateio::engine {
 
+namespace python {
+class Model;
+}
+
 inline constexpr uint32_t kDefaultMaxBatch = 32;
 
 struct LoadedModel {
@@ -23,12 +27,13 @@ struct LoadedModel {
   Result<backend::Tensors> run_session(const backend::Tensors& inputs,
                                        const std::stop_token& stop) const;
 
-  // Null for a language model, which is run through language_runs.h.
+  // Null for a Python model, and for a language model, which is run through language_runs.h.
   std::shared_ptr<Weights> weights;
   ServedModel served;
   std::shared_ptr<backend::llama::Model> llama;
   Duration load_time{};
   config::Reshapes reshapes;
+  std::shared_ptr<python::Model> python;
 };
 
 // Loads models, and finds out whether they may be batched and padded. Any number of threads.

@@ -7,6 +7,7 @@
 
 #include "backend/memory.h"
 #include "base/clock.h"
+#include "engine/python/model.h"
 
 namespace rateio::engine {
 namespace {
@@ -156,6 +157,9 @@ void ModelStore::stop() {
     for (auto& [key, held] : held_) {
       held.loading.request_stop();
       if (held.weights.resident) resident.push_back(held.weights.resident);
+    }
+    for (const auto& [key, model] : models_) {
+      if (model->python) model->python->close();
     }
   }
   errands_.close();

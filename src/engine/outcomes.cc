@@ -144,6 +144,11 @@ Error explain(const pool::Answer& answer, const Job& job, const Catalog& catalog
                              "have the memory to run; retry later",
                              to_string(config.load_timeout), name));
     case pool::Outcome::kUnavailable:
+      if (model.python && !catalog.failure(answer.about.value_or(job.step.model))) {
+        return overloaded(
+            fail(Code::kUnavailable,
+                 "{} keeps losing its process, and restarts after a pause; retry later", name));
+      }
       return catalog.failure(answer.about.value_or(job.step.model))
           .value_or(Error{Code::kUnavailable,
                           name + " cannot be loaded on any device that this tenant may use"});

@@ -158,6 +158,8 @@ class Allotment {
     for (size_t id = 0; settings.devices.empty() && id < devices_.size(); ++id) {
       preferred[id] = is_preferred(config::options_of(settings).preference, devices_[id]);
     }
+    // Python runs on cores, so it would only keep a card's lane from others.
+    if (settings.python && !config::options_of(settings).preference.cards) preferred &= ~cards_;
     DeviceSet used;
     for (size_t i = 0; i < (everyone ? tenants_.size() : settings.tenants.size()); ++i) {
       const size_t tenant = everyone ? i : tenant_ids_.at(settings.tenants[i]);

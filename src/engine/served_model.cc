@@ -64,6 +64,7 @@ Result<> check_input(const TensorSpec& spec, const Tensor& input) {
 uint32_t declared_batch_size(const config::Model& model, const ServedModel& served) {
   // Clients shape their requests by this, so a declared size stands even if the model runs
   // unbatched.
+  if (served.max_request_rows) return *served.max_request_rows;
   if (model.triton && model.triton->max_batch_size) return *model.triton->max_batch_size;
   return served.max_batch > 1 ? served.max_batch : 0;
 }
@@ -183,6 +184,7 @@ pool::Step describe_step(ModelId id, const ServedModel& model, const backend::Te
     if (inputs.size() < model.signature.inputs.size()) {
       key = (key ^ std::hash<std::string>()(input.name)) * 0x100000001b3;
     }
+    if (std::ranges::contains(model.ragged_inputs, input.name)) continue;
     for (size_t axis = 1; axis < input.shape.size(); ++axis) {
       const bool padded =
           padding != nullptr && std::ranges::contains(padding->inputs[i].axes, axis);

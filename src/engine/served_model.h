@@ -28,6 +28,10 @@ struct ServedModel {
   std::optional<uint32_t> max_request_rows;
   // Set for a language model, which has no signature.
   std::optional<language::Traits> language;
+  // Set for a Python model: the most runs at once. On cores, lower classes have as many again.
+  std::optional<uint32_t> instances;
+  // Those of its inputs in whose shapes the requests of one run may differ.
+  std::vector<std::string> ragged_inputs;
 };
 
 // The max_batch_size that clients are told, which is 0 where their tensors have no batch axis.

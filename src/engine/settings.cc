@@ -1,3 +1,4 @@
+#include "engine/entries.h"
 #include "engine/settings.h"
 
 #include <algorithm>
@@ -82,7 +83,7 @@ pool::Configured settings_of(const Catalog& catalog, const std::vector<device::D
                                .load = load_of(model),
                                .unload_after = model.unload_after,
                                .weights = weights[id],
-                               .sandbox = model.sandbox,
+                               .sandbox = host_of(model),
                                .is_remote = std::holds_alternative<config::HubFile>(model.source)});
     settings.models.back().most_cores = config::options_of(model).most_cores;
     if (model.language) add_language(settings.models.back(), *model.language, permits.wings[id]);

@@ -3,12 +3,16 @@
 #include "engine/entries.h"
 #include "engine/local_worker.h"
 #include "engine/sandbox/sandbox.h"
+#include "engine/sandbox/starter.h"
 
 namespace rateio::engine {
 
 Workers::Workers(std::vector<device::Device> devices, Factory factory,
                  std::function<void(Sandbox, Report)> report)
-    : devices_(std::move(devices)), factory_(std::move(factory)), report_(std::move(report)) {}
+    : devices_(std::move(devices)), factory_(std::move(factory)), report_(std::move(report)) {
+  // While this thread is one of start-up, since a Python model may first need it on any.
+  sandbox::starter();
+}
 
 void Workers::follow(const std::shared_ptr<const Edition>& edition) {
   const std::vector<SandboxId> ids = sandboxes_of(edition->config);
@@ -44,7 +48,8 @@ void Workers::stop() {
 }
 
 config::GraphCache cache_for(const config::Config& config, const config::Model& model) {
-  return model.sandbox ? cache_of(config, *model.sandbox) : shared_cache_of(config);
+  const std::optional<SandboxId> host = host_of(model);
+  return host ? cache_of(config, *host) : shared_cache_of(config);
 }
 
 }  // namespace rateio::engine

@@ -63,7 +63,7 @@ const Waiting* Pool::head_of(TenantId tenant, const Opening& opening) {
   if (!queue(opening.work_class).permits(tenant, opening.device)) return nullptr;
   const Backlog::Filter fits = [this, &opening](const Waiting& waiting) {
     const Copy* copy = devices_.copy_for(waiting, opening.device);
-    if (copy == nullptr || is_in_use(*copy, waiting.step.model)) return false;
+    if (copy == nullptr || is_in_use(*copy, waiting)) return false;
     if (opening.overtakes && (opening.outlook < too_long_for(copy->typical(waiting.step)) ||
                               !may_overtake(waiting, *copy, *opening.lane))) {
       return false;
@@ -109,15 +109,20 @@ bool Pool::can_easily_wait(const Waiting& urgent, Duration delay, DeviceId devic
   return 2 * (delay + own + backlog(urgent).urgent_work() / lanes) <= urgent.deadline - now_;
 }
 
-// Whether the copy has a run already, and cannot have two.
-bool Pool::is_in_use(const Copy& copy, ModelId model) const {
-  if (!copy.runs_take_turns) return false;
-  const auto is_its_run = [&](const Lane::Occupant& timing) {
-    return runs_.at(timing.run).steps.front().step.model == model;
+// Whether the copy has all the runs that it can have beside this step's.
+bool Pool::is_in_use(const Copy& copy, const Waiting& waiting) const {
+  if (!copy.runs_take_turns && !copy.instances) return false;
+  const bool parts_classes = copy.instances && !devices_.is_card(copy.device);
+  const auto is_in_the_way = [&](const Lane::Occupant& timing) {
+    return runs_.at(timing.run).steps.front().step.model == waiting.step.model &&
+           (!parts_classes ||
+            (timing.work_class == Class::kOnline) == (waiting.work_class == Class::kOnline));
   };
-  return std::ranges::any_of(devices_.lanes(copy.device), [&](const Lane& lane) {
-    return std::ranges::any_of(lane.occupants(), is_its_run);
-  });
+  int64_t runs = 0;
+  for (const Lane& lane : devices_.lanes(copy.device)) {
+    runs += std::ranges::count_if(lane.occupants(), is_in_the_way);
+  }
+  return runs >= copy.instances.value_or(1);
 }
 
 // A card does not order the kernels of different processes, so a sandbox's run has it alone. Nor

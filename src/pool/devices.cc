@@ -32,6 +32,7 @@ void Devices::place(const Loaded& loaded) {
                                                                     : Copy{loaded.device});
   placed.max_batch = loaded.max_batch;
   placed.runs_take_turns = loaded.runs_take_turns;
+  placed.instances = loaded.instances;
   placed.is_fresh = true;
   placed.is_draining = false;
   if (loaded.capacity) placed.pace.fit(*loaded.capacity);

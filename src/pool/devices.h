@@ -27,6 +27,7 @@ struct Copy {
   Pace pace;
   // It has been withdrawn, and stays only for the sequences that it holds.
   bool is_draining = false;
+  std::optional<uint32_t> instances;
 
   bool takes(const Waiting& step) const {
     return step.device ? step.device == device : !is_draining;

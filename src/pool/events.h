@@ -167,6 +167,23 @@ struct Loaded {
   bool runs_take_turns = false;
   Footprint footprint;
   std::optional<Capacity> capacity;
+  // The most runs that it can have at once. On cores, the lower classes have as many again.
+  std::optional<uint32_t> instances;
+};
+
+// A resident copy has come to take this much.
+struct Resized {
+  ModelId model{};
+  DeviceId device{};
+  Bytes weights;
+};
+
+// A resident copy can take no more runs. Those that it has still end, and then it is unloaded.
+struct CopyLost {
+  ModelId model{};
+  DeviceId device{};
+  // If it keeps happening, the next load waits.
+  bool is_fault = true;
 };
 
 struct LoadFailed {
@@ -201,7 +218,7 @@ struct DeviceLost {
 struct Draining {};
 
 using Event = std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Described, Awaited,
-                           Inspected, Loaded, LoadFailed, Unloaded, WorkerLost, MemoryRead,
+                           Inspected, Loaded, LoadFailed, Unloaded, WorkerLost, Resized, CopyLost, MemoryRead,
                            DeviceLost, Draining>;
 
 }  // namespace rateio::pool

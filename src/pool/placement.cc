@@ -21,13 +21,15 @@ constexpr Duration kRoomCheck = std::chrono::milliseconds(5);
 }  // namespace
 
 // Each model that is loaded ahead of demand gets as few copies as let all its tenants reach one.
-void Residency::set_goals(std::optional<SandboxId> only_sandbox) {
+void Residency::set_goals(std::optional<SandboxId> only_sandbox,
+                          std::optional<ModelId> only_model) {
   const auto fewer = [](const std::vector<DeviceId>& a, const std::vector<DeviceId>& b) {
     // No list means every device.
     if (a.size() != b.size()) return !a.empty() && (b.empty() || a.size() < b.size());
     return a < b;
   };
   const auto is_meant = [&](ModelId model) {
+    if (only_model) return model == only_model;
     return !only_sandbox || settings(model).sandbox == only_sandbox;
   };
   std::erase_if(goals_, [&](const Goal& goal) { return is_meant(goal.model); });

@@ -297,7 +297,7 @@ class Pool {
   bool background_has_its_turn(const Waiting& background, const Waiting& urgent,
                                DeviceId device) const;
   bool can_easily_wait(const Waiting& urgent, Duration delay, DeviceId device) const;
-  bool is_in_use(const Copy& copy, ModelId model) const;
+  bool is_in_use(const Copy& copy, const Waiting& waiting) const;
   bool must_wait_for_a_process(const Waiting& waiting, DeviceId device);
   bool is_better_elsewhere(const Waiting& waiting, const Copy& here);
 

@@ -12,6 +12,9 @@ namespace {
 constexpr Duration kFirstBackOff = std::chrono::seconds(2);
 constexpr uint32_t kMostDoublings = 7;
 constexpr uint32_t kMostMishaps = 3;
+// A copy that lasts this long starts its model's count of losses again.
+constexpr Duration kSteadyLife = std::chrono::minutes(1);
+constexpr uint32_t kMostDoublingsOfALoss = 4;
 
 // After this, a model that proved too large is taken at its estimate again: its file may be new.
 constexpr Duration kProofHoldsFor = std::chrono::minutes(1);
@@ -352,6 +355,28 @@ void Residency::on(WorkerLost event) {
     for (const WeightsId weights : gone) forget(device, weights);
   }
   set_goals(event.sandbox);
+}
+
+void Residency::on(Resized event) {
+  Holding* holding = holding_of(event.model, event.device);
+  if (holding == nullptr || holding->state != Holding::State::kResident) return;
+  ledger_.change(event.device, holding->entry,
+                 [&](MemoryLedger::Entry& entry) { entry.weights = event.weights; });
+  wake();
+}
+
+void Residency::on(CopyLost event) {
+  const Holding* holding = holding_of(event.model, event.device);
+  if (holding == nullptr || holding->state != Holding::State::kResident) return;
+  withdraw(event.device, weights_of(event.model), Withdrawn::Reason::kLost);
+  unload_if_drained(event.device, weights_of(event.model));
+  set_goals(std::nullopt, event.model);
+  if (!event.is_fault) return;
+  Model& model = models_[index_of(event.model)];
+  if (now_ - std::exchange(model.lost_at, now_) > kSteadyLife) model.losses = 0;
+  if (++model.losses <= kMostMishaps) return;
+  const uint32_t doublings = std::min(model.losses - kMostMishaps - 1, kMostDoublingsOfALoss);
+  model.failures[event.device].until = now_ + kFirstBackOff * (1 << doublings);
 }
 
 void Residency::on(DeviceLost event) {

@@ -69,6 +69,8 @@ class Residency {
   void on(LoadFailed event);
   void on(Unloaded event);
   void on(WorkerLost event);
+  void on(Resized event);
+  void on(CopyLost event);
   void on(DeviceLost event);
   void on(MemoryRead event);
   void on(Draining event);
@@ -202,6 +204,9 @@ class Residency {
     // The least of their weights.
     Bytes lightest;
     std::map<DeviceId, Failure> failures;
+    // Of its copies, each soon after the last.
+    uint32_t losses = 0;
+    Time lost_at;
   };
 
   struct Inspection {
@@ -252,7 +257,7 @@ class Residency {
   void plan_by(Time time) { next_plan_ = std::min(next_plan_, time); }
 
   // placement.cc: which copies are made, and where.
-  void set_goals(std::optional<SandboxId> only_sandbox);
+  void set_goals(std::optional<SandboxId> only_sandbox, std::optional<ModelId> only_model = {});
   void pursue_goals(Goal::Kind kind);
   void pursue(Want& want);
   Verdict pursue(const Goal& goal);

@@ -62,6 +62,7 @@ class Simulation {
   std::function<Duration(const LoadModel&)> load_time = [](const LoadModel&) { return 0ns; };
   std::function<Bytes(const RunRecord&)> working_memory = [](const RunRecord&) { return Bytes{}; };
   bool runs_take_turns = false;
+  std::optional<uint32_t> instances;
   // The part of a run's time that the threads of a wide one spend on their cores.
   double wide_runs_get = 1;
   std::function<StepResult(const Step&)> step_result = [](const Step&) { return StepResult{}; };
@@ -390,6 +391,7 @@ class Simulation {
     held_[{load.weights, load.device}] = size.weights;
     copies[{load.model, load.device}] = load.weights;
     Loaded event{load.model, load.device, max_batch_, runs_take_turns, size};
+    event.instances = instances;
     if (is_language(load.model)) {
       caches[{load.model, load.device}] = SimulatedCache(capacity);
       event.capacity = capacity;

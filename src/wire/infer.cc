@@ -1,6 +1,11 @@
 #include "wire/infer.h"
 
+#include <fmt/format.h>
+
+#include <cmath>
+
 #include "base/text.h"
+#include "wire/json_response.h"
 
 namespace rateio::wire {
 namespace {
@@ -24,6 +29,28 @@ bool is_unset(const Parameter& value) {
   return value == Parameter(uint64_t{0}) || value == Parameter(std::string_view());
 }
 
+void keep_parameter(std::string& json, std::string_view name, const Parameter& value) {
+  const auto* real = std::get_if<double>(&value);
+  if (json.size() > kLongestParameters || value.index() == 0 || (real && !std::isfinite(*real)) ||
+      name.starts_with("sequence_") || name.starts_with("triton_")) {
+    return;
+  }
+  if (!json.empty()) json += ',';
+  append_json_string(json, name.substr(0, kLongestParameters));
+  json += ':';
+  std::visit(
+      [&]<typename T>(const T& own) {
+        if constexpr (std::is_same_v<T, std::string_view>) {
+          append_json_string(json, own.substr(0, kLongestParameters));
+        } else if constexpr (std::is_same_v<T, double>) {
+          json += fmt::format("{:.16e}", own);
+        } else if constexpr (!std::is_same_v<T, std::monostate>) {
+          json += fmt::to_string(own);
+        }
+      },
+      value);
+}
+
 }  // namespace
 
 Result<> set_parameter(InferRequest& request, std::string_view name, const Parameter& value) {
@@ -40,6 +67,8 @@ Result<> set_parameter(InferRequest& request, std::string_view name, const Param
     request.lowered_class = RATEIO_TRY(class_of(value));
   } else if (name == "sequence_id" && !is_unset(value)) {
     return fail(Code::kInvalid, "parameter \"sequence_id\" is not supported: no model keeps state");
+  } else {
+    keep_parameter(request.parameters, name, value);
   }
   return {};
 }

@@ -16,6 +16,7 @@ namespace rateio::wire {
 inline constexpr size_t kMaxTensors = 4096;
 
 inline constexpr size_t kLongestId = 4096;
+inline constexpr size_t kLongestParameters = size_t{64} << 10;
 
 struct RequestedOutput {
   std::string name;
@@ -36,6 +37,9 @@ struct InferRequest {
   uint64_t priority = 0;
   // The class that it asks for. It gets none above its tenant's or its model's.
   std::optional<Class> lowered_class;
+  // The parameters that only a model could have a use for, as a JSON object without its braces.
+  // None is added once it is longer than kLongestParameters.
+  std::string parameters;
 };
 
 struct InferResponse {
@@ -51,10 +55,10 @@ struct InferResponse {
 };
 
 // A parameter's value. A whole number that is not negative is a uint64_t however it travelled, and
-// a value that no known parameter could take is std::monostate.
-using Parameter = std::variant<std::monostate, bool, uint64_t, std::string_view>;
+// a value that is no scalar is std::monostate.
+using Parameter = std::variant<std::monostate, bool, uint64_t, std::string_view, int64_t, double>;
 
-// Each ignores a name that it does not know, and refuses one whose meaning it cannot honour.
+// Each lets a name pass that it does not know, and refuses one whose meaning it cannot honour.
 Result<> set_parameter(InferRequest& request, std::string_view name, const Parameter& value);
 Result<> set_parameter(RequestedOutput& output, std::string_view name, const Parameter& value);
 Result<> refuse_shared_memory(std::string_view parameter);

@@ -66,6 +66,8 @@ Result<> read_parameters(json::value parameters, Set set) {
   return for_each_field(object, [&](std::string_view name, json::value value) -> Result<> {
     if (bool flag = false; value.get(flag) == simdjson::SUCCESS) return set(name, flag);
     if (uint64_t number = 0; value.get(number) == simdjson::SUCCESS) return set(name, number);
+    if (int64_t number = 0; value.get(number) == simdjson::SUCCESS) return set(name, number);
+    if (double number = 0; value.get(number) == simdjson::SUCCESS) return set(name, number);
     if (RATEIO_TRY(get(value.type())) != json::json_type::string)
       return set(name, std::monostate());
     return set(name, RATEIO_TRY(get(value.get_string())));

@@ -25,6 +25,8 @@ Parameter decode_parameter(const inference::InferParameter& value) {
   if (value.has_int64_param() && value.int64_param() >= 0) {
     return static_cast<uint64_t>(value.int64_param());
   }
+  if (value.has_int64_param()) return value.int64_param();
+  if (value.has_double_param()) return value.double_param();
   return std::monostate();
 }
 

@@ -10,7 +10,7 @@ struct File {
   std::string_view bytes;
 };
 
-// Those of web/. cmake/web.cmake writes the definition.
+// Those of web/. cmake/embed.cmake writes the definition.
 std::span<const File> files();
 
 }  // namespace rateio::api::dashboard

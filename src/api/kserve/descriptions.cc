@@ -59,6 +59,10 @@ void complete_config(const config::Model& model, const engine::ServedModel& serv
     auto& preferred = *config.mutable_dynamic_batching()->mutable_preferred_batch_size();
     if (preferred.empty()) preferred.Add(rows);
   }
+  if (model.python) {
+    config.clear_platform();
+    config.set_backend("python");
+  }
   if (config.default_model_filename().empty()) {
     config.set_default_model_filename(model.python ? "model.py" : "model.onnx");
   }
@@ -160,6 +164,7 @@ Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, st
   inference::ModelMetadataResponse response;
   response.set_name(name);
   response.set_platform(catalog.model(id).language ? kLanguagePlatform : kPlatform);
+  if (catalog.model(id).python) response.set_platform("python");
   for (const ModelId other : catalog.versions(caller.tenant, name)) {
     if (version.empty() ? !catalog.failure(other) : other == id) {
       response.add_versions(std::to_string(catalog.model(other).version));

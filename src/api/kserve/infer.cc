@@ -71,6 +71,17 @@ struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneRep
   std::shared_ptr<net::HttpExchange> exchange;
 };
 
+Result<std::shared_ptr<const engine::RequestDetails>> details_of(const wire::InferRequest& request) {
+  if (request.parameters.size() > wire::kLongestParameters) {
+    return fail(Code::kInvalid, "the request's parameters take more than the limit of {}",
+                to_string(Bytes{wire::kLongestParameters}));
+  }
+  engine::RequestDetails details{request.id, request.parameters,
+                                 request.timeout.value_or(Duration::zero())};
+  for (const wire::RequestedOutput& output : request.outputs) details.outputs.push_back(output.name);
+  return std::make_shared<const engine::RequestDetails>(std::move(details));
+}
+
 // Checks the request against the job's model, and gives the job its inputs.
 Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
   const engine::ServedModel& served = *job.served;
@@ -82,6 +93,7 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
   RATEIO_TRY(engine::arrange_inputs(served, request.inputs));
   stream.selected = RATEIO_TRY(select_outputs(served.signature, request));
   stream.has_rows = stream.has_rows && (served.max_batch > 1 || served.max_request_rows);
+  if (served.instances) job.details = RATEIO_TRY(details_of(request));
   stream.response.id = std::move(request.id);
   const Bytes body_size = job.step.bytes;
   job.step = engine::describe_step(job.step.model, served, request.inputs);

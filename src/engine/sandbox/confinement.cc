@@ -28,6 +28,7 @@ constexpr long kAddRule = 445;
 constexpr long kRestrictSelf = 446;
 constexpr uint32_t kAskVersion = 1;
 constexpr int kPathBeneath = 1;
+constexpr uint64_t kExecute = 1 << 0;
 constexpr uint64_t kWriteFile = 1 << 1;
 constexpr uint64_t kReadFile = 1 << 2;
 constexpr uint64_t kReadFolder = 1 << 3;
@@ -57,6 +58,7 @@ constexpr uint64_t kRead = kReadFile | kReadFolder;
 constexpr uint64_t kOwn =
     kRead | kWriteFile | kTruncate | kMakeFile | kRemoveFile | kMakeFolder | kRemoveFolder | kRefer;
 constexpr rlim_t kMostDescriptors = 4096;
+constexpr uint32_t kThreadsOfAnInterpreter = 64;
 
 std::unexpected<Error> refused(std::string_view what) {
   return fail(Code::kUnavailable, "cannot {}: {}", what, std::strerror(errno));
@@ -68,10 +70,22 @@ struct Ruleset {
 
   // What is not there, or takes no rule, stays out of reach.
   void allow(const fs::path& path, uint64_t rights) const {
+    allow(Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC)), rights);
+  }
+
+  // Nothing if a link has come to stand in the path since it was checked.
+  void allow_exactly(const fs::path& path, uint64_t rights) const {
     const Descriptor file(open(path.c_str(), O_PATH | O_CLOEXEC));
+    std::error_code error;
+    if (fs::read_symlink("/proc/self/fd/" + std::to_string(file.get()), error) == path) {
+      allow(file, rights);
+    }
+  }
+
+  void allow(const Descriptor& file, uint64_t rights) const {
     struct stat status{};
     if (!file || fstat(file.get(), &status) != 0) return;
-    if (!S_ISDIR(status.st_mode)) rights &= kReadFile | kWriteFile | kTruncate;
+    if (!S_ISDIR(status.st_mode)) rights &= kExecute | kReadFile | kWriteFile | kTruncate;
     const PathRule rule{rights & handled, file.get()};
     syscall(kAddRule, descriptor.get(), kPathBeneath, &rule, 0);
   }
@@ -126,16 +140,14 @@ void allow_cards(const Ruleset& rules, bool mps) {
   rules.allow("/dev/shm", kOwn);
 }
 
-Result<> restrict_files(const Terms& terms, const Confinement& given) {
-  const uint32_t version = given.landlock;
+// With the files that describe the machine.
+Result<Ruleset> make_ruleset(uint32_t version, bool guards_reading) {
   RulesetAttributes handled{
       .files = kFirstRights | (version >= 2 ? kRefer : 0) | (version >= 3 ? kTruncate : 0),
       .network = version >= 4 ? kTcp : 0,
       .scopes = version >= 6 ? kScopes : 0};
-  // Rules cannot be added later, so with no broker the worker could not read its own models.
-  if (!given.broker) handled.files &= ~kRead;
-  const Ruleset rules{Descriptor(syscall(kCreateRuleset, &handled, sizeof(handled), 0)),
-                      handled.files};
+  if (!guards_reading) handled.files &= ~kRead;
+  Ruleset rules{Descriptor(syscall(kCreateRuleset, &handled, sizeof(handled), 0)), handled.files};
   if (!rules.descriptor) return refused("make a Landlock ruleset");
   // Not all of /proc/self, which also lists the machine's connections.
   for (const char* path :
@@ -144,6 +156,12 @@ Result<> restrict_files(const Terms& terms, const Confinement& given) {
         "/sys/devices/system/cpu", "/dev/urandom"}) {
     rules.allow(path, kRead);
   }
+  return rules;
+}
+
+Result<> restrict_files(const Terms& terms, const Confinement& given) {
+  // Rules cannot be added later, so with no broker the worker could not read its own models.
+  const Ruleset rules = RATEIO_TRY(make_ruleset(given.landlock, given.broker));
   if (terms.cache.size != Bytes{}) rules.allow(terms.cache.folder, kOwn);
   if (terms.cards || terms.has_language()) allow_libraries(rules);
   // Some builds of libllama look there for a library for each kind of device.
@@ -211,6 +229,22 @@ Result<Confinement> confine(const Terms& terms, const HandOver& hand_over) {
   }
   if (given.landlock > 0) RATEIO_TRY(restrict_files(terms, given));
   return given;
+}
+
+Result<> confine(const Launch& launch) {
+  const uint32_t version = landlock_version();
+  if (version == 0) return fail(Code::kUnavailable, "this system has no Landlock to confine it");
+  lower_limits({.memory = launch.memory, .threads = kThreadsOfAnInterpreter});
+  RATEIO_TRY(drop_privileges());
+  const Ruleset rules = RATEIO_TRY(make_ruleset(version, true));
+  allow_libraries(rules);
+  // The program that loads all others.
+  rules.allow_each("/lib64", "ld-linux", kReadFile | kExecute);
+  for (const char* path : {"/usr/share/zoneinfo", "/usr/lib/locale"}) rules.allow(path, kRead);
+  rules.allow("/dev/null", kReadFile | kWriteFile | kTruncate);
+  for (const fs::path& path : launch.readable) rules.allow_exactly(path, kRead | kExecute);
+  if (syscall(kRestrictSelf, rules.descriptor.get(), 0) != 0) return refused("apply Landlock");
+  return install_interpreter_filter();
 }
 
 }  // namespace rateio::engine::sandbox

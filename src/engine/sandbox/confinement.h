@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "engine/sandbox/descriptor.h"
+#include "engine/sandbox/launch.h"
 #include "engine/sandbox/terms.h"
 
 namespace rateio::engine::sandbox {
@@ -22,5 +23,9 @@ Result<Confinement> confine(const Terms& terms, const HandOver& hand_over);
 // The part of that which refuses system calls. With `brokered`, some are put to a Broker, and the
 // result is its listener.
 Result<Descriptor> install_filter(const Terms& terms, bool brokered);
+
+// Both for a process that will run an interpreter. Fails unless the kernel gives all of it.
+Result<> confine(const Launch& launch);
+Result<> install_interpreter_filter();
 
 }  // namespace rateio::engine::sandbox

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -90,16 +91,20 @@ void allow_files(Filter& filter, uint32_t asking) {
   filter.allow("utimensat", {is(1, 0, UINT64_MAX)});
 }
 
-void allow_threads(Filter& filter, uint32_t asking) {
+void allow_threads(Filter& filter) {
   filter.allow("clone", {is(0, CLONE_THREAD, CLONE_THREAD)});
   // Their flags are out of a filter's sight. This answer makes callers use the older calls.
   filter.add(SCMP_ACT_ERRNO(ENOSYS), "clone3 openat2", {});
   filter.allow("kill tgkill", {is(0, getpid())});
   filter.allow("sched_setaffinity prlimit64", {is(0, 0)});
   filter.allow("sched_setscheduler", {is(0, 0), is(1, SCHED_IDLE)});
-  // Only the server can tell whose thread a number is.
-  filter.add(asking, "setpriority", {is(0, PRIO_PROCESS)});
   for (const int option : {PR_SET_NAME, PR_GET_NAME}) filter.allow("prctl", {is(0, option)});
+}
+
+void allow_private_memory(Filter& filter) {
+  // Not shared anonymous memory, which can be held without counting as the process's.
+  filter.allow("mmap", {is(3, MAP_PRIVATE, MAP_SHARED | MAP_PRIVATE)});
+  filter.allow("mmap", {is(3, 0, MAP_ANONYMOUS)});
 }
 
 void allow_cards(Filter& filter, bool mps) {
@@ -119,16 +124,32 @@ Result<Descriptor> install_filter(const Terms& terms, bool brokered) {
   Filter filter;
   filter.allow(kHarmless);
   allow_files(filter, asking);
-  allow_threads(filter, asking);
+  allow_threads(filter);
+  // Only the server can tell whose thread a number is.
+  filter.add(asking, "setpriority", {is(0, PRIO_PROCESS)});
   if (terms.cards) {
     allow_cards(filter, terms.mps);
   } else {
     filter.allow("sendto sendmsg recvmsg", {is(0, kSocketDescriptor)});
-    // Not shared anonymous memory, which can be held without counting as the process's.
-    filter.allow("mmap", {is(3, MAP_PRIVATE, MAP_SHARED | MAP_PRIVATE)});
-    filter.allow("mmap", {is(3, 0, MAP_ANONYMOUS)});
+    allow_private_memory(filter);
   }
   return filter.load(brokered);
+}
+
+Result<> install_interpreter_filter() {
+  Filter filter;
+  filter.allow(kHarmless);
+  allow_files(filter, SCMP_ACT_ALLOW);
+  allow_threads(filter);
+  allow_private_memory(filter);
+  // Another program would replace it and be just as confined, since it cannot fork.
+  filter.allow("execve chdir fchdir umask pipe2 getsockname recvfrom");
+  for (const int request : {FIOCLEX, FIONCLEX, FIONBIO}) filter.allow("ioctl", {is(1, request)});
+  // asyncio wakes itself through a pair of sockets. A datagram could be sent elsewhere.
+  filter.allow("socketpair", {is(0, AF_UNIX), is(1, SOCK_STREAM, 0xF)});
+  filter.allow("sendto", {is(4, 0, UINT64_MAX)});
+  RATEIO_TRY(filter.load(false));
+  return {};
 }
 
 }  // namespace rateio::engine::sandbox

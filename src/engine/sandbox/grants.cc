@@ -129,6 +129,18 @@ Result<Grant> grant_trusted(const config::Config& config, const ModelFiles& file
 
 }  // namespace
 
+Result<> check_readable(const config::Config& config, SandboxId id,
+                        std::span<const fs::path> paths) {
+  const Foreign foreign(config, id, fs::path());
+  for (const fs::path& path : paths) {
+    if (!foreign.is_secret(path) && !foreign.has_any_in(path)) continue;
+    return refuse(path,
+                  "it holds a config, a key, a cache or another tenant's model; give the model and "
+                  "its Python folders of their own");
+  }
+  return {};
+}
+
 Result<Grant> grant_files(const config::Config& config, SandboxId id, const config::Source& source,
                           const ModelFiles& files) {
   if (files.weights.size() > kMostFiles) {

@@ -19,4 +19,8 @@ struct Grant {
 Result<Grant> grant_files(const config::Config& config, SandboxId id, const config::Source& source,
                           const ModelFiles& files);
 
+// The same question for real paths that it is to read with all that is below them.
+Result<> check_readable(const config::Config& config, SandboxId id,
+                        std::span<const std::filesystem::path> paths);
+
 }  // namespace rateio::engine::sandbox

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -13,11 +12,11 @@
 #include <fstream>
 #include <thread>
 
-#include "base/c_strings.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/sandbox/broker.h"
 #include "engine/sandbox/vetting.h"
+#include "net/spawn.h"
 
 namespace rateio::engine::sandbox {
 namespace {
@@ -26,6 +25,10 @@ using namespace std::chrono_literals;
 
 constexpr double kLinesASecond = 10;
 constexpr size_t kLongestLine = 4096;
+// What a pipe holds.
+constexpr int kReadsOfAFullPipe = 16;
+// Of an interpreter's inputs in one run, and of its outputs.
+constexpr Bytes kLargestExchange = mebibytes(uint64_t{16} * 1024);
 
 // All that a worker gets of the server's environment.
 constexpr std::array kAlwaysPassed{"TZ", "LD_LIBRARY_PATH"};
@@ -60,55 +63,10 @@ std::unexpected<Error> cannot_start(int error) {
   return fail(Code::kUnavailable, "could not be started: {}", std::strerror(error));
 }
 
-// The child's descriptor N is `descriptors[N]`. It closes any others itself.
-Result<pid_t> spawn(const std::vector<std::string>& arguments,
-                    const std::vector<std::string>& environment, std::span<const int> descriptors) {
-  // Copied above their targets first, so that none is overwritten before its turn.
-  std::vector<Descriptor> copies;
-  for (const int descriptor : descriptors) {
-    if (!copies.emplace_back(fcntl(descriptor, F_DUPFD_CLOEXEC, descriptors.size()))) {
-      return cannot_start(errno);
-    }
-  }
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (int target = 0; const Descriptor& copy : copies) {
-    posix_spawn_file_actions_adddup2(&actions, copy.get(), target++);
-  }
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  // A process group of its own keeps a terminal's signals away. A session of its own would also be
-  // a scheduling group of its own, in which its idle threads would no longer make way.
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-  // If this was inherited as ignored, the worker's id could be reused before it is reaped.
-  std::signal(SIGCHLD, SIG_DFL);
-  pid_t id = 0;
-  const int error = posix_spawn(&id, "/proc/self/exe", &actions, &attributes,
-                                pointers_to(arguments).data(), pointers_to(environment).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return cannot_start(error);
-  return id;
-}
-
 // The text after "\nNAME:" in a process's status.
 const char* field(const char* status, const char* name) {
   const char* found = std::strstr(status, name);
   return found != nullptr ? found + std::strlen(name) : "";
-}
-
-// The fields of a thread's stat that follow its name, which may hold anything.
-std::string stat_of(const std::filesystem::path& thread) {
-  std::string text;
-  std::getline(std::ifstream(thread / "stat"), text, '\0');
-  const size_t end = text.rfind(") ");
-  return end == std::string::npos ? "" : text.substr(end + 2);
 }
 
 bool is_asleep(const std::filesystem::path& process) {
@@ -136,6 +94,13 @@ std::string signal_name(int number) {
 
 }  // namespace
 
+std::string stat_of(const std::filesystem::path& thread) {
+  std::string text;
+  std::getline(std::ifstream(thread / "stat"), text, '\0');
+  const size_t end = text.rfind(") ");
+  return end == std::string::npos ? "" : text.substr(end + 2);
+}
+
 Result<std::shared_ptr<Process>> Process::start(const Terms& terms) {
   if (std::error_code error; terms.cache.size != Bytes{}) {
     // If this fails, so does caching, and the worker says so.
@@ -145,14 +110,35 @@ Result<std::shared_ptr<Process>> Process::start(const Terms& terms) {
   for (const device::Device& device : terms.devices) {
     size.count += device.lanes.size() * pool::kSeats * terms.region_size.count;
   }
+  auto process = RATEIO_TRY(
+      run_worker(terms.name, terms.title, size, environment_for(terms), net::Spawn::kNothing));
+  std::ignore = process->channel_.send(encode(ToWorker(terms)));
+  return process;
+}
+
+Result<std::shared_ptr<Process>> Process::start(const Launch& launch) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return cannot_start(errno);
+  const Descriptor theirs(ends[0]);
+  Descriptor lifeline(ends[1]);
+  auto process = RATEIO_TRY(
+      run_worker(launch.name, launch.title, kLargestExchange, environment_for({}), theirs.get()));
+  process->lifeline_ = std::move(lifeline);
+  std::ignore = process->channel_.send(encode(ToWorker(launch)));
+  return process;
+}
+
+Result<std::shared_ptr<Process>> Process::run_worker(const std::string& name,
+                                                     const std::string& title, Bytes size,
+                                                     std::vector<std::string> environment,
+                                                     int input) {
   Descriptor inputs = RATEIO_TRY(make_shared_file("rateio-inputs", size));
   Descriptor outputs = RATEIO_TRY(make_shared_file("rateio-outputs", size));
   // The worker can only read its inputs, so it cannot hold a lock that the server needs to write.
   fchmod(inputs.get(), S_IRUSR);
   const std::string own = "/proc/self/fd/" + std::to_string(inputs.get());
   const Descriptor their_inputs(open(own.c_str(), O_RDONLY | O_CLOEXEC));
-  const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
-  if (!their_inputs || !nothing) return cannot_start(errno);
+  if (!their_inputs) return cannot_start(errno);
 
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
@@ -165,15 +151,17 @@ Result<std::shared_ptr<Process>> Process::start(const Terms& terms) {
   Descriptor log(ends[0]);
   const Descriptor their_log(ends[1]);
 
-  const std::array given{nothing.get(),      their_log.get(),    their_log.get(),
-                         their_socket.get(), their_inputs.get(), outputs.get()};
   static_assert(kSocketDescriptor == 3 && kInputsDescriptor == 4 && kOutputsDescriptor == 5);
-  const pid_t id =
-      RATEIO_TRY(spawn({"rateio", "worker", "--", terms.name}, environment_for(terms), given));
-  auto process = std::make_shared<Process>(terms.title, id, std::move(socket), std::move(inputs),
-                                           std::move(outputs), std::move(log));
-  std::ignore = process->channel_.send(encode(ToWorker(terms)));
-  return process;
+  const auto id =
+      net::spawn({.program = "/proc/self/exe",
+                  .arguments = {"rateio", "worker", "--", name},
+                  .environment = std::move(environment),
+                  .descriptors = {input, their_log.get(), their_log.get(), their_socket.get(),
+                                  their_inputs.get(), outputs.get()},
+                  .has_own_group = true});
+  if (!id) return cannot_start(id.error());
+  return std::make_shared<Process>(title, *id, std::move(socket), std::move(inputs),
+                                   std::move(outputs), std::move(log));
 }
 
 Process::Process(std::string title, pid_t id, Descriptor socket, Descriptor inputs,
@@ -205,16 +193,29 @@ Result<Confinement> Process::greet(Duration patience) {
   return fail(Code::kUnavailable, "did not start within {}", to_string(patience));
 }
 
-void Process::relay_log() {
+bool Process::relay_log() {
   std::array<char, kLongestLine> bytes;
   const ssize_t size = read(log_.get(), bytes.data(), bytes.size());
   if (size == 0) log_ = {};
-  if (size <= 0) return;
+  if (size <= 0) return false;
   for (const char c : std::string_view(bytes.data(), size)) {
     if (c != '\n') partial_line_ += c;
     if (c == '\n' || partial_line_.size() == kLongestLine)
       write_line(std::exchange(partial_line_, {}));
   }
+  return true;
+}
+
+void Process::drain_log() {
+  for (int reads = 0; reads < kReadsOfAFullPipe && relay_log(); ++reads) {
+  }
+  if (lines_left_ >= 1) return;
+  if (!std::exchange(has_flooded_, true)) {
+    log::warning("{} says too much, so all but {} lines a second are dropped", title_,
+                 kLinesASecond);
+  }
+  // So that a flood slows its sender, rather than take a core of the server's.
+  std::this_thread::sleep_for(2ms);
 }
 
 void Process::write_line(std::string_view line) {
@@ -225,11 +226,14 @@ void Process::write_line(std::string_view line) {
   const size_t end = line.substr(0, kLongestPrefix).find(": ");
   const std::string_view prefix = line.substr(0, end == std::string_view::npos ? 0 : end);
   const bool is_info = prefix.ends_with(" info");
-  if (is_info || prefix.ends_with(" warning") || prefix.ends_with(" error")) {
-    line.remove_prefix(end + 2);
-  }
+  const bool has_level = is_info || prefix.ends_with(" warning") || prefix.ends_with(" error");
+  if (has_level) line.remove_prefix(end + 2);
   const std::string text = title_ + " says: " + tamed(line);
-  is_info ? log::info("{}", text) : log::warning("{}", text);
+  log::Level level = is_info ? log::Level::kInfo : log::Level::kWarning;
+  // A print is no sign of trouble in an interpreter.
+  if (lifeline_ && !has_level) level = log::Level::kInfo;
+  if (lifeline_ && prefix.ends_with(" error")) level = log::Level::kError;
+  log::write(level, "{}", fmt::make_format_args(text));
 }
 
 Duration Process::cpu_time() const {
@@ -277,7 +281,10 @@ void Process::release(uint64_t offset, Bytes size) {
 }
 
 void Process::kill() const {
-  if (!ending_) ::kill(id_, SIGKILL);
+  if (ending_) return;
+  ::kill(id_, SIGKILL);
+  // And the children of an interpreter.
+  if (lifeline_) ::kill(-id_, SIGKILL);
 }
 
 bool Process::reap(Duration patience) {

@@ -10,11 +10,17 @@
 
 namespace rateio::engine::sandbox {
 
-// But for channel(), it belongs to the thread that started it, and dies when that thread ends.
+// The fields of a process's or a thread's stat that follow its name, which may hold anything.
+std::string stat_of(const std::filesystem::path& thread);
+
+// But for id(), channel(), outputs() and release(), it belongs to the thread that started it, and
+// dies when that thread ends.
 class Process {
  public:
   // Runs this binary again as `rateio worker NAME`, and sends it its terms.
   static Result<std::shared_ptr<Process>> start(const Terms& terms);
+  // The same for one that becomes an interpreter, and does not greet.
+  static Result<std::shared_ptr<Process>> start(const Launch& launch);
 
   Process(std::string title, pid_t id, Descriptor socket, Descriptor inputs, Descriptor outputs,
           Descriptor log);
@@ -30,8 +36,11 @@ class Process {
   // Negative where there is nothing to wait for.
   int questions() const { return questions_.get(); }
   int log() const { return lines_left_ >= 1 ? log_.get() : -1; }
-  // Copies its lines to the server's log, as text and at a bounded rate.
-  void relay_log();
+  // Copies its lines to the server's log, as text and at a bounded rate. False if there were none.
+  bool relay_log();
+  // In place of those two for an interpreter, which waits at a full pipe: drops what is too much.
+  int log_pipe() const { return log_.get(); }
+  void drain_log();
 
   Duration cpu_time() const;
   // Nothing if it has died. Only with `thorough` does it look at each thread.
@@ -48,6 +57,10 @@ class Process {
  private:
   static constexpr double kBurstOfLines = 1000;
 
+  static Result<std::shared_ptr<Process>> run_worker(const std::string& name,
+                                                     const std::string& title, Bytes size,
+                                                     std::vector<std::string> environment,
+                                                     int input);
   void write_line(std::string_view line);
 
   const std::string title_;
@@ -56,11 +69,14 @@ class Process {
   const Descriptor outputs_;
   Descriptor log_;
   Descriptor questions_;
+  // Set for an interpreter. See launch.cc.
+  Descriptor lifeline_;
   const Descriptor status_;
   clockid_t clock_{};
   std::string partial_line_;
   double lines_left_ = kBurstOfLines;
   Time lines_counted_;
+  bool has_flooded_ = false;
   // As from waitpid(), once it has been reaped.
   std::optional<int> ending_;
 };

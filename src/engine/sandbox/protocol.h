@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "engine/messages.h"
+#include "engine/sandbox/launch.h"
 #include "engine/sandbox/terms.h"
 
 namespace rateio::engine::sandbox {
@@ -18,7 +19,7 @@ struct Bulk {
   Buffer head;
 };
 
-using ToWorker = std::variant<Terms, Ping, Order, Bulk>;
+using ToWorker = std::variant<Terms, Ping, Order, Bulk, Launch>;
 using FromWorker = std::variant<Confinement, Ping, Report>;
 
 // Each tensor starts at a multiple of this.

@@ -40,6 +40,8 @@ bool is_sound(const TensorSpec& spec) {
 }
 
 Result<> vet(ServedModel& served, const config::Model& settings) {
+  served.instances.reset();
+  served.ragged_inputs.clear();
   for (const auto* specs : {&served.signature.inputs, &served.signature.outputs}) {
     if (specs->size() > kMostTensors || !std::ranges::all_of(*specs, is_sound)) {
       return wrong("a signature that no model has");

@@ -54,6 +54,7 @@ class Relay {
   Result<> serve() {
     ToWorker message;
     RATEIO_TRY(decode(RATEIO_TRY(wait_for_frame()).head, {}, message));
+    if (const auto* launch = std::get_if<Launch>(&message)) return std::unexpected(become(*launch));
     terms_ = std::get<Terms>(std::move(message));
     const Confinement confinement = RATEIO_TRY(confine(terms_, [&](int listener) {
       return channel_.send_with(encode(FromWorker(Ping())), listener);

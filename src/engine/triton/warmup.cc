@@ -46,7 +46,15 @@ Result<> run_warmup(const config::Warmup& sample, const LoadOrder& order, const 
   run.inputs.assign(std::min(sample.requests, model.served.max_batch),
                     std::make_shared<const backend::Tensors>(
                         RATEIO_TRY(make_warmup_request(sample, order, model.served))));
-  for (uint32_t i = 0; i < sample.repeats && !stop.stop_requested(); ++i) {
+  if (model.python) {
+    // A process that passes its allowance is lost, so only its own limit holds.
+    run.allowance = pool::kUnlimited;
+    if (order.settings.highest_class != Class::kOnline) run.seat = pool::kOnlineSeats;
+  }
+  // Each lane has its own instance of a Python model.
+  const uint32_t instances = model.served.instances.value_or(1);
+  for (uint64_t i = 0; i < uint64_t{sample.repeats} * instances && !stop.stop_requested(); ++i) {
+    run.lane = LaneId{static_cast<uint32_t>(i % instances)};
     RunReport report;
     model.run(run, stop, report);
     if (report.mishap == RunReport::Mishap::kOutOfMemory) {
@@ -55,6 +63,9 @@ Result<> run_warmup(const config::Warmup& sample, const LoadOrder& order, const 
       break;
     }
     if (!report.outputs) return std::unexpected(report.outputs.error());
+    for (const std::optional<Error>& refusal : report.refusals) {
+      if (refusal) return std::unexpected(*refusal);
+    }
   }
   return {};
 }

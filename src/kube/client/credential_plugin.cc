@@ -1,7 +1,6 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,12 +9,12 @@
 #include <csignal>
 #include <cstring>
 
-#include "base/c_strings.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "kube/client/credentials.h"
 #include "kube/objects/field.h"
 #include "net/client_socket.h"
+#include "net/spawn.h"
 
 namespace rateio::kube {
 namespace {
@@ -36,29 +35,13 @@ std::vector<std::string> plugin_environment(const CredentialPlugin& plugin, bool
 }
 
 Result<pid_t> start_plugin(const CredentialPlugin& plugin, bool has_terminal, int output) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-  if (!has_terminal) {
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  }
-  // A server blocks and ignores signals, which a child would inherit.
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  std::vector<std::string> environment = plugin_environment(plugin, has_terminal);
-  pid_t id = 0;
-  const int error =
-      posix_spawnp(&id, plugin.command[0].c_str(), &actions, &attributes,
-                   pointers_to(plugin.command).data(), pointers_to(environment).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error == 0) return id;
+  const auto id =
+      net::spawn({.program = plugin.command[0],
+                  .arguments = plugin.command,
+                  .environment = plugin_environment(plugin, has_terminal),
+                  .descriptors = {has_terminal ? STDIN_FILENO : net::Spawn::kNothing, output}});
+  if (id) return *id;
+  const int error = id.error();
   std::string hint(error == ENOENT ? trim(plugin.install_hint) : "");
   std::ranges::replace(hint, '\n', ' ');
   return fail(Code::kInvalid, "could not be started: {}{}{}", std::strerror(error),

@@ -1,0 +1,152 @@
+#include "engine/python/environment.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <map>
+#include <thread>
+
+#include "base/text.h"
+#include "engine/cache/files.h"
+#include "net/spawn.h"
+
+namespace rateio::engine::python {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array kArchiveEndings{".tar.gz", ".tgz", ".tar", ".tar.bz2", ".tar.xz", ".tar.zst"};
+
+// None of these holds a key.
+constexpr std::array kVariablesForAll{"TZ", "LANG", "LC_ALL", "LD_LIBRARY_PATH"};
+constexpr std::array kVariablesForTheTrusted{"PATH",
+                                             "HOME",
+                                             "USER",
+                                             "TMPDIR",
+                                             "PYTHONPATH",
+                                             "XDG_CACHE_HOME",
+                                             "HF_HOME",
+                                             "HF_HUB_CACHE",
+                                             "HF_HUB_OFFLINE",
+                                             "TRANSFORMERS_OFFLINE",
+                                             "SSL_CERT_FILE",
+                                             "SSL_CERT_DIR",
+                                             "CUDA_VISIBLE_DEVICES",
+                                             "CUDA_DEVICE_ORDER",
+                                             "CUDA_MPS_PIPE_DIRECTORY",
+                                             "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+                                             "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"};
+// A run has one lane.
+constexpr std::array kThreadCounts{
+    "OMP_NUM_THREADS",     "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",   "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS",    "RAYON_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"};
+
+Result<> run_tar(const fs::path& archive, const fs::path& folder, const std::stop_token& stop) {
+  const auto id = net::spawn({.program = "tar",
+                              .arguments = {"tar", "--extract", "--no-same-owner", "--force-local",
+                                            "--file", archive, "--directory", folder},
+                              .environment = {"PATH=/usr/local/bin:/usr/bin:/bin"},
+                              .descriptors = {net::Spawn::kNothing, STDERR_FILENO, STDERR_FILENO}});
+  if (!id) return fail(Code::kInvalid, "cannot run tar: {}", std::strerror(id.error()));
+  int status = 0;
+  while (waitpid(*id, &status, WNOHANG) == 0) {
+    if (stop.stop_requested()) kill(*id, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  if (status == 0) return {};
+  return fail(Code::kInvalid, "tar cannot unpack its Python environment, {}; the log says why",
+              printable(archive.string()));
+}
+
+// The folder gets its name only once it is whole, so several servers may try at once.
+Result<fs::path> unpack(const fs::path& archive, const fs::path& cache,
+                        const std::stop_token& stop) {
+  const Result<FileIdentity> identity = identify(archive);
+  if (!identity)
+    return fail(Code::kInvalid, "its Python environment: {}", identity.error().message);
+  fs::path folder = cache / digest_of_text(identity->text).substr(0, 32);
+  std::error_code error;
+  if (fs::exists(folder, error)) return folder;
+  fs::create_directories(cache, error);
+  std::string partial = folder.string() + ".partial-XXXXXX";
+  if (mkdtemp(partial.data()) == nullptr) {
+    return fail(Code::kInvalid, "cannot unpack its Python environment in {}: {}",
+                printable(cache.string()), std::strerror(errno));
+  }
+  const Result<> unpacked = run_tar(archive, partial, stop);
+  if (unpacked) fs::rename(partial, folder, error);
+  fs::remove_all(partial, error);
+  RATEIO_TRY(unpacked);
+  return folder;
+}
+
+}  // namespace
+
+bool is_archive(const fs::path& path) {
+  return std::ranges::any_of(kArchiveEndings,
+                             [&](const char* ending) { return path.native().ends_with(ending); });
+}
+
+Result<Environment> find_environment(const fs::path& named) {
+  const fs::path path = named.empty() ? RATEIO_PYTHON : named;
+  std::error_code error;
+  std::vector<fs::path> candidates{path};
+  const bool is_folder = fs::is_directory(path, error);
+  if (is_folder) candidates = {path / "bin/python3", path / "bin/python"};
+  for (const fs::path& candidate : candidates) {
+    if (access(candidate.c_str(), X_OK) != 0) continue;
+    // Not the interpreter's own link, by which a venv is known.
+    return Environment{candidate, fs::canonical(candidate.parent_path(), error).parent_path()};
+  }
+  std::string why = fs::exists(path, error) ? "is not a program" : "does not exist";
+  if (is_folder) why = "has no bin/python that can be run";
+  return fail(Code::kInvalid,
+              "its Python, {}, {}; set \"python\" to a venv, a conda prefix or an interpreter",
+              printable(path.string()), why);
+}
+
+Result<Environment> open_environment(const config::Python& python, const std::stop_token& stop) {
+  if (!is_archive(python.environment)) return find_environment(python.environment);
+  return find_environment(RATEIO_TRY(unpack(python.environment, python.unpacked_archives, stop)));
+}
+
+std::vector<std::string> variables_for(const config::Python& python,
+                                       const Environment& environment) {
+  std::map<std::string, std::string> values{{"PATH", "/usr/local/bin:/usr/bin:/bin"},
+                                            {"PYTHONUTF8", "1"},
+                                            {"PYTHONFAULTHANDLER", "1"},
+                                            {"TOKENIZERS_PARALLELISM", "false"}};
+  const auto pass = [&](const auto& names) {
+    for (const auto& each : names) {
+      const std::string name = each;
+      if (const char* value = std::getenv(name.c_str())) values[name] = value;
+    }
+  };
+  for (const char* name : kThreadCounts) values[name] = "1";
+  pass(kVariablesForAll);
+  if (!python.built_in.empty()) {
+    values["PYTHONNOUSERSITE"] = "1";
+  } else if (!python.fence) {
+    pass(kVariablesForTheTrusted);
+    pass(python.variables);
+  }
+  const auto prepend = [&](const char* name, const fs::path& folder) {
+    std::string& list = values[name];
+    list = folder.string() + (list.empty() ? "" : ":" + list);
+  };
+  prepend("PATH", environment.interpreter.parent_path());
+  // As Triton does, since the libraries of a packed environment look for each other where they
+  // were.
+  if (python.names_own_environment || is_archive(python.environment)) {
+    prepend("LD_LIBRARY_PATH", environment.prefix / "lib");
+  }
+  std::vector<std::string> variables;
+  variables.reserve(values.size());
+  for (const auto& [name, value] : values) variables.push_back((name + '=').append(value));
+  return variables;
+}
+
+}  // namespace rateio::engine::python
