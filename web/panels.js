@@ -207,7 +207,7 @@ function spending({ spend }) {
   return panel(
     "spend",
     "Spend",
-    show.month(spend.month) + idle,
+    show.month(spend.month) + idle + (spend.has_estimates ? "; upstreams are estimated" : ""),
     spend.trouble && h("p.status.bad.trouble", `Not being saved: ${spend.trouble}`),
     content,
     spend.is_priced && leftOut(spend.tenants),
@@ -251,8 +251,26 @@ function rollouts(state) {
   return panel("rollouts", "Rollouts", "", content, leftOut(state.rollouts));
 }
 
+function upstreams({ upstreams: servers }) {
+  const row = ({ name, address, is_up: isUp, limit, in_flight: inFlight }) =>
+    h(
+      "li",
+      h("b.pair", show.name(name)),
+      address !== "" && h("span.tag", address),
+      h(`span.value.status.${isUp ? "good" : "bad"}`, isUp ? `${inFlight} of ${limit}` : "Down"),
+    );
+  const list = h("ul", servers.rows.map(row));
+  return panel("upstreams", "Upstreams", "requests, of the limit", list, leftOut(servers));
+}
+
 export const board = (state) => [
   summary(state),
   h("div.column.wide", devices(state), models(state)),
-  h("div.column", delays(state), spending(state), rollouts(state)),
+  h(
+    "div.column",
+    delays(state),
+    state.upstreams.total > 0 && upstreams(state),
+    spending(state),
+    rollouts(state),
+  ),
 ];

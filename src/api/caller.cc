@@ -68,7 +68,7 @@ Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& requ
   const Result<TenantId> tenant = tenant_of(*caller.catalog, request);
   if (!tenant) return refuse(engine, request, "tenant", tenant.error().message);
   caller.tenant = *tenant;
-  if (caller.catalog->config().tracing) {
+  if (caller.catalog->config().tracing || engine.forwarder().is_used()) {
     caller.traceparent = joined(request, "traceparent");
     caller.tracestate = joined(request, "tracestate");
   }

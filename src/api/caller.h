@@ -12,7 +12,7 @@ inline constexpr std::string_view kTenantHeader = "Rateio-Tenant";
 struct Caller {
   std::shared_ptr<const engine::Catalog> catalog;
   TenantId tenant{};
-  // For the job. Empty unless the server traces.
+  // For the job. Empty unless the server traces or forwards.
   std::string traceparent;
   std::string tracestate;
 };

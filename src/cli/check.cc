@@ -12,6 +12,7 @@
 #include "config/billing.h"
 #include "config/language.h"
 #include "config/repository.h"
+#include "config/upstream.h"
 #include "engine/entries.h"
 #include "engine/fit.h"
 #include "engine/model_loader.h"
@@ -124,6 +125,14 @@ Verdict try_model(size_t id, const Setup& setup, const std::vector<Bytes>& room,
     verdict.detail = "its config can be served, but " + printable(*model.problem);
     return verdict;
   }
+  if (model.upstream) {
+    verdict.servable = true;
+    verdict.detail = "is forwarded to " + model.upstream->sites.front().name();
+    if (const size_t more = model.upstream->sites.size() - 1)
+      verdict.detail += fmt::format(" and {} more", more);
+    verdict.detail += ", which this check does not call";
+    return verdict;
+  }
   const std::optional<SandboxId> sandbox = engine::host_of(model);
   const Load load = [&](const engine::LoadOrder& order) -> engine::LoadReport {
     if (sandbox)
@@ -193,10 +202,9 @@ void print_table(const std::vector<Verdict>& verdicts) {
   for (const Verdict& verdict : verdicts) width = std::max(width, verdict.model.size());
   fmt::println("{:<{}}  VERSION  STATUS   WEIGHTS     DETAIL", "MODEL", width);
   for (const Verdict& verdict : verdicts) {
-    fmt::println("{:<{}}  {:<7}  {:<7}  {:<10}  {}", verdict.model, width, verdict.version,
-                 verdict.status(),
-                 verdict.size.weights == Bytes{} ? "-" : to_string(verdict.size.weights),
-                 verdict.detail);
+    fmt::println(
+        "{:<{}}  {:<7}  {:<7}  {:<10}  {}", verdict.model, width, verdict.version, verdict.status(),
+        verdict.size.weights == Bytes{} ? "-" : to_string(verdict.size.weights), verdict.detail);
   }
   std::string_view last;
   for (const Verdict& verdict : verdicts) {

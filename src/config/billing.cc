@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "config/names.h"
+#include "config/upstream.h"
 
 namespace rateio::config {
 namespace {
@@ -82,7 +83,9 @@ bool has_prices(const Config& config) {
   for (uint32_t id = 0; id < std::max<size_t>(config.devices.size(), 1); ++id) {
     if (price_of(config, DeviceId{id}) > Money{}) return true;
   }
-  return false;
+  return std::ranges::any_of(config.models, [](const Model& model) {
+    return model.upstream && model.upstream->sites.front().price_per_hour > Money{};
+  });
 }
 
 void warn_of_budgets_without_prices(Config& config) {

@@ -7,6 +7,7 @@
 #include "config/repository.h"
 #include "config/source.h"
 #include "config/triton/options.h"
+#include "config/upstream.h"
 
 namespace rateio::config {
 namespace {
@@ -120,27 +121,44 @@ Result<Model> from_path(const Setting& path, const Setting* version, const Model
   const int64_t number = version ? RATEIO_TRY(read_version(*version)) : stable.version + 1;
   Model made =
       sibling_of(stable, number, RATEIO_TRY(path.locate(parse_source(text, path.folder()))));
-  if (made.language.has_value() != stable.language.has_value() && !stable.problem) {
+  if (made.language.has_value() != stable.language.has_value() && !stable.problem &&
+      !stable.upstream) {
     return path.refuse("one version is a GGUF model and one is not, so no request would suit both");
+  }
+  return made;
+}
+
+Result<Model> from_upstream(const Setting& section, const Setting* version, const Model& stable) {
+  if (!version && stable.version >= kHighestVersion) return section.refuse("needs a version");
+  Model made{.name = stable.name,
+             .version = version ? RATEIO_TRY(read_version(*version)) : stable.version + 1};
+  RATEIO_TRY(read_upstream(section, made));
+  if (stable.upstream && (made.upstream->takes_text() < stable.upstream->takes_text() ||
+                          made.upstream->takes_tensors() < stable.upstream->takes_tensors())) {
+    return section.refuse("its protocol does not take the stable version's requests");
   }
   return made;
 }
 
 Result<> read_canary(const Setting& section, bool is_stable_named, const Files& files,
                      std::vector<Model>& versions) {
-  const Section keys = RATEIO_TRY(section.section(
-      {"path", "version", "steps", "step_time", "min_requests", "tolerance", "promote"}));
+  const Section keys =
+      RATEIO_TRY(section.section({"path", "upstream", "version", "steps", "step_time",
+                                  "min_requests", "tolerance", "promote"}));
   Canary canary{RATEIO_TRY(read_terms(keys))};
   const Setting* version = keys["version"];
   canary.is_named = version != nullptr;
   Model stable = versions.back();
   Model tried;
-  if (const Setting* path = keys["path"]) {
+  if (const Setting* upstream = keys["upstream"]) {
+    if (keys["path"]) return upstream->refuse("a canary has a path or an upstream, not both");
+    tried = RATEIO_TRY(from_upstream(*upstream, version, stable));
+  } else if (const Setting* path = keys["path"]) {
     tried = RATEIO_TRY(from_path(*path, version, stable));
   } else if (files.empty()) {
     // So does a repository's model whose folder is at fault, and it fails alone.
     if (stable.problem && stable.stamp.empty()) return {};
-    return section.refuse("needs a path, since the model is not from a repository");
+    return section.refuse("needs a path or an upstream, since the model is not from a repository");
   } else {
     tried = version ? RATEIO_TRY(from_folder(*version, files, stable))
                     : sibling_of(stable, files.rbegin()->first, files.rbegin()->second);
@@ -155,7 +173,7 @@ Result<> read_canary(const Setting& section, bool is_stable_named, const Files& 
   if (tried.version != stable.version) {
     tried.replaces = stable.version;
     versions = {std::move(stable), std::move(tried)};
-  } else if (keys["path"]) {
+  } else if (keys["path"] || keys["upstream"]) {
     return version->refuse("is the stable version's number; give the canary one of its own");
   } else {
     versions = {std::move(tried)};
@@ -169,7 +187,8 @@ Result<> read_versions(const Section& keys, std::vector<Model>& versions) {
   const Setting* version = keys["version"];
   const Setting* canary = keys["canary"];
   if (!version && !canary) return {};
-  const Files files = keys["path"] ? Files() : find_version_files(versions.back());
+  const Files files =
+      keys["path"] || keys["upstream"] ? Files() : find_version_files(versions.back());
   if (version && files.empty()) {
     versions.resize(1);
     versions[0].version = RATEIO_TRY(read_version(*version));
@@ -178,7 +197,6 @@ Result<> read_versions(const Section& keys, std::vector<Model>& versions) {
     versions = {std::move(named)};
   }
   if (!canary) return {};
-  if (keys["upstream"]) return canary->refuse("a model with an upstream cannot have one");
   return read_canary(*canary, version != nullptr, files, versions);
 }
 

@@ -24,6 +24,7 @@
 #include "config/text_file.h"
 #include "config/tls.h"
 #include "config/tracing.h"
+#include "config/upstream.h"
 #include "config/yaml.h"
 
 namespace rateio::config {
@@ -214,6 +215,7 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
   RATEIO_TRY(gather_models(arguments, keys, here, config));
   RATEIO_TRY(read_loading(keys["loading"], config));
   RATEIO_TRY(read_python_defaults(keys["python"], config));
+  RATEIO_TRY(gather_sites(config));
   warn_of_budgets_without_prices(config);
   return config;
 }

@@ -349,7 +349,7 @@ TEST_F(Load, LetsAModelThatCannotBeServedFailAlone) {
   EXPECT_THAT(config.models.at(0).problem, Optional(HasSubstr("missing.onnx does not exist")));
   EXPECT_THAT(config.models.at(1).problem, Optional(HasSubstr("never padded")));
   EXPECT_THAT(config.models.at(2).problem, Optional(HasSubstr("language models")));
-  EXPECT_THAT(config.models.at(3).problem, Optional(HasSubstr("upstream")));
+  EXPECT_THAT(config.models.at(3).problem, std::nullopt);
   EXPECT_EQ(config.models.at(4).problem, std::nullopt);
 }
 

@@ -15,6 +15,7 @@
 #include "config/source.h"
 #include "config/triton/options.h"
 #include "config/triton_config.h"
+#include "config/upstream.h"
 
 namespace rateio::config {
 namespace {
@@ -57,7 +58,9 @@ Result<> read_slo(const Setting& slo, Model& model) {
     const Duration gap = RATEIO_TRY(next->duration());
     if (model.language) model.language->next_token = gap;
   }
-  if (!model.language && !model.problem) {
+  if (model.upstream) {
+    if (const Setting* next = keys["next_token"]) next->warn("has no effect on an upstream model");
+  } else if (!model.language && !model.problem) {
     model.problem = slo.where() +
                     ": first_token and next_token are for language models, whose paths end in "
                     ".gguf; write one duration, such as 50ms";
@@ -85,23 +88,14 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
     model.max_queue = RATEIO_TRY(length->integer(1, kLongestQueue));
     drop_queue_sizes(model);
   }
-  if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* rank = keys["class"]) model.highest_class = RATEIO_TRY(read_class(*rank));
+  // The rest are for its local version, if it has one.
+  if (model.upstream) return {};
+  if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* list = keys["devices"]) model.devices = RATEIO_TRY(read_device_names(*list));
   if (const Setting* python = keys["python"]) RATEIO_TRY(read_python(*python, model));
   RATEIO_TRY(read_language(keys, model));
   return read_residency(keys, model);
-}
-
-Result<> check_upstream(const Setting& upstream) {
-  const Section keys = RATEIO_TRY(upstream.section({"protocol", "urls"}));
-  if (const Setting* protocol = keys["protocol"]) {
-    RATEIO_TRY(protocol->choice({"openai", "kserve"}));
-  }
-  if (const Setting* urls = keys["urls"]) {
-    for (const Setting& url : urls->items()) RATEIO_TRY(url.text());
-  }
-  return {};
 }
 
 }  // namespace
@@ -136,7 +130,11 @@ Result<> ModelList::add_entry(const Setting& entry, const Section& keys) {
                         suggestion(entry.key(), names));
   }
   if (path && upstream) return upstream->refuse("a model has a path or an upstream, not both");
-  if (namesake != by_name_.end()) {
+  // That is the way out for a repository's model that cannot run here.
+  if (upstream && namesake != by_name_.end() && namesake->second.models.back().problem) {
+    count_ -= namesake->second.models.size();
+    by_name_.erase(namesake);
+  } else if (namesake != by_name_.end()) {
     const Setting& source = path ? *path : *upstream;
     return source.refuse(
         fmt::format("{} has the same name; rename one, or remove this key to add settings to it",
@@ -148,8 +146,7 @@ Result<> ModelList::add_entry(const Setting& entry, const Section& keys) {
     const std::string text = RATEIO_TRY(path->text());
     set_source(model, RATEIO_TRY(path->locate(parse_source(text, path->folder()))));
   } else {
-    RATEIO_TRY(check_upstream(*upstream));
-    model.problem = upstream->where() + ": this version does not forward to upstream servers";
+    RATEIO_TRY(read_upstream(*upstream, model));
   }
   return add({std::move(model)}, entry.where());
 }
@@ -167,6 +164,9 @@ Result<> ModelList::read_section(const Setting& section, std::span<const Tenant>
     count_ -= versions.size();
     RATEIO_TRY(read_versions(keys, versions));
     RATEIO_TRY(count(versions.size(), entry.where()));
+    if (std::ranges::all_of(versions, [](const Model& own) { return own.upstream != nullptr; })) {
+      RATEIO_TRY(refuse_local_keys(keys));
+    }
     for (Model& model : versions) RATEIO_TRY(read_settings(keys, tenants, model));
   }
   return {};

@@ -29,8 +29,8 @@ int64_t first_page_id() {
   return std::uniform_int_distribution<int64_t>(0, int64_t{1} << 62)(random);
 }
 
-std::vector<usage::Tariff> tariffs_of(const Catalog& catalog,
-                                      std::span<const device::Device> devices) {
+std::vector<usage::Tariff> tariffs_of(const Catalog& catalog, Engine& engine) {
+  const std::vector<device::Device>& devices = engine.devices();
   const config::Config& config = catalog.config();
   std::vector<usage::Tariff> tariffs;
   tariffs.reserve(devices.size());
@@ -46,6 +46,7 @@ std::vector<usage::Tariff> tariffs_of(const Catalog& catalog,
       tariffs[index_of(device)].owner = tenant.name;
     }
   }
+  std::ranges::move(engine.forwarder().tariffs(), std::back_inserter(tariffs));
   return tariffs;
 }
 
@@ -79,6 +80,7 @@ class Tally {
     TenantId tenant{};
     ModelId model{};
     std::optional<DeviceId> device;
+    std::string_view upstream;
 
     auto operator<=>(const Key&) const = default;
   };
@@ -120,7 +122,7 @@ struct Accountant::State final : Observer {
         billing(*observed.catalog()->config().billing),
         calendar(zone),
         bookkeeper(std::move(keeper)),
-        meter(first_page_id(), tariffs_of(*observed.catalog(), observed.devices())),
+        meter(first_page_id(), tariffs_of(*observed.catalog(), observed)),
         metrics(observed.metrics().registry()),
         budgets(zone, billing.currency) {}
 
@@ -146,7 +148,14 @@ struct Accountant::State final : Observer {
     } else {
       use.failed = 1;
     }
-    tally.add({ending.tenant, ending.model, ending.device}, use);
+    tally.add({ending.tenant, ending.model, ending.device, ending.upstream}, use);
+  }
+
+  void on_upstream_charge(const UpstreamCharge& charge) override {
+    tally.add({charge.tenant, charge.model, std::nullopt, charge.upstream},
+              {.input_tokens = static_cast<int64_t>(charge.usage.prompt_tokens),
+               .output_tokens = static_cast<int64_t>(charge.usage.completion_tokens),
+               .device_time = charge.time});
   }
 
   void on_charge(const pool::Charge& charge) override {
@@ -164,7 +173,7 @@ struct Accountant::State final : Observer {
   usage::Item item_of(const Catalog& names, const Tally::Key& key) const {
     const config::Model& model = names.model(key.model);
     return {names.tenant(key.tenant).name, model.name, model.version,
-            key.device ? engine.devices()[index_of(*key.device)].name : ""};
+            key.device ? engine.devices()[index_of(*key.device)].name : std::string(key.upstream)};
   }
 
   std::vector<usage::Item> users_of(const Catalog& names, const Occupancy::Weights& weights) {
@@ -222,9 +231,11 @@ struct Accountant::State final : Observer {
     for (auto& [model, tenants] : last_uses) {
       std::erase_if(tenants, [&](const auto& last) { return at - last.second > kRecent; });
     }
+    std::vector<usage::Tariff> tariffs = tariffs_of(*names, engine);
+    meter.add_devices(tariffs);
     std::vector<usage::Page> pages = meter.advance(wall, at - std::exchange(metered_until, at),
                                                    used, holdings_of(*names, occupancy));
-    meter.set_tariffs(tariffs_of(*names, engine.devices()));
+    meter.set_tariffs(std::move(tariffs));
     return pages;
   }
 

@@ -8,9 +8,10 @@
 #include "base/text.h"
 #include "config/billing.h"
 #include "config/canary.h"
-#include "config/triton/options.h"
 #include "config/tls.h"
 #include "config/tracing.h"
+#include "config/triton/options.h"
+#include "config/upstream.h"
 #include "engine/catalog.h"
 
 namespace rateio::engine {
@@ -80,6 +81,7 @@ std::vector<std::string_view> differences(const config::Model& before, const con
       .of("unload_after", &Model::unload_after)
       .of("pad", &Model::padding)
       .of("its language settings", &Model::language)
+      .of("upstream", &Model::upstream)
       .of("canary", &Model::canary)
       .keys;
 }

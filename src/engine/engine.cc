@@ -33,6 +33,7 @@ Engine::~Engine() { stop(); }
 
 void Engine::stop() {
   stopping_.request_stop();
+  forwarder_.stop();
   inspections_.close();
   workers_.stop();
   {
@@ -89,7 +90,10 @@ std::optional<pool::Step> Engine::complete(Pending& pending) {
 
 void Engine::dispatch() { decide(std::unique_lock(mutex_)); }
 
-void Engine::drain() { tell(pool::Draining{}); }
+void Engine::drain() {
+  forwarder_.drain();
+  tell(pool::Draining{});
+}
 
 void Engine::cancel(RequestId request) { tell(pool::Cancelled{request}); }
 

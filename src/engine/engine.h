@@ -13,12 +13,17 @@
 #include "engine/job.h"
 #include "engine/observer.h"
 #include "engine/outlet.h"
+#include "engine/upstream/forwarder.h"
 #include "engine/workers.h"
 #include "pool/pool.h"
 #include "telemetry/memory_metrics.h"
 #include "usage/audit.h"
 
 namespace rateio::engine {
+
+namespace upstream {
+class Books;
+}  // namespace upstream
 
 // Tells the pool what happens, on the real clock, and carries out what it decides. It has no
 // scheduling thread: whoever brings an event does that under one lock, which is never held across
@@ -48,6 +53,8 @@ class Engine {
   const std::vector<device::Device>& devices() const { return devices_; }
   telemetry::Metrics& metrics() { return metrics_; }
   usage::AuditLog& audit() { return audit_; }
+  // Takes the requests to upstream models, which submit() does not.
+  Forwarder& forwarder() { return forwarder_; }
 
   // Replaces the config with one that has all of its ids. engine/reload.h is the way to do so.
   // Worker processes are confined by the edition that is `coming`, if one is.
@@ -92,6 +99,8 @@ class Engine {
   void stop();
 
  private:
+  friend class upstream::Books;
+
   // What a request to a language model has beside its job.
   struct Speech {
     Dialogue dialogue;
@@ -236,6 +245,7 @@ class Engine {
   // The pool limits how many there are at once.
   Errands inspections_{[] {}, [](bool /*is_busy*/) {}};
   Workers workers_;
+  Forwarder forwarder_{*this};
 };
 
 }  // namespace rateio::engine

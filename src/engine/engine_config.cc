@@ -54,7 +54,10 @@ void Engine::start(std::function<void(Census)> on_started) {
   decide(std::move(lock));
 }
 
-void Engine::configure_pool() { pool_.handle(settings_of(*catalog_, devices_), now()); }
+void Engine::configure_pool() {
+  pool_.handle(settings_of(*catalog_, devices_), now());
+  forwarder_.follow(catalog_);
+}
 
 void Engine::install(Edition edition, const Edition* coming) {
   // Held to the end, so that it is not freed under the lock.

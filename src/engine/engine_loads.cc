@@ -193,7 +193,9 @@ void Engine::announce_start() {
   const std::vector<config::Model>& models = catalog->config().models;
   bool is_servable = false;
   for (uint32_t id = 0; id < models.size(); ++id) {
-    is_servable = is_servable || (!catalog->failure(ModelId{id}) && !models[id].problem);
+    // An upstream that is down may come up.
+    is_servable = is_servable || models[id].upstream ||
+                  (!catalog->failure(ModelId{id}) && !models[id].problem);
     if (id + 1 < models.size() && models[id + 1].name == models[id].name &&
         models[id + 1].version == models[id].version) {
       continue;

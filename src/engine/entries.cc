@@ -62,6 +62,10 @@ Result<> split_by_sandbox(config::Config& config) {
   if (std::ranges::none_of(config.tenants, &config::Tenant::sandboxed)) return {};
   std::vector<config::Model> entries;
   for (config::Model& model : config.models) {
+    if (model.upstream) {
+      entries.push_back(std::move(model));
+      continue;
+    }
     const std::vector<std::string> users = std::exchange(model.tenants, {});
     std::vector<std::string> others;
     std::vector<config::Model> own;

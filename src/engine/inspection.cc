@@ -49,7 +49,8 @@ Result<fs::path> find_weight_file(const fs::path& model, const std::string& name
 }
 
 pool::Footprint footprint_on(const device::Device& device, const ModelSize& size,
-                             const GraphCache& cache, const std::optional<std::string>& digest, const config::Tuning& tuning) {
+                             const GraphCache& cache, const std::optional<std::string>& digest,
+                             const config::Tuning& tuning) {
   const std::string key = digest ? graph_key(*digest, device, tuning) : "";
   const std::optional<Record> record = digest ? read_record(cache, key) : std::nullopt;
   if (record && cache.has_graph(key)) return record->footprint;
@@ -99,6 +100,7 @@ Result<> lay_out_everywhere(const config::Model& model, const backend::llama::Ou
 Result<Inspection> inspect(const config::Model& model, std::span<const device::Device> devices,
                            const fs::path& hub_cache, const config::GraphCache& cache,
                            const std::stop_token& stop, const Space& space) {
+  if (model.upstream) return fail(Code::kInvalid, "it lives in an upstream server");
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
   const auto* hub_file = std::get_if<config::HubFile>(&model.source);
   Inspection found{{hub_file != nullptr ? RATEIO_TRY(config::fetch(*hub_file, hub_cache, stop))
@@ -138,7 +140,8 @@ Result<Inspection> inspect(const config::Model& model, std::span<const device::D
   const GraphCache graphs(cache);
   const std::optional<std::string> digest = known_digest(graphs, identity);
   for (const device::Device& device : devices) {
-    found.footprints.push_back(footprint_on(device, size, graphs, digest, config::options_of(model).tuning));
+    found.footprints.push_back(
+        footprint_on(device, size, graphs, digest, config::options_of(model).tuning));
   }
   return found;
 }

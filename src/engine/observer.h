@@ -31,6 +31,19 @@ struct Ending {
   // As in Job, and set for a refusal too.
   std::string_view traceparent;
   std::string_view tracestate;
+  // For an upstream model: as in UpstreamCharge if it was sent, and as in Forward.
+  std::string_view upstream;
+  std::string_view operation;
+};
+
+// An upstream's time, which is an estimate, or tokens that it has reported.
+struct UpstreamCharge {
+  TenantId tenant{};
+  ModelId model{};
+  // Its name as a device in the ledger, which is valid for as long as the engine lives.
+  std::string_view upstream;
+  Duration time{};
+  language::Usage usage;
 };
 
 // Comes before the endings of the run's requests.
@@ -55,6 +68,7 @@ class Observer {
   virtual void on_call(const Ending& /*ending*/) {}
   virtual void on_run(const RunEnding& /*run*/) {}
   virtual void on_charge(const pool::Charge& /*charge*/) {}
+  virtual void on_upstream_charge(const UpstreamCharge& /*charge*/) {}
   virtual void on_waited(const pool::Waited& /*waited*/) {}
   virtual void on_tokens(const Job& /*job*/, DeviceId /*device*/,
                          const telemetry::TokenCount& /*count*/) {}

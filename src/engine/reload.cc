@@ -65,6 +65,7 @@ Result<> try_incoming(Engine& engine, const Succession& succession, const std::s
   }
   for (const ModelId id : succession.incoming) {
     const config::Model& model = next.models[index_of(id)];
+    if (model.upstream) continue;
     if (model.load == config::Model::Load::kOnDemand && !in_memory.contains(model.name)) continue;
     RATEIO_TRY(try_loading(engine, first_user(next, model), id, stop));
   }

@@ -106,7 +106,8 @@ struct Tracer::State final : Observer {
         .tenant = catalog->tenant(ending.tenant).name,
         .model = model.name,
         .version = model.version,
-        .device = ending.device ? devices[index_of(*ending.device)].name : "",
+        .device =
+            ending.device ? devices[index_of(*ending.device)].name : std::string(ending.upstream),
         .request = ending.request,
         .met_slo = ending.met_slo,
         .device_time = ending.device_time,
@@ -115,9 +116,10 @@ struct Tracer::State final : Observer {
         .load = ending.load,
         .first_run = ending.first_run};
     if (ending.job == nullptr) return record;
+    if (!ending.upstream.empty()) record.last_run_end = ending.arrived + ending.request.latency;
     record.served_as = ending.served_as;
-    if (ending.job->ask) {
-      record.operation = operation_of(*ending.job->ask);
+    if (ending.job->ask || !ending.operation.empty()) {
+      record.operation = ending.job->ask ? operation_of(*ending.job->ask) : ending.operation;
       record.tokens = {ending.usage.prompt_tokens, ending.usage.cached_tokens,
                        ending.usage.completion_tokens};
     }

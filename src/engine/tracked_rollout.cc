@@ -63,7 +63,11 @@ bool TrackedRollout::vet(const Catalog& catalog, Time now) {
   const auto stable = description_of(catalog, entries.stable);
   const auto canary = description_of(catalog, entries.canary);
   if (!stable || !canary) return false;
-  if (std::optional<std::string> mismatch = find_mismatch(stable->signature, canary->signature)) {
+  // An upstream's tensors are not known here, so only its answers can tell.
+  const bool is_known = !catalog.model(entries.stable.front()).upstream &&
+                        !catalog.model(entries.canary.front()).upstream;
+  if (std::optional<std::string> mismatch =
+          is_known ? find_mismatch(stable->signature, canary->signature) : std::nullopt) {
     rollout.roll_back(*std::move(mismatch));
     return true;
   }

@@ -1,6 +1,5 @@
 #include "net/client_socket.h"
 
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
@@ -12,6 +11,7 @@
 #include <cstring>
 
 #include "base/text.h"
+#include "net/dialer/peers.h"
 
 namespace rateio::net {
 namespace {
@@ -52,10 +52,12 @@ Result<> try_connecting(const Peer& peer, Duration patience) {
   return {};
 }
 
-std::shared_ptr<SSL_CTX> make_tls(const Url& url) {
+}  // namespace
+
+std::shared_ptr<SSL_CTX> make_client_context(const Url& url, bool trusts_system) {
   std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
   SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);
-  SSL_CTX_set_default_verify_paths(context.get());
+  if (trusts_system) SSL_CTX_set_default_verify_paths(context.get());
   SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE);
   SSL_CTX_set_options(context.get(), SSL_OP_IGNORE_UNEXPECTED_EOF);
   const std::string_view protocol = url.grpc ? "\x02h2" : "\x08http/1.1";
@@ -64,30 +66,19 @@ std::shared_ptr<SSL_CTX> make_tls(const Url& url) {
   return context;
 }
 
-}  // namespace
-
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
 Result<Peer> find_peer(const Url& url, Duration patience) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (const int error = getaddrinfo(url.address.host.c_str(),
-                                    std::to_string(url.address.port).c_str(), &hints, &list)) {
-    return fail(Code::kUnavailable, "cannot find the host {}: {}", quote(url.address.host),
-                gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(list, freeaddrinfo);
+  std::vector<Peer> peers = RATEIO_TRY(resolve_peers(url));
   std::string cause;
-  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
-    Peer peer{.url = url, .address_size = entry->ai_addrlen};
-    std::memcpy(&peer.address, entry->ai_addr, entry->ai_addrlen);
+  for (Peer& peer : peers) {
     if (const Result<> reached = try_connecting(peer, patience); !reached) {
       cause = reached.error().message;
       continue;
     }
-    if (url.tls) peer.tls = make_tls(url);
+    if (url.tls) peer.tls = make_client_context(url, true);
     return peer;
   }
   return fail(Code::kUnavailable, "cannot connect to {}: {}", to_string(url), cause);

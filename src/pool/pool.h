@@ -33,6 +33,8 @@ class Pool {
 
   const Residency& residency() const { return residency_; }
   const Sequences& sequences() const { return sequences_; }
+  // By tenant. Requests to upstream models use them too: see gateway/gateway.h.
+  std::vector<Quota>& quotas() { return quotas_; }
 
  private:
   struct Model {

@@ -22,8 +22,20 @@ void Quota::configure(const QuotaSettings& settings, uint32_t lanes, Time now) {
   burst_ = from_seconds(to_seconds(interval_) * (settings.burst - 1)) + Duration(1);
   next_request_ = std::min(next_request_, now + burst_ + interval_);
   tokens_per_minute_ = settings.tokens_per_minute;
+  part_ = settings.device_time;
+  lanes_ = lanes;
+  set_budget(now);
+}
 
-  budget_ = settings.device_time.transform(
+void Quota::set_upstreams(uint32_t servers, bool has_local_model, Time now) {
+  servers_ = servers;
+  has_local_model_ = has_local_model || servers == 0;
+  set_budget(now);
+}
+
+void Quota::set_budget(Time now) {
+  const uint32_t lanes = servers_ + (has_local_model_ ? lanes_ : 0);
+  budget_ = part_.transform(
       [&](double part) { return std::max(Duration(1), scaled(kQuotaWindow, part * lanes)); });
   spent_until_ = {};
   if (budget_) charge({}, now);

@@ -20,6 +20,8 @@ class Quota {
  public:
   // `lanes` are those that the tenant may use.
   void configure(const QuotaSettings& settings, uint32_t lanes, Time now);
+  // Each upstream server that it may use counts as a lane. With no local model, only they do.
+  void set_upstreams(uint32_t servers, bool has_local_model, Time now);
 
   // For a new request, when the tenant's waiting steps will take `waiting_work`.
   std::optional<Refusal> refusal(Duration waiting_work, Time now);
@@ -43,6 +45,7 @@ class Quota {
     Duration time{};
   };
 
+  void set_budget(Time now);
   Duration time_to_earn(uint64_t tokens) const;
   void forget_old_uses(Time now);
   void record(Duration device_time, Time at);
@@ -59,6 +62,10 @@ class Quota {
   // When the tokens used so far will have been earned.
   Time earned_at_;
 
+  std::optional<double> part_;
+  uint32_t lanes_ = 0;
+  uint32_t servers_ = 0;
+  bool has_local_model_ = true;
   std::optional<Duration> budget_;
   // Those within the window, which add up to `used_` and never to more than the budget. What a long
   // run took beyond it is `debt_`, which enters the window as room comes free.

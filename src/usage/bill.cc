@@ -142,6 +142,7 @@ Line& Line::operator+=(const Line& more) {
   refused += more.refused;
   card_seconds += more.card_seconds;
   device_seconds += more.device_seconds;
+  estimated_seconds += more.estimated_seconds;
   memory_gib_hours += more.memory_gib_hours;
   input_tokens += more.input_tokens;
   output_tokens += more.output_tokens;
@@ -194,9 +195,11 @@ Result<> Bill::add(size_t server, const Page& page) {
   }
   for (const auto& [item, use] : page.uses) {
     const auto byte_seconds = static_cast<double>(use.byte_seconds);
+    const bool is_estimate = item.device.starts_with(kUpstreamDevice);
     line_of(start, item) += {.requests = use.requests,
                              .refused = use.refused,
                              .device_seconds = to_seconds(use.device_time),
+                             .estimated_seconds = is_estimate ? to_seconds(use.device_time) : 0,
                              .memory_gib_hours = byte_seconds / kByteSecondsInAGibHour,
                              .input_tokens = use.input_tokens,
                              .output_tokens = use.output_tokens,

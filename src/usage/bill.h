@@ -36,6 +36,8 @@ struct Line {
   int64_t refused = 0;
   double card_seconds = 0;
   double device_seconds = 0;
+  // The part of `device_seconds` that was in upstream servers.
+  double estimated_seconds = 0;
   double memory_gib_hours = 0;
   int64_t input_tokens = 0;
   int64_t output_tokens = 0;

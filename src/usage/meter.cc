@@ -35,9 +35,17 @@ void SharedWeights::add_to(Holdings& holdings) const {
   }
 }
 
-Meter::Meter(int64_t first_id, std::vector<Tariff> tariffs)
-    : next_id_(first_id), tariffs_(std::move(tariffs)), accounts_(tariffs_.size()) {
-  for (const Tariff& tariff : tariffs_) places_.emplace(tariff.device, places_.size());
+Meter::Meter(int64_t first_id, const std::vector<Tariff>& tariffs) : next_id_(first_id) {
+  add_devices(tariffs);
+}
+
+void Meter::add_devices(std::span<const Tariff> tariffs) {
+  for (const Tariff& tariff : tariffs.subspan(tariffs_.size())) {
+    places_.emplace(tariff.device, places_.size());
+    tariffs_.push_back(tariff);
+    accounts_.emplace_back();
+    is_open_ = false;
+  }
 }
 
 void Meter::set_tariffs(std::vector<Tariff> tariffs) {

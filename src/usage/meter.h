@@ -2,6 +2,8 @@
 // clock. For one thread at a time.
 #pragma once
 
+#include <span>
+
 #include "usage/page.h"
 
 namespace rateio::usage {
@@ -29,8 +31,10 @@ class Meter {
   using WallTime = std::chrono::sys_time<Duration>;
 
   // Its pages get the ids from `first_id` up.
-  Meter(int64_t first_id, std::vector<Tariff> tariffs);
+  Meter(int64_t first_id, const std::vector<Tariff>& tariffs);
 
+  // Adds those at the end of `tariffs` that it lacks.
+  void add_devices(std::span<const Tariff> tariffs);
   // From the next advance() on. The devices stay the same.
   void set_tariffs(std::vector<Tariff> tariffs);
 

@@ -16,6 +16,9 @@ using Moment = std::chrono::sys_seconds;
 // Every time zone's hours begin on one of UTC's quarters.
 using Quarters = std::chrono::duration<int64_t, std::ratio<900>>;
 
+// Starts the name of an upstream as a device, which no real one can have. Its time is an estimate.
+inline constexpr std::string_view kUpstreamDevice = "upstream:";
+
 // What a use is booked under.
 struct Item {
   std::string tenant;

@@ -56,15 +56,15 @@ class FakeKserve(ThreadingHTTPServer):
     handler = Handler
     request_queue_size = 1024
 
-    def __init__(self, answer=lambda number, call: None, certificate=None):
-        super().__init__(("127.0.0.1", 0), self.handler)
+    def __init__(self, answer=lambda number, call: None, certificate=None, address=("127.0.0.1", 0)):
+        super().__init__(address, self.handler)
         self.answer = answer
         self.calls = []
         self.connections = []
         self.lock = threading.Lock()
         # For an answer to wait on until the test is over.
         self.over = threading.Event()
-        self.url = f"http{'s' if certificate else ''}://127.0.0.1:{self.server_port}"
+        self.url = f"http{'s' if certificate else ''}://{address[0]}:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*certificate)

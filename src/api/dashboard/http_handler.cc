@@ -81,9 +81,10 @@ struct HttpHandler::State {
     const std::scoped_lock lock(mutex);
     Buffer& view = views[viewer];
     if (view.empty()) {
-      view = Buffer::adopt(encode_view(
-          {window, engine.devices(), engine.occupancy(), accountant.spending(), rollouts.list()},
-          viewer));
+      view = Buffer::adopt(
+          encode_view({window, engine.devices(), engine.occupancy(), accountant.spending(),
+                       rollouts.list(), engine.forwarder().servers()},
+                      viewer));
     }
     return file_response("state.json", view);
   }

@@ -95,11 +95,12 @@ class View {
     }
     return fmt::format(
         R"({{"version":{},"viewer":{},"span":{},"column":{},"columns":{},"recorded":{},)"
-        R"("requests":{{{}}},"devices":{},"models":{},"delays":{},"spend":{},"rollouts":{}}})",
+        R"("requests":{{{}}},"devices":{},"models":{},"delays":{},"spend":{},"rollouts":{},)"
+        R"("upstreams":{}}})",
         text(version()), party(viewer_), seconds(scene_.window.span()),
         Window::kTick.count() * Window::kTicksInAColumn,
         Window::kHistoryTicks / Window::kTicksInAColumn, scene_.window.columns(), counts(all_),
-        array(devices), models(), delays(), spend(), rollouts());
+        array(devices), models(), delays(), spend(), rollouts(), upstreams());
   }
 
  private:
@@ -361,11 +362,26 @@ class View {
     const std::string trouble = viewer_ ? "the ledger cannot be written" : spending.trouble;
     return fmt::format(
         R"({{"currency":{},"month":{},"is_priced":{},"trouble":{},"cost":{},"idle":{},)"
-        R"("tenants":{}}})",
+        R"("has_estimates":{},"tenants":{}}})",
         text(spending.currency), text(spending.month), spending.is_priced,
         spending.trouble.empty() ? "null" : text(trouble), amount(cost),
-        viewer_ ? "null" : amount(spending.idle),
+        viewer_ ? "null" : amount(spending.idle), !scene_.upstreams.empty(),
         table(std::move(spenders), kMostSpenders, rank, encode));
+  }
+
+  // No tenant is told their addresses.
+  std::string upstreams() const {
+    using Server = telemetry::UpstreamMetrics::Server;
+    constexpr size_t kMostServers = 12;
+    const auto rank = [](const Server& own) {
+      return std::tie(own.is_up, own.upstream, own.address);
+    };
+    return table(viewer_ ? std::vector<Server>() : scene_.upstreams, kMostServers, rank,
+                 [](const Server& own) {
+                   return fmt::format(
+                       R"({{"name":{},"address":{},"is_up":{},"limit":{},"in_flight":{}}})",
+                       text(own.upstream), text(own.address), own.is_up, own.limit, own.in_flight);
+                 });
   }
 
   // A rollout's counts are of all tenants, and its reason may quote them.

@@ -4,6 +4,7 @@
 #include "api/dashboard/window.h"
 #include "engine/accountant.h"
 #include "engine/rollouts.h"
+#include "telemetry/upstream_metrics.h"
 
 namespace rateio::api::dashboard {
 
@@ -14,6 +15,7 @@ struct Scene {
   engine::Occupancy occupancy;
   engine::Spending spending;
   std::vector<engine::RolloutStatus> rollouts;
+  std::vector<telemetry::UpstreamMetrics::Server> upstreams;
 };
 
 // With no `viewer` it shows everything. A tenant sees its own, and of other tenants only sums.

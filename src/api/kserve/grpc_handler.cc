@@ -7,6 +7,7 @@
 #include "api/kserve/reflection.h"
 #include "api/kserve/stream.h"
 #include "api/status.h"
+#include "api/upstream/tensors.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "wire/proto_codec.h"
@@ -55,10 +56,10 @@ Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
     }
     return decoded;
   };
-  return infer(
-      engine, caller,
-      {parsed.model, parsed.version, arrived, Bytes{request.body.size()}, decode, encode_message},
-      exchange);
+  return infer(engine, caller,
+               {parsed.model, parsed.version, arrived, Bytes{request.body.size()}, decode,
+                encode_message, &request, true},
+               exchange);
 }
 
 net::HttpResponse response_of(Result<std::string> message) {
@@ -101,6 +102,10 @@ Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_
   if (method == "ModelStatistics") {
     return RATEIO_TRY(model_statistics(caller, engine.metrics(), name, version))
         .SerializeAsString();
+  }
+  if (upstream::forward_description(engine, caller, {name, version, method == "ModelConfig", true},
+                                    exchange)) {
+    return std::nullopt;
   }
   const auto answer = [caller, name, version,
                        is_config = method == "ModelConfig"]() -> Result<std::string> {

@@ -6,6 +6,7 @@
 #include "api/kserve/http_route.h"
 #include "api/kserve/infer.h"
 #include "api/status.h"
+#include "api/upstream/tensors.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "wire/json_request.h"
@@ -63,6 +64,8 @@ Result<std::string> describe(engine::Engine& engine, const Caller& caller, const
     case Call::kStatistics:
       return wire::to_json(
           RATEIO_TRY(model_statistics(caller, engine.metrics(), route.model, route.version)));
+    case Call::kResidency:
+      return upstream::describe_residency(engine, caller);
     case Call::kModelReady: {
       RATEIO_TRY(check_model_ready(caller, route.model, route.version));
       std::string json = R"({"name":)";
@@ -103,6 +106,11 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
 
   const Caller caller = RATEIO_TRY(authenticate(engine, request));
   if (route.call == Call::kModelMetadata || route.call == Call::kModelConfig) {
+    const bool is_config = route.call == Call::kModelConfig;
+    if (upstream::forward_description(engine, caller, {route.model, route.version, is_config},
+                                      exchange)) {
+      return std::nullopt;
+    }
     const auto respond = [&engine, caller, path](const Result<>& loaded) {
       const auto json = loaded.and_then([&] { return describe(engine, caller, find_route(path)); });
       return json ? json_response(*json) : error_response(json.error());
@@ -113,10 +121,10 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
   }
   if (route.call != Call::kInfer) return json_response(RATEIO_TRY(describe(engine, caller, route)));
   const auto decode_body = [&] { return decode(request); };
-  RATEIO_TRY(
-      infer(engine, caller,
-            {route.model, route.version, arrived, Bytes{request.body.size()}, decode_body, encode},
-            exchange));
+  RATEIO_TRY(infer(engine, caller,
+                   {route.model, route.version, arrived, Bytes{request.body.size()}, decode_body,
+                    encode, &request},
+                   exchange));
   return std::nullopt;
 }
 

@@ -48,6 +48,7 @@ Route find_route(std::span<const std::string> path) {
   if (path[1] == "models" && path.size() > 2) return model_route(path.subspan(2));
   if (path[1] == "health" && path.size() == 3 && path[2] == "live") return {Call::kLive};
   if (path[1] == "health" && path.size() == 3 && path[2] == "ready") return {Call::kReady};
+  if (path[1] == "residency" && path.size() == 2) return {Call::kResidency};
   return {other_call(path[1])};
 }
 

@@ -19,6 +19,7 @@ struct Route {
     kModelConfig,
     kStatistics,
     kInfer,
+    kResidency,  // Our own, for a gateway.
   };
 
   Call call = Call::kUnknown;

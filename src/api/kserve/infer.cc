@@ -4,6 +4,7 @@
 
 #include "api/kserve/classification.h"
 #include "api/status.h"
+#include "api/upstream/tensors.h"
 #include "base/text.h"
 #include "config/triton/options.h"
 #include "engine/shadow.h"
@@ -163,11 +164,8 @@ Result<engine::Job> make_job(const Caller& caller, engine::Catalog::Route route,
   return job;
 }
 
-}  // namespace
-
-Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& call,
-               const std::shared_ptr<net::HttpExchange>& exchange) {
-  const auto route = RATEIO_TRY(caller.catalog->route(caller.tenant, call.model, call.version));
+Result<> infer_here(engine::Engine& engine, const Caller& caller, engine::Catalog::Route route,
+                    const InferCall& call, const std::shared_ptr<net::HttpExchange>& exchange) {
   Decoded for_shadow;
   Result<engine::Job> job = caller.catalog->check_admission(caller.tenant).and_then([&] {
     return make_job(caller, route, call, exchange, for_shadow);
@@ -181,6 +179,35 @@ Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& ca
   exchange->on_disconnect(
       [&engine, request = engine.submit(std::move(*job))] { engine.cancel(request); });
   send_shadow(engine, std::move(copy), std::move(for_shadow));
+  return {};
+}
+
+}  // namespace
+
+Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& call,
+               const std::shared_ptr<net::HttpExchange>& exchange) {
+  auto route = RATEIO_TRY(caller.catalog->route(caller.tenant, call.model, call.version));
+  const auto is_upstream = [&](std::optional<ModelId> id) {
+    return id && caller.catalog->model(*id).upstream;
+  };
+  if (!is_upstream(route.model) && !is_upstream(route.shadow)) {
+    return infer_here(engine, caller, route, call, exchange);
+  }
+  const Result<Decoded> decoded = call.decode();
+  if (is_upstream(route.shadow)) {
+    const ModelId canary = *std::exchange(route.shadow, {});
+    RATEIO_TRY(upstream::forward_infer(engine, caller, canary, call, decoded, nullptr));
+  }
+  if (!is_upstream(route.model)) {
+    InferCall again = call;
+    again.decode = [&] { return decoded; };
+    return infer_here(engine, caller, route, again, exchange);
+  }
+  RATEIO_TRY(upstream::forward_infer(engine, caller, route.model, call, decoded, exchange));
+  if (!route.shadow) return {};
+  const engine::Job sent{
+      .tenant = caller.tenant, .step = {.bytes = call.body_size}, .arrived = call.arrived};
+  send_shadow(engine, engine::shadow_of(sent, route.shadow), *decoded);
   return {};
 }
 

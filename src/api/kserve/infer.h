@@ -29,6 +29,9 @@ struct InferCall {
   std::function<Result<Decoded>()> decode;
   // Called on the connection's thread, so that the lane can start its next run.
   net::HttpResponse (*encode)(Result<InferReply>) = nullptr;
+  // As it came, for an upstream model.
+  const net::HttpRequest* request = nullptr;
+  bool is_grpc = false;
 };
 
 // Checks the request and submits it. Unless that fails, `exchange` gets its response later.

@@ -7,6 +7,7 @@
 
 #include "api/openai/replies.h"
 #include "api/status.h"
+#include "api/upstream/text.h"
 #include "base/check.h"
 #include "base/clock.h"
 #include "base/text.h"
@@ -48,7 +49,7 @@ Checked<engine::Catalog::Route> find_model(const Caller& caller, std::string_vie
 }
 
 Checked<> check_language(const config::Model& model) {
-  if (model.language) return {};
+  if (model.language || upstream::takes_text(model)) return {};
   return std::unexpected(Refusal{
       fail(Code::kInvalid,
            "model {} is not a GGUF model, so it takes tensors; send them to /v2/models/{}/infer",
@@ -62,7 +63,7 @@ std::string list_models(const Caller& caller, int64_t created) {
   std::string listed;
   for (const ModelId id : catalog.versions(caller.tenant, "")) {
     const config::Model& model = catalog.model(id);
-    if (!model.language || catalog.find(caller.tenant, model.name, "") != id) continue;
+    if (!check_language(model) || catalog.find(caller.tenant, model.name, "") != id) continue;
     if (!listed.empty()) listed += ',';
     listed += encode_model(model.name, created);
   }
@@ -84,7 +85,9 @@ Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std:
   const Time arrived = now();
   const wire::Json json = RATEIO_TRY(parse_body(text));
   const Field body(&json);
-  const auto versions = RATEIO_TRY(find_model(caller, RATEIO_TRY(body["model"].text())));
+  auto versions = RATEIO_TRY(find_model(caller, RATEIO_TRY(body["model"].text())));
+  const upstream::TextCall call{route, arrived, text, body};
+  if (RATEIO_TRY(upstream::forward_text(engine, caller, versions, call, exchange))) return {};
   const ModelId id = versions.model;
   const config::Model& model = caller.catalog->model(id);
   Checked<Request> request =

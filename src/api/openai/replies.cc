@@ -86,12 +86,7 @@ class StreamedReply final : public engine::ReplyStream,
     net::HttpResponse part{.body = {Buffer::adopt(std::move(events))},
                            .keep_until_sent = std::move(reply.receipt),
                            .part = reply.is_last ? Part::kLast : Part::kNotLast};
-    if (!std::exchange(has_begun_, true)) {
-      part.add_header("Content-Type", "text/event-stream; charset=utf-8");
-      part.add_header("Cache-Control", "no-cache");
-      // Otherwise nginx holds the events back.
-      part.add_header("X-Accel-Buffering", "no");
-    }
+    if (!std::exchange(has_begun_, true)) add_stream_headers(part);
     return part;
   }
 
@@ -116,6 +111,13 @@ std::shared_ptr<engine::ReplyStream> make_reply_stream(
   if (heading.form.is_streamed)
     return std::make_shared<StreamedReply>(std::move(heading), std::move(exchange));
   return std::make_shared<WholeReply>(std::move(heading), std::move(exchange));
+}
+
+void add_stream_headers(net::HttpResponse& first) {
+  first.add_header("Content-Type", "text/event-stream; charset=utf-8");
+  first.add_header("Cache-Control", "no-cache");
+  // Otherwise nginx holds the events back.
+  first.add_header("X-Accel-Buffering", "no");
 }
 
 net::HttpResponse refusal_response(const Refusal& refusal) {

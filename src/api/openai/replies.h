@@ -11,6 +11,8 @@ namespace rateio::api::openai {
 std::shared_ptr<engine::ReplyStream> make_reply_stream(Heading heading,
                                                        std::shared_ptr<net::HttpExchange> exchange);
 
+void add_stream_headers(net::HttpResponse& first);
+
 // With the headers that go with the status.
 net::HttpResponse refusal_response(const Refusal& refusal);
 net::HttpResponse refusal_response(int status, const Refusal& refusal);

@@ -22,8 +22,13 @@ struct Cell {
 
 using Row = std::vector<Cell>;
 
-Row row_of(const UsageReport& report, const Line& line, std::optional<Money> dedicated,
-           int places) {
+bool has_estimates(const UsageReport& report) {
+  return std::ranges::any_of(report.lines,
+                             [](const Line& own) { return own.estimated_seconds > 0; });
+}
+
+Row row_of(const UsageReport& report, const Line& line, std::optional<Money> dedicated, int places,
+           bool shows_estimates) {
   const usage::Grouping& by = report.by;
   const usage::Item& item = line.item;
   const auto money = [&](Money amount) { return usage::to_string(amount, report.decimals); };
@@ -47,6 +52,9 @@ Row row_of(const UsageReport& report, const Line& line, std::optional<Money> ded
     row.emplace_back("requests", std::to_string(line.requests));
     row.emplace_back("refused", std::to_string(line.refused));
     row.emplace_back("device_seconds", fmt::format("{:.{}f}", line.device_seconds, places));
+    if (shows_estimates) {
+      row.emplace_back("estimated_seconds", fmt::format("{:.{}f}", line.estimated_seconds, places));
+    }
     row.emplace_back("memory_gib_hours", fmt::format("{:.{}f}", line.memory_gib_hours, places));
     row.emplace_back("input_tokens", std::to_string(line.input_tokens));
     row.emplace_back("output_tokens", std::to_string(line.output_tokens));
@@ -60,19 +68,20 @@ Row row_of(const UsageReport& report, const Line& line, std::optional<Money> ded
 std::vector<Row> rows_of(const UsageReport& report, int places) {
   std::vector<Row> rows;
   rows.reserve(report.lines.size());
+  const bool shows_estimates = has_estimates(report);
   for (const Line& line : report.lines) {
     std::optional<Money> dedicated;
     const auto found = report.dedicated.find(line.item.tenant);
     if (!line.item.tenant.empty()) {
       dedicated = found != report.dedicated.end() ? found->second : Money{};
     }
-    rows.push_back(row_of(report, line, dedicated, places));
+    rows.push_back(row_of(report, line, dedicated, places, shows_estimates));
   }
   return rows;
 }
 
 Row header_of(const UsageReport& report) {
-  Row row = row_of(report, {}, {}, 0);
+  Row row = row_of(report, {}, {}, 0, has_estimates(report));
   for (Cell& cell : row) cell.text = cell.column;
   return row;
 }
@@ -164,12 +173,18 @@ std::string to_table(const UsageReport& report) {
     }
   }
   rows.insert(rows.begin(), header_of(report));
-  for (Cell& cell : rows.emplace_back(row_of(report, total, dedicated, kPlaces))) {
+  for (Cell& cell :
+       rows.emplace_back(row_of(report, total, dedicated, kPlaces, has_estimates(report)))) {
     if (cell.is_label) cell.text = &cell == rows.back().data() ? "total" : "";
   }
   std::string out =
       fmt::format("Usage {}, in {}\n\n{}\n", describe_period(report), report.currency, align(rows));
   if (report.is_of_cluster) return out.substr(0, out.size() - 1);
+  if (has_estimates(report)) {
+    out +=
+        "Of device_seconds, estimated_seconds were in upstream servers. That time and its cost are "
+        "estimates.\n";
+  }
   if (total.cost == Money{} && dedicated == Money{}) {
     return out + "The devices cost nothing. They get a price from price_per_hour.\n";
   }
