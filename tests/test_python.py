@@ -19,7 +19,7 @@ from harness.residency import MIB, held, resident, unloads
 from harness.server import ONE_LANE, Server, rateio, write_config
 from harness.tenants import tenants
 from harness.triton import Client
-from harness.waiting import wait_until
+from harness.waiting import PATIENCE, wait_until
 from harness.workers import is_alive
 
 SECRET = "made-up-key-in-the-environment"
@@ -262,7 +262,6 @@ def test_mistakes_are_named_and_cost_no_restart(server):
         ("self.returned = None\n0", "must return a list", "NoneType"),
         ("self.returned = []\n0", "0 responses for 1 requests"),
         ("self.returned = [7]\n0", "int in place of an InferenceResponse"),
-        ("pb_utils.InferenceResponse([text(1, 'z')])", 'no output "y"'),
         (responding("np.zeros((1, 1))"), "FP64", "BYTES"),
         (responding("np.array([b'a', b'b'])"), "[2]", "[-1,1]"),
         (responding("np.zeros(1, complex)"), "complex128"),
@@ -274,6 +273,10 @@ def test_mistakes_are_named_and_cost_no_restart(server):
         ("pb_utils.MetricFamily(name='n', description='d', kind=0)", "custom metrics"),
     ]:
         server.infer("plain", order(source)).assert_refused(500, *words)
+    unlisted = "pb_utils.InferenceResponse([text(1, 'z')])"
+    assert server.infer("plain", order(unlisted)).json()["outputs"] == []
+    reply = server.infer("plain", order(unlisted, outputs=[{"name": "y"}]))
+    reply.assert_refused(500, 'no output "y"')
     assert evaluate(server, "plain", "os.getpid()") == process
 
 
@@ -378,6 +381,7 @@ def test_a_sandboxed_tenants_process_is_confined(server, folder):
         f"open({str(folder / 'models/plain/1/model.py')!r})",
         f"open({own!r}, 'a')",
         "import socket\nsocket.socket()",
+        "open(f'/proc/{os.getppid()}/environ')",
         "os.fork()",
         "os.kill(os.getppid(), 0)",
     ]:
@@ -399,7 +403,8 @@ def test_it_is_evicted_like_any_model_and_nothing_outlives_a_killed_server(tmp_p
     for name in "ab":
         model = write_model(tmp_path / "models", name) / "1/model.py"
         model.write_text(heavy + model.read_text())
-    devices = {"cpu0": ONE_LANE["cpu0"] | {"memory": "240MiB", "reserve": 0}}
+    write_model(tmp_path / "models", "light")
+    devices = {"cpu0": ONE_LANE["cpu0"] | {"memory": "250MiB", "reserve": 0}}
     config = write_config(
         tmp_path,
         repository="models",
@@ -415,10 +420,25 @@ def test_it_is_evicted_like_any_model_and_nothing_outlives_a_killed_server(tmp_p
         processes = evaluate(server, "b", source)
         server.log_line("finalized a")
         assert (resident(server), unloads(server, reason="evicted")) == ({"b"}, 1)
+        # A confined one, which would not end by itself.
+        processes.append(evaluate(server, "light", "self.finalize = lambda: time.sleep(3600)\nos.getpid()", "boxed"))
     finally:
         server.kill()
     for process in processes:
         wait_until(lambda own=process: not is_alive(Path(f"/proc/{own}")), "its end")
+
+
+def test_a_run_outlasts_the_sigterm_that_a_service_manager_sends_to_every_process(tmp_path):
+    write_model(tmp_path / "models", "plain")
+    with Server(tmp_path, "--model-repository", "models") as server:
+        process = evaluate(server, "plain", "os.getpid()")
+        with occupied(server, "plain", tmp_path / "gate") as answer:
+            os.kill(process, signal.SIGTERM)
+            server.process.terminate()
+            server.log_line("stopping")
+        assert answer.result() == process
+        assert server.process.wait(PATIENCE) == 0
+    assert "finalized plain" in server.log
 
 
 def test_check_tries_each_environment_and_says_what_is_wrong(tmp_path):

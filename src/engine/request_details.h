@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/tensor.h"
 #include "base/units.h"
 
 namespace rateio::engine {
@@ -17,5 +18,8 @@ struct RequestDetails {
   // Empty means all.
   std::vector<std::string> outputs;
 };
+
+// An output that such a model left out, and that its client did not name: a scalar with no data.
+inline bool is_absent(const Tensor& output) { return output.shape.empty() && output.data.empty(); }
 
 }  // namespace rateio::engine

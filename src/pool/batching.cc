@@ -116,6 +116,12 @@ RowSizes sizes_to_pad(Steps mates, const Copy& copy) {
   if (std::ranges::all_of(mates, [&](const Waiting* mate) { return mate->step.row_size == own; })) {
     return {own, own};
   }
+  // Instances get their requests one by one, unpadded.
+  if (copy.instances) {
+    const auto [least, most] = std::ranges::minmax(
+        mates, {}, [](const Waiting* mate) { return mate->step.row_size; });
+    return {least->step.row_size, most->step.row_size};
+  }
   // With nothing to go by, a run is taken to cost one more row.
   const double overhead = copy.predictor.overhead().value_or(static_cast<double>(own));
 

@@ -20,6 +20,17 @@ TEST(Instances, LimitTheRunsAtOnceAndLowerClassesHaveTheirOwn) {
   EXPECT_EQ(sim[online[2]].latency(), 2 * sim[lower].latency());
 }
 
+TEST(Instances, ABacklogIsNotSplitAmongLanesThatCannotServeIt) {
+  Simulation sim;
+  sim.instances = 1;
+  sim.tell(Configured{.devices = {{.lanes = 4}}, .models = {{}}});
+  sim.wait(1s);
+  for (uint64_t size = 1; size <= 8; ++size) sim.send({.row_size = size * size, .batch_key = 0});
+  sim.drain();
+  ASSERT_EQ(sim.runs.size(), 1);
+  EXPECT_EQ(sim.runs.front().rows, 8);
+}
+
 TEST(Instances, ALostCopyComesBackAtOnceUntilThatKeepsHappening) {
   Simulation sim({.devices = {{}}, .models = {{}}});
   sim.wait(1s);

@@ -51,6 +51,7 @@ struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneRep
     InferReply made{.response = std::move(response), .receipt = std::move(reply.receipt)};
     for (const auto [index, binary, classes] : selected) {
       Tensor& output = reply.outputs[index];
+      if (engine::is_absent(output)) continue;
       if (classes > 0) output = RATEIO_TRY(classify(output, classes, has_rows, labels_of(output)));
       made.response.outputs.push_back({std::move(output), binary});
     }

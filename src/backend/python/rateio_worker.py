@@ -69,6 +69,8 @@ class Instance:
         # Only now, so that an environment with no numpy is reported like any other mistake.
         import triton_python_backend_utils as utils
 
+        # Some models take its classes from where Triton defines them.
+        sys.modules["c_python_backend_utils"] = utils
         self._utils = utils
         self._channel = channel
         self._loop: Any = None

@@ -137,8 +137,10 @@ Bytes Interpreter::resident() const {
   // In pages: what it has mapped, and what is resident.
   std::array<char, 64> text{};
   if (pread(sizes_.get(), text.data(), text.size() - 1, 0) <= 0) return {};
-  const char* second = std::strchr(text.data(), ' ');
-  return {second == nullptr ? 0 : std::strtoull(second, nullptr, 10) * getpagesize()};
+  char* rest = nullptr;
+  if (std::strtoull(text.data(), &rest, 10) == 0) return {};
+  // Just after an exec, a living process may have none.
+  return {std::max(1ULL, std::strtoull(rest, nullptr, 10)) * getpagesize()};
 }
 
 bool Interpreter::is_runnable() const { return sandbox::stat_of(proc_).starts_with('R'); }

@@ -141,11 +141,10 @@ Result<backend::Tensors> arrange_outputs(backend::Tensors given, std::span<const
   for (const TensorSpec& spec : specs) {
     const auto found = std::ranges::find(given, spec.name, &Tensor::name);
     if (found == given.end()) {
-      if (details == nullptr || details->outputs.empty() ||
-          std::ranges::contains(details->outputs, spec.name)) {
+      if (details == nullptr || std::ranges::contains(details->outputs, spec.name)) {
         return fail(Code::kInternal, "its response has no output {}", quote(spec.name));
       }
-      outputs.push_back({spec.name, spec.type, {0}});
+      outputs.push_back({spec.name, spec.type});
       continue;
     }
     if (found->type != spec.type) {

@@ -23,8 +23,8 @@ Result<ServedModel> read_greeting(std::string_view head, const config::Model& mo
 
 sandbox::Encoded encode_run(const RunOrder& order, const config::Reshapes& reshapes);
 
-// Fills in the report's outputs and refusals, with an empty tensor for an output that was not asked
-// for. Fails if the message is not one that the worker would send.
+// Fills in the report's outputs and refusals, where an output that no client named may be absent.
+// Fails if the message is not one that the worker would send.
 Result<> read_answer(std::string_view head, const Buffer& tensors, const RunOrder& order,
                      std::span<const TensorSpec> outputs, const config::Reshapes& reshapes,
                      RunReport& report);
