@@ -79,8 +79,9 @@ std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
       slack >= Duration::zero()) {
     const Load load = load_on(newcomer);
     const double left_by_others = load.lanes - load.higher - (load.same - load.own);
-    const Duration room = scaled(slack + newcomer.alone,
-                                 kBenefitOfTheDoubt * std::max(load.entitled, left_by_others));
+    const double lanes = std::min<double>(std::max(load.entitled, left_by_others),
+                                          lanes_if_overrun(newcomer).value_or(UINT32_MAX));
+    const Duration room = scaled(slack + newcomer.alone, kBenefitOfTheDoubt * lanes);
     if (backlog(newcomer).work_ahead_of(newcomer, room) <= room) return std::nullopt;
   }
   note_shed(newcomer);
@@ -91,6 +92,7 @@ std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
 // asked than they can do, or a burst has left more waiting than the SLO covers.
 bool Pool::may_shed(const Waiting& waiting, size_t newcomers) const {
   if (!can_spare_a_step(waiting, newcomers)) return false;
+  if (lanes_if_overrun(waiting)) return true;
   const bool overloaded =
       load_on(waiting).is_beyond_capacity() || backlog_time(waiting) > waiting.slo();
   return overloaded && !is_within_share(waiting);
@@ -102,7 +104,7 @@ bool Pool::can_spare_a_step(const Waiting& waiting, size_t newcomers) const {
   size_t open = 0;
   bool others_wait = false;
   for (const Copy& copy : devices_.copies_for(waiting)) {
-    open += devices_.count_open_lanes(copy.device, waiting.work_class);
+    open += open_lanes_for(waiting, copy);
     const size_t tenants = queue(waiting.work_class).shares(copy.device).order().size();
     others_wait = others_wait || tenants > std::min<size_t>(own.size(), 1);
   }

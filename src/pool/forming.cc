@@ -86,10 +86,8 @@ BatchLimits Pool::limits_for(const Mates& mates, const Opening& opening, const C
   for (const Copy& other : devices_.copies_for(head)) {
     const Duration there = other.typical(head.step);
     if (there > 2 * alone && alone > Duration::zero()) continue;
-    // Lanes beyond its instances are of no use to it.
-    const size_t usable = other.instances.value_or(UINT32_MAX);
-    limits.lanes += std::min(usable, devices_.lanes(other.device).size());
-    open += std::min<size_t>(usable, devices_.count_open_lanes(other.device, head.work_class));
+    limits.lanes += most_lanes_for(head, other);
+    open += open_lanes_for(head, other);
     // A slow device helps a quick one with a backlog, but keeps no step longer than that would.
     if (there > Duration::zero() && 2 * there < alone) {
       limits.finish_by = std::min(limits.finish_by, now_ + (now_ - head.arrived));

@@ -38,17 +38,46 @@ void Pool::end_long_waits() {
 }
 
 // Runs of lower classes do not count, or a paused one could hold online work up.
-bool Pool::has_all_its_cores(const Waiting& waiting, DeviceId device) const {
-  const std::optional<uint32_t> most = settings(waiting.step.model).most_cores;
-  if (!most || devices_.is_card(device)) return false;
+uint32_t Pool::count_lanes_held(const Waiting& waiting, DeviceId device) const {
   const auto counts = [&](const Lane::Occupant& timing) {
     return timing.work_class <= waiting.work_class &&
            runs_.at(timing.run).steps.front().step.model == waiting.step.model;
   };
-  const auto taken = std::ranges::count_if(devices_.lanes(device), [&](const Lane& lane) {
+  return std::ranges::count_if(devices_.lanes(device), [&](const Lane& lane) {
     return std::ranges::any_of(lane.occupants(), counts);
   });
-  return std::cmp_greater_equal(taken, *most);
+}
+
+bool Pool::has_all_its_cores(const Waiting& waiting, DeviceId device) const {
+  const std::optional<uint32_t> most = settings(waiting.step.model).most_cores;
+  return most && !devices_.is_card(device) && count_lanes_held(waiting, device) >= *most;
+}
+
+uint32_t Pool::most_lanes_for(const Waiting& waiting, const Copy& copy) const {
+  const auto lanes = static_cast<uint32_t>(devices_.lanes(copy.device).size());
+  return std::min({lanes, copy.instances.value_or(lanes),
+                   settings(waiting.step.model).most_cores.value_or(lanes)});
+}
+
+uint32_t Pool::open_lanes_for(const Waiting& waiting, const Copy& copy) const {
+  const uint32_t open = devices_.count_open_lanes(copy.device, waiting.work_class);
+  const uint32_t most = most_lanes_for(waiting, copy);
+  if (most == devices_.lanes(copy.device).size()) return open;
+  return std::min(open, most - std::min(most, count_lanes_held(waiting, copy.device)));
+}
+
+std::optional<uint32_t> Pool::lanes_if_overrun(const Waiting& waiting) const {
+  uint32_t most = 0;
+  size_t all = 0;
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    most += most_lanes_for(waiting, copy);
+    all += devices_.lanes(copy.device).size();
+  }
+  const std::optional<Duration> slo = waiting.slo();
+  if (most == all || !slo) return std::nullopt;
+  const auto steps = static_cast<int64_t>(backlog(waiting).totals(waiting.step.model).steps);
+  // Half of the SLO, since a line that is kept short by shedding never fills all of it.
+  return 2 * steps * waiting.cost > *slo * most ? std::optional(most) : std::nullopt;
 }
 
 }  // namespace rateio::pool

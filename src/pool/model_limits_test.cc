@@ -61,6 +61,22 @@ TEST(MostCores, LeavesTheOtherLanesFree) {
   EXPECT_EQ(sim[last].latency(), 10ms);
 }
 
+TEST(MostCores, LanesThatAModelCannotUseDoNotSplitItsBatches) {
+  Simulation sim(on_lanes(8, {.most_cores = 2}));
+  for (int i = 0; i < 16; ++i) sim.send();
+  sim.drain();
+  ASSERT_EQ(sim.runs.size(), 2);
+  EXPECT_EQ(sim.runs[0].rows, 8);
+}
+
+TEST(MostCores, AModelIsOverloadedAtItsLimitThoughTheDeviceIsNot) {
+  Simulation sim(on_lanes(16, {.slo = 100ms, .most_cores = 1}));
+  sim.warm_up();
+  const std::vector<Simulation::Record> sent = sim.offer(2 * kCapacity, 2s);
+  EXPECT_GT(attainment(sent, 100ms), 0.4);
+  for (const Simulation::Record& each : sent) EXPECT_LT(each.latency(), 300ms);
+}
+
 TEST(MostCores, DoesNotLetBatchWorkHoldOnlineWorkUp) {
   Simulation sim(on_lanes(2, {.most_cores = 1}));
   sim.warm_up();

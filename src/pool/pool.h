@@ -280,7 +280,14 @@ class Pool {
   // model_limits.cc: what a model's config holds it to. `queued` counts every priority.
   bool is_level_full(const Waiting& newcomer, size_t queued) const;
   void end_long_waits();
+  uint32_t count_lanes_held(const Waiting& waiting, DeviceId device) const;
   bool has_all_its_cores(const Waiting& waiting, DeviceId device) const;
+  // Of the copy's device, within the model's instances and cores.
+  uint32_t most_lanes_for(const Waiting& waiting, const Copy& copy) const;
+  uint32_t open_lanes_for(const Waiting& waiting, const Copy& copy) const;
+  // The lanes that the model is limited to, if its tenant's line is too long for them: it is then
+  // overloaded even on an idle device.
+  std::optional<uint32_t> lanes_if_overrun(const Waiting& waiting) const;
 
   // estimates.cc: what to expect.
   void price(Waiting& waiting) const;
