@@ -104,7 +104,8 @@ def test_it_keeps_serving_its_curl_lines_until_ctrl_c(tmp_path):
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 0
     assert has_ended(server)
-    assert "[1,4,384]" in pasted
+    assert '"input":"Rateio lets teams share GPUs."' in report["curl"]
+    assert re.search(r'"embedding":\[(-?\d\.\d+(e-\d+)?,){5}', pasted)
     assert len(pasted) < 300
     assert "Lisbon" in json.loads(chat)["choices"][0]["message"]["content"]
 

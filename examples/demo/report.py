@@ -7,9 +7,6 @@ from typing import Any
 
 from pool import HOST, Metrics
 
-# "Hello world", in MiniLM's vocabulary.
-_GREETING = [101, 7592, 2088, 102]
-
 
 @dataclass(frozen=True)
 class TokenLatency:
@@ -111,14 +108,6 @@ def chat_curl_line(port: int, key: str) -> str:
 
 
 def curl_line(port: int, key: str) -> str:
-    """A command that embeds two words, and shows the start of the 1,536 numbers that come back."""
-    tensors = {
-        "input_ids": _GREETING,
-        "attention_mask": [1] * len(_GREETING),
-        "token_type_ids": [0] * len(_GREETING),
-    }
-    inputs = [
-        {"name": name, "datatype": "INT64", "shape": [1, len(data)], "data": data}
-        for name, data in tensors.items()
-    ]
-    return _curl(port, key, "/v2/models/embed/infer", {"inputs": inputs}) + " | cut -c1-240"
+    """A command that embeds a sentence, and shows the start of the 384 numbers that come back."""
+    body = {"model": "embed", "input": "Rateio lets teams share GPUs."}
+    return _curl(port, key, "/v1/embeddings", body) + " | cut -c1-240"

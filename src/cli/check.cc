@@ -10,6 +10,7 @@
 #include "cli/listeners.h"
 #include "cli/setup.h"
 #include "config/billing.h"
+#include "config/encoder.h"
 #include "config/language.h"
 #include "config/repository.h"
 #include "config/upstream.h"
@@ -19,6 +20,8 @@
 #include "engine/outcomes.h"
 #include "engine/sandbox/sandbox.h"
 #include "engine/triton/migration.h"
+#include "engine/text/head.h"
+#include "engine/text/parts.h"
 #include "engine/workers.h"
 #include "usage/ledger.h"
 #include "usage/records.h"
@@ -33,6 +36,7 @@ struct Verdict {
   bool servable = false;
   uint32_t max_batch = 0;
   bool padded = false;
+  bool takes_tokens = false;
   DeviceId device{};
   pool::Footprint size;
   std::string detail;
@@ -105,7 +109,9 @@ Result<> try_on(const Setup& setup, engine::LoadOrder order, const pool::Footpri
   verdict.servable = true;
   verdict.max_batch = served.max_batch;
   verdict.padded = served.padding.has_value();
+  verdict.takes_tokens = engine::text::check_inputs(served.signature).has_value();
   verdict.detail = describe_batching(served);
+  if (served.recipe) verdict.detail = describe(*served.recipe) + ", and " + verdict.detail;
   if (served.language && order.layout) {
     verdict.max_batch = served.language->sequences;
     verdict.detail = describe_language(*served.language, *order.layout);
@@ -172,6 +178,30 @@ Verdict try_version(std::span<const config::Model> entries, const Setup& setup,
   return try_model(first, setup, room, loader);
 }
 
+// Tries an encoder's parts, and adds what they show to its verdict. Only one that is declared fails
+// with them.
+void try_text(const std::vector<std::span<const config::Model>>& versions, size_t row,
+              const std::function<const Verdict&(size_t row)>& try_row, Verdict& verdict) {
+  const config::Model& model = versions[row].front();
+  if (!model.encoder || !verdict.servable) return;
+  if (!model.encoder->is_declared && !verdict.takes_tokens) return;
+  std::string text;
+  for (const std::string& name :
+       {engine::text::graph_of(model.name), engine::text::tokenizer_of(model.name)}) {
+    const auto entries = std::ranges::find_if(versions, [&](const auto& each) {
+      return each.front().name == name && each.front().version == model.version;
+    });
+    const Verdict& part = try_row(entries - versions.begin());
+    if (!part.servable) {
+      verdict.servable = !model.encoder->is_declared;
+      verdict.detail += "; it takes no text, since " + quote(name) + " " + part.detail;
+      return;
+    }
+    if (text.empty()) text = part.detail;
+  }
+  verdict.detail += "; given text, it " + text;
+}
+
 // Pinned models go first, since a language model is laid out in the room that they leave.
 std::vector<Verdict> try_versions(const std::vector<std::span<const config::Model>>& versions,
                                   const Setup& setup) {
@@ -180,11 +210,17 @@ std::vector<Verdict> try_versions(const std::vector<std::span<const config::Mode
   room.reserve(setup.devices.size());
   for (const device::Device& device : setup.devices) room.push_back(device.budget);
   std::vector<Verdict> verdicts(versions.size());
+  const auto try_row = [&](size_t row) -> Verdict& {
+    verdicts[row] = try_version(versions[row], setup, room, loader);
+    return verdicts[row];
+  };
   for (const bool pins : {true, false}) {
     for (size_t row = 0; row < versions.size(); ++row) {
       const size_t id = versions[row].data() - setup.config.models.data();
       if (pins != engine::is_pinned(setup.config, setup.permits, id)) continue;
-      const Verdict& verdict = verdicts[row] = try_version(versions[row], setup, room, loader);
+      if (versions[row].front().is_part) continue;
+      Verdict& verdict = try_row(row);
+      try_text(versions, row, try_row, verdict);
       if (!pins || !verdict.servable) continue;
       const auto take = [&](DeviceId device, Bytes bytes) {
         Bytes& left = room[index_of(device)];
@@ -275,6 +311,10 @@ int check(const config::Arguments& arguments, Format format) {
   const auto misfits = engine::find_misfits(setup->config, setup->devices, setup->permits, sizes);
   for (size_t id = 0; id < misfits.size(); ++id) {
     if (misfits[id]) refuse(*setup, id, *misfits[id], verdicts[rows[id]]);
+  }
+  // A part has no row of its own.
+  for (size_t row = versions.size(); row-- > 0;) {
+    if (versions[row].front().is_part) verdicts.erase(verdicts.begin() + static_cast<int64_t>(row));
   }
   (format == Format::kJson ? print_json : print_table)(verdicts);
   return std::ranges::all_of(verdicts, &Verdict::servable) ? kDone : kFailed;

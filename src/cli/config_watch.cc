@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "cli/reloader.h"
+#include "config/encoder.h"
 #include "config/text_file.h"
 #include "config/triton/options.h"
 
@@ -43,6 +44,8 @@ Result<Sha256> ConfigWatch::look(const config::Arguments& arguments) {
                         model.problem.value_or(""), model.triton ? model.triton->message : "",
                         model.language ? model.language->template_source : "");
     seen += config::options_of(model).stamp;
+    const auto* path = std::get_if<std::filesystem::path>(&model.source);
+    if (path && config::find_local_tokenizer(*path)) seen += config::stamp_text_files(*path);
   }
   return sha256(seen);
 }

@@ -12,6 +12,7 @@
 #include "engine/rollout_file.h"
 #include "engine/sandbox/sandbox.h"
 #include "engine/triton/migration.h"
+#include "engine/text/parts.h"
 #include "net/listener.h"
 
 namespace rateio::cli {
@@ -32,6 +33,7 @@ void log_dedicated_devices(const Setup& setup) {
 
 Result<engine::Permits> allot(config::Config& config, const std::vector<device::Device>& devices) {
   RATEIO_TRY(engine::keep_stable_versions(config));
+  engine::text::add_parts(config);
   RATEIO_TRY(engine::split_by_sandbox(config));
   engine::Permits permits = RATEIO_TRY(engine::permit_devices(config, devices));
   engine::give_own_workers(config, devices, permits);

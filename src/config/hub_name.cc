@@ -88,7 +88,8 @@ std::string to_string(const Source& source) {
   if (!file) return printable(std::get<std::filesystem::path>(source).string());
   const std::string revision =
       file->revision == "main" ? "" : "@" + replaced(file->revision, "/", "%2F");
-  return fmt::format("{}{}{}/{}", kScheme, file->repository, revision, file->file);
+  return fmt::format("{}{}{}{}{}", kScheme, file->repository, revision,
+                     file->file.empty() ? "" : "/", file->file);
 }
 
 Result<HubFile> sibling_of(const HubFile& file, std::string_view relative) {

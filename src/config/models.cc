@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "config/canary.h"
+#include "config/encoder.h"
 #include "config/language.h"
 #include "config/loading.h"
 #include "config/names.h"
@@ -94,6 +95,7 @@ Result<> read_settings(const Section& keys, std::span<const Tenant> tenants, Mod
   if (const Setting* pad = keys["pad"]) model.padding = RATEIO_TRY(read_padding(*pad));
   if (const Setting* list = keys["devices"]) model.devices = RATEIO_TRY(read_device_names(*list));
   if (const Setting* python = keys["python"]) RATEIO_TRY(read_python(*python, model));
+  if (const Setting* encoder = keys["encoder"]) RATEIO_TRY(read_encoder(*encoder, model));
   RATEIO_TRY(read_language(keys, model));
   return read_residency(keys, model);
 }
@@ -158,7 +160,7 @@ Result<> ModelList::read_section(const Setting& section, std::span<const Tenant>
         {"path",      "tenants",      "slo",           "timeout",  "overload", "max_batch",
          "max_queue", "class",        "interruptible", "devices",  "pad",      "upstream",
          "load",      "unload_after", "context",       "kv_cache", "threads",  "chat_template",
-         "worker",    "version",      "canary",       "python"}));
+         "worker",    "version",      "canary", "python", "encoder"}));
     RATEIO_TRY(add_entry(entry, keys));
     std::vector<Model>& versions = by_name_.at(entry.key()).models;
     count_ -= versions.size();

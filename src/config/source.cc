@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
+#include "config/encoder.h"
 #include "config/hub.h"
 #include "config/names.h"
 #include "config/python.h"
@@ -12,6 +13,18 @@ namespace rateio::config {
 namespace {
 
 namespace fs = std::filesystem;
+
+// Where a repository of the hub keeps its ONNX export.
+constexpr auto kHubModel = "onnx/model.onnx";
+
+// A whole repository has no file.
+Result<Source> parse_hub_source(std::string_view text) {
+  const std::string_view bare = text.substr(0, text.find_last_not_of('/') + 1);
+  Result<HubFile> whole = parse_hub_file(std::string(bare) + "/x");
+  if (!whole || whole->file != "x") return parse_hub_file(text);
+  whole->file.clear();
+  return *std::move(whole);
+}
 
 fs::path file_of(const Source& source) {
   const auto* hub = std::get_if<HubFile>(&source);
@@ -22,6 +35,9 @@ fs::path file_of(const Source& source) {
 std::optional<std::string> find_file(fs::path& path) {
   std::error_code error;
   if (fs::is_directory(path, error)) {
+    if (!fs::exists(path / "model.onnx", error) && fs::exists(path / kHubModel, error)) {
+      path /= "onnx";
+    }
     if (!fs::exists(path / "model.onnx", error)) {
       return fmt::format(
           "{} is a folder with no model.onnx; name a file, or give a Triton repository to "
@@ -47,7 +63,7 @@ std::string stamp_of(const fs::path& path) {
 }
 
 Result<Source> parse_source(std::string_view text, const fs::path& folder) {
-  if (equal_ignoring_case(text.substr(0, 3), "hf:")) return parse_hub_file(text);
+  if (equal_ignoring_case(text.substr(0, 3), "hf:")) return parse_hub_source(text);
   if (text.contains("://")) {
     // Not quoted, since a URL may hold a password.
     return fail(Code::kInvalid,
@@ -57,6 +73,10 @@ Result<Source> parse_source(std::string_view text, const fs::path& folder) {
 }
 
 void set_source(Model& model, Source source) {
+  if (auto* hub = std::get_if<HubFile>(&source); hub != nullptr && hub->file.empty()) {
+    hub->file = kHubModel;
+    model.encoder = std::make_shared<const Encoder>(Encoder{.is_declared = true});
+  }
   if (auto* path = std::get_if<fs::path>(&source)) {
     model.problem = find_file(*path);
     model.stamp = stamp_of(*path);
@@ -89,8 +109,11 @@ Result<Model> parse_model_argument(std::string_view argument, const fs::path& fo
     return refuse("this looks like a config file; put --config before it");
   }
   Model model;
+  const auto* hub = std::get_if<HubFile>(&*source);
   if (named) {
     model.name = argument.substr(0, equals);
+  } else if (hub != nullptr && hub->file.empty()) {
+    model.name = hub->repository.substr(hub->repository.find('/') + 1);
   } else {
     const bool keeps_suffix = extension != ".onnx" && fs::is_directory(file, error);
     model.name = keeps_suffix ? file.filename() : file.stem();

@@ -67,7 +67,11 @@ std::optional<std::pair<TenantId, ModelId>> keeper_of(const Catalog& catalog,
       const bool is_named = model.tenants.empty() || std::ranges::contains(model.tenants, own.name);
       if (own.is_retired || !is_named || !may_use(catalog, tenant, weights.device)) continue;
       if (found && found->first != tenant) return std::nullopt;
-      found = {tenant, id};
+      // A part is billed as the model that it belongs to.
+      const std::string owner = model.name.substr(0, model.name.find('/'));
+      found = {tenant, model.is_part
+                           ? catalog.find(tenant, owner, std::to_string(model.version)).value_or(id)
+                           : id};
     }
   }
   return found;

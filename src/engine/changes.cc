@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/billing.h"
 #include "config/canary.h"
+#include "config/encoder.h"
 #include "config/tls.h"
 #include "config/tracing.h"
 #include "config/triton/options.h"
@@ -82,6 +83,7 @@ std::vector<std::string_view> differences(const config::Model& before, const con
       .of("pad", &Model::padding)
       .of("its language settings", &Model::language)
       .of("upstream", &Model::upstream)
+      .of("how it takes text", &Model::encoder)
       .of("canary", &Model::canary)
       .keys;
 }
@@ -90,7 +92,7 @@ std::vector<std::string_view> differences(const config::Model& before, const con
 std::map<std::string, config::Model> models_of(const config::Config& config) {
   std::map<std::string, config::Model> models;
   for (const config::Model& model : config.models) {
-    if (model.standing != config::Model::Standing::kLive) continue;
+    if (model.standing != config::Model::Standing::kLive || model.is_part) continue;
     const auto [entry, is_new] = models.try_emplace(describe(model), model);
     std::vector<std::string>& tenants = entry->second.tenants;
     if (!is_new) tenants.insert(tenants.end(), model.tenants.begin(), model.tenants.end());

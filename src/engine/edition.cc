@@ -5,6 +5,7 @@
 #include <set>
 
 #include "config/python.h"
+#include "config/encoder.h"
 #include "engine/changes.h"
 #include "engine/entries.h"
 
@@ -21,6 +22,10 @@ std::optional<config::Language> as_loaded(std::optional<config::Language> langua
   return language;
 }
 
+bool reads_text_alike(const config::Model& a, const config::Model& b) {
+  return !a.is_part || !a.encoder || !b.encoder || *a.encoder == *b.encoder;
+}
+
 bool loads_alike(const config::Model& a, const config::Model& b, bool has_card) {
   const auto declared = [](const config::Model& model) {
     return model.triton ? std::string_view(model.triton->message) : std::string_view();
@@ -29,6 +34,7 @@ bool loads_alike(const config::Model& a, const config::Model& b, bool has_card) 
          (a.python && b.python ? *a.python == *b.python : a.python == b.python) &&
          a.instances == b.instances && a.is_part == b.is_part && a.max_batch == b.max_batch && a.padding == b.padding &&
          declared(a) == declared(b) && as_loaded(a.language) == as_loaded(b.language) &&
+         reads_text_alike(a, b) &&
          (!has_card || a.highest_class == b.highest_class);
 }
 

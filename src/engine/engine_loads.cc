@@ -20,8 +20,9 @@ std::string describe_batching(const ServedModel& served) {
     return fmt::format("up to {} sequences of up to {} tokens, and {} tokens in all",
                        traits->sequences, traits->context, traits->cells);
   }
-  return served.unbatched_because ? "unbatched: " + *served.unbatched_because
-                                  : "in batches of up to " + std::to_string(served.max_batch);
+  return (served.unbatched_because ? "unbatched: " + *served.unbatched_because
+                                   : "in batches of up to " + std::to_string(served.max_batch)) +
+         (served.recipe ? "; it " + describe(*served.recipe) : "");
 }
 
 }  // namespace
@@ -193,6 +194,7 @@ void Engine::announce_start() {
   const std::vector<config::Model>& models = catalog->config().models;
   bool is_servable = false;
   for (uint32_t id = 0; id < models.size(); ++id) {
+    if (models[id].is_part) continue;
     // An upstream that is down may come up.
     is_servable = is_servable || models[id].upstream ||
                   (!catalog->failure(ModelId{id}) && !models[id].problem);

@@ -10,6 +10,7 @@
 #include "engine/fit.h"
 #include "engine/load_estimate.h"
 #include "engine/python/model.h"
+#include "engine/text/parts.h"
 
 namespace rateio::engine {
 namespace {
@@ -102,6 +103,11 @@ Result<Inspection> inspect(const config::Model& model, std::span<const device::D
                            const std::stop_token& stop, const Space& space) {
   if (model.upstream) return fail(Code::kInvalid, "it lives in an upstream server");
   if (model.problem) return fail(Code::kInvalid, "{}", *model.problem);
+  if (model.is_part && model.encoder) {
+    return text::inspect_part(model, hub_cache, stop, [&](const config::Model& plain) {
+      return inspect(plain, devices, hub_cache, cache, stop, space);
+    });
+  }
   const auto* hub_file = std::get_if<config::HubFile>(&model.source);
   Inspection found{{hub_file != nullptr ? RATEIO_TRY(config::fetch(*hub_file, hub_cache, stop))
                                         : std::get<fs::path>(model.source)}};

@@ -8,6 +8,7 @@
 
 #include "backend/llama/layout.h"
 #include "config/config.h"
+#include "config/recipe.h"
 #include "device/device.h"
 #include "pool/footprint.h"
 
@@ -18,6 +19,8 @@ struct ModelFiles {
   std::filesystem::path model;
   // In the model's folder, or below it.
   std::vector<std::filesystem::path> weights;
+  // For an encoder's graph as a part: what the files around it say.
+  std::optional<config::Recipe> recipe;
 };
 
 struct Inspection {

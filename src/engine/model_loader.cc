@@ -20,6 +20,7 @@
 #include "engine/triton/reshaping.h"
 #include "engine/triton/warmup.h"
 #include "engine/python/model.h"
+#include "engine/text/head.h"
 
 namespace rateio::engine {
 namespace {
@@ -114,6 +115,7 @@ void LoadedModel::run(const RunOrder& order, const std::stop_token& stop, RunRep
     };
     report.outputs = backend::run_batch(members, std::cref(run_joined),
                                         served.padding ? &*served.padding : nullptr);
+    if (served.recipe) text::apply_heads(*served.recipe, members, report.outputs);
     sample.bytes = meter.peak();
     if (report.outputs) weights->note_working(sample);
   } catch (const std::bad_alloc&) {
@@ -201,6 +203,10 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
   served.max_batch = model.max_batch.value_or(declared_batch.value_or(kDefaultMaxBatch));
   std::optional<backend::Padding> padding;
   if (model.padding) padding = RATEIO_TRY(plan_padding(*model.padding, served.signature));
+  if (order.files.recipe) {
+    RATEIO_TRY(text::fit_recipe(*order.files.recipe, served));
+    padding = text::padding_for(served.signature);
+  }
 
   Verdict verdict = RATEIO_TRY(judge(order, loaded, padding, stop));
   served.unbatched_because = std::move(verdict.unbatched_because);

@@ -6,6 +6,7 @@
 #include "backend/batch.h"
 #include "base/signature.h"
 #include "config/config.h"
+#include "config/recipe.h"
 #include "language/script.h"
 #include "pool/events.h"
 
@@ -32,6 +33,8 @@ struct ServedModel {
   std::optional<uint32_t> instances;
   // Those of its inputs in whose shapes the requests of one run may differ.
   std::vector<std::string> ragged_inputs;
+  // Set for an encoder's graph as a part. Each request is one text, and its output is pooled.
+  std::optional<config::Recipe> recipe;
 };
 
 // The max_batch_size that clients are told, which is 0 where their tensors have no batch axis.

@@ -78,7 +78,8 @@ class View {
   View(const Scene& scene, Party viewer)
       : scene_(scene), catalog_(*scene.occupancy.catalog), viewer_(viewer) {
     for (uint32_t id = 0; id < catalog_.config().models.size() && !viewer; ++id) {
-      if (catalog_.model(ModelId{id}).standing == config::Model::Standing::kLive) list(ModelId{id});
+      const config::Model& model = catalog_.model(ModelId{id});
+      if (model.standing == config::Model::Standing::kLive && !model.is_part) list(ModelId{id});
     }
     for (const ModelId id : viewer ? catalog_.versions(*viewer, "") : std::vector<ModelId>()) {
       list(id);

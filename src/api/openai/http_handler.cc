@@ -6,12 +6,14 @@
 #include <ctime>
 
 #include "api/openai/replies.h"
+#include "api/openai/texts.h"
 #include "api/status.h"
 #include "api/upstream/text.h"
 #include "base/check.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "engine/shadow.h"
+#include "engine/text/parts.h"
 #include "net/http_reader.h"
 
 namespace rateio::api::openai {
@@ -36,26 +38,37 @@ std::optional<Route> find_route(std::span<const std::string> path) {
   if (path.size() == 2 && path[0] == "chat" && path[1] == "completions") return Route::kChat;
   if (path.size() == 1 && path[0] == "completions") return Route::kCompletions;
   if (path.size() == 1 && path[0] == "embeddings") return Route::kEmbeddings;
+  if (path.size() == 1 && path[0] == "rerank") return Route::kRerank;
   return std::nullopt;
 }
 
 Checked<engine::Catalog::Route> find_model(const Caller& caller, std::string_view name) {
   const auto found = caller.catalog->route(caller.tenant, name, "");
   if (found) return *found;
+  if (const auto meant = name_for_repository(caller, name)) return find_model(caller, *meant);
   return std::unexpected(Refusal{
       {Code::kNotFound, found.error().message + "; GET /v1/models lists those that there are"},
       "model",
       "model_not_found"});
 }
 
-Checked<> check_language(const config::Model& model) {
-  if (model.language || upstream::takes_text(model)) return {};
-  return std::unexpected(Refusal{
-      fail(Code::kInvalid,
-           "model {} is not a GGUF model, so it takes tensors; send them to /v2/models/{}/infer",
-           quote(model.name), model.name)
-          .error(),
-      "model", "model_not_supported"});
+Checked<> check_route(const engine::Catalog& catalog, ModelId id, Route route) {
+  const config::Model& model = catalog.model(id);
+  const auto refuse = [&](const std::string& why) {
+    return std::unexpected(Refusal{
+        {Code::kInvalid, "model " + quote(model.name) + why}, "model", "model_not_supported"});
+  };
+  if (upstream::takes_text(model)) return {};
+  if (model.language) {
+    if (route != Route::kRerank) return {};
+    return refuse(" is a GGUF model, and only ONNX encoders rerank");
+  }
+  if (const Result<> takes = engine::text::check_takes_text(catalog, id); !takes) {
+    return refuse(" " + takes.error().message + ", so it takes tensors; send them to /v2/models/" +
+                  model.name + "/infer");
+  }
+  if (route == Route::kEmbeddings || route == Route::kRerank) return {};
+  return refuse(" is not a GGUF model, so it writes no text; an encoder serves /v1/embeddings");
 }
 
 std::string list_models(const Caller& caller, int64_t created) {
@@ -63,7 +76,9 @@ std::string list_models(const Caller& caller, int64_t created) {
   std::string listed;
   for (const ModelId id : catalog.versions(caller.tenant, "")) {
     const config::Model& model = catalog.model(id);
-    if (!check_language(model) || catalog.find(caller.tenant, model.name, "") != id) continue;
+    const bool takes_text = model.language || upstream::takes_text(model) ||
+                            engine::text::is_listed(catalog, caller.tenant, id);
+    if (!takes_text || catalog.find(caller.tenant, model.name, "") != id) continue;
     if (!listed.empty()) listed += ',';
     listed += encode_model(model.name, created);
   }
@@ -76,8 +91,20 @@ Checked<std::string> describe_models(const Caller& caller, std::span<const std::
   if (path.empty()) return list_models(caller, created);
   std::string name = path.front();
   for (const std::string& segment : path.subspan(1)) name += '/' + segment;
-  RATEIO_TRY(check_language(caller.catalog->model(RATEIO_TRY(find_model(caller, name)).model)));
+  const ModelId id = RATEIO_TRY(find_model(caller, name)).model;
+  RATEIO_TRY(check_route(*caller.catalog, id, Route::kEmbeddings));
   return encode_model(name, created);
+}
+
+Checked<> add_ask(const Field& body, Heading heading,
+                  const std::shared_ptr<net::HttpExchange>& exchange, engine::Job& job) {
+  Request request = RATEIO_TRY(decode_request(heading.form.route, body));
+  heading.form = request.form;
+  job.asked_class = request.asked_class;
+  if (request.priority > 0) job.priority = request.priority;
+  job.stream = make_reply_stream(std::move(heading), exchange);
+  job.ask = std::make_shared<const language::Ask>(std::move(request.ask));
+  return {};
 }
 
 Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std::string_view text,
@@ -90,27 +117,28 @@ Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std:
   if (RATEIO_TRY(upstream::forward_text(engine, caller, versions, call, exchange))) return {};
   const ModelId id = versions.model;
   const config::Model& model = caller.catalog->model(id);
-  Checked<Request> request =
-      check_language(model)
-          .and_then([&] { return checked(caller.catalog->check_admission(caller.tenant)); })
-          .and_then([&] { return decode_request(route, body); });
-  if (!request) {
-    engine.count_refusal(id, caller.tenant, request.error().error, arrived, caller.traceparent,
-                         caller.tracestate);
-    return std::unexpected(std::move(request).error());
-  }
-  Heading heading{request->form, model.name, make_nonce(), std::time(nullptr)};
+  const Heading heading{{.route = route}, model.name, make_nonce(), std::time(nullptr)};
   engine::Job job{.tenant = caller.tenant,
                   .step = {.model = id, .bytes = Bytes{text.size()}},
                   .arrived = arrived,
                   .timeout = model.timeout,
-                  .asked_class = request->asked_class,
-                  .priority = request->priority > 0 ? request->priority : model.default_priority,
-                  .stream = make_reply_stream(std::move(heading), exchange),
-                  .ask = std::make_shared<const language::Ask>(std::move(request->ask)),
+                  .priority = model.default_priority,
                   .traceparent = caller.traceparent,
                   .tracestate = caller.tracestate};
   std::optional<engine::Job> copy = engine::shadow_of(job, versions.shadow);
+  Checked<> made =
+      check_route(*caller.catalog, id, route)
+          .and_then([&] { return checked(caller.catalog->check_admission(caller.tenant)); })
+          .and_then([&] {
+            return model.language ? add_ask(body, heading, exchange, job)
+                                  : add_texts(*caller.catalog, body, heading, exchange, job, copy);
+          });
+  if (!made) {
+    engine.count_refusal(id, caller.tenant, made.error().error, arrived, caller.traceparent,
+                         caller.tracestate);
+    return made;
+  }
+  if (copy) copy->ask = job.ask;
   exchange->on_disconnect(
       [&engine, submitted = engine.submit(std::move(job))] { engine.cancel(submitted); });
   if (copy) engine.submit(*std::move(copy));
@@ -128,7 +156,7 @@ Checked<std::optional<net::HttpResponse>> serve(
     return refusal_response(
         {fail(Code::kNotFound,
               "there is nothing at {}; under /v1 there are chat/completions, completions, "
-              "embeddings and models",
+              "embeddings, rerank and models",
               quote(request.target.substr(0, request.target.find('?'))))
              .error(),
          "", "unknown_url"});

@@ -24,8 +24,9 @@ constexpr unsigned bit(Route route) { return 1U << std::to_underlying(route); }
 constexpr unsigned kChat = bit(Route::kChat);
 constexpr unsigned kCompletions = bit(Route::kCompletions);
 constexpr unsigned kEmbeddings = bit(Route::kEmbeddings);
+constexpr unsigned kRerank = bit(Route::kRerank);
 constexpr unsigned kGenerating = kChat | kCompletions;
-constexpr unsigned kAll = kGenerating | kEmbeddings;
+constexpr unsigned kAll = kGenerating | kEmbeddings | kRerank;
 
 struct Parameter {
   std::string_view name;
@@ -48,6 +49,12 @@ constexpr auto kParameters = std::to_array<Parameter>({
     {"prompt", kCompletions},
     {"input", kEmbeddings},
     {"encoding_format", kEmbeddings},
+    {"dimensions", kEmbeddings},
+    {"prompt_name", kEmbeddings},
+    {"query", kRerank},
+    {"documents", kRerank},
+    {"top_n", kRerank},
+    {"return_documents", kRerank},
     {"n", kGenerating},
     {"max_tokens", kGenerating},
     {"max_completion_tokens", kGenerating},
@@ -87,7 +94,9 @@ constexpr auto kParameters = std::to_array<Parameter>({
     {"reasoning_effort", kChat, "null"},
     {"verbosity", kChat, R"("medium")"},
     {"web_search_options", kChat, "null"},
-    {"dimensions", kEmbeddings, "null"},
+    {"max_chunks_per_doc", kRerank, "1"},
+    {"max_tokens_per_doc", kRerank, "null"},
+    {"rank_fields", kRerank, R"(["text"])"},
 });
 
 // Counts punctuation, which is far quicker than parsing and meeting the limit there.
@@ -303,10 +312,20 @@ Checked<Json> parse_body(std::string_view body) {
   return std::move(*json);
 }
 
-Checked<Request> decode_request(Route route, const Field& body) {
+Checked<Request> decode_form(Route route, const Field& body) {
   RATEIO_TRY(check_names(route, body));
   Request request{.form = {.route = route}};
   RATEIO_TRY(read_delivery(body, request));
+  return request;
+}
+
+Checked<Request> decode_request(Route route, const Field& body) {
+  Request request = RATEIO_TRY(decode_form(route, body));
+  for (const std::string_view name : {"dimensions", "prompt_name"}) {
+    if (!body[name]) continue;
+    return body[name].refuse("is not supported; leave it out, or set it to null",
+                             "unsupported_parameter");
+  }
   language::Ask& ask = request.ask;
   const Field prompts = body[prompt_parameter(route)];
   if (route == Route::kChat) {
@@ -331,7 +350,8 @@ Checked<Request> decode_request(Route route, const Field& body) {
 }
 
 std::string_view prompt_parameter(Route route) {
-  constexpr auto kNames = std::to_array<std::string_view>({"messages", "prompt", "input"});
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"messages", "prompt", "input", "documents"});
   return kNames[std::to_underlying(route)];
 }
 

@@ -13,7 +13,7 @@ inline constexpr Bytes kLargestBody = mebibytes(16);
 inline constexpr size_t kMostBranches = size_t{1} << 17;
 inline constexpr size_t kMostValues = language::kMostPromptTokens + kMostBranches;
 
-enum class Route { kChat, kCompletions, kEmbeddings };
+enum class Route { kChat, kCompletions, kEmbeddings, kRerank };
 
 // What a request says about the form of its response.
 struct Form {
@@ -40,7 +40,10 @@ struct Request {
 // An object.
 Checked<wire::Json> parse_body(std::string_view body);
 
-// Reads every parameter but "model".
+// Checks the parameters' names, and reads all but "model" and what is asked of it.
+Checked<Request> decode_form(Route route, const Field& body);
+
+// For a GGUF model. Reads every parameter but "model".
 Checked<Request> decode_request(Route route, const Field& body);
 
 // The parameter that holds the prompts.

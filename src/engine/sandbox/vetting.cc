@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "config/triton_config.h"
 #include "engine/padding_plan.h"
+#include "engine/text/head.h"
 #include "engine/sandbox/terms.h"
 
 namespace rateio::engine::sandbox {
@@ -52,6 +53,12 @@ Result<> vet(ServedModel& served, const config::Model& settings) {
   for (auto* reason : {&served.unbatched_because, &served.unpadded_because}) {
     if (*reason) *reason = tamed(**reason);
   }
+  if (settings.is_part && settings.encoder) {
+    if (!text::is_fitted(served)) return wrong("an encoder that takes no text");
+    if (served.padding) served.padding = text::padding_for(served.signature);
+    return {};
+  }
+  served.recipe.reset();
   if (!served.padding) return {};
   // The server applies these rules to requests, so it works them out for itself.
   if (!settings.padding) return wrong("padding that nobody asked for");

@@ -1,0 +1,126 @@
+"""An encoder's tokenizer: Hugging Face's `tokenizers`, used as sentence-transformers uses it.
+
+engine/text/text_flow.cc is its only caller, and pads what it gives.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+# The pool gives a run one core.
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+from tokenizers import Tokenizer, normalizers
+
+OUTPUTS = ("ids", "types", "lengths")
+
+
+def unpack(packed: bytes) -> list[str]:
+    """Each text has its size before it."""
+    texts, place = [], 0
+    while place < len(packed):
+        (size,) = struct.unpack_from("<I", packed, place)
+        texts.append(packed[place + 4 : place + 4 + size].decode())
+        place += 4 + size
+    return texts
+
+
+def share_room(sizes: list[int], room: int) -> list[int]:
+    """How many tokens each text keeps, when the longer of a pair is cut first.
+
+    The library would also build every pair of the pieces that it cuts off.
+    """
+    if len(sizes) == 1:
+        return [min(sizes[0], room)]
+    shorter = min(*sizes, room // 2)
+    longer = min(max(sizes), room - shorter)
+    return [longer, shorter] if sizes[0] > sizes[1] else [shorter, longer]
+
+
+class Frame:
+    """The special tokens around one text or a pair, as the tokenizer places them."""
+
+    def __init__(self, tokenizer: Tokenizer, texts: int) -> None:
+        sample = tokenizer.encode(*["a"] * texts)
+        # Each is the index of a text, or else None and a token; and then its type.
+        self.slots: list[tuple[int | None, int, int]] = []
+        for slot in zip(sample.sequence_ids, sample.ids, sample.type_ids):  # noqa: B905
+            if slot[0] is None or not self.slots or self.slots[-1][0] != slot[0]:
+                self.slots.append(slot)
+        if len(self.slots) - sum(slot[0] is None for slot in self.slots) != texts:
+            raise ValueError("tokenizer.json gives no token for the letter a")
+        self.specials = len(self.slots) - texts
+
+    def fill(self, texts: list[list[int]], settings: dict[str, Any]) -> tuple[list[int], list[int]]:
+        room = max(0, settings["max_tokens"] - self.specials)
+        kept = share_room([len(text) for text in texts], room)
+        ids: list[int] = []
+        types: list[int] = []
+        for index, token, kind in self.slots:
+            piece = [token]
+            if index is not None:
+                start = len(texts[index]) - kept[index] if settings["cuts_left"] else 0
+                piece = texts[index][start : start + kept[index]]
+            ids += piece
+            types += [kind] * len(piece)
+        return ids, types
+
+
+class TritonPythonModel:
+    @staticmethod
+    def auto_complete_config(config: Any) -> Any:
+        for name in ("texts", "settings"):
+            config.add_input({"name": name, "data_type": "TYPE_UINT8", "dims": [-1]})
+        for name in OUTPUTS:
+            config.add_output({"name": name, "data_type": "TYPE_INT32", "dims": [-1]})
+        config.set_max_batch_size(0)
+        return config
+
+    def initialize(self, args: dict[str, str]) -> None:
+        with open(args["model_source"], encoding="utf-8-sig") as file:
+            self.tokenizer = Tokenizer.from_str(file.read())
+        # What the file says of these is left over from whichever call came before it was saved.
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self.frames = [Frame(self.tokenizer, 1), Frame(self.tokenizer, 2)]
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return [self.answer(request) for request in requests]
+
+    def answer(self, request: Any) -> Any:
+        packed, how = (
+            pb_utils.get_input_tensor_by_name(request, name).as_numpy().tobytes()
+            for name in ("texts", "settings")
+        )
+        ids: list[int] = []
+        types: list[int] = []
+        lengths = []
+        for own_ids, own_types in self.tokenize(unpack(packed), json.loads(how)):
+            ids += own_ids
+            types += own_types
+            lengths.append(len(own_ids))
+        arrays = [np.array(values, np.int32) for values in (ids, types, lengths)]
+        return pb_utils.InferenceResponse(list(map(pb_utils.Tensor, OUTPUTS, arrays)))
+
+    def tokenize(
+        self, texts: list[str], settings: dict[str, Any]
+    ) -> list[tuple[list[int], list[int]]]:
+        normalizer = self.tokenizer.normalizer
+        if settings["is_uncased"] is not None and isinstance(normalizer, normalizers.BertNormalizer):
+            normalizer.lowercase = settings["is_uncased"]
+        has_query = settings["query"] is not None
+        if has_query:
+            texts = [settings["prompt"] + settings["query"], *texts]
+        else:
+            texts = [(settings["prompt"] + text).strip() for text in texts]
+        if settings["lowercases"]:
+            texts = [text.lower() for text in texts]
+        tokens = [each.ids for each in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
+        query = [tokens.pop(0)] if has_query else []
+        return [self.frames[has_query].fill([*query, own], settings) for own in tokens]

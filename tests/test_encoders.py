@@ -1,0 +1,361 @@
+"""Encoders take text, and answer as sentence-transformers does."""
+
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openai
+import pytest
+from langchain_openai import OpenAIEmbeddings
+from numpy.testing import assert_allclose
+
+from harness import models
+from harness.fake_hub import FakeHub
+from harness.plain_http import inputs, tensor
+from harness.server import DOWNLOAD_PATIENCE, Server, rateio, write_config
+from harness.tenants import tenants
+from harness.tools import installed_by
+from harness.waiting import PATIENCE
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+MODES = ["mean", "cls", "max", "lasttoken", "mean_sqrt_len_tokens", "weightedmean"]
+# Small models of random weights, and "marco". harness/encoder_reference.py makes them.
+LOCAL = [*MODES, "prompted", "whole", "fixed", "source", "dense", "marco", "scorer"]
+ADMIN = tenants(admin={})["admin"]["keys"]
+
+
+def assert_alike(ours, theirs):
+    assert np.shape(ours) == np.shape(theirs)
+    assert_allclose(ours, theirs, rtol=0, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def made():
+    return installed_by("sentence_transformers.sh")
+
+
+@pytest.fixture(scope="module")
+def expected(made):
+    return json.loads((made / "answers.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, made, tiny_encoder):
+    folder = tmp_path_factory.mktemp("encoders")
+    served = {name: {"path": made / name} for name in LOCAL} | {
+        "minilm": {"path": f"hf://{MINILM}", "load": "preload"},
+        "int8": {"path": f"hf://{MINILM}/onnx/model_quantized.onnx"},
+        "chosen": {"path": made / "mean", "encoder": {"pooling": "cls", "matryoshka": True}},
+        "based": {
+            "path": made / "source",
+            "encoder": {"base": made / "prompted", "matryoshka": True},
+        },
+        "raw": {"path": made / "scorer", "encoder": {"activation": "none"}},
+        "off": {"path": made / "mean", "encoder": False},
+        "private": {"path": made / "mean", "tenants": ["counted"]},
+        "gguf": {"path": tiny_encoder},
+        **models.save_all(folder, double=models.scale(2)),
+    }
+    config = write_config(
+        folder,
+        state="state",
+        loading={"default": "on_demand"},
+        tenants=tenants(
+            a={},
+            counted={},
+            capped={"quota": {"tokens_per_minute": 60}},
+            boxed={"isolation": "sandboxed"},
+        ),
+        models=served,
+    )
+    (folder / "state").mkdir()
+    (folder / "state/hub").symlink_to(os.environ["RATEIO_CACHE"] + "/hub")
+    with Server(folder, "--config", config, patience=DOWNLOAD_PATIENCE) as running:
+        running.config = config
+        yield running
+
+
+def client_of(server, key="a"):
+    url = f"http://127.0.0.1:{server.http}/v1"
+    return openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=PATIENCE)
+
+
+def embed(server, model, texts, key="a", **options):
+    with client_of(server, key) as client:
+        data = client.embeddings.create(model=model, input=texts, **options).data
+    assert [item.index for item in data] == list(range(len(data)))
+    return [item.embedding for item in data]
+
+
+def post(server, route, key="a", **body):
+    return server.post(f"/v1/{route}", json.dumps(body).encode(), key=key)
+
+
+def rerank(server, model, query, documents, **options):
+    reply = post(server, "rerank", model=model, query=query, documents=documents, **options)
+    assert reply.status == 200, reply.body
+    return reply.json()["results"]
+
+
+def scores(server, model, expected):
+    def by_index(query):
+        results = rerank(server, model, query, expected["texts"])
+        return [one["relevance_score"] for one in sorted(results, key=lambda one: one["index"])]
+
+    return [by_index(query) for query in expected["queries"]]
+
+
+@pytest.mark.parametrize("model", ["minilm", *MODES, "prompted", "whole", "fixed", "source"])
+def test_embeddings_are_those_of_sentence_transformers(server, expected, model):
+    assert_alike(embed(server, model, expected["texts"]), expected[model])
+
+
+@pytest.mark.parametrize("model", ["marco", "scorer"])
+def test_scores_are_those_of_its_cross_encoder(server, expected, model):
+    assert_alike(scores(server, model, expected), expected[model])
+
+
+def test_a_bi_encoder_ranks_by_cosine_with_its_prompts(server, expected):
+    assert_alike(scores(server, "prompted", expected), expected["cosines"])
+
+
+def test_a_request_may_name_a_prompt(server, expected):
+    vectors = embed(server, "prompted", expected["texts"], extra_body={"prompt_name": "query"})
+    assert_alike(vectors, expected["as_queries"])
+
+
+def test_the_config_overrides_the_files(server, expected):
+    assert_alike(embed(server, "chosen", expected["texts"]), expected["cls"])
+    assert_alike(embed(server, "based", expected["texts"]), expected["prompted"])
+    assert_alike(1 / (1 + np.exp(-np.array(scores(server, "raw", expected)))), expected["scorer"])
+
+
+def test_what_was_chosen_is_logged(server):
+    base = "hf://sentence-transformers/all-MiniLM-L6-v2"
+    assert server.log_line("minilm", "256 tokens", "mean pooling", ", normalised", base)
+
+
+def test_one_string_in_floats_and_by_the_hubs_names(server, expected):
+    # Two models come from that repository.
+    assert post(server, "embeddings", model=MINILM, input="x").status == 404
+    for name in ["minilm", "sentence-transformers/minilm"]:
+        vectors = embed(server, name, expected["texts"][1], encoding_format="float")
+        assert_alike(vectors, expected["minilm"][1:2])
+
+
+def test_langchain_works_once_it_sends_text(server, expected):
+    options = {"model": "minilm", "base_url": f"http://127.0.0.1:{server.http}/v1", "api_key": "a"}
+    embeddings = OpenAIEmbeddings(**options, check_embedding_ctx_length=False)
+    assert_alike(embeddings.embed_documents(expected["texts"][:5]), expected["minilm"][:5])
+    assert_alike(embeddings.embed_query(expected["texts"][0]), expected["minilm"][0])
+    for ids in ([[9906, 1917]], [9906, 1917]):
+        with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+            embed(server, "minilm", ids)
+
+
+def test_the_most_texts_come_back_in_order(server, expected):
+    order = np.random.default_rng(1).integers(len(expected["texts"]), size=2048)
+    vectors = embed(server, "max", [expected["texts"][index] for index in order])
+    assert_alike(vectors, np.array(expected["max"])[order])
+
+
+def test_texts_of_different_lengths_share_a_run(server):
+    def rows_in_last_run():
+        before = server.total("rateio_batch_size_sum", model="max")
+        embed(server, "max", ["a " * length for length in range(30, 38)])
+        return server.total("rateio_batch_size_sum", model="max") - before
+
+    server.wait_until(lambda: rows_in_last_run() > 1, "a padded batch", 10)
+
+
+def test_a_quantised_model_answers_each_text_as_if_alone(server, expected):
+    texts = expected["texts"][:5]
+    alone = [embed(server, "int8", text)[0] for text in texts]
+    assert embed(server, "int8", texts) == alone
+    assert np.sum(np.array(alone) * expected["minilm"][:5], axis=1).min() > 0.9
+
+
+def test_tenants_ask_at_once_and_one_from_its_sandbox(server, expected):
+    def ask(turn):
+        text = turn % len(expected["texts"])
+        vectors = embed(server, "prompted", expected["texts"][text], ["a", "boxed"][turn % 2])
+        assert_alike(vectors[0], expected["prompted"][text])
+
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(ask, range(22)))
+
+
+def test_only_a_matryoshka_model_gives_shorter_vectors(server, expected):
+    texts = expected["texts"]
+    assert_alike(embed(server, "mean", texts, dimensions=16), expected["mean"])
+    assert_alike(embed(server, "chosen", texts, dimensions=4), np.array(expected["cls"])[:, :4])
+    start = np.array(expected["prompted"])[:, :4]
+    unit = start / np.linalg.norm(start, axis=1, keepdims=True)
+    assert_alike(embed(server, "based", texts, dimensions=4), unit)
+
+
+def test_rerank_gives_the_best_first(server):
+    documents = ["Bread is baked.", {"text": 'Lisbon is the "capital" of Portugal.'}, "Portugal"]
+    first, second = rerank(server, "marco", "Capital of Portugal?", documents, top_n=2)
+    assert (first["index"], first["document"], second["index"]) == (1, documents[1], 2)
+    bare = rerank(server, "marco", "Capital?", documents, top_n=9, return_documents=False)
+    assert [set(result) for result in bare] == [{"index", "relevance_score"}] * 3
+
+
+def test_a_request_is_counted_once_with_its_tokens(server, expected):
+    reply = post(server, "embeddings", "counted", model="minilm", input=expected["texts"])
+    tokens = expected["minilm_tokens"]
+    assert reply.json()["usage"] == {"prompt_tokens": tokens, "total_tokens": tokens}
+    assert "compute" in reply.headers["Server-Timing"]
+    labels = {"tenant": "counted", "model": "minilm"}
+    assert server.total("rateio_tokens_total", kind="input", **labels) == tokens
+    assert server.total("rateio_requests_total", tenant="counted") == 1
+
+    def billed():
+        rows = json.loads(rateio("usage", "--config", server.config, "--format", "json").stdout)
+        return [row for row in rows if row["tenant"] == "counted" and row["requests"]]
+
+    (row,) = server.wait_until(billed, "the ledger")
+    assert (row["model"], row["requests"], row["input_tokens"]) == ("minilm", 1, tokens)
+    assert row["device_seconds"] > 0
+
+
+def test_tokens_count_against_the_quota(server):
+    text = "many words " * 50
+    assert post(server, "embeddings", "capped", model="mean", input=text).status == 200
+    refused = post(server, "embeddings", "capped", model="mean", input=text)
+    assert refused.status == 429
+    assert int(refused.headers["Retry-After"]) > 0
+    assert "tokens_per_minute" in refused.json()["error"]["message"]
+
+
+def test_encoders_are_listed_and_their_parts_are_not(server):
+    with client_of(server) as client:
+        listed = {model.id for model in client.models.list()}
+        assert client.models.retrieve("marco").id == "marco"
+    assert {"minilm", "mean", "marco", "gguf"} <= listed
+    assert not {"off", "double", "private"} & listed
+    assert not any("/" in name for name in listed)
+    for name in ["private", "mean/text", "mean/tokenizer"]:
+        assert post(server, "embeddings", model=name, input="x").status == 404
+
+
+REFUSED = {
+    "no input": ("embeddings", {"model": "mean"}, '"input" is missing'),
+    "no texts": ("embeddings", {"model": "mean", "input": []}, "from 1 to 2048"),
+    "too many": ("embeddings", {"model": "mean", "input": [""] * 2049}, "from 1 to 2048"),
+    "mixed": ("embeddings", {"model": "mean", "input": ["a", 1]}, "input[1]"),
+    "too long": ("embeddings", {"model": "mean", "input": "x" * (2**20 + 1)}, "1048576"),
+    "too much": ("embeddings", {"model": "mean", "input": ["x" * 2**20] * 9}, "8 MiB"),
+    "shorter": ("embeddings", {"model": "mean", "input": "a", "dimensions": 8}, "matryoshka"),
+    "longer": ("embeddings", {"model": "chosen", "input": "a", "dimensions": 17}, "gives 16"),
+    "prompt": ("embeddings", {"model": "prompted", "input": "a", "prompt_name": "q"}, '"query"'),
+    "cross": ("embeddings", {"model": "scorer", "input": "a"}, "/v1/rerank"),
+    "off": ("embeddings", {"model": "off", "input": "a"}, "/v2/models/off/infer"),
+    "chat": ("completions", {"model": "mean", "prompt": "a"}, "/v1/embeddings"),
+    "gguf": ("rerank", {"model": "gguf", "query": "a", "documents": ["b"]}, "ONNX"),
+    "no query": ("rerank", {"model": "scorer", "documents": ["b"]}, '"query" is missing'),
+    "no text": ("rerank", {"model": "scorer", "query": "a", "documents": [{}]}, "[0].text"),
+    "misspelt": ("rerank", {"model": "scorer", "query": "a", "topn": 1}, '"top_n"'),
+    "long query": ("rerank", {"model": "scorer", "query": "a" * 65537, "documents": [""]}, "65536"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_a_bad_request_is_told_why(server, case):
+    route, body, words = REFUSED[case]
+    reply = post(server, route, **body)
+    assert reply.status == 400
+    assert words in reply.json()["error"]["message"]
+
+
+def test_a_module_that_cannot_be_applied_refuses_text_but_not_tensors(server):
+    reply = post(server, "embeddings", model="dense", input="a")
+    assert reply.status == 503
+    assert "Dense" in reply.json()["error"]["message"]
+    ids = [tensor([1, 1], name=name, datatype="INT64") for name in ["input_ids", "attention_mask"]]
+    assert len(server.infer("dense", inputs(*ids), key="a").data()) == 2 * 16
+
+
+def test_check_says_how_text_is_handled(made, tmp_path):
+    done = rateio("check", made / "cls", made / "dense", made / "scorer", "--format", "json")
+    assert done.returncode == 0, done.stderr
+    cls, dense, scorer = (row["detail"] for row in json.loads(done.stdout))
+    assert "41 tokens, by cls pooling" in cls
+    assert "padded" in cls
+    assert "takes no text" in dense
+    assert "with a sigmoid" in scorer
+    config = write_config(tmp_path, models={"m": {"path": made / "dense", "encoder": True}})
+    done = rateio("check", "--config", config)
+    assert done.returncode == 1
+    assert "Dense" in done.stdout
+
+
+def test_a_reload_follows_the_files_and_the_settings(made, expected, tmp_path):
+    folder = shutil.copytree(made / "mean", tmp_path / "repository/m/1")
+    (folder / "onnx/model.onnx").rename(folder / "model.onnx")
+
+    def configure(**settings):
+        return write_config(tmp_path, admin_keys=ADMIN, repository="repository", **settings)
+
+    def assert_reloads_to(name):
+        assert server.post("/admin/reload", b"", key="admin").status == 200
+        assert_alike(embed(server, "m", expected["texts"]), expected[name])
+
+    with Server(tmp_path, "--config", configure()) as server:
+        assert_reloads_to("mean")
+        shutil.copy(made / "cls/1_Pooling/config.json", folder / "1_Pooling")
+        assert_reloads_to("cls")
+        configure(models={"m": {"encoder": {"pooling": "max"}}})
+        assert_reloads_to("max")
+
+
+def test_a_canary_gets_copies_and_then_requests_with_its_own_files(made, expected, tmp_path):
+    canary = {"path": made / "cls", "steps": ["shadow", "50%"], "step_time": "10ms"}
+    canary |= {"min_requests": 3, "promote": "manual", "tolerance": {"latency_slack": "1m"}}
+    config = write_config(tmp_path, models={"m": {"path": made / "mean", "canary": canary}})
+    with Server(tmp_path, "--config", config) as server:
+        assert "serving 2 of 2 models" in server.log_line("ready")
+
+        def ask():
+            return embed(server, "m", expected["texts"][0])[0]
+
+        assert_alike(ask(), expected["mean"][0])
+        server.wait_until(lambda: np.allclose(ask(), expected["cls"][0], atol=1e-4), "the canary")
+
+
+@pytest.fixture
+def hub(made):
+    """Has acme/tiny at v2, an export that lacks the files of its base model, maker/tiny."""
+    with FakeHub() as running:
+        for file in (made / "prompted").rglob("*.*"):
+            name = file.relative_to(made / "prompted")
+            running.files[f"/maker/tiny/resolve/main/{name}"] = file.read_bytes()
+        for name in ["onnx/model.onnx", "tokenizer.json"]:
+            running.files[f"/acme/tiny/resolve/v2/{name}"] = (made / "mean" / name).read_bytes()
+        running.files["/acme/tiny/resolve/v2/config.json"] = b'{"_name_or_path": "maker/tiny"}'
+        yield running
+
+
+@pytest.fixture
+def env(hub, tmp_path):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    return {**inherited, "HF_ENDPOINT": hub.url, "RATEIO_CACHE": str(tmp_path / "cache")}
+
+
+def test_a_repository_is_all_that_it_takes_and_then_no_hub(hub, env, expected, tmp_path):
+    for name in ["tiny", "acme/tiny"]:
+        hub.seen.clear()
+        with Server(tmp_path, "hf://acme/tiny@v2", env=env) as server:
+            assert_alike(embed(server, name, expected["texts"]), expected["prompted"])
+    assert hub.seen == []
+
+
+def test_a_file_of_the_hub_fetches_and_loads_nothing_for_text_until_asked(hub, env, tmp_path):
+    with Server(tmp_path, "m=hf://acme/tiny@v2/onnx/model.onnx", env=env) as server:
+        assert [model["id"] for model in server.get("/v1/models").json()["data"]] == ["m"]
+        assert len(hub.seen) == 1
+        assert "tokenizer" not in server.log
+        assert len(embed(server, "m", "a")[0]) == 16
