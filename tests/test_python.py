@@ -388,6 +388,14 @@ def test_a_sandboxed_tenants_process_is_confined(server, folder):
         server.infer("boxed", order(source), key="boxed").assert_refused(500, "PermissionError")
 
 
+def test_a_confined_process_cannot_work_unbilled_between_runs(server):
+    source = "import threading\nthreading.Thread(target=burn, args=[3600]).start()\nos.getpid()"
+    process = evaluate(server, "boxed", source, "boxed")
+    wait_until(lambda: not is_alive(Path(f"/proc/{process}")), "its end")
+    assert evaluate(server, "boxed", "os.getpid()", "boxed") != process
+    server.log_line('model "boxed"', "CPU time between runs")
+
+
 def test_a_reload_follows_a_module_beside_the_model(server, folder):
     process = evaluate(server, "changing", "os.getpid()")
     kept = evaluate(server, "plain", "os.getpid()")

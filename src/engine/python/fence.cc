@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "engine/entries.h"
 #include "engine/python/environment.h"
+#include "engine/sandbox/confinement.h"
 #include "engine/sandbox/grants.h"
 
 namespace rateio::engine::python {
@@ -48,10 +49,13 @@ Result<std::vector<fs::path>> list_readable(const config::Model& model) {
 }
 
 Result<config::Python::Fence> fence_of(const config::Config& config, const config::Model& model,
-                                       SandboxId sandbox) {
-  const config::Tenant& tenant = config.tenants[index_of(owner_of(sandbox))];
+                                       SandboxId id) {
+  if (sandbox::landlock_version() == 0) {
+    return fail(Code::kInvalid, "this system has no Landlock (Linux 5.13) to confine its Python");
+  }
+  const config::Tenant& tenant = config.tenants[index_of(owner_of(id))];
   config::Python::Fence fence{tenant.name, RATEIO_TRY(list_readable(model)), tenant.quota.memory};
-  RATEIO_TRY(sandbox::check_readable(config, sandbox, fence.readable));
+  RATEIO_TRY(sandbox::check_readable(config, id, fence.readable));
   return fence;
 }
 

@@ -19,6 +19,7 @@ using namespace std::chrono_literals;
 
 constexpr int kWatchMilliseconds = 20;
 constexpr int kIdleMilliseconds = 500;
+constexpr uint32_t kMostConfinedThreads = 256;
 // Shared memory beyond this is given back after each run.
 constexpr Bytes kSharedMemoryKept = mebibytes(16);
 
@@ -31,7 +32,7 @@ struct Interpreter::Keeper {
     process.set_value(started);
     if (!started) return;
     sandbox::Process& own = **started;
-    bool is_too_large = false;
+    std::optional<std::string> breach;
     for (Time checked = now(); now() < deadline.load();) {
       const bool is_dismissed = deadline.load() != kNever;
       std::array<pollfd, 2> watched{
@@ -42,20 +43,31 @@ struct Interpreter::Keeper {
       checked = now();
       const std::optional<sandbox::Vitals> vitals = own.vitals(false);
       if (!vitals && is_dismissed) break;
-      is_too_large = is_too_large || (vitals && vitals->memory > launch.memory);
+      if (vitals && !breach) breach = find_breach(launch, *vitals);
       // It is not reaped until it is dismissed, so its id stays its own.
-      if (!vitals || is_too_large) own.kill();
+      if (!vitals || breach) own.kill();
     }
     own.kill();
     own.drain_log();
     const std::string ending = own.fate();
     // At idle priority it may need a long time to get a core on which to end.
     own.reap(200ms);
-    said.set_value(is_too_large ? "went over its limit of " + to_string(launch.memory) : ending);
+    said.set_value(breach.value_or(ending));
     while (!own.reap(1s)) std::this_thread::sleep_for(1s);
   }
 
+  std::optional<std::string> find_breach(const sandbox::Launch& launch,
+                                         const sandbox::Vitals& vitals) const {
+    if (vitals.memory > launch.memory) return "went over its limit of " + to_string(launch.memory);
+    if (!launch.is_confined) return std::nullopt;
+    if (vitals.threads > kMostConfinedThreads) return "started hundreds of threads";
+    if (vitals.cpu - launch.most_unbilled <= billed.load()) return std::nullopt;
+    return "used " + to_string(launch.most_unbilled) +
+           " of CPU time between runs (sandbox.hang_limit)";
+  }
+
   std::promise<Result<std::shared_ptr<sandbox::Process>>> process;
+  std::atomic<Duration> billed = Duration::max();
   std::atomic<Time> deadline = kNever;
   const sandbox::Descriptor wake{eventfd(0, EFD_CLOEXEC)};
   std::promise<std::string> said;
@@ -130,7 +142,7 @@ Result<Buffer> Interpreter::take_tensors(const sandbox::Channel::Frame& frame, s
 Duration Interpreter::cpu_time() const {
   timespec time{};
   clock_gettime(clock_, &time);
-  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+  return keeper_->billed = std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
 
 Bytes Interpreter::resident() const {

@@ -8,7 +8,7 @@
 
 namespace rateio::engine::python {
 
-// One process. It has a thread that starts it, passes its log on, holds it to its memory and reaps
+// One process. It has a thread that starts it, passes its log on, holds it to its limits and reaps
 // it. The methods are for one other thread at a time, and share no lock with anyone else.
 class Interpreter {
  public:
@@ -26,7 +26,7 @@ class Interpreter {
   // The tensors that came with a frame. Large ones then leave shared memory.
   Result<Buffer> take_tensors(const sandbox::Channel::Frame& frame, size_t sent);
 
-  // Of all its threads.
+  // Of all its threads. What it has used is then taken to be accounted for.
   Duration cpu_time() const;
   // Zero once it has died.
   Bytes resident() const;

@@ -151,6 +151,7 @@ Result<> Model::launch(size_t index) {
     launch.title += " of tenant " + quote(python.fence->tenant);
     launch.memory = std::min(launch.memory, python.fence->memory.value_or(launch.memory));
     launch.is_confined = true;
+    launch.most_unbilled = python.hang_limit;
     launch.readable = python.fence->readable;
     if (std::holds_alternative<config::HubFile>(settings_.source)) {
       launch.readable.push_back(std::filesystem::canonical(files_.model, error));

@@ -30,6 +30,8 @@ struct Launch {
   // It is then held to reading these real paths and the system's libraries, or does not start.
   bool is_confined = false;
   std::vector<std::filesystem::path> readable;
+  // The CPU time that it may then use between two runs.
+  Duration most_unbilled{};
 };
 
 // Returns only if that has failed.
