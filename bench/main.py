@@ -17,6 +17,7 @@ import advise_rows
 import card_replay
 import cluster_rows
 import decide_terms
+import ensemble_rows
 import honesty_rows
 import kubernetes_rows
 import language_arena
@@ -55,6 +56,7 @@ SUITES = {
     "memory": list(memory_rows.ROWS),
     "language": list(language_rows.ROWS),
     "tracing": ["tracing"],
+    "ensemble": ["ensemble"],
     "upstream": ["before_triton", "before_llama"],
     "replay": ["replay"],
     "cluster": list(cluster_rows.ROWS),
@@ -115,6 +117,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add_to("--llama", type=Path, metavar="PREFIX", help="another llama.cpp, for llama_build")
     options_of("tracing", "What traces cost in throughput. Also takes --effort and --quick.")
+    options_of("ensemble", "A Triton ensemble on both servers. Also takes --effort.")
     options_of("upstream", "Rateio in front of other servers. Also takes --effort and --cores.")
     add_to = options_of("replay", "The scheduler on a simulated A100.")
     add_to(
@@ -259,6 +262,14 @@ def tracing(arguments: argparse.Namespace, _names: list[str], folder: Path) -> R
     return memory_report.tabulate(conditions, findings)
 
 
+def ensemble(arguments: argparse.Namespace, _names: list[str], folder: Path) -> Report:
+    server_core, load_core = arguments.pair
+    terms = memory_report.Terms(server_core, load_core, arguments.effort, arguments.data)
+    print("==> Measuring ensemble", file=sys.stderr)
+    os.sched_setaffinity(0, {load_core})
+    return memory_report.write(terms, [announced(ensemble_rows.measure(terms, folder))])
+
+
 def upstream(arguments: argparse.Namespace, names: list[str], folder: Path) -> Report:
     server_core, load_core = arguments.pair
     terms = memory_report.Terms(server_core, load_core, arguments.effort, arguments.data)
@@ -337,13 +348,14 @@ def measure(arguments: argparse.Namespace) -> str:
     chosen = wanted(arguments)
     if chosen["serving"] or (chosen["neighbours"] and not arguments.rateio_only):
         triton_server.install()
-    if any(chosen[name] for name in ("serving", "neighbours", "memory", "tracing", "upstream")):
+    on_two_cores = "serving", "neighbours", "memory", "tracing", "ensemble", "upstream"
+    if any(chosen[name] for name in on_two_cores):
         arguments.pair = two_cores()
         # This script's own work stays off the servers' core.
         os.sched_setaffinity(0, {arguments.pair[1]})
     arguments.output.mkdir(parents=True, exist_ok=True)
     reports = {}
-    of_the_pool = serving, neighbours, memory, language, tracing, upstream, replay
+    of_the_pool = serving, neighbours, memory, language, tracing, ensemble, upstream, replay
     for suite in (*of_the_pool, cluster, kubernetes, decide):
         name = suite.__name__
         if not chosen[name]:

@@ -121,16 +121,23 @@ def serving(
 
     With `explicit` it loads a model only when told to.
     """
-    packages = install()
     repository = Path(tempfile.mkdtemp(prefix="triton-", dir=folder))
     for model, tuning in served:
         version = repository / model.name / "1"
         version.mkdir(parents=True)
         shutil.copy(HERE / "triton_model.py", version / "model.py")
         (version.parent / "config.pbtxt").write_text(config_text(model, tuning))
-    tuning = served[0][1]
     limited = any(each.limiter_priority for _, each in served)
+    with serving_repository(repository, core, served[0][1], explicit, limited) as server:
+        yield server
 
+
+@contextlib.contextmanager
+def serving_repository(
+    repository: Path, core: int, tuning: Tuning, explicit: bool = False, limited: bool = False
+) -> Iterator[Server]:
+    """Of the tuning, only what is no model's counts."""
+    packages = install()
     ports = dict(zip(("http", "grpc", "metrics"), free_ports(3), strict=True))
     command = [
         packages / SERVER_FOLDER / "bin" / "tritonserver",

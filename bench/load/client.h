@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -25,8 +26,8 @@ class Client {
   virtual Result<bool> receive(std::string_view bytes) = 0;
 };
 
-// `request` is a whole HTTP/1.1 request, head and body. It must outlive the client.
-std::unique_ptr<Client> make_http_client(std::string_view request);
+// `next` gives a whole HTTP/1.1 request, head and body, which must outlive the client.
+std::unique_ptr<Client> make_http_client(std::function<std::string_view()> next);
 
 // Calls the unary `method`, such as "/package.Service/Call", with a serialised protobuf `message`,
 // which must outlive the client.

@@ -28,10 +28,10 @@ Result<size_t> content_length(std::string_view head) {
 
 class HttpClient final : public Client {
  public:
-  explicit HttpClient(std::string_view request) : request_(request) {}
+  explicit HttpClient(std::function<std::string_view()> next) : next_(std::move(next)) {}
 
   Result<> begin_request() override {
-    unsent_ = request_;
+    unsent_ = next_();
     head_.clear();
     body_left_.reset();
     return {};
@@ -71,7 +71,7 @@ class HttpClient final : public Client {
     return body;
   }
 
-  std::string_view request_;
+  std::function<std::string_view()> next_;
   std::string_view unsent_;
   std::string head_;
   std::optional<size_t> body_left_;
@@ -79,8 +79,8 @@ class HttpClient final : public Client {
 
 }  // namespace
 
-std::unique_ptr<Client> make_http_client(std::string_view request) {
-  return std::make_unique<HttpClient>(request);
+std::unique_ptr<Client> make_http_client(std::function<std::string_view()> next) {
+  return std::make_unique<HttpClient>(std::move(next));
 }
 
 }  // namespace rateio::bench

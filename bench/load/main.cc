@@ -1,4 +1,4 @@
-// bench_load: sends one prepared request over and over to a server on this machine.
+// bench_load: sends prepared requests over and over to a server on this machine.
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
   constexpr double kNearlyFullCore = 0.9;
 
   bench::Load load;
-  std::string file;
+  std::vector<std::string> files;
   bool grpc = false;
   std::string method = "/inference.GRPCInferenceService/ModelInfer";
   double seconds = 5;
@@ -22,7 +22,8 @@ int main(int argc, char** argv) {
 
   CLI::App app("Closed-loop load on 127.0.0.1. Prints JSON, with times in seconds.");
   app.option_defaults()->always_capture_default();
-  app.add_option("request", file, "A whole HTTP/1.1 request, or with --grpc a protobuf message")
+  app.add_option("request", files,
+                 "Whole HTTP/1.1 requests, to be sent in turn; or with --grpc one protobuf message")
       ->required()
       ->check(CLI::ExistingFile);
   app.add_option("--port", load.port)->required();
@@ -41,19 +42,28 @@ int main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  std::ostringstream contents;
-  if (!(contents << std::ifstream(file, std::ios::binary).rdbuf())) {
-    fmt::println(stderr, "error: {} is empty or cannot be read", file);
+  std::vector<std::string> requests;
+  for (const std::string& file : files) {
+    std::ostringstream contents;
+    if (!(contents << std::ifstream(file, std::ios::binary).rdbuf())) {
+      fmt::println(stderr, "error: {} is empty or cannot be read", file);
+      return 2;
+    }
+    requests.push_back(std::move(contents).str());
+  }
+  if (grpc && requests.size() > 1) {
+    fmt::println(stderr, "error: --grpc takes one request");
     return 2;
   }
-  const std::string request = std::move(contents).str();
+  size_t sent = 0;
+  const auto next = [&] { return std::string_view(requests[sent++ % requests.size()]); };
   const std::string authority = fmt::format("127.0.0.1:{}", load.port);
   load.length = bench::from_seconds(seconds);
   load.warmup = bench::from_seconds(warmup);
   load.patience = bench::from_seconds(patience);
   load.make_client = [&] {
-    return grpc ? bench::make_grpc_client(authority, method, request)
-                : bench::make_http_client(request);
+    return grpc ? bench::make_grpc_client(authority, method, requests.front())
+                : bench::make_http_client(next);
   };
 
   const auto outcome = bench::run_closed_loop(load);

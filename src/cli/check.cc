@@ -11,6 +11,7 @@
 #include "cli/setup.h"
 #include "config/billing.h"
 #include "config/encoder.h"
+#include "config/ensemble_steps.h"
 #include "config/language.h"
 #include "config/repository.h"
 #include "config/upstream.h"
@@ -43,6 +44,7 @@ struct Verdict {
   // Its config would be served, once the files that it names are there.
   bool lacks_files = false;
   std::vector<config::IgnoredField> ignored;
+  std::optional<Signature> signature;
 
   std::string_view status() const {
     if (servable) return "ok";
@@ -107,6 +109,7 @@ Result<> try_on(const Setup& setup, engine::LoadOrder order, const pool::Footpri
   verdict.size = footprint;
   RATEIO_TRY(check_fit(footprint.weights, order.device, setup));
   verdict.servable = true;
+  verdict.signature = served.signature;
   verdict.max_batch = served.max_batch;
   verdict.padded = served.padding.has_value();
   verdict.takes_tokens = engine::text::check_inputs(served.signature).has_value();
@@ -137,6 +140,12 @@ Verdict try_model(size_t id, const Setup& setup, const std::vector<Bytes>& room,
     if (const size_t more = model.upstream->sites.size() - 1)
       verdict.detail += fmt::format(" and {} more", more);
     verdict.detail += ", which this check does not call";
+    return verdict;
+  }
+  if (engine::is_sound_ensemble(model)) {
+    const size_t steps = model.ensemble->steps.size();
+    verdict.servable = true;
+    verdict.detail = fmt::format("an ensemble of {} step{}", steps, steps == 1 ? "" : "s");
     return verdict;
   }
   const std::optional<SandboxId> sandbox = engine::host_of(model);
@@ -233,6 +242,28 @@ std::vector<Verdict> try_versions(const std::vector<std::span<const config::Mode
   return verdicts;
 }
 
+// With what their steps' loads have shown. Each pass reaches one more level of them.
+void judge_ensembles(const std::vector<std::span<const config::Model>>& versions,
+                     std::vector<Verdict>& verdicts) {
+  std::vector<config::Model> models;
+  models.reserve(versions.size());
+  for (const auto entries : versions) models.push_back(entries.front());
+  const auto find = [&](const config::Ensemble::Step& step) -> Result<config::StepModel> {
+    const config::Model* model = RATEIO_TRY(config::find_step(models, step));
+    const Verdict& own = verdicts[model - models.data()];
+    if (!own.servable) return fail(Code::kInvalid, "{} {}", engine::describe(*model), own.detail);
+    return config::StepModel{model, own.signature ? &*own.signature : nullptr};
+  };
+  for (size_t pass = 0; pass < config::kDeepestEnsemble; ++pass) {
+    for (auto [model, verdict] : std::views::zip(models, verdicts)) {
+      if (!model.ensemble || !verdict.servable) continue;
+      const Result<> fits = config::check_steps(model, find);
+      verdict.servable = fits.has_value();
+      if (!fits) verdict.detail = "cannot be served: " + fits.error().message;
+    }
+  }
+}
+
 void print_table(const std::vector<Verdict>& verdicts) {
   size_t width = 5;
   for (const Verdict& verdict : verdicts) width = std::max(width, verdict.model.size());
@@ -312,6 +343,7 @@ int check(const config::Arguments& arguments, Format format) {
   for (size_t id = 0; id < misfits.size(); ++id) {
     if (misfits[id]) refuse(*setup, id, *misfits[id], verdicts[rows[id]]);
   }
+  judge_ensembles(versions, verdicts);
   // A part has no row of its own.
   for (size_t row = versions.size(); row-- > 0;) {
     if (versions[row].front().is_part) verdicts.erase(verdicts.begin() + static_cast<int64_t>(row));

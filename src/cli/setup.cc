@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "config/control.h"
+#include "config/ensemble_steps.h"
 #include "device/cpu/cores.h"
 #include "engine/devices.h"
 #include "engine/entries.h"
@@ -33,6 +34,7 @@ void log_dedicated_devices(const Setup& setup) {
 
 Result<engine::Permits> allot(config::Config& config, const std::vector<device::Device>& devices) {
   RATEIO_TRY(engine::keep_stable_versions(config));
+  config::link_ensembles(config);
   engine::text::add_parts(config);
   RATEIO_TRY(engine::split_by_sandbox(config));
   engine::Permits permits = RATEIO_TRY(engine::permit_devices(config, devices));

@@ -119,6 +119,16 @@ Result<Model> from_path(const Setting& path, const Setting* version, const Model
   const std::string text = RATEIO_TRY(path.text());
   if (!version && stable.version >= kHighestVersion) return path.refuse("needs a version");
   const int64_t number = version ? RATEIO_TRY(read_version(*version)) : stable.version + 1;
+  if (stable.ensemble) {
+    Model other =
+        RATEIO_TRY(path.locate(resolve_path(text, path.folder()).and_then(read_model_folder)));
+    if (!other.ensemble) {
+      return path.refuse(other.problem.value_or("must be the folder of another ensemble"));
+    }
+    other.name = stable.name;
+    other.version = number;
+    return other;
+  }
   Model made =
       sibling_of(stable, number, RATEIO_TRY(path.locate(parse_source(text, path.folder()))));
   if (made.language.has_value() != stable.language.has_value() && !stable.problem &&
@@ -155,6 +165,8 @@ Result<> read_canary(const Setting& section, bool is_stable_named, const Files& 
     tried = RATEIO_TRY(from_upstream(*upstream, version, stable));
   } else if (const Setting* path = keys["path"]) {
     tried = RATEIO_TRY(from_path(*path, version, stable));
+  } else if (stable.ensemble) {
+    return section.refuse("needs the path of another ensemble, since its versions have one config");
   } else if (files.empty()) {
     // So does a repository's model whose folder is at fault, and it fails alone.
     if (stable.problem && stable.stamp.empty()) return {};

@@ -17,8 +17,8 @@ std::map<std::string, NameSet> steps_by_model(const Config& config) {
   std::map<std::string, NameSet> steps;
   for (const Model& model : config.models) {
     NameSet& own = steps[owner_name(model)];
-    if (!model.ensemble || model.problem) continue;
-    own.clear();
+    if (!model.ensemble) continue;
+    for (const Ensemble::Step& step : model.ensemble->steps) own.insert(step.model);
   }
   return steps;
 }

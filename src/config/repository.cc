@@ -116,7 +116,8 @@ std::vector<Model> read_model(const fs::path& folder, const Listing& listing) {
     if (!version.problem && is_lfs_pointer(path)) {
       version.problem = printable(path.string()) + " is a Git LFS pointer; run git lfs pull";
     }
-    if (version.problem) version.problem->insert(0, model.python ? kFileIsMissing : kWeightsAreMissing);
+    if (version.problem)
+      version.problem->insert(0, model.python ? kFileIsMissing : kWeightsAreMissing);
   }
   if (versions.empty()) {
     // Git keeps no empty folder, so an ensemble needs none.
@@ -172,6 +173,10 @@ Result<Repository> read_repository(const fs::path& folder) {
         top.has_onnx ? ", and a file on its own is served with \"rateio serve FILE\"" : ""));
   }
   return repository;
+}
+
+Result<Model> read_model_folder(const fs::path& folder) {
+  return std::ranges::max(read_model(folder, RATEIO_TRY(list(folder))), {}, &Model::version);
 }
 
 std::map<int64_t, fs::path> find_version_files(const Model& model) {

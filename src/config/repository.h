@@ -30,6 +30,9 @@ struct Repository {
 // `problem`.
 Result<Repository> read_repository(const std::filesystem::path& folder);
 
+// The highest version of the model in one of a repository's folders.
+Result<Model> read_model_folder(const std::filesystem::path& folder);
+
 // Where each version folder beside this one would have its file, whatever the policy selects.
 // Empty unless the model lies as in a repository.
 std::map<int64_t, std::filesystem::path> find_version_files(const Model& model);

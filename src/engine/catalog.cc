@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "config/control.h"
+#include "config/ensemble_steps.h"
 
 namespace rateio::engine {
 namespace {
@@ -16,9 +17,11 @@ uint64_t prefix_of(const Sha256& digest) {
   return load_element<uint64_t>({reinterpret_cast<const char*>(digest.data()), digest.size()}, 0);
 }
 
-double draw_lot() {
-  thread_local std::mt19937_64 random(std::random_device{}());
-  return std::uniform_real_distribution<double>()(random);
+// An ensemble is never loaded: its config says all.
+ServedModel describe_ensemble(const config::TritonConfig& declared) {
+  ServedModel served{.signature = declared.signature};
+  if (declared.max_batch_size > 0U) served.max_request_rows = declared.max_batch_size;
+  return served;
 }
 
 Error why_unknown(const config::Config& config, TenantId tenant, std::string_view name) {
@@ -59,6 +62,7 @@ void Catalog::index_models(const Catalog* before) {
     if (id == known_.size()) {
       known_.push_back(std::make_shared<Known>());
       set_failure(ModelId{id}, own.problem);
+      if (is_sound_ensemble(own)) publish(ModelId{id}, describe_ensemble(*own.triton));
     }
     if (own.standing != config::Model::Standing::kLive) continue;
     visible_[id].assign(config().tenants.size(), own.tenants.empty());
@@ -140,11 +144,17 @@ std::optional<ModelId> Catalog::entry_of(TenantId tenant, const Named& named,
 Result<Catalog::Route> Catalog::route(TenantId tenant, std::string_view name,
                                       std::string_view version) const {
   const ModelId id = RATEIO_TRY(find(tenant, name, version));
-  const Trial* trial = version.empty() ? trial_of(name) : nullptr;
+  return version.empty() ? split(tenant, id) : Route{id};
+}
+
+Catalog::Route Catalog::split(TenantId tenant, ModelId id) const {
+  const std::string& name = model(id).name;
+  const Trial* trial = trial_of(name);
   if (trial == nullptr || trial->winner != Split::Winner::kNone) return Route{id};
   const std::optional<ModelId> canary =
       entry_of(tenant, by_name_.find(name)->second, trial->canary);
-  const double lot = draw_lot();
+  thread_local std::mt19937_64 random(std::random_device{}());
+  const double lot = std::uniform_real_distribution<double>()(random);
   if (lot < trial->canary_part) return Route{canary.value_or(id)};
   return Route{id, lot < trial->canary_part + trial->shadow_part ? canary : std::nullopt};
 }
@@ -155,10 +165,7 @@ Result<ModelId> Catalog::find_part(TenantId tenant, std::string_view name,
   if (found == by_name_.end())
     return fail(Code::kUnavailable, "model {} is not loaded", quote(name));
   if (const Trial* trial = found->second.trial.get(); trial != nullptr && !version) {
-    const Split::Winner winner = trial->winner;
-    const bool is_canary = winner == Split::Winner::kNone ? draw_lot() < trial->canary_part
-                                                          : winner == Split::Winner::kCanary;
-    version = is_canary ? trial->canary : trial->stable;
+    version = trial->winner == Split::Winner::kCanary ? trial->canary : trial->stable;
   }
   for (const ModelId id : found->second.ids | std::views::reverse) {
     if ((!version || model(id).version == version) && may_call(tenant, id)) return id;
@@ -226,9 +233,32 @@ void Catalog::publish(ModelId id, ServedModel served) const {
 }
 
 std::optional<Error> Catalog::failure(ModelId id) const {
+  if (is_sound_ensemble(model(id))) return check_ensemble(id, false);
   const auto reason = known_[index_of(id)]->failure.load();
   if (!reason) return std::nullopt;
   return fail(Code::kUnavailable, "{} cannot be served: {}", describe(model(id)), *reason).error();
+}
+
+std::optional<Error> Catalog::check_ensemble(ModelId id, bool must_be_ready) const {
+  if (model(id).standing != config::Model::Standing::kLive) return std::nullopt;
+  uint32_t user = 0;
+  while (tenant(TenantId{user}).is_retired || !may_call(TenantId{user}, id)) ++user;
+  std::shared_ptr<const ServedModel> served;
+  const Result<> fits = config::check_steps(
+      model(id), [&](const config::Ensemble::Step& step) -> Result<config::StepModel> {
+        const ModelId found = RATEIO_TRY(find_part(TenantId{user}, step.model, step.version));
+        if (must_be_ready) {
+          RATEIO_TRY(check_ready(found));
+        } else if (std::optional<Error> error = failure(found)) {
+          return std::unexpected(*std::move(error));
+        }
+        served = description(found);
+        return config::StepModel{&model(found), served ? &served->signature : nullptr};
+      });
+  if (fits) return std::nullopt;
+  return fail(Code::kUnavailable, "{} cannot be served: {}", describe(model(id)),
+              fits.error().message)
+      .error();
 }
 
 void Catalog::set_failure(ModelId id, std::optional<std::string> reason) const {
@@ -237,7 +267,10 @@ void Catalog::set_failure(ModelId id, std::optional<std::string> reason) const {
 }
 
 Result<> Catalog::check_ready(ModelId id) const {
-  if (std::optional<Error> error = failure(id)) return std::unexpected(std::move(*error));
+  const bool has_steps = is_sound_ensemble(model(id));
+  if (std::optional<Error> error = has_steps ? check_ensemble(id, true) : failure(id)) {
+    return std::unexpected(std::move(*error));
+  }
   if (*is_starting_ && model(id).load != config::Model::Load::kOnDemand && !is_dormant(id) &&
       !description(id)) {
     return fail(Code::kUnavailable, "{} is still loading", describe(model(id)));

@@ -56,10 +56,11 @@ class Catalog {
   Result<ModelId> find(TenantId tenant, std::string_view name, std::string_view version) const;
   // The same for an inference, of which a canary gets its part at random.
   Result<Route> route(TenantId tenant, std::string_view name, std::string_view version) const;
-  // The entry that a tenant's flow calls, which may be a part. With no version, it is the one that
-  // is served, or at random a canary for its part of the calls.
+  // As find(), for a flow's call: the entry may be a part.
   Result<ModelId> find_part(TenantId tenant, std::string_view name,
                             std::optional<int64_t> version) const;
+  // Where one inference goes that names no version, given what either has found for it.
+  Route split(TenantId tenant, ModelId id) const;
 
   // Harmless for a model with no canary. A reload that keeps the canary keeps its split.
   void set_split(std::string_view name, Split split) const;
@@ -75,7 +76,7 @@ class Catalog {
   }
   void publish(ModelId id, ServedModel served) const;
 
-  // Why its last load failed, if it did and no device holds it.
+  // Why its last load failed, if it did and no device holds it. An ensemble fails with a step.
   std::optional<Error> failure(ModelId id) const;
   void set_failure(ModelId id, std::optional<std::string> reason) const;
 
@@ -109,6 +110,7 @@ class Catalog {
   };
 
   void index_models(const Catalog* before);
+  std::optional<Error> check_ensemble(ModelId id, bool must_be_ready) const;
   const Trial* trial_of(std::string_view name) const;
   bool may_call(TenantId tenant, ModelId id) const {
     return visible_[index_of(id)][index_of(tenant)];
@@ -129,6 +131,11 @@ class Catalog {
   std::optional<TenantId> anonymous_;
   std::shared_ptr<std::atomic<bool>> is_starting_ = std::make_shared<std::atomic<bool>>(true);
 };
+
+// Only its steps are loaded. One with a problem fails to load, as any other model does.
+inline bool is_sound_ensemble(const config::Model& model) {
+  return model.ensemble && !model.problem;
+}
 
 // `model "embed"`, with its version unless that is 1.
 std::string describe(const config::Model& model);

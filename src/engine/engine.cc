@@ -239,6 +239,7 @@ void Engine::decide(std::unique_lock<std::mutex> lock, Outbox outbox) {
   // every request would.
   const bool sooner = pool_.next_wake() < alarm_;
   if (sooner) alarm_ = pool_.next_wake();
+  std::vector<Job> shadows = std::exchange(shadows_, {});
   lock.unlock();
 
   if (sooner) alarm_changed_.notify_one();
@@ -251,6 +252,8 @@ void Engine::decide(std::unique_lock<std::mutex> lock, Outbox outbox) {
   for (Pending& pending : outbox.answered) {
     if (!pending.speech) deliver(pending.job.tenant, *pending.job.stream, std::move(pending.reply));
   }
+  for (Job& copy : shadows) submit(std::move(copy));
+  if (!shadows.empty()) dispatch();
 }
 
 void Engine::carry_out(pool::StartRun action, Outbox& outbox) {

@@ -232,6 +232,8 @@ class Engine {
   std::set<std::pair<ModelId, DeviceId>> timed_out_;
   std::vector<bool> is_lost_;  // By device.
   std::unordered_map<RequestId, Pending> pending_;
+  // Copies of flows' calls, to be submitted once the lock is released.
+  std::vector<Job> shadows_;
   std::unordered_map<RunId, pool::StartRun> runs_;
   std::unordered_map<LaneId, Busy> busy_;
   Time decided_at_;

@@ -5,8 +5,25 @@
 #include "engine/engine.h"
 #include "engine/flow.h"
 #include "engine/outcomes.h"
+#include "engine/shadow.h"
 
 namespace rateio::engine {
+namespace {
+
+std::optional<Job> shadow_of_call(const Job& call, std::optional<ModelId> canary) {
+  std::optional<Job> copy = call.is_shadow ? std::nullopt : shadow_of(call, canary);
+  if (!copy) return std::nullopt;
+  copy->complete = [inputs = *call.inputs](Job& own) mutable -> Result<> {
+    RATEIO_TRY(arrange_inputs(*own.served, inputs));
+    own.step = describe_step(own.step.model, *own.served, inputs);
+    own.step.bytes = {};
+    own.inputs = std::make_shared<const backend::Tensors>(std::move(inputs));
+    return {};
+  };
+  return copy;
+}
+
+}  // namespace
 
 struct Engine::Course {
   struct Call {
@@ -115,6 +132,7 @@ Result<std::vector<pool::Step>> Engine::take_turn(Pending& pending, std::optiona
             .served = served,
             .is_shadow = job.is_shadow,
             .names_version = call.names_version};
+    if (auto copy = shadow_of_call(own, call.shadow)) shadows_.push_back(*std::move(copy));
     course.calls.try_emplace(step.tag, Pending{std::move(own)}, call.tag, compute,
                              models_[index_of(callee.model)].copies == 0);
   }

@@ -195,11 +195,13 @@ void Engine::announce_start() {
   bool is_servable = false;
   for (uint32_t id = 0; id < models.size(); ++id) {
     if (models[id].is_part) continue;
+    const std::optional<Error> failure = catalog->failure(ModelId{id});
+    // No load of its own has said so.
+    if (failure && is_sound_ensemble(models[id])) log::error("{}", failure->message);
     // An upstream that is down may come up.
-    is_servable = is_servable || models[id].upstream ||
-                  (!catalog->failure(ModelId{id}) && !models[id].problem);
+    is_servable = is_servable || models[id].upstream || (!failure && !models[id].problem);
     if (id + 1 < models.size() && models[id + 1].name == models[id].name &&
-        models[id + 1].version == models[id].version) {
+        models[id + 1].version == models[id].version && !models[id + 1].is_part) {
       continue;
     }
     ++census.models;

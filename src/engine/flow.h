@@ -29,6 +29,8 @@ class Flow {
     backend::Tensors inputs;
     // As in Job.
     bool names_version = false;
+    // A canary that gets a copy of it.
+    std::optional<ModelId> shadow;
   };
   using Calls = std::vector<Call>;
 

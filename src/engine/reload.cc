@@ -42,6 +42,7 @@ TenantId first_user(const config::Config& config, const config::Model& model) {
 }
 
 Result<> try_loading(Engine& engine, TenantId tenant, ModelId model, const std::stop_token& stop) {
+  if (is_sound_ensemble(engine.catalog()->model(model))) return {};
   const auto answer = std::make_shared<Awaited>();
   const RequestId request = engine.submit({.tenant = tenant,
                                            .step = {.model = model},

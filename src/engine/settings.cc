@@ -1,5 +1,5 @@
-#include "engine/entries.h"
 #include "engine/settings.h"
+#include "engine/entries.h"
 
 #include <algorithm>
 #include <map>
@@ -17,6 +17,7 @@ constexpr Duration kStayOfTheDormant = std::chrono::seconds(1);
 
 pool::ModelSettings::Load load_of(const config::Model& model) {
   using enum pool::ModelSettings::Load;
+  if (is_sound_ensemble(model)) return kOnDemand;
   if (model.load == config::Model::Load::kPinned) return kPinned;
   // A problem that is already known is best told at the start.
   return model.load == config::Model::Load::kOnDemand && !model.problem ? kOnDemand : kPreload;

@@ -251,7 +251,8 @@ void Metrics::finish(ModelId model, TenantId tenant, const FinishedRequest& requ
   series.statistics.last_request = std::chrono::system_clock::now();
   if (request.outcome == Outcome::kOk) {
     series.count_success(request);
-    if (std::exchange(state_->last_run, request.run) != request.run) ++series.runs;
+    if (request.is_flow || std::exchange(state_->last_run, request.run) != request.run)
+      ++series.runs;
   } else {
     series.statistics.failure.add(request.latency);
   }
@@ -264,6 +265,7 @@ void Metrics::count_call(ModelId model, TenantId tenant, const FinishedRequest& 
   if (call.outcome == Outcome::kOk) {
     series.batch.Observe(call.run_rows);
     series.tally_success(call);
+    if (std::exchange(state_->last_run, call.run) != call.run) ++series.runs;
   } else {
     series.statistics.failure.add(call.latency);
   }

@@ -48,11 +48,16 @@ void describe_tensors(const std::vector<TensorSpec>& specs, bool batched,
 }
 
 // Adds what Triton's auto-completion would.
-void complete_config(const config::Model& model, const engine::ServedModel& served, inference::ModelConfig& config) {
+void complete_config(const config::Model& model, const engine::ServedModel& served,
+                     inference::ModelConfig& config) {
   const auto rows = static_cast<int32_t>(engine::declared_batch_size(model, served));
   config.set_max_batch_size(rows);
   describe_tensors(served.signature.inputs, rows > 0, *config.mutable_input());
   describe_tensors(served.signature.outputs, rows > 0, *config.mutable_output());
+  if (model.ensemble) {
+    config.set_platform("ensemble");
+    config.clear_backend();
+  }
   if (model.ensemble || model.language) return;
 
   if (served.max_batch > 1 && rows > 0) {
@@ -165,6 +170,7 @@ Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, st
   response.set_name(name);
   response.set_platform(catalog.model(id).language ? kLanguagePlatform : kPlatform);
   if (catalog.model(id).python) response.set_platform("python");
+  if (catalog.model(id).ensemble) response.set_platform("ensemble");
   for (const ModelId other : catalog.versions(caller.tenant, name)) {
     if (version.empty() ? !catalog.failure(other) : other == id) {
       response.add_versions(std::to_string(catalog.model(other).version));

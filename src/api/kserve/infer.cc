@@ -7,6 +7,7 @@
 #include "api/upstream/tensors.h"
 #include "base/text.h"
 #include "config/triton/options.h"
+#include "engine/ensemble_flow.h"
 #include "engine/shadow.h"
 #include "engine/triton/queue_policy.h"
 #include "wire/raw_request.h"
@@ -73,19 +74,22 @@ struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneRep
   std::shared_ptr<net::HttpExchange> exchange;
 };
 
-Result<std::shared_ptr<const engine::RequestDetails>> details_of(const wire::InferRequest& request) {
+Result<std::shared_ptr<const engine::RequestDetails>> details_of(
+    const wire::InferRequest& request) {
   if (request.parameters.size() > wire::kLongestParameters) {
     return fail(Code::kInvalid, "the request's parameters take more than the limit of {}",
                 to_string(Bytes{wire::kLongestParameters}));
   }
   engine::RequestDetails details{request.id, request.parameters,
                                  request.timeout.value_or(Duration::zero())};
-  for (const wire::RequestedOutput& output : request.outputs) details.outputs.push_back(output.name);
+  for (const wire::RequestedOutput& output : request.outputs)
+    details.outputs.push_back(output.name);
   return std::make_shared<const engine::RequestDetails>(std::move(details));
 }
 
 // Checks the request against the job's model, and gives the job its inputs.
-Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
+Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream,
+                  const std::shared_ptr<const engine::Catalog>& catalog) {
   const engine::ServedModel& served = *job.served;
   if (const Buffer* raw = std::get_if<Buffer>(&decoded)) {
     const bool has_rows = served.max_batch > 1 || served.max_request_rows;
@@ -101,6 +105,13 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
   job.step = engine::describe_step(job.step.model, served, request.inputs);
   // A binary tensor keeps its whole body in memory.
   job.step.bytes = std::max(job.step.bytes, body_size);
+  if (catalog->model(job.step.model).ensemble) {
+    std::vector<size_t> wanted;
+    for (const Selection& output : stream.selected) wanted.push_back(output.index);
+    job.flow = RATEIO_TRY(engine::make_ensemble_flow(catalog, job.tenant, job.step,
+                                                     std::move(request.inputs), wanted));
+    return {};
+  }
   job.inputs = std::make_shared<const backend::Tensors>(std::move(request.inputs));
   return {};
 }
@@ -108,9 +119,10 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream) {
 // It is checked by the engine, so that a canary's rejection of it is an ending like any other.
 void send_shadow(engine::Engine& engine, std::optional<engine::Job> copy, Decoded decoded) {
   if (!copy) return;
-  copy->complete = [decoded = std::move(decoded)](engine::Job& own) mutable {
+  copy->complete = [decoded = std::move(decoded),
+                    catalog = engine.catalog()](engine::Job& own) mutable {
     OneReply unsent;
-    Result<> checked = complete(own, std::move(decoded), unsent);
+    Result<> checked = complete(own, std::move(decoded), unsent, catalog);
     own.step.bytes = {};
     return checked;
   };
@@ -156,10 +168,11 @@ Result<engine::Job> make_job(const Caller& caller, engine::Catalog::Route route,
     job.step.bytes = std::max(job.step.bytes, inputs);
   }
   if (job.served) {
-    RATEIO_TRY(complete(job, std::move(decoded), *stream));
+    RATEIO_TRY(complete(job, std::move(decoded), *stream, caller.catalog));
   } else {
-    job.complete = [decoded = std::move(decoded), stream](engine::Job& own) mutable {
-      return complete(own, std::move(decoded), *stream);
+    job.complete = [decoded = std::move(decoded), stream,
+                    catalog = caller.catalog](engine::Job& own) mutable {
+      return complete(own, std::move(decoded), *stream, catalog);
     };
   }
   return job;
