@@ -22,7 +22,9 @@ def tensor(kind, name, dims, more="", data_type="FP32"):
 
 
 def plain(rows=8, x="", y="", dims="[-1]"):
-    return f"max_batch_size: {rows} " + tensor("input", "x", dims, x) + tensor("output", "y", dims, y)
+    return (
+        f"max_batch_size: {rows} " + tensor("input", "x", dims, x) + tensor("output", "y", dims, y)
+    )
 
 
 def queue(policy, more=""):
@@ -295,7 +297,9 @@ def test_each_graph_level_has_its_own_session_and_cached_graph(tmp_path):
         (tmp_path / "repository" / name / "1/model.onnx").symlink_to(file)
         config = f"optimization {{ graph {{ level: {level} }} }}"
         (tmp_path / "repository" / name / "config.pbtxt").write_text(config)
-    with Server(tmp_path, "--config", write_config(tmp_path, repository="repository", state="state")):
+    with Server(
+        tmp_path, "--config", write_config(tmp_path, repository="repository", state="state")
+    ):
         graphs = (tmp_path / "state/graphs").glob("*.graph/graph.onnx")
         assert sorted(b"Identity" in each.read_bytes() for each in graphs) == [False, True]
 
@@ -319,4 +323,6 @@ def test_a_reload_takes_new_labels(tmp_path):
         (tmp_path / "repository/labelled/labels.txt").write_text("lynx\n")
         server.process.send_signal(signal.SIGHUP)
         server.log_line("its labels")
-        assert classes(Client(server, "binary"), "labelled", floats([1]), 1) == [["2.000000:0:lynx"]]
+        assert classes(Client(server, "binary"), "labelled", floats([1]), 1) == [
+            ["2.000000:0:lynx"]
+        ]

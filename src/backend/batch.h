@@ -20,8 +20,9 @@ inline constexpr size_t kMostPaddedGrowth = 8;
 inline constexpr size_t kAlwaysPaddedSize = size_t{1} << 20;
 
 // Runs `members` as one, and returns each one's outputs. A single member goes through untouched.
-// Several get back as many rows as they sent. They must have the same inputs, which agree in all but their first dimension and
-// the axes that `padding` lists, or the batch fails before the model runs.
+// Several get back as many rows as they sent. They must have the same inputs, which agree in all
+// but their first dimension and the axes that `padding` lists, or the batch fails before the model
+// runs.
 Result<std::vector<Tensors>> run_batch(std::span<const Tensors* const> members, const RunModel& run,
                                        const Padding* padding = nullptr);
 

@@ -133,8 +133,8 @@ std::optional<std::string> compare(std::span<const Sample> samples, const RunMod
   return std::nullopt;
 }
 
-std::optional<std::string> probe_rows(const Signature& signature,
-                                                        const RunModel& run, double tolerance) {
+std::optional<std::string> probe_rows(const Signature& signature, const RunModel& run,
+                                      double tolerance) {
   std::optional<std::string> first_failure;
   for (const int64_t size : kDynamicSizes) {
     bool accepted = false;

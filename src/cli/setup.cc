@@ -12,8 +12,8 @@
 #include "engine/entries.h"
 #include "engine/rollout_file.h"
 #include "engine/sandbox/sandbox.h"
-#include "engine/triton/migration.h"
 #include "engine/text/parts.h"
+#include "engine/triton/migration.h"
 #include "net/listener.h"
 
 namespace rateio::cli {

@@ -160,7 +160,7 @@ Result<> ModelList::read_section(const Setting& section, std::span<const Tenant>
         {"path",      "tenants",      "slo",           "timeout",  "overload", "max_batch",
          "max_queue", "class",        "interruptible", "devices",  "pad",      "upstream",
          "load",      "unload_after", "context",       "kv_cache", "threads",  "chat_template",
-         "worker",    "version",      "canary", "python", "encoder"}));
+         "worker",    "version",      "canary",        "python",   "encoder"}));
     RATEIO_TRY(add_entry(entry, keys));
     std::vector<Model>& versions = by_name_.at(entry.key()).models;
     count_ -= versions.size();

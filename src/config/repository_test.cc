@@ -144,7 +144,8 @@ TEST_F(Repositories, LimitCoresOnlyWhereTritonWould) {
   const auto cores = [&](const std::string& config) {
     return options_of(read(config).at(0)).most_cores;
   };
-  const std::string threads = "parameters { key: 'intra_op_thread_count' value { string_value: '4' } }";
+  const std::string threads =
+      "parameters { key: 'intra_op_thread_count' value { string_value: '4' } }";
   EXPECT_EQ(cores("instance_group { count: 1 kind: KIND_CPU }"), std::nullopt);
   EXPECT_EQ(cores(threads + "instance_group { count: 3 kind: KIND_CPU }"), 12);
   EXPECT_EQ(cores(threads), 8);

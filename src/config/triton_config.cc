@@ -71,8 +71,9 @@ std::string explain(const FirstError& error, std::string_view text, std::string_
   while (line > 1 && !lines[line - 1].contains(word)) --line;
   line = std::max<size_t>(line, 1);
   const bool has_placeholder =
-      line <= lines.size() && (lines[line - 1].contains("${") || lines[line - 1].contains("{{") ||
-                               (!word.empty() && lines[line - 1].contains(fmt::format("{}#", word))));
+      line <= lines.size() &&
+      (lines[line - 1].contains("${") || lines[line - 1].contains("{{") ||
+       (!word.empty() && lines[line - 1].contains(fmt::format("{}#", word))));
   return fmt::format("{}:{}: {}{}", file, line, why,
                      has_placeholder ? "; this looks like a template, so fill in its placeholders"
                                      : suggestion(word, known));
@@ -160,15 +161,15 @@ Result<> interpret(const TritonReading& reading) {
 
 // As Triton does for a config that names no backend. Empty for ONNX, and where nothing tells.
 std::string guess_backend(const ModelConfig& message, std::span<const std::string> files) {
-  constexpr auto kBackends = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{".onnx", ""},
-       {".gguf", ""},
-       {".plan", "tensorrt"},
-       {".savedmodel", "tensorflow"},
-       {".graphdef", "tensorflow"},
-       {".xml", "openvino"},
-       {".pt", "pytorch"},
-       {".py", "python"}});
+  constexpr auto kBackends =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{".onnx", ""},
+                                                                    {".gguf", ""},
+                                                                    {".plan", "tensorrt"},
+                                                                    {".savedmodel", "tensorflow"},
+                                                                    {".graphdef", "tensorflow"},
+                                                                    {".xml", "openvino"},
+                                                                    {".pt", "pytorch"},
+                                                                    {".py", "python"}});
   const std::string& named = message.default_model_filename();
   for (const auto& [suffix, backend] : kBackends) {
     if (named.empty() ? std::ranges::contains(files, fmt::format("model{}", suffix))

@@ -40,6 +40,6 @@ struct TritonFile {
 // tell the backend where the text does not.
 Result<TritonFile> parse_triton_config(const std::string& text, std::string_view file,
                                        const std::filesystem::path& folder,
- std::span<const std::string> version_files = {});
+                                       std::span<const std::string> version_files = {});
 
 }  // namespace rateio::config

@@ -17,10 +17,10 @@
 #include "engine/cache/files.h"
 #include "engine/language_runs.h"
 #include "engine/padding_plan.h"
-#include "engine/triton/reshaping.h"
-#include "engine/triton/warmup.h"
 #include "engine/python/model.h"
 #include "engine/text/head.h"
+#include "engine/triton/reshaping.h"
+#include "engine/triton/warmup.h"
 
 namespace rateio::engine {
 namespace {
@@ -71,7 +71,8 @@ std::string verdict_key(const LoadedModel& model, const std::optional<backend::P
     text += '\n';
   }
   for (const auto* changes : {&model.reshapes.inputs, &model.reshapes.outputs}) {
-    for (const config::Reshape& one : *changes) text += fmt::format("{:?} {};", one.name, one.inner);
+    for (const config::Reshape& one : *changes)
+      text += fmt::format("{:?} {};", one.name, one.inner);
   }
   if (!padding) return digest_of_text(text);
   for (const auto* rules : {&padding->inputs, &padding->outputs}) {
@@ -176,9 +177,10 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
                 "longer is; restart the server");
   }
   if (!is_shared) {
-    loaded.weights = RATEIO_TRY(Weights::load(order.files, device,
-                                              {device.cuda_index, stream_for(model, device), config::options_of(model).tuning},
-                                              cache_, at_hand.parked.get(), stop));
+    loaded.weights = RATEIO_TRY(Weights::load(
+        order.files, device,
+        {device.cuda_index, stream_for(model, device), config::options_of(model).tuning}, cache_,
+        at_hand.parked.get(), stop));
   }
   at_hand.parked.reset();
   const onnx::Session& session = loaded.weights->session();

@@ -92,7 +92,8 @@ Result<Signature> narrow(const Signature& model, const config::TritonConfig& dec
   const bool batched = declared.max_batch_size > 0U;
   const config::Reshapes reshapes = plan_reshapes(model, declared);
   const auto narrowed = [&](std::span<const TensorSpec> own, TensorSpec spec,
-                            std::span<const config::Reshape> changes, std::string_view kind) -> Result<std::pair<size_t, TensorSpec>> {
+                            std::span<const config::Reshape> changes,
+                            std::string_view kind) -> Result<std::pair<size_t, TensorSpec>> {
     const Result<size_t> index = find_tensor(own, spec.name, kind);
     if (!index) return fail(Code::kInvalid, "config.pbtxt is wrong: {}", index.error().message);
     const auto change = std::ranges::find(changes, spec.name, &config::Reshape::name);
@@ -109,7 +110,8 @@ Result<Signature> narrow(const Signature& model, const config::TritonConfig& dec
   // Listing outputs hides the others.
   if (!declared.signature.outputs.empty()) signature.outputs.clear();
   for (const TensorSpec& spec : declared.signature.outputs) {
-    signature.outputs.push_back(RATEIO_TRY(narrowed(model.outputs, spec, reshapes.outputs, "output")).second);
+    signature.outputs.push_back(
+        RATEIO_TRY(narrowed(model.outputs, spec, reshapes.outputs, "output")).second);
   }
   if (!batched) return signature;
   for (const auto* specs : {&signature.inputs, &signature.outputs}) {
@@ -174,8 +176,8 @@ pool::Step describe_step(ModelId id, const ServedModel& model, const backend::Te
   uint64_t elements = 0;
   const backend::Padding* padding =
       model.padding && backend::length_of(*model.padding, inputs) ? &*model.padding : nullptr;
-  // FNV-1a over the dimensions after the first, and the names where some input is left out. After a collision the batch fails its own check,
-  // and its members run alone.
+  // FNV-1a over the dimensions after the first, and the names where some input is left out. After a
+  // collision the batch fails its own check, and its members run alone.
   uint64_t key = 0xcbf29ce484222325;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& input = inputs[i];

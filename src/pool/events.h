@@ -218,7 +218,7 @@ struct DeviceLost {
 struct Draining {};
 
 using Event = std::variant<Configured, Arrived, RunFinished, Resumed, Cancelled, Described, Awaited,
-                           Inspected, Loaded, LoadFailed, Unloaded, WorkerLost, Resized, CopyLost, MemoryRead,
-                           DeviceLost, Draining>;
+                           Inspected, Loaded, LoadFailed, Unloaded, WorkerLost, Resized, CopyLost,
+                           MemoryRead, DeviceLost, Draining>;
 
 }  // namespace rateio::pool

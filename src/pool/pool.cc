@@ -13,8 +13,8 @@ constexpr Duration kKeptApartFor = std::chrono::seconds(10);
 template <typename Kind>
 constexpr bool kIsOnlyForResidency =
     std::same_as<Kind, Inspected> || std::same_as<Kind, LoadFailed> ||
-    std::same_as<Kind, Unloaded> || std::same_as<Kind, WorkerLost> ||
-    std::same_as<Kind, Resized> || std::same_as<Kind, CopyLost> || std::same_as<Kind, MemoryRead>;
+    std::same_as<Kind, Unloaded> || std::same_as<Kind, WorkerLost> || std::same_as<Kind, Resized> ||
+    std::same_as<Kind, CopyLost> || std::same_as<Kind, MemoryRead>;
 
 }  // namespace
 

@@ -74,8 +74,8 @@ Result<Tensor> classify(const Tensor& output, uint64_t count, bool has_rows,
   };
   if (elements > kMostValuesRanked) return too_large(fmt::format("{} values", kMostValuesRanked));
   if (rows * count > kMostClasses) return too_large(fmt::format("{} classes", kMostClasses));
-  const Values values =
-      visit_element(output.type, []<typename T>(T) { return Values{is_higher<T>, print_value<T>}; });
+  const Values values = visit_element(
+      output.type, []<typename T>(T) { return Values{is_higher<T>, print_value<T>}; });
   std::vector<uint32_t> order(row_size);
   std::string bytes;
   for (size_t i = 0; count > 0 && i < rows; ++i) {

@@ -99,7 +99,8 @@ void add_card_providers(Ort::SessionOptions& options, const Target& target) {
     settings["device_id"] = std::to_string(*target.cuda_index);
     provider.Update(settings);
     // After Update, which resets every option that it is not given.
-    if (target.cuda_stream) provider.UpdateWithValue("user_compute_stream", target.cuda_stream.get());
+    if (target.cuda_stream)
+      provider.UpdateWithValue("user_compute_stream", target.cuda_stream.get());
   };
   if (is_compiled(target)) {
     Ort::TensorRTProviderOptions tensorrt;

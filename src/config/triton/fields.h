@@ -1,4 +1,5 @@
-// The readers of a config.pbtxt's fields, one a subject. Each refuses what Triton would, by its line.
+// The readers of a config.pbtxt's fields, one a subject. Each refuses what Triton would, by its
+// line.
 #pragma once
 
 #include <filesystem>

@@ -43,7 +43,8 @@ class SideFiles {
         names.emplace_back(std::string_view(line));
       }
     }
-    if (!labels.names.empty()) reading_.options.labels = std::make_shared<Labels>(std::move(labels));
+    if (!labels.names.empty())
+      reading_.options.labels = std::make_shared<Labels>(std::move(labels));
     return {};
   }
 

@@ -31,8 +31,8 @@ Result<> read_triton_queues(const TritonReading& reading) {
   const uint64_t levels = batching.priority_levels();
   const auto outside = [&](uint64_t level) { return levels > 0 && (level < 1 || level > levels); };
   if (outside(batching.default_priority_level())) {
-    return refuse(fmt::format("default_priority_level must be from 1 to {}, its priority_levels",
-                              levels));
+    return refuse(
+        fmt::format("default_priority_level must be from 1 to {}, its priority_levels", levels));
   }
   std::vector<QueuePolicy> queues{read_policy(0, batching.default_queue_policy())};
   for (const auto& [level, queue] : batching.priority_queue_policy()) {

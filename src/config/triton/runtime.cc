@@ -168,8 +168,7 @@ class RuntimeReader {
       } else if (key.starts_with("int8_") || key.starts_with("trt_")) {
         set_option(options, key.starts_with("trt_") ? key : "trt_" + key, value);
       } else {
-        return place.refuse("gpu_execution_accelerator",
-                            "tensorrt has no parameter " + quote(key));
+        return place.refuse("gpu_execution_accelerator", "tensorrt has no parameter " + quote(key));
       }
     }
     return {};

@@ -77,11 +77,13 @@ Result<std::string> find_digest(const GraphCache& cache, const ModelFiles& files
   return digest;
 }
 
-std::string graph_key(std::string_view digest, const device::Device& device, const config::Tuning& tuning) {
+std::string graph_key(std::string_view digest, const device::Device& device,
+                      const config::Tuning& tuning) {
   static const std::string machine =
       fmt::format("{}\n{}\n{}", kFormat, backend::onnx::runtime_version(), processor_features());
-  return digest_of_text(
-      fmt::format("{}\n{}\n{}{}", machine, device.cuda_index ? device.description : "cpu", digest, tuning_key(tuning)));
+  return digest_of_text(fmt::format("{}\n{}\n{}{}", machine,
+                                    device.cuda_index ? device.description : "cpu", digest,
+                                    tuning_key(tuning)));
 }
 
 std::optional<Record> read_record(const GraphCache& cache, const std::string& key) {

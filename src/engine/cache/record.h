@@ -29,7 +29,7 @@ Result<std::string> find_digest(const GraphCache& cache, const ModelFiles& files
 // For a graph and its Record. It covers the runtime, the device's kind, the tuning and the
 // cache's format.
 std::string graph_key(std::string_view digest, const device::Device& device,
- const config::Tuning& tuning = {});
+                      const config::Tuning& tuning = {});
 
 inline constexpr size_t kMostWorkingSamples = 32;
 

@@ -16,6 +16,7 @@ Shape reshaped(const Shape& shape, const Shape& from, Shape to);
 backend::Tensors reshape_inputs(const config::Reshapes& reshapes, backend::Tensors inputs);
 
 // Fails where an output has neither of the shapes that the config gives it.
-Result<backend::Tensors> reshape_outputs(const config::Reshapes& reshapes, backend::Tensors outputs);
+Result<backend::Tensors> reshape_outputs(const config::Reshapes& reshapes,
+                                         backend::Tensors outputs);
 
 }  // namespace rateio::engine
