@@ -53,6 +53,8 @@ bool TrackedRollout::vet(const Catalog& catalog, Time now) {
   if (rollout.progress().has_ended()) return false;
   rollout.set_fit(false);
   if (failure_of(catalog, entries.canary, entries.stable)) {
+    // Its server may take minutes to start, and until then it gets no traffic.
+    if (catalog.model(entries.canary.front()).upstream) return false;
     if (!failing_since) failing_since = now;
     if (now - *failing_since < kLongestFailure) return false;
     // The cause may name a path or a tenant, and tenants see the reason.

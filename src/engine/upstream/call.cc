@@ -91,7 +91,9 @@ pool::gateway::Arrival Call::arrival() const {
           .size = std::max(1.0, forward_.size),
           .uses_tokens = !operation().empty(),
           .is_free = own.is_shadow || own.is_inquiry,
-          .is_inquiry = own.is_inquiry};
+          .is_inquiry = own.is_inquiry,
+          // Servers stop writing text for a client that has gone, but most finish a batch.
+          .can_be_stopped = forward_.generates || model().upstream->protocol == config::Upstream::Protocol::kRateio};
 }
 
 net::Dialer::Call Call::send(std::shared_ptr<net::Destination> to) {

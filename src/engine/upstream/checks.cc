@@ -14,6 +14,7 @@ using End = net::Dialer::End;
 
 constexpr size_t kLongestCheckReply = size_t{8} << 20;
 constexpr uint32_t kMostUnanswered = 2;
+constexpr uint32_t kMostChecksAtOnce = 4;
 
 std::string_view first_user(const config::Config& config, const config::Model& model) {
   if (!model.tenants.empty()) return model.tenants.front();
@@ -23,6 +24,7 @@ std::string_view first_user(const config::Config& config, const config::Model& m
 }  // namespace
 
 void Sites::drop_checks(Server& server) {
+  server.under_way = 0;
   for (const auto& [call, check] : std::exchange(server.checks, {})) {
     dialer_.cancel(call);
     asked_.erase(call);
@@ -48,8 +50,11 @@ void Sites::plan_checks(Server& server) {
 void Sites::start_checks(ServerId id, Server& server) {
   if (server.destination->peers.empty()) return;
   const Time time = now();
-  for (auto& [call, check] : server.checks) {
-    if (check.due > time) continue;
+  while (server.under_way < kMostChecksAtOnce && !server.checks.empty()) {
+    auto& [call, check] =
+        *std::ranges::min_element(server.checks, {}, [](const auto& own) { return own.second.due; });
+    if (check.due > time) return;
+    ++server.under_way;
     check.due = kNever;
     check.sent = time;
     asked_[call] = {id};
@@ -68,6 +73,7 @@ bool Sites::on(const net::Dialer::Progress& progress) {
   const Asked asked = std::move(asked_.extract(found).mapped());
   Server& server = servers_.at(asked.server);
   Check& check = server.checks.at(progress.call);
+  --server.under_way;
   check.due = now() + upstream_of(check.models.front()).health_interval;
   if (asked.status != 0) {
     check.unanswered = 0;
@@ -82,7 +88,6 @@ bool Sites::on(const net::Dialer::Progress& progress) {
     log_state(asked.server, "it takes connections, but does not answer a check");
   }
   start_checks(asked.server, server);
-  publish_failures();
   return true;
 }
 
@@ -141,10 +146,9 @@ bool Sites::is_up(ServerId id) const {
 void Sites::log_state(ServerId id, std::string_view why) {
   Server& server = servers_.at(id);
   const bool is_well = is_up(id);
-  const bool is_settled = std::ranges::none_of(
-      sites_[index_of(server.site)].models,
-      [&](ModelId model) { return gateway_.health(id, model) == Health::kUnknown; });
-  if ((!is_well && !is_settled) || std::exchange(server.was_up, is_well) == is_well) return;
+  const auto is_unknown = [&](ModelId model) { return gateway_.health(id, model) == Health::kUnknown; };
+  if (!is_well && std::ranges::any_of(sites_[index_of(server.site)].models, is_unknown)) return;
+  if (std::exchange(server.was_up, is_well) == is_well) return;
   const std::string label =
       name(server.site) + (server.address.empty() ? "" : " at " + server.address);
   if (is_well) {

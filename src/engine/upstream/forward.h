@@ -56,6 +56,7 @@ struct Forward {
   double size = 1;
   // A literal, and set where it uses tokens: GenAI's name for what it asks.
   std::string_view operation;
+  bool generates = false;
   bool asks_for_events = false;
   std::shared_ptr<Relay> relay;
 };

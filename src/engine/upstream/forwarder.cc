@@ -84,7 +84,10 @@ class Forwarder::Loop {
   void on(net::Dialer::Progress progress) {
     const RequestId id{progress.call};
     const auto found = calls_.find(id);
-    if (found == calls_.end()) return;
+    if (found == calls_.end()) {
+      if (progress.end != net::Dialer::End::kNotYet) end_lingering(id);
+      return;
+    }
     upstream::Call& call = found->second;
     const net::Dialer::End end = progress.end;
     if (end == net::Dialer::End::kUnreachable) {
@@ -105,6 +108,10 @@ class Forwarder::Loop {
       dialer_.set_paused(index_of(id), true);
     }
     if (news.has_begun || news.ending) news_.emplace_back(id, news);
+  }
+
+  void end_lingering(RequestId id) {
+    if (lingering_.erase(id) > 0) news_.push_back({id, {.ending = gateway::Return::kFailed}});
   }
 
   // What needs no lock.
@@ -146,7 +153,11 @@ class Forwarder::Loop {
     for (const RequestId id : hang_ups_) dialer_.cancel(index_of(id));
     for (const RequestId id : sends_) {
       const auto found = calls_.find(id);
-      if (found == calls_.end()) continue;
+      if (found == calls_.end()) {
+        end_lingering(id);
+        state_.mailbox->ring();
+        continue;
+      }
       upstream::Call& call = found->second;
       dialer_.send(index_of(id), call.send(sites_.destination(call.visit->server)));
     }
@@ -171,7 +182,12 @@ class Forwarder::Loop {
   }
 
   void tell(RequestId id, const upstream::Call::News& news, const Books& books) {
-    upstream::Call& call = calls_.at(id);
+    const auto found = calls_.find(id);
+    if (found == calls_.end()) {
+      gateway_.finish(id, *news.ending, std::nullopt, now_);
+      return;
+    }
+    upstream::Call& call = found->second;
     if (news.has_begun) {
       call.visit->first_event = now_;
       gateway_.begin(id, now_);
@@ -211,6 +227,15 @@ class Forwarder::Loop {
     books.count(UpstreamCharge{bill.tenant, bill.model, sites_.device_name(bill.site), bill.time});
   }
 
+  void carry_out(const gateway::Linger& linger, const Books& /*books*/) {
+    lingering_.insert(linger.request);
+  }
+
+  void carry_out(const gateway::HangUp& hang_up, const Books& /*books*/) {
+    lingering_.erase(hang_up.request);
+    hang_ups_.push_back(hang_up.request);
+  }
+
   static void carry_out(const pool::Waited& waited, const Books& books) { books.count(waited); }
 
   void carry_out(const pool::Answer& answer, const Books& books) {
@@ -226,7 +251,6 @@ class Forwarder::Loop {
       done.refusal = explain(answer, job, *catalog_, {});
     }
     if (call.visit) {
-      hang_ups_.push_back(answer.request);
       done.queue = call.visit->sent - job.arrived;
       done.compute = now_ - call.visit->sent;
       count_tokens(call, books);
@@ -283,6 +307,8 @@ class Forwarder::Loop {
   upstream::Sites sites_;
   telemetry::UpstreamMetrics metrics_;
   std::unordered_map<RequestId, upstream::Call> calls_;
+  // Answered, and still in a server.
+  std::set<RequestId> lingering_;
   Time now_;
   Time next_tick_;
 

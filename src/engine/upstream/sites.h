@@ -83,6 +83,7 @@ class Sites {
     // Until it has shown that it is no Rateio, and again once it has been away.
     bool may_be_rateio = true;
     std::map<net::CallId, Check> checks;
+    uint32_t under_way = 0;
     Time heard;
     // What the log said last.
     std::optional<bool> was_up;

@@ -9,6 +9,10 @@ namespace {
 // So that a long stream counts against its tenant's turn, quota and budget while it runs.
 constexpr Duration kBillingInterval = std::chrono::milliseconds(250);
 
+// A request whose client has gone keeps its place for this many times the usual latency.
+constexpr double kLingerFactor = 10;
+constexpr Duration kShortestLinger = std::chrono::seconds(1);
+
 // Sizes say only so much about time.
 constexpr double kMostWeight = 32;
 constexpr uint32_t kSizesRemembered = 256;
@@ -192,32 +196,52 @@ void Gateway::finish(RequestId id, Return how, std::optional<double> tokens, Tim
   const ServerId server = request.visit->server;
   end_visit(request, how, tokens);
   enqueue(request);
-  if (!may_try_again(request, server, how)) {
+  if (request.lingers) {
+    forget(id);
+  } else if (!may_try_again(request, server, how)) {
     answer(id, how == Return::kAnswered ? Outcome::kDone : Outcome::kFailed);
   }
 }
 
 void Gateway::cancel(RequestId id, Time now) {
   now_ = now;
-  if (requests_.contains(id)) answer(id, Outcome::kCancelled);
+  const auto found = requests_.find(id);
+  if (found != requests_.end() && !found->second.lingers) answer(id, Outcome::kCancelled);
 }
 
 void Gateway::answer(RequestId id, Outcome outcome, Duration retry_after) {
   Request& request = requests_.at(id);
+  request.lingers = request.visit && !request.arrival.can_be_stopped;
+  if (request.visit) bill(request);
+  const Answer made{.request = id,
+                    .outcome = outcome,
+                    .device_time = request.billed,
+                    .retry_after = retry_after,
+                    .served_as = request.entry.work_class,
+                    .cause = request.cause};
+  if (request.lingers) {
+    alarms_.erase({request.arrival.expiry, id});
+    const double usual = models_[index_of(request.entry.model)].latency.value;
+    request.arrival.expiry = now_ + std::max(kShortestLinger, in_seconds(kLingerFactor * usual));
+    alarms_.emplace(request.arrival.expiry, id);
+    actions_.emplace_back(Linger{id});
+  } else {
+    forget(id);
+  }
+  actions_.emplace_back(made);
+}
+
+void Gateway::forget(RequestId id) {
+  Request& request = requests_.at(id);
   if (request.visit) {
     end_visit(request, Return::kFailed, std::nullopt);
+    actions_.emplace_back(HangUp{id});
   } else {
     queue_of(request).remove(request.entry);
     note_dequeued(request);
   }
   alarms_.erase({request.arrival.expiry, id});
   alarms_.erase({request.shed_at, id});
-  actions_.emplace_back(Answer{.request = id,
-                               .outcome = outcome,
-                               .device_time = request.billed,
-                               .retry_after = retry_after,
-                               .served_as = request.entry.work_class,
-                               .cause = request.cause});
   requests_.erase(id);
 }
 
@@ -225,7 +249,9 @@ void Gateway::ring_alarms() {
   while (!alarms_.empty() && alarms_.begin()->first <= now_) {
     const RequestId id = alarms_.extract(alarms_.begin()).value().second;
     const Request& request = requests_.at(id);
-    if (request.arrival.expiry <= now_) {
+    if (request.arrival.expiry <= now_ && request.lingers) {
+      forget(id);
+    } else if (request.arrival.expiry <= now_) {
       answer(id, Outcome::kTimedOut);
     } else if (!request.visit && queue_of(request).count_like(request.entry) > 1) {
       // A tenant's only request is kept: it is not the one who floods, and servers must not idle.

@@ -60,6 +60,8 @@ struct Arrival {
   bool is_free = false;
   // It asks about the model, so it is not billed and says nothing of the server's speed.
   bool is_inquiry = false;
+  // Its server gives up on it when its call is closed.
+  bool can_be_stopped = true;
 };
 
 // How a request has come back from a server. The last three had not started there.
@@ -78,9 +80,18 @@ struct Bill {
   Duration time{};
 };
 
-// The Answer to a request that is in a server means to hang up on it. kFailed leaves the client
-// with what came back last.
-using Action = std::variant<Send, Bill, Waited, Answer>;
+// Comes before the Answer to a request that its server will go on with. It keeps its place there, or
+// a tenant that gives up early could fill the server unseen. Reply with finish(), unless HangUp comes.
+struct Linger {
+  RequestId request{};
+};
+
+struct HangUp {
+  RequestId request{};
+};
+
+// An Answer of kFailed leaves the client with what came back last.
+using Action = std::variant<Send, Bill, Waited, Linger, HangUp, Answer>;
 
 // Decides when each request to an upstream model is sent, and where. It is pure, as Pool is, and
 // `now` must never go back. docs/upstreams.md explains its rules.
@@ -183,6 +194,8 @@ class Gateway {
     std::vector<ServerId> turned_away_by;
     Duration billed{};
     Cause cause = Cause::kOwnLoad;
+    // It has had its Answer, and its expiry is when to hang up.
+    bool lingers = false;
   };
 
   struct Waiting {
@@ -197,6 +210,7 @@ class Gateway {
   void enqueue(const Request& request);
   void note_dequeued(const Request& request);
   void answer(RequestId id, Outcome outcome, Duration retry_after = {});
+  void forget(RequestId id);
   void ring_alarms();
   void review();
   FairQueue& queue_of(const Request& request) {

@@ -171,6 +171,16 @@ TEST(Gateway, HoldsATenantToItsQuotasAndItsQueue) {
   EXPECT_GT(world.tallies[2].outcomes[Outcome::kTimedOut], 0);
 }
 
+TEST(Gateway, LetsNoTenantFillAServerWithRequestsThatItGivesUpOn) {
+  World world({kOneAtATime});
+  world.start();
+  world.add({.tenant = 0, .concurrency = 50, .timeout = 5ms});
+  world.add({1, 1});
+  world.run(10s);
+  EXPECT_LT(world.tallies[1].latency(0.99), 150ms);
+  EXPECT_NEAR(seconds_billed(world, 0) + seconds_billed(world, 1), 10, 0.1);
+}
+
 TEST(Gateway, GivesAQuickerServerMore) {
   World world({{.base = 5ms}, {.base = 20ms}});
   world.start();

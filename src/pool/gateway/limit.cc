@@ -32,6 +32,7 @@ constexpr double kWorthMoreStreams = 0.08;
 constexpr double kBearableLossOfStreams = 0.03;
 constexpr double kLargeGain = 0.1;
 constexpr double kDoubt = 0.03;
+constexpr double kChangeOfCapacity = 0.55;
 
 }  // namespace
 
@@ -127,7 +128,13 @@ void Limit::end_round() {
     return;
   }
   if (is_comparable) {
-    noise_ += (std::min(0.5, std::abs(round_.throughput() - baseline_->throughput())) - noise_) / 8;
+    const double change = round_.throughput() - baseline_->throughput();
+    if (std::abs(change) > std::max(kChangeOfCapacity, 4 * noise_)) {
+      too_low_ = std::clamp(too_low_ * std::exp(change), 1.0, too_low_);
+      tries_more_ = change > 0;
+      rest_ = 0;
+    }
+    noise_ += (std::min(kChangeOfCapacity, std::abs(change)) - noise_) / 8;
   }
   baseline_ = round_;
   if (trial_) {

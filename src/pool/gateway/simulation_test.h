@@ -161,7 +161,8 @@ class World {
                     .at = now,
                     .expiry = client.timeout ? now + *client.timeout : kNever,
                     .asked_class = client.asked_class,
-                    .uses_tokens = client.most_steps > 1},
+                    .uses_tokens = client.most_steps > 1,
+                    .can_be_stopped = client.most_steps > 1},
                    now);
   }
 
@@ -174,6 +175,7 @@ class World {
 
   void give_back(RequestId id, Return how) {
     after(kWire, [this, id, how] {
+      if (lingering_.erase(id) > 0) gateway.finish(id, Return::kFailed, std::nullopt, now);
       const auto found = requests_.find(id);
       if (found == requests_.end()) return;
       const bool has_tokens = clients_[found->second.client].most_steps > 1;
@@ -206,8 +208,8 @@ class World {
         if (++request.done == 1 && clients_[request.client].streams) gateway.begin(id, now);
         ++tallies[request.client].steps;
         if (request.done < request.steps) continue;
-        give_back(id, Return::kAnswered);
       }
+      give_back(id, Return::kAnswered);
       server.held.erase(server.held.begin() + static_cast<int64_t>(place));
     }
     server.is_busy = false;
@@ -231,6 +233,8 @@ class World {
 
   void carry_out(const Bill& bill) { billed[static_cast<uint32_t>(bill.tenant)] += bill.time; }
   static void carry_out(const Waited& /*waited*/) {}
+  void carry_out(const Linger& linger) { lingering_.insert(linger.request); }
+  void carry_out(const HangUp& hang_up) { lingering_.erase(hang_up.request); }
 
   void carry_out(const Answer& answer) {
     const Request request = requests_.at(answer.request);
@@ -247,6 +251,7 @@ class World {
   std::vector<Client> clients_;
   std::map<RequestId, Request> requests_;
   std::multimap<Time, std::function<void()>> events_;
+  std::set<RequestId> lingering_;
   std::mt19937_64 random_;
   uint64_t next_request_ = 0;
 };
