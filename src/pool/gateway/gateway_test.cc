@@ -218,6 +218,18 @@ TEST(Gateway, FailsOnlyWhatADeadServerHadStartedAndUsesItAgain) {
   EXPECT_GT(world.sent[0], 15);
 }
 
+TEST(Gateway, AnswersWhatComesBackUnreadFromTheLastServerOnceThatIsKnownToBeDown) {
+  World world({kOneAtATime});
+  world.start();
+  world.add({0, 3});
+  world.run(5ms);
+  world.set_health(0, Health::kDown);
+  world.run(1ms);
+  world.kill(0);
+  world.run(1ms);
+  EXPECT_EQ(world.tallies[0].outcomes[Outcome::kUnavailable], 2);
+}
+
 TEST(Gateway, LetsARemovedServerFinishAndRefusesOnceThereIsNone) {
   World world({kOneAtATime, kOneAtATime});
   world.start(Health::kUnknown);

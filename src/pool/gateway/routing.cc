@@ -91,6 +91,8 @@ void Gateway::dispatch(FairQueue& queue) {
 bool Gateway::may_try_again(Request& request, ServerId id, Return how) {
   if (how == Return::kAnswered || how == Return::kFailed) return false;
   Server& server = servers_.at(id);
+  // Its last server may have gone down while it was there.
+  if (health(request.entry.model) == Health::kDown) must_review_ = true;
   if (how == Return::kUnreachable) {
     // That costs no try, since the server gets no more until a check has passed.
     for (auto& [model, health] : server.health) health = Health::kDown;
