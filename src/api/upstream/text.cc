@@ -1,12 +1,14 @@
 #include "api/upstream/text.h"
 
 #include "api/openai/replies.h"
+#include "api/openai/texts.h"
 #include "api/status.h"
 #include "api/upstream/events.h"
 #include "api/upstream/members.h"
 #include "api/upstream/start.h"
 #include "base/text.h"
 #include "engine/shadow.h"
+#include "engine/text/parts.h"
 
 namespace rateio::api::upstream {
 namespace {
@@ -141,10 +143,22 @@ openai::Checked<engine::Forward> make_text_forward(
 
 void shadow_locally(engine::Engine& engine, const engine::Catalog& catalog, const TextCall& call,
                     engine::Job copy) {
-  if (!catalog.model(copy.step.model).language) return;
-  openai::Checked<openai::Request> request = openai::decode_request(call.route, call.body);
-  if (!request) return;
-  copy.ask = std::make_shared<const language::Ask>(std::move(request->ask));
+  if (catalog.model(copy.step.model).language) {
+    if (call.route == openai::Route::kRerank) return;
+    openai::Checked<openai::Request> request = openai::decode_request(call.route, call.body);
+    if (!request) return;
+    copy.ask = std::make_shared<const language::Ask>(std::move(request->ask));
+  } else {
+    engine::Job unsent{.tenant = copy.tenant, .step = copy.step};
+    std::optional<engine::Job> none;
+    if (kTextRoutes.at(index_of(call.route)).generates ||
+        !engine::text::check_takes_text(catalog, copy.step.model) ||
+        !openai::add_texts(catalog, call.body, {{.route = call.route}}, nullptr, unsent, none)) {
+      return;
+    }
+    copy.step = unsent.step;
+    copy.flow = std::move(unsent.flow);
+  }
   engine.submit(std::move(copy));
 }
 
