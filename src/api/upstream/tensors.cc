@@ -150,7 +150,13 @@ Result<engine::Forward> make_infer_forward(const Caller& caller, ModelId id,
 
 bool is_resident(const Caller& caller, const std::set<ModelId>& loaded, ModelId id) {
   const config::Model& model = caller.catalog->model(id);
-  return model.upstream || loaded.contains(id);
+  if (!model.ensemble) return model.upstream || loaded.contains(id);
+  return std::ranges::all_of(model.ensemble->steps, [&](const config::Ensemble::Step& step) {
+    const Result<ModelId> own = caller.catalog->find(
+        caller.tenant, step.model, step.version ? std::to_string(*step.version) : "");
+    // An ensemble within it is taken to be resident, and so is a step that the tenant cannot see.
+    return !own || caller.catalog->model(*own).ensemble || loaded.contains(*own);
+  });
 }
 
 }  // namespace

@@ -114,7 +114,7 @@ openai::Checked<engine::Forward> make_text_forward(
                           .headers = {{"content-type", "application/json"}},
                           .size = route.generates ? 1 : static_cast<double>(call.text.size()),
                           .operation = route.operation,
-.generates = route.generates};
+                          .generates = route.generates};
   // What else these two may hold is the upstream's to judge.
   const auto* tier = call.body["service_tier"].as<std::string>();
   if (!exchange || (tier != nullptr && *tier == "flex")) forward.job.asked_class = Class::kBatch;

@@ -93,7 +93,8 @@ pool::gateway::Arrival Call::arrival() const {
           .is_free = own.is_shadow || own.is_inquiry,
           .is_inquiry = own.is_inquiry,
           // Servers stop writing text for a client that has gone, but most finish a batch.
-          .can_be_stopped = forward_.generates || model().upstream->protocol == config::Upstream::Protocol::kRateio};
+          .can_be_stopped = forward_.generates ||
+                            model().upstream->protocol == config::Upstream::Protocol::kRateio};
 }
 
 net::Dialer::Call Call::send(std::shared_ptr<net::Destination> to) {

@@ -51,8 +51,8 @@ void Sites::start_checks(ServerId id, Server& server) {
   if (server.destination->peers.empty()) return;
   const Time time = now();
   while (server.under_way < kMostChecksAtOnce && !server.checks.empty()) {
-    auto& [call, check] =
-        *std::ranges::min_element(server.checks, {}, [](const auto& own) { return own.second.due; });
+    auto& [call, check] = *std::ranges::min_element(server.checks, {},
+                                                    [](const auto& own) { return own.second.due; });
     if (check.due > time) return;
     ++server.under_way;
     check.due = kNever;
@@ -146,7 +146,9 @@ bool Sites::is_up(ServerId id) const {
 void Sites::log_state(ServerId id, std::string_view why) {
   Server& server = servers_.at(id);
   const bool is_well = is_up(id);
-  const auto is_unknown = [&](ModelId model) { return gateway_.health(id, model) == Health::kUnknown; };
+  const auto is_unknown = [&](ModelId model) {
+    return gateway_.health(id, model) == Health::kUnknown;
+  };
   if (!is_well && std::ranges::any_of(sites_[index_of(server.site)].models, is_unknown)) return;
   if (std::exchange(server.was_up, is_well) == is_well) return;
   const std::string label =

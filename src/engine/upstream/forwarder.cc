@@ -137,7 +137,8 @@ class Forwarder::Loop {
       now_ = now();
       if (sites_.take_news()) follow_sites(books);
       // A stream that takes the place of another is not to count beside it.
-      std::ranges::stable_partition(news_, [](const auto& own) { return own.second.ending.has_value(); });
+      std::ranges::stable_partition(news_,
+                                    [](const auto& own) { return own.second.ending.has_value(); });
       for (const auto& [id, news] : news_) tell(id, news, books);
       news_.clear();
       for (const upstream::Letter& letter : letters) {

@@ -80,8 +80,9 @@ struct Bill {
   Duration time{};
 };
 
-// Comes before the Answer to a request that its server will go on with. It keeps its place there, or
-// a tenant that gives up early could fill the server unseen. Reply with finish(), unless HangUp comes.
+// Comes before the Answer to a request that its server will go on with. It keeps its place there,
+// or a tenant that gives up early could fill the server unseen. Reply with finish(), unless HangUp
+// comes.
 struct Linger {
   RequestId request{};
 };
