@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 from harness import models
 from harness.fake_hub import FakeHub
+from harness.gateway import gateway, upstream
 from harness.plain_http import inputs, tensor
 from harness.server import DOWNLOAD_PATIENCE, Server, rateio, write_config
 from harness.tenants import tenants
@@ -359,3 +360,19 @@ def test_a_file_of_the_hub_fetches_and_loads_nothing_for_text_until_asked(hub, e
         assert len(hub.seen) == 1
         assert "tokenizer" not in server.log
         assert len(embed(server, "m", "a")[0]) == 16
+
+
+def test_a_gateway_passes_on_text_and_tensors_and_shadows_them_here(server, made, tmp_path):
+    (tmp_path / "key").write_text("a")
+    served = {name: upstream("rateio", server, key="file:key") for name in ["mean", "scorer"]}
+    canary = {"path": made / "cls", "steps": ["shadow"], "min_requests": 1_000_000}
+    served["mean"]["canary"] = canary
+    ids = tensor([0, 9, 2], name="input_ids", datatype="INT64")
+    body = inputs(ids, tensor([1, 1, 1], name="attention_mask", datatype="INT64"))
+    with gateway(tmp_path, served, tenants=tenants(a={"class": "batch"})) as front:
+        assert_alike(embed(front, "mean", ["One", "two"]), embed(server, "mean", ["One", "two"]))
+        assert rerank(front, "scorer", "Why", ["So"]) == rerank(server, "scorer", "Why", ["So"])
+        assert front.total("rateio_tokens_total", model="scorer") > 0
+        front.wait_until(lambda: front.total("rateio_device_seconds_total", version="2"), "a copy")
+        ours, theirs = (each.infer("mean", body, key="a").data() for each in [front, server])
+        assert_alike(ours, theirs)

@@ -84,7 +84,10 @@ def test_openais_client_gets_llama_servers_answers_streamed_or_whole(peers):
     url = f"http://127.0.0.1:{server.http}/v1"
     ask = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], "temperature": 0}
     # llama-server's own parameters, of which the grammar keeps the model's babble to letters.
-    ask |= {"max_tokens": 12, "extra_body": {"grammar": "root ::= [a-z]{200}", "cache_prompt": False}}
+    ask |= {
+        "max_tokens": 12,
+        "extra_body": {"grammar": "root ::= [a-z]{200}", "cache_prompt": False},
+    }
     with openai.OpenAI(base_url=url, api_key="none", max_retries=0) as client:
         whole = client.chat.completions.create(**ask)
         assert whole.model == "chat"
@@ -133,7 +136,10 @@ def test_metadata_config_and_readiness_are_tritons(peers, transport):
     client, direct = Client(server, transport), Client(triton, transport)
     renamed = direct.call("get_model_metadata", "theirs") | {"name": "ours"}
     assert client.call("get_model_metadata", "ours") == renamed
-    ours, theirs = client.call("get_model_config", "ours"), direct.call("get_model_config", "theirs")
+    ours, theirs = (
+        client.call("get_model_config", "ours"),
+        direct.call("get_model_config", "theirs"),
+    )
     assert ours.get("config", ours) == theirs.get("config", theirs) | {"name": "ours"}
     assert client.call("is_model_ready", "ours")
     server.wait_until(lambda: not client.call("is_model_ready", "absent"), "a failed check")

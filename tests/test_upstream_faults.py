@@ -202,7 +202,8 @@ def test_a_client_that_does_not_read_holds_its_stream_back_and_loses_nothing(ser
         connection.send(head("/v1/completions", *headers) + body)
         seen = []
         server.wait_until(
-            lambda: seen.append(sent[0]) or (len(seen) > 30 and seen[-30] == seen[-1] > 0), "a stall"
+            lambda: seen.append(sent[0]) or (len(seen) > 30 and seen[-30] == seen[-1] > 0),
+            "a stall",
         )
         assert sent[0] < most - 1
         received = b"".join(iter(lambda: connection.socket.recv(1 << 20), b""))
@@ -303,13 +304,15 @@ def test_the_queue_is_here_so_a_tenant_passes_anothers_flood_on_any_model(tmp_pa
 
 
 def test_a_request_that_has_timed_out_keeps_its_place_only_for_a_while(tmp_path):
-    with FakeKserve(lambda number, _: fake.over.wait() if number == 1 else SEVEN) as fake:
-        with gateway(tmp_path, {"m": upstream("kserve", fake, concurrency=1)}) as server:
-            server.wait_until(lambda: server.total("rateio_upstream_up"), "the upstream")
-            hasty = inputs(tensor([1.0]), parameters={"timeout": 200_000})
-            server.infer("m", hasty).assert_refused(504)
-            assert server.infer("m", ONE).data() == [7.0]
-            assert server.total("rateio_upstream_seconds_total") > 1
+    with (
+        FakeKserve(lambda number, _: fake.over.wait() if number == 1 else SEVEN) as fake,
+        gateway(tmp_path, {"m": upstream("kserve", fake, concurrency=1)}) as server,
+    ):
+        server.wait_until(lambda: server.total("rateio_upstream_up"), "the upstream")
+        hasty = inputs(tensor([1.0]), parameters={"timeout": 200_000})
+        server.infer("m", hasty).assert_refused(504)
+        assert server.infer("m", ONE).data() == [7.0]
+        assert server.total("rateio_upstream_seconds_total") > 1
 
 
 def test_what_a_server_turns_away_goes_to_another(tmp_path):

@@ -56,7 +56,9 @@ class FakeKserve(ThreadingHTTPServer):
     handler = Handler
     request_queue_size = 1024
 
-    def __init__(self, answer=lambda number, call: None, certificate=None, address=("127.0.0.1", 0)):
+    def __init__(
+        self, answer=lambda number, call: None, certificate=None, address=("127.0.0.1", 0)
+    ):
         super().__init__(address, self.handler)
         self.answer = answer
         self.calls = []
