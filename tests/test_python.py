@@ -429,7 +429,11 @@ def test_it_is_evicted_like_any_model_and_nothing_outlives_a_killed_server(tmp_p
         server.log_line("finalized a")
         assert (resident(server), unloads(server, reason="evicted")) == ({"b"}, 1)
         # A confined one, which would not end by itself.
-        processes.append(evaluate(server, "light", "self.finalize = lambda: time.sleep(3600)\nos.getpid()", "boxed"))
+        processes.append(
+            evaluate(
+                server, "light", "self.finalize = lambda: time.sleep(3600)\nos.getpid()", "boxed"
+            )
+        )
     finally:
         server.kill()
     for process in processes:

@@ -11,6 +11,7 @@ import struct
 from typing import Any
 
 import numpy as np
+
 import triton_python_backend_utils as pb_utils
 
 # The pool gives a run one core.
@@ -50,7 +51,7 @@ class Frame:
         sample = tokenizer.encode(*["a"] * texts)
         # Each is the index of a text, or else None and a token; and then its type.
         self.slots: list[tuple[int | None, int, int]] = []
-        for slot in zip(sample.sequence_ids, sample.ids, sample.type_ids):  # noqa: B905
+        for slot in zip(sample.sequence_ids, sample.ids, sample.type_ids):
             if slot[0] is None or not self.slots or self.slots[-1][0] != slot[0]:
                 self.slots.append(slot)
         if len(self.slots) - sum(slot[0] is None for slot in self.slots) != texts:
@@ -112,7 +113,9 @@ class TritonPythonModel:
         self, texts: list[str], settings: dict[str, Any]
     ) -> list[tuple[list[int], list[int]]]:
         normalizer = self.tokenizer.normalizer
-        if settings["is_uncased"] is not None and isinstance(normalizer, normalizers.BertNormalizer):
+        if settings["is_uncased"] is not None and isinstance(
+            normalizer, normalizers.BertNormalizer
+        ):
             normalizer.lowercase = settings["is_uncased"]
         has_query = settings["query"] is not None
         if has_query:
