@@ -44,7 +44,7 @@ Result<> read_python_key(const Setting& setting, Python& python) {
 // Changes with the modules that a model.py may import from beside it.
 std::string stamp_of_modules(const fs::path& file, const fs::path& model_folder) {
   std::vector<std::string> stamps;
-  const auto add = [&]<typename Entries>(const fs::path& folder, Entries end) {
+  const auto add = [&]<typename Entries>(const fs::path& folder, const Entries& end) {
     std::error_code error;
     size_t seen = 0;
     for (Entries entry(folder, error); !error && entry != end && ++seen < kMostFilesLookedAt;

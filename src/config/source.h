@@ -23,7 +23,4 @@ std::string stamp_of(const std::filesystem::path& path);
 // A MODEL argument: a path or an hf:// name, alone or after "NAME=".
 Result<Model> parse_model_argument(std::string_view argument, const std::filesystem::path& folder);
 
-// Tells a file from another that stood at its path before. Empty if there is none.
-std::string stamp_of(const std::filesystem::path& path);
-
 }  // namespace rateio::config

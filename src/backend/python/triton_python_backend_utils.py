@@ -183,7 +183,8 @@ def _named(tensors: list[Tensor], name: str) -> Tensor | None:
     return None
 
 
-def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | None:
+def get_input_tensor_by_name(inference_request: InferenceRequest, name: str) -> Tensor | Any:
+    """None only for an optional input, so its type does not make every model check."""
     return _named(inference_request.inputs(), name)
 
 

@@ -120,9 +120,8 @@ std::vector<std::string> variables_for(const config::Python& python,
                                             {"PYTHONFAULTHANDLER", "1"},
                                             {"TOKENIZERS_PARALLELISM", "false"}};
   const auto pass = [&](const auto& names) {
-    for (const auto& each : names) {
-      const std::string name = each;
-      if (const char* value = std::getenv(name.c_str())) values[name] = value;
+    for (const auto& name : names) {
+      if (const char* value = std::getenv(std::string(name).c_str())) values[name] = value;
     }
   };
   for (const char* name : kThreadCounts) values[name] = "1";

@@ -216,7 +216,7 @@ Result<ServedModel> read_greeting(std::string_view head, const config::Model& mo
                 error->message, printable(interpreter.string()));
   }
   const auto* rows = member<int64_t>(*config, "max_batch_size");
-  if (rows == nullptr || *rows < 0 || *rows > config::kLargestBatch) {
+  if (rows == nullptr || *rows < 0 || std::cmp_greater(*rows, config::kLargestBatch)) {
     return fail(Code::kInvalid, "its max_batch_size must be from 0 to {}", config::kLargestBatch);
   }
   ServedModel served{.signature = {RATEIO_TRY(read_specs(*config, "input", *rows > 0)),
