@@ -107,6 +107,7 @@ def test_the_pool_is_off_by_default(plane):
         ("pool.autoscaling.kind=keda", "Prometheus's URL"),
         ("pool.autoscaling.target=70", "target"),
         ("pool.replica=3", "replica"),
+        ("pool.gateway.enabled=true", "pool.gateway.models"),
     ],
 )
 def test_mistaken_values_are_refused_with_the_remedy(plane, setting, words):
@@ -226,6 +227,65 @@ def test_a_replica_follows_its_config_and_keys_and_is_scaled_and_billed(pool, tm
     assert row["device_seconds"] == pytest.approx(used, abs=1e-6)
     ledger = rateio("usage", pod.path("/var/lib/rateio"), "--by", "tenant", "--format", "json")
     assert json.loads(ledger.stdout)[0]["requests"] == 2
+
+
+def test_a_gateway_keeps_one_quota_and_one_ledger_for_two_replicas(pool, tmp_path):
+    name = f"{RELEASE}-rateio-gateway"
+    quota = {"requests_per_second": 0.01, "burst": 5, "memory": "1GiB"}
+    tenants = {
+        "search": {"keys": ["file:/etc/rateio/secrets/keys/search"], "quota": quota},
+        "ads": {"keys": ["file:/etc/rateio/secrets/keys/ads"], "isolation": "sandboxed"},
+    }
+
+    def upgrade(**upstream):
+        config = {"tenants": tenants, "models": {"private": {"tenants": ["ads"]}}}
+        gateway = {"enabled": True, "models": ["double"], "upstream": upstream}
+        return pool.install(
+            **ON_CPU,
+            models=VOLUME,
+            secrets=["keys"],
+            config=config,
+            gateway=gateway,
+            drainDelaySeconds=0,
+        )
+
+    pool.secret("keys", search="search", ads="ads")
+    template = upgrade()
+    assert pool.get("service")["spec"]["selector"]["app.kubernetes.io/component"] == "gateway"
+    eventually(lambda: pool.api.get("pods", f"{name}-0", NAMESPACE), "the gateway's pod")
+    config = json.loads(pool.api.get("configmaps", name, NAMESPACE)["data"]["rateio.yaml"])
+    upstream = config["models"]["double"]["upstream"]
+    assert upstream["urls"] == [f"http://{NAME}-replicas.{NAMESPACE}.svc:8000"]
+    assert upstream["each_address"]
+
+    pods = [pool.pod(template, tmp_path / folder) for folder in ["one", "other"]]
+    for pod in pods:
+        models.save(models.scale(2), pod.path("/models/double/1/model.onnx"))
+        models.save(models.scale(3), pod.path("/models/private/1/model.onnx"))
+    with pods[0].serve() as one, pods[1].serve() as other:
+        # In place of the cluster's DNS. The replicas keep the key of the first release.
+        upgrade(urls=[f"http://127.0.0.1:{replica.http}" for replica in (one, other)])
+        own = pool.pod(pool.api.get("statefulsets", name, NAMESPACE)["spec"]["template"], tmp_path)
+        with own.serve() as gateway:
+            assert one.infer("double", BODY, key="search").status == 401
+            assert gateway.infer("private", BODY, key="ads").data() == [3]
+            assert gateway.infer("private", BODY, key="search").status == 404
+
+            def answered():
+                return [each.outcomes("ok", tenant="search") for each in (one, other)]
+
+            for _ in range(3):
+                assert gateway.infer("double", BODY, key="search").data() == [2]
+            assert sum(answered()) == 3
+            busier, left = (one, other) if answered()[0] > 1 else (other, one)
+            assert busier.stop() == 0
+            before = left.outcomes("ok", tenant="search")
+            statuses = [gateway.infer("double", BODY, key="search").status for _ in range(3)]
+            assert statuses == [200, 200, 429]
+            assert left.outcomes("ok", tenant="search") == before + 2
+    ledger = rateio("usage", own.path("/var/lib/rateio"), "--by", "tenant", "--format", "json")
+    requests = {row["tenant"]: row["requests"] for row in json.loads(ledger.stdout)}
+    assert (requests["search"], requests["ads"]) == (5, 1)
 
 
 def test_no_request_fails_as_a_replica_is_replaced(pool, tmp_path):

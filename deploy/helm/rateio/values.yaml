@@ -188,6 +188,28 @@ pool:
     persistent: true
     size: 10Gi
     storageClassName: ""
+  # One more `rateio serve` in front of the replicas. It checks the keys, holds the queue, and keeps
+  # one quota and one ledger for them all. The pool's Service then leads to it.
+  gateway:
+    enabled: false
+    # The repository's models that clients may ask for, beside those under `config.models`.
+    models: []
+    # Its `key` is what the gateway shows to the replicas. With none the chart makes one, which
+    # `helm template` cannot keep from one run to the next.
+    secret: ""
+    # More settings of each model's `upstream`, such as max_concurrency.
+    upstream: {}
+    state:
+      persistent: true
+      size: 5Gi
+      storageClassName: ""
+    resources:
+      requests: {cpu: "1", memory: 1Gi}
+    nodeSelector: {}
+    tolerations: []
+    affinity: {}
+    podAnnotations: {}
+    podLabels: {}
   autoscaling:
     # "hpa" needs an adapter that serves rateio_scaling_load as a pod's metric, and "keda" needs KEDA.
     kind: none

@@ -10,13 +10,14 @@
 {{- if and $pool.gpu.enabled (not $config.devices) }}
 {{- $_ = set $config "devices" (dict "gpu0" (dict "kind" "cuda")) }}
 {{- end }}
+{{- if $pool.gateway.enabled }}{{ include "rateio.gateway.behind" $config }}{{ end }}
 {{- /* Helm's YAML writes a large number with an exponent, and its JSON, which is YAML too, does not. */}}
 {{- toPrettyJson $config }}
 {{- end }}
 
-{{/* What a reload cannot change. */}}
+{{/* Takes a rateio.yaml, and gives what a reload cannot change. */}}
 {{- define "rateio.pool.fixed" -}}
-{{- $config := .Values.pool.config }}
+{{- $config := . }}
 {{- $devices := dict }}
 {{- range $name, $device := $config.devices }}
 {{- $_ := set $devices $name (omit $device "price_per_hour") }}
@@ -26,23 +27,96 @@
   (dig "billing" "timezone" "" $config) (empty $config.tls) (dig "tls" "listeners" "" $config) | toJson }}
 {{- end }}
 
-{{/* Takes (list $ LISTENER), and is not empty if that one has TLS. */}}
+{{/* Takes (list TLS LISTENER), and is not empty if that one has TLS. */}}
 {{- define "rateio.pool.hasTls" -}}
-{{- with (first .).Values.pool.config.tls }}
+{{- with first . }}
 {{- if contains (last $) (.listeners | default (last $) | toJson | lower) }}true{{ end }}
 {{- end }}
 {{- end }}
 
-{{/* Takes (list $ "live" or "ready"). The kubelet has no client certificate to show. */}}
+{{/* Takes (list TLS "live" or "ready"). The kubelet has no client certificate to show. */}}
 {{- define "rateio.pool.probe" -}}
-{{- $root := first . }}
-{{- $hasTls := include "rateio.pool.hasTls" (list $root "http") }}
-{{- if and $hasTls $root.Values.pool.config.tls.client_ca -}}
+{{- $hasTls := include "rateio.pool.hasTls" (list (first .) "http") }}
+{{- if and $hasTls (first .).client_ca -}}
 tcpSocket: {port: http}
 {{- else -}}
 httpGet: {path: /v2/health/{{ last . }}, port: http, scheme: {{ if $hasTls }}HTTPS{{ else }}HTTP{{ end }}}
 {{- end }}
 timeoutSeconds: 5
+{{- end }}
+
+{{/* The next five are what a replica and the gateway have alike. This one takes a config's `tls`. */}}
+{{- define "rateio.pool.ports" -}}
+ports:
+  - {name: http, containerPort: 8000}
+  - {name: grpc, containerPort: 8001}
+  - {name: metrics, containerPort: 8002}
+# It is live while its models load, however long they take.
+startupProbe:
+  {{- include "rateio.pool.probe" (list . "live") | nindent 2 }}
+  periodSeconds: 2
+  failureThreshold: 150
+livenessProbe:
+  {{- include "rateio.pool.probe" (list . "live") | nindent 2 }}
+  failureThreshold: 6
+readinessProbe:
+  {{- include "rateio.pool.probe" (list . "ready") | nindent 2 }}
+  periodSeconds: 2
+{{- end }}
+
+{{- define "rateio.pool.arguments" -}}
+- serve
+- --config=/etc/rateio/config/rateio.yaml
+- "--http-address={{ .Values.pool.address }}"
+- "--grpc-address={{ .Values.pool.address }}"
+- "--metrics-address={{ .Values.pool.address }}"
+- --watch
+- --log-format={{ .Values.logFormat }}
+{{- end }}
+
+{{- define "rateio.pool.mounts" -}}
+- {name: config, mountPath: /etc/rateio/config, readOnly: true}
+- {name: state, mountPath: /var/lib/rateio}
+- {name: scratch, mountPath: /tmp}
+{{- range $index, $secret := .Values.pool.secrets }}
+- {name: secret-{{ $index }}, mountPath: {{ printf "/etc/rateio/secrets/%s" $secret | quote }}, readOnly: true}
+{{- end }}
+{{- if .Values.pool.gateway.enabled }}
+- {name: gateway, mountPath: /etc/rateio/gateway, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ CONFIG-MAP STATE). */}}
+{{- define "rateio.pool.volumes" -}}
+{{- $root := first . -}}
+- {name: config, configMap: {name: {{ index . 1 }}}}
+- {name: scratch, emptyDir: {}}
+{{- if not (last .).persistent }}
+- {name: state, emptyDir: {}}
+{{- end }}
+{{- range $index, $secret := $root.Values.pool.secrets }}
+- {name: secret-{{ $index }}, secret: {secretName: {{ quote $secret }}}}
+{{- end }}
+{{- if $root.Values.pool.gateway.enabled }}
+- {name: gateway, secret: {secretName: {{ include "rateio.gateway.secret" $root | quote }}}}
+{{- end }}
+{{- end }}
+
+{{/* Takes a `state`. */}}
+{{- define "rateio.pool.claim" -}}
+{{- if .persistent -}}
+# They outlast scaling in and `helm uninstall`, since the ledgers are on them.
+volumeClaimTemplates:
+  - metadata:
+      name: state
+    spec:
+      accessModes: [ReadWriteOnce]
+      {{- with .storageClassName }}
+      storageClassName: {{ quote . }}
+      {{- end }}
+      resources:
+        requests: {storage: {{ quote .size }}}
+{{- end }}
 {{- end }}
 
 {{/* Takes (list $ SECONDS), with no seconds for the first sync. */}}

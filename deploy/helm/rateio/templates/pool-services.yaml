@@ -13,12 +13,12 @@ metadata:
 spec:
   type: {{ .Values.pool.service.type }}
   selector:
-    {{- include "rateio.selectorLabels" $self | nindent 4 }}
+    {{- include "rateio.selectorLabels" (list . (ternary "gateway" "pool" .Values.pool.gateway.enabled)) | nindent 4 }}
   ports:
     - {name: http, port: 8000, targetPort: http}
     - {name: grpc, port: 8001, targetPort: grpc}
 ---
-# An address for each replica, for gRPC clients that balance their own calls.
+# An address for each replica, for the gateway, and for gRPC clients that balance their own calls.
 apiVersion: v1
 kind: Service
 metadata:

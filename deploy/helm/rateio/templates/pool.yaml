@@ -15,7 +15,9 @@
 {{- fail "pool.terminationGracePeriodSeconds must be more than pool.drainDelaySeconds" }}
 {{- end }}
 {{- $resources := deepCopy $pool.resources }}
-{{- $annotations := dict "checksum/fixed" (include "rateio.pool.fixed" . | sha256sum) "kubectl.kubernetes.io/default-container" "rateio" "rateio.dev/class" "online" }}
+{{- $config := deepCopy $pool.config }}
+{{- if $pool.gateway.enabled }}{{ include "rateio.gateway.behind" $config }}{{ end }}
+{{- $annotations := dict "checksum/fixed" (include "rateio.pool.fixed" $config | sha256sum) "kubectl.kubernetes.io/default-container" "rateio" "rateio.dev/class" "online" }}
 {{- if $pool.gpu.enabled }}
 {{- $limits := dict "rateio.dev/gpu" 1 }}
 {{- with $pool.gpu.memory }}{{ $_ := set $limits "rateio.dev/gpu-memory" . }}{{ end }}
@@ -24,7 +26,7 @@
 {{- with $pool.gpu.isolation }}{{ $_ := set $annotations "rateio.dev/isolation" . }}{{ end }}
 {{- with $pool.gpu.model }}{{ $_ := set $annotations "rateio.dev/gpu-model" . }}{{ end }}
 {{- end }}
-{{- if and .Values.metrics.annotations (include "rateio.pool.hasTls" (list . "metrics")) }}
+{{- if and .Values.metrics.annotations (include "rateio.pool.hasTls" (list $config.tls "metrics")) }}
 {{- $_ := set $annotations "prometheus.io/scheme" "https" }}
 {{- end }}
 apiVersion: apps/v1
@@ -45,19 +47,7 @@ spec:
   selector:
     matchLabels:
       {{- include "rateio.selectorLabels" $self | nindent 6 }}
-  {{- if $pool.state.persistent }}
-  # They outlast scaling in and `helm uninstall`, since the ledgers are on them.
-  volumeClaimTemplates:
-    - metadata:
-        name: state
-      spec:
-        accessModes: [ReadWriteOnce]
-        {{- with $pool.state.storageClassName }}
-        storageClassName: {{ quote . }}
-        {{- end }}
-        resources:
-          requests: {storage: {{ quote $pool.state.size }}}
-  {{- end }}
+  {{- include "rateio.pool.claim" $pool.state | nindent 2 }}
   template:
     metadata:
       labels:
@@ -99,18 +89,12 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [rateio]
           args:
-            - serve
-            - --config=/etc/rateio/config/rateio.yaml
+            {{- include "rateio.pool.arguments" . | nindent 12 }}
             {{- if $isRepository }}
             - --model-repository=/models{{ if $models.s3.bucket }}/current{{ end }}
             {{- end }}
-            - "--http-address={{ $pool.address }}"
-            - "--grpc-address={{ $pool.address }}"
-            - "--metrics-address={{ $pool.address }}"
-            - --watch
             - --drain-delay={{ $pool.drainDelaySeconds }}s
             - --pool={{ .Release.Namespace }}/{{ $name }}
-            - --log-format={{ .Values.logFormat }}
           env:
             {{- if $pool.gpu.enabled }}
             {{- include "rateio.pool.cardVariables" . | nindent 12 }}
@@ -118,51 +102,25 @@ spec:
             {{- range $pool.env }}
             - {{ toJson . }}
             {{- end }}
-          ports:
-            - {name: http, containerPort: 8000}
-            - {name: grpc, containerPort: 8001}
-            - {name: metrics, containerPort: 8002}
-          # It is live while its models load, however long they take.
-          startupProbe:
-            {{- include "rateio.pool.probe" (list . "live") | nindent 12 }}
-            periodSeconds: 2
-            failureThreshold: 150
-          livenessProbe:
-            {{- include "rateio.pool.probe" (list . "live") | nindent 12 }}
-            failureThreshold: 6
-          readinessProbe:
-            {{- include "rateio.pool.probe" (list . "ready") | nindent 12 }}
-            periodSeconds: 2
+          {{- include "rateio.pool.ports" $config.tls | nindent 10 }}
           resources: {{ toJson $resources }}
           securityContext:
             {{- include "rateio.securityContext" . | nindent 12 }}
           volumeMounts:
-            - {name: config, mountPath: /etc/rateio/config, readOnly: true}
-            - {name: state, mountPath: /var/lib/rateio}
-            - {name: scratch, mountPath: /tmp}
+            {{- include "rateio.pool.mounts" . | nindent 12 }}
             {{- if $hasModels }}
             - {name: models, mountPath: /models, readOnly: true{{ if and $models.volume $models.subPath }}, subPath: {{ quote $models.subPath }}{{ end }}}
-            {{- end }}
-            {{- range $index, $secret := $pool.secrets }}
-            - {name: secret-{{ $index }}, mountPath: {{ printf "/etc/rateio/secrets/%s" $secret | quote }}, readOnly: true}
             {{- end }}
         {{- if and $models.s3.bucket $models.s3.intervalSeconds }}
         - name: sync
           {{- include "rateio.pool.sync" (list . (toString (int $models.s3.intervalSeconds))) | nindent 10 }}
         {{- end }}
       volumes:
-        - {name: config, configMap: {name: {{ $name }}}}
-        - {name: scratch, emptyDir: {}}
-        {{- if not $pool.state.persistent }}
-        - {name: state, emptyDir: {}}
-        {{- end }}
+        {{- include "rateio.pool.volumes" (list . $name $pool.state) | nindent 8 }}
         {{- if $models.volume }}
         - {{ merge (dict "name" "models") $models.volume | toJson }}
         {{- else if $models.s3.bucket }}
         - {name: models, emptyDir: {}}
         - {name: sync, configMap: {name: {{ $name }}-sync}}
-        {{- end }}
-        {{- range $index, $secret := $pool.secrets }}
-        - {name: secret-{{ $index }}, secret: {secretName: {{ quote $secret }}}}
         {{- end }}
 {{- end }}
