@@ -14,6 +14,8 @@ namespace {
 
 constexpr size_t kLongestCurrency = 16;
 
+}  // namespace
+
 Result<std::string> read_currency(const Setting& setting) {
   const std::string written = RATEIO_TRY(setting.text());
   std::string code = lower(written);
@@ -25,8 +27,6 @@ Result<std::string> read_currency(const Setting& setting) {
   for (char& letter : code) letter = static_cast<char>(letter - 'a' + 'A');
   return code;
 }
-
-}  // namespace
 
 Result<Money> read_money(const Setting& setting, double most) {
   RATEIO_TRY(setting.check_number());

@@ -25,6 +25,9 @@ struct Billing {
 
 Result<Billing> read_billing(const Setting* section);
 
+// In capitals.
+Result<std::string> read_currency(const Setting& setting);
+
 // To the nearest millionth.
 Result<Money> read_money(const Setting& setting, double most);
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "wire/json_text.h"
+#include "plan/yaml_text.h"
 
 namespace rateio::plan::advise {
 namespace {
@@ -40,9 +40,6 @@ constexpr auto kShareAnnotations =
 
 // Values are already YAML.
 using Entries = std::map<std::string, std::string>;
-
-// In quotes, so that a name such as "no" or "123" stays a name.
-std::string yaml_text(std::string_view text) { return wire::json_text::text(text); }
 
 const Template* template_of(std::string_view kind) {
   const auto* found = std::ranges::find(kTemplates, kind, &Template::kind);

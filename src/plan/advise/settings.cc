@@ -121,7 +121,7 @@ Result<Settings> parse_settings(std::string_view text, const std::string& file) 
                                                 "tenants", "prices", "currency"}));
   Settings settings;
   if (keys["headroom"]) settings.headroom = RATEIO_TRY(read_headroom(*keys["headroom"]));
-  if (keys["currency"]) settings.currency = RATEIO_TRY(read_currency(*keys["currency"]));
+  if (keys["currency"]) settings.currency = RATEIO_TRY(config::read_currency(*keys["currency"]));
   if (keys["isolation"]) RATEIO_TRY(read_class_isolation(*keys["isolation"], settings));
   if (keys["tenants"]) RATEIO_TRY(read_tenants(*keys["tenants"], settings));
   if (keys["prices"]) RATEIO_TRY(read_prices(*keys["prices"], settings));
@@ -137,15 +137,6 @@ Result<Isolation> read_isolation(const Setting& setting) {
 }
 
 Result<double> read_headroom(const Setting& setting) { return setting.percent(0, 10); }
-
-Result<std::string> read_currency(const Setting& setting) {
-  std::string code = lower(RATEIO_TRY(setting.text()));
-  if (code.size() > 16 || !std::ranges::all_of(code, [](char c) { return c >= 'a' && c <= 'z'; })) {
-    return setting.refuse("must be a code of up to 16 letters, such as EUR");
-  }
-  for (char& letter : code) letter = static_cast<char>(letter - 'a' + 'A');
-  return code;
-}
 
 Wish wish_for(const Settings& settings, std::string_view name, std::vector<bool>& used) {
   Wish wish;
