@@ -15,7 +15,7 @@
 {{- $_ := set $config.tenants $name $own }}
 {{- end }}
 {{- $replicas := printf "%s-replicas" (include "rateio.name" (list . "pool")) }}
-{{- $upstream := dict "protocol" "rateio" "name" (include "rateio.name" (list . "pool")) "urls" (list (printf "http://%s.%s.svc:8000" $replicas .Release.Namespace)) "each_address" true "names_tenants" true "key" "file:/etc/rateio/gateway/key" }}
+{{- $upstream := dict "protocol" "rateio" "urls" (list (printf "http://%s.%s.svc:8000" $replicas .Release.Namespace)) "each_address" true "names_tenants" true "key" "file:/etc/rateio/gateway/key" }}
 {{- $price := 0.0 }}
 {{- range $given.devices }}{{ $price = addf $price (.price_per_hour | default 0) }}{{ end }}
 {{- if $price }}{{ $_ := set $upstream "price_per_hour" $price }}{{ end }}
