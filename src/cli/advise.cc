@@ -5,6 +5,7 @@
 #include "cli/advise_sources.h"
 #include "cli/flag_value.h"
 #include "cli/output.h"
+#include "config/billing.h"
 #include "config/sharing.h"
 #include "config/text_file.h"
 #include "plan/advise/manifests.h"
@@ -37,7 +38,7 @@ Result<advise::Settings> read_advice_settings(const Given& given) {
   settings.insists = given.has("--insist");
   settings.headroom = RATEIO_TRY(read_flag<double>(given, "--headroom", advise::read_headroom))
                           .value_or(settings.headroom);
-  settings.currency = RATEIO_TRY(read_flag<std::string>(given, "--currency", advise::read_currency))
+  settings.currency = RATEIO_TRY(read_flag<std::string>(given, "--currency", config::read_currency))
                           .value_or(settings.currency);
   if (given.has("--price")) settings.prices = {};
   for (const std::string& price : given.all("--price")) {

@@ -51,7 +51,6 @@ Result<Settings> parse_settings(std::string_view text, const std::string& file);
 // Each reads a value of the file or of a flag.
 Result<Isolation> read_isolation(const config::Setting& setting);
 Result<double> read_headroom(const config::Setting& setting);
-Result<std::string> read_currency(const config::Setting& setting);
 
 // All that the rules say of a workload. It marks in `used`, by their places, those that match.
 Wish wish_for(const Settings& settings, std::string_view name, std::vector<bool>& used);
