@@ -100,7 +100,9 @@ def _play_triton(
         triton_server.serving([(model, tuning)], folder, terms.server_core) as triton,
         _gateway("kserve", model.name, triton, folder, terms.load_core) as gateway,
     ):
-        terms.versions |= {RATEIO: gateway.version(), "Triton (Python backend)": triton.version()}
+        terms.versions.update(
+            {RATEIO: gateway.version(), "Triton (Python backend)": triton.version()}
+        )
 
         def enter(name: str, server: Server) -> Contestant:
             entered = under_load(name, server, request, connections, terms.load_core)
