@@ -162,6 +162,11 @@ def test_the_most_texts_come_back_in_order(server, expected):
     assert_alike(vectors, np.array(expected["max"])[order])
 
 
+def test_the_longest_text_is_cut_like_any_other(server, expected):
+    text = expected["texts"][-1]
+    assert_alike(embed(server, "mean", (text * 300)[: 2**20]), expected["mean"][-1:])
+
+
 def test_texts_of_different_lengths_share_a_run(server):
     def rows_in_last_run():
         before = server.total("rateio_batch_size_sum", model="max")
@@ -186,6 +191,7 @@ def test_tenants_ask_at_once_and_one_from_its_sandbox(server, expected):
 
     with ThreadPoolExecutor(6) as threads:
         list(threads.map(ask, range(22)))
+    assert_alike(embed(server, "minilm", expected["texts"][0], "boxed"), expected["minilm"][:1])
 
 
 def test_only_a_matryoshka_model_gives_shorter_vectors(server, expected):
@@ -313,18 +319,22 @@ def test_a_reload_follows_the_files_and_the_settings(made, expected, tmp_path):
         assert_reloads_to("max")
 
 
-def test_a_canary_gets_copies_and_then_requests_with_its_own_files(made, expected, tmp_path):
+@pytest.mark.parametrize("stable", ["path", "upstream"])
+def test_a_canary_gets_copies_and_then_requests(server, made, expected, tmp_path, stable):
+    (tmp_path / "key").write_text("a")
+    upstream = {"protocol": "openai", "urls": [f"http://127.0.0.1:{server.http}"]}
+    places = {"path": made / "mean", "upstream": upstream | {"model": "mean", "key": "file:key"}}
     canary = {"path": made / "cls", "steps": ["shadow", "50%"], "step_time": "10ms"}
     canary |= {"min_requests": 3, "promote": "manual", "tolerance": {"latency_slack": "1m"}}
-    config = write_config(tmp_path, models={"m": {"path": made / "mean", "canary": canary}})
-    with Server(tmp_path, "--config", config) as server:
-        assert "serving 2 of 2 models" in server.log_line("ready")
+    config = write_config(tmp_path, models={"m": {stable: places[stable], "canary": canary}})
+    with Server(tmp_path, "--config", config) as trying:
+        assert "serving 2 of 2 models" in trying.log_line("ready")
 
         def ask():
-            return embed(server, "m", expected["texts"][0])[0]
+            return embed(trying, "m", expected["texts"][0])[0]
 
         assert_alike(ask(), expected["mean"][0])
-        server.wait_until(lambda: np.allclose(ask(), expected["cls"][0], atol=1e-4), "the canary")
+        trying.wait_until(lambda: np.allclose(ask(), expected["cls"][0], atol=1e-4), "the canary")
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@
 #include "config/source.h"
 
 namespace rateio::config::recipe_test {
+namespace {
 
 using Files = std::map<std::string, std::string>;
 using testing::HasSubstr;
@@ -75,4 +76,5 @@ TEST(Recipe, ARepositoryStandsForItsOnnxExport) {
   EXPECT_FALSE(parse_model_argument("hf://a/b/x", "/")->encoder);
 }
 
+}  // namespace
 }  // namespace rateio::config::recipe_test

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "config/python.h"
 #include "config/encoder.h"
+#include "config/python.h"
 #include "engine/changes.h"
 #include "engine/entries.h"
 
@@ -32,9 +32,9 @@ bool loads_alike(const config::Model& a, const config::Model& b, bool has_card) 
   };
   return a.source == b.source && a.stamp == b.stamp && a.problem == b.problem &&
          (a.python && b.python ? *a.python == *b.python : a.python == b.python) &&
-         a.instances == b.instances && a.is_part == b.is_part && a.max_batch == b.max_batch && a.padding == b.padding &&
-         declared(a) == declared(b) && as_loaded(a.language) == as_loaded(b.language) &&
-         reads_text_alike(a, b) &&
+         a.instances == b.instances && a.is_part == b.is_part && a.max_batch == b.max_batch &&
+         a.padding == b.padding && declared(a) == declared(b) &&
+         as_loaded(a.language) == as_loaded(b.language) && reads_text_alike(a, b) &&
          (!has_card || a.highest_class == b.highest_class);
 }
 

@@ -95,14 +95,13 @@ class TritonPythonModel:
         return [self.answer(request) for request in requests]
 
     def answer(self, request: Any) -> Any:
-        packed, how = (
-            pb_utils.get_input_tensor_by_name(request, name).as_numpy().tobytes()
-            for name in ("texts", "settings")
-        )
+        given = {tensor.name(): tensor.as_numpy().tobytes() for tensor in request.inputs()}
         ids: list[int] = []
         types: list[int] = []
         lengths = []
-        for own_ids, own_types in self.tokenize(unpack(packed), json.loads(how)):
+        for own_ids, own_types in self.tokenize(
+            unpack(given["texts"]), json.loads(given["settings"])
+        ):
             ids += own_ids
             types += own_types
             lengths.append(len(own_ids))

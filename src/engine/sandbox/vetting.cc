@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "config/triton_config.h"
 #include "engine/padding_plan.h"
-#include "engine/text/head.h"
 #include "engine/sandbox/terms.h"
+#include "engine/text/head.h"
 
 namespace rateio::engine::sandbox {
 namespace {

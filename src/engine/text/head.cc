@@ -122,15 +122,14 @@ Result<> check_inputs(const Signature& signature) {
                   quote(spec.name), to_string(spec.shape));
     }
   }
-  RATEIO_TRY(find_tensor(signature.inputs, kInputs.front(), "input"));
-  return {};
+  return find_tensor(signature.inputs, kInputs.front(), "input").transform([](size_t) {});
 }
 
 Result<> fit_recipe(config::Recipe recipe, ServedModel& served) {
   Signature& signature = served.signature;
   RATEIO_TRY(check_inputs(signature));
   if (const int64_t length = signature.inputs.front().shape.at(1); length != kDynamic) {
-    if (length < 8 || length > config::kMostTokensInAText ||
+    if (length < 8 || length > int64_t{config::kMostTokensInAText} ||
         !std::ranges::contains(signature.inputs, kMask, &TensorSpec::name)) {
       return fail(Code::kInvalid, "it takes exactly {} tokens, which texts cannot be padded to",
                   length);
@@ -150,7 +149,7 @@ Result<> fit_recipe(config::Recipe recipe, ServedModel& served) {
 bool is_fitted(const ServedModel& served) {
   const Signature& signature = served.signature;
   const auto is_short = [](const TensorSpec& input) {
-    return input.shape[1] <= config::kMostTokensInAText;
+    return input.shape[1] <= int64_t{config::kMostTokensInAText};
   };
   return served.recipe && served.recipe->max_tokens <= config::kMostTokensInAText &&
          check_inputs(signature) && signature.inputs.size() <= kInputs.size() &&

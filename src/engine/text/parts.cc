@@ -70,7 +70,7 @@ Model make_tokenizer(const Model& model, bool is_tried, const config::Config& co
   if (auto* hub = std::get_if<config::HubFile>(&part.source)) {
     hub->file = "tokenizer.json";
   } else {
-    const fs::path& file = std::get<fs::path>(model.source);
+    const auto& file = std::get<fs::path>(model.source);
     part.source =
         config::find_local_tokenizer(file).value_or(file.parent_path() / "tokenizer.json");
   }
