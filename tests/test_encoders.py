@@ -319,13 +319,14 @@ def test_a_reload_follows_the_files_and_the_settings(made, expected, tmp_path):
         assert_reloads_to("max")
 
 
-@pytest.mark.parametrize("stable", ["path", "upstream"])
-def test_a_canary_gets_copies_and_then_requests(server, made, expected, tmp_path, stable):
+@pytest.mark.parametrize(
+    ("stable", "step"), [("path", "50%"), ("path", "shadow"), ("upstream", "shadow")]
+)
+def test_a_canary_gets_text_too(server, made, expected, tmp_path, stable, step):
     (tmp_path / "key").write_text("a")
     upstream = {"protocol": "openai", "urls": [f"http://127.0.0.1:{server.http}"]}
     places = {"path": made / "mean", "upstream": upstream | {"model": "mean", "key": "file:key"}}
-    canary = {"path": made / "cls", "steps": ["shadow", "50%"], "step_time": "10ms"}
-    canary |= {"min_requests": 3, "promote": "manual", "tolerance": {"latency_slack": "1m"}}
+    canary = {"path": made / "cls", "steps": [step]}
     config = write_config(tmp_path, models={"m": {stable: places[stable], "canary": canary}})
     with Server(tmp_path, "--config", config) as trying:
         assert "serving 2 of 2 models" in trying.log_line("ready")
@@ -333,8 +334,14 @@ def test_a_canary_gets_copies_and_then_requests(server, made, expected, tmp_path
         def ask():
             return embed(trying, "m", expected["texts"][0])[0]
 
-        assert_alike(ask(), expected["mean"][0])
-        trying.wait_until(lambda: np.allclose(ask(), expected["cls"][0], atol=1e-4), "the canary")
+        if step == "shadow":
+            assert_alike(ask(), expected["mean"][0])
+            labels = {"model": "m", "version": "2"}
+            trying.wait_until(
+                lambda: trying.total("rateio_device_seconds_total", **labels), "the copy's run"
+            )
+        else:
+            trying.wait_until(lambda: np.allclose(ask(), expected["cls"][0], atol=1e-4), "its turn")
 
 
 @pytest.fixture
