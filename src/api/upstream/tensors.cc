@@ -83,8 +83,8 @@ void take_terms(const wire::InferRequest& request, engine::Forward& forward) {
   job.priority = request.priority;
   forward.size = 0;
   for (const Tensor& input : request.inputs) {
-    forward.size +=
-        static_cast<double>(input.data.size() / std::max<size_t>(1, element_size(input.type)));
+    const size_t elements = input.data.size() / std::max<size_t>(1, element_size(input.type));
+    forward.size += static_cast<double>(elements);
   }
 }
 

@@ -26,7 +26,7 @@ void Gateway::configure(Terms terms) {
   models_.resize(terms_.models.size());
   waiting_.resize(terms_.tenants.size());
   std::vector<size_t> groups(terms_.sites.size());
-  std::iota(groups.begin(), groups.end(), 0);
+  std::ranges::iota(groups, 0);
   for (const Terms::Model& model : terms_.models) {
     for (const SiteId site : model.sites) {
       std::ranges::replace(groups, auto(groups[index_of(site)]),

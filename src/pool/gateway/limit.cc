@@ -137,9 +137,10 @@ void Limit::end_round() {
     noise_ += (std::min(kChangeOfCapacity, std::abs(change)) - noise_) / 8;
   }
   baseline_ = round_;
+  ++rested_;
   if (trial_) {
     start_round(trial_->to);
-  } else if (++rested_ > rest_ ||
+  } else if (rested_ > rest_ ||
              (rested_ > kShortestRest && now_ - rests_since_ > kLongestRestTime)) {
     start_trial();
   } else {

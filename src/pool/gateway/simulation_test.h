@@ -112,7 +112,7 @@ class World {
         events_.extract(events_.begin()).mapped()();
       }
       for (const Action& action : gateway.decide(now)) {
-        std::visit([this](const auto& own) { carry_out(own); }, action);
+        std::visit([&](const auto& own) { carry_out(own); }, action);
       }
     }
   }
