@@ -18,8 +18,11 @@ from harness.triton import (
     UNIMPLEMENTED,
     Client,
     floats,
+    message,
     refused,
+    stub,
 )
+from harness.waiting import PATIENCE
 
 ADMIN_KEYS = [f"sha256:{hashlib.sha256(b'admin').hexdigest()}"]
 ONE = floats([1])
@@ -139,6 +142,27 @@ def test_an_unload_lets_requests_finish_and_then_frees_the_memory(tmp_path):
         assert waiting.result() == 2
         server.wait_until(lambda: server.total("rateio_model_copies", model="m") == 0, "the unload")
         assert not server.metrics().samples("nv_inference_pending_request_count", model="m")
+
+
+def test_an_ensemble_comes_with_its_steps_and_goes_with_any_of_them(tmp_path):
+    for name, factor in {"own": 2, "shared": 3, "named": 5}.items():
+        put(tmp_path, name, factor)
+    put_ensemble(tmp_path, "all", "own", "shared", "named")
+    put_ensemble(tmp_path, "other", "shared")
+    with explicit(tmp_path, "--load-model=other", "--load-model", "named") as server:
+        client = Client(server, "grpc")
+        assert ready(server) == {"other", "shared", "named"}
+        client.call("load_model", "all")
+        assert factor_of(client, "all") == 30
+        client.call("unload_model", "all", unload_dependents=True)
+        assert ready(server) == {"other", "shared", "named"}
+        client.call("load_model", "all")
+        client.call("unload_model", "shared")
+        assert ready(server) == {"own", "named"}
+        client.call("load_model", "shared")
+        assert factor_of(client, "all") == 30
+        client.call("unload_model", "all")
+        assert ready(server) == {"other", "shared", "named", "own"}
 
 
 @pytest.fixture(scope="module")
@@ -274,3 +298,21 @@ def test_flags_that_make_no_sense_are_refused(double, flags, words):
     done = rateio("serve", double, *flags)
     assert done.returncode == 2
     assert words in done.stderr
+
+
+def test_a_model_in_another_server_is_loaded_streamed_to_and_unloaded(tmp_path, server):
+    upstream = {"protocol": "kserve", "urls": [f"http://127.0.0.1:{server.http}"]}
+    config = write_config(tmp_path, models={"double": {"upstream": upstream}})
+    with Server(tmp_path, "--config", config, "--model-control-mode=explicit") as gateway:
+        client = Client(gateway, "grpc")
+        client.call("load_model", "double")
+        gateway.wait_until(lambda: ready(gateway) == {"double"}, "the upstream")
+        sent = [message("double", shape, ONE.tobytes()) for shape in [[1, 1], [1], [1, 1]]]
+        with stub(gateway) as service:
+            first, wrong, last = service.ModelStreamInfer(iter(sent), PATIENCE)
+        assert first.infer_response.raw_output_contents == [floats([2]).tobytes()]
+        assert wrong.error_message
+        assert last == first
+        assert gateway.total("nv_inference_exec_count") == 2
+        client.call("unload_model", "double")
+        assert index(client) == ["double 1 UNAVAILABLE unloaded"]

@@ -27,7 +27,12 @@ ANALYSES = {
     "json": ["-i", "http", "--input-tensor-format=json", "--output-tensor-format=json"],
     "grpc": ["-i", "grpc", "--async"],
     "stream": ["-i", "grpc", "--streaming"],
+    "ensemble": ["-i", "http"],
 }
+ENSEMBLE = """platform: "ensemble" max_batch_size: 4
+input { name: "x" data_type: TYPE_FP32 dims: 2 } output { name: "y" data_type: TYPE_FP32 dims: 2 }
+ensemble_scheduling { step { model_name: "double" model_version: -1
+  input_map { key: "x" value: "x" } output_map { key: "y" value: "y" } } }"""
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +41,12 @@ def keyed(tmp_path_factory):
     # Each analysis has a model of its own, so that they can run side by side.
     doubles = dict.fromkeys(["double", *ANALYSES], models.scale(2, shape=["rows", 2]))
     served = models.save_all(folder, words=models.identity("BYTES"), **doubles)
-    config = write_config(folder, models=served, tenants=tenants(search={}))
+    del served["ensemble"]
+    (folder / "repository/ensemble").mkdir(parents=True)
+    (folder / "repository/ensemble/config.pbtxt").write_text(ENSEMBLE)
+    config = write_config(
+        folder, repository="repository", models=served, tenants=tenants(search={})
+    )
     with Server(folder, "--config", config) as server:
         yield server
 

@@ -235,3 +235,21 @@ def test_health_needs_no_key_and_a_watcher_hears_of_the_end_of_start_up(tmp_path
             assert (first, next(watch)) == (NOT_SERVING, SERVING)
         assert check(b"", PATIENCE) == check(b"\x0a\x03any", PATIENCE) == SERVING
         watch.cancel()
+
+
+def test_what_a_cancelled_stream_left_unread_does_not_use_up_its_connection(server):
+    """Six such streams leave more than the connection's window of 64 MiB."""
+    small, large = numbered(1), numbered(2, size=1 << 20)
+
+    def requests(has_sent):
+        yield from [small] * MOST_IN_FLIGHT + [large] * 3
+        has_sent.set()
+
+    with stub(server) as service:
+        with long_run(server):
+            for _ in range(6):
+                has_sent = threading.Event()
+                answers = service.ModelStreamInfer(requests(has_sent), timeout=PATIENCE)
+                assert has_sent.wait(PATIENCE)
+                answers.cancel()
+        assert service.ModelInfer(numbered(3, size=1 << 19), PATIENCE).id == "3"

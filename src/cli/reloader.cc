@@ -162,9 +162,9 @@ void Reloader::follow_each_model(const std::stop_token& stop) {
   if (!fresh) return;
   std::map<std::string, std::pair<config::Config, config::Config>> versions;
   for (const config::Model& model : known_.models)
-    versions[config::owner_name(model)].first.models.push_back(model);
+    versions[model.name].first.models.push_back(model);
   for (const config::Model& model : fresh->models)
-    versions[config::owner_name(model)].second.models.push_back(model);
+    versions[model.name].second.models.push_back(model);
   for (const auto& [name, both] : versions) {
     if (stop.stop_requested() || engine::list_changes(both.first, both.second).empty()) continue;
     config::Config next = known_;

@@ -16,7 +16,7 @@ using NameSet = std::set<std::string>;
 std::map<std::string, NameSet> steps_by_model(const Config& config) {
   std::map<std::string, NameSet> steps;
   for (const Model& model : config.models) {
-    NameSet& own = steps[owner_name(model)];
+    NameSet& own = steps[model.name];
     if (!model.ensemble) continue;
     for (const Ensemble::Step& step : model.ensemble->steps) own.insert(step.model);
   }
@@ -87,13 +87,12 @@ void select_models(Config& config) {
   const NameSet served = served_under(control, steps_by_model(config));
   control.left_out = audiences_of(config);
   for (const std::string& name : served) control.left_out.erase(name);
-  std::erase_if(config.models,
-                [&](const Model& model) { return !served.contains(owner_name(model)); });
+  std::erase_if(config.models, [&](const Model& model) { return !served.contains(model.name); });
   config.control = std::make_shared<const ModelControl>(std::move(control));
 }
 
 Result<> take_models(Config& known, const Config& fresh, const NameSet& names) {
-  const auto is_named = [&](const Model& model) { return names.contains(owner_name(model)); };
+  const auto is_named = [&](const Model& model) { return names.contains(model.name); };
   std::erase_if(known.models, is_named);
   for (const Model& model : fresh.models) {
     if (!is_named(model)) continue;
@@ -152,15 +151,9 @@ void wish_unloaded(Config& known, const ModelChange& change) {
   known.control = std::make_shared<const ModelControl>(std::move(control));
 }
 
-std::string owner_name(const Model& model) {
-  return model.is_part ? model.name.substr(0, model.name.find('/')) : model.name;
-}
-
 Audiences audiences_of(const Config& config) {
   Audiences audiences;
-  for (const Model& model : config.models) {
-    if (!model.is_part) audiences.try_emplace(model.name, model.tenants);
-  }
+  for (const Model& model : config.models) audiences.try_emplace(model.name, model.tenants);
   return audiences;
 }
 

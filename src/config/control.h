@@ -46,8 +46,6 @@ Result<std::set<std::string>> wish_loaded(Config& known, const Config& fresh,
                                           const std::string& name);
 void wish_unloaded(Config& known, const ModelChange& change);
 
-// Its own name, or for a part that of the model which it serves.
-std::string owner_name(const Model& model);
 Audiences audiences_of(const Config& config);
 
 }  // namespace rateio::config

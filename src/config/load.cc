@@ -238,10 +238,10 @@ Result<Config> read(const Arguments& arguments, Assembler assembler) {
   const Setting root(document, *tree);
   // Even beside other models, since a file that was cut short would leave the server open.
   if (root.empty()) return root.refuse(R"(the file is empty; it needs "models" or "repository")");
-  const Section keys = RATEIO_TRY(
-      root.section({"models", "repository", "tenants", "devices", "floor", "listen", "limits",
-                    "state", "admin_keys", "metrics_keys", "gateway_keys", "billing",
-                    "parked_memory", "loading", "python", "sandbox", "tls", "tracing", "log_format"}));
+  const Section keys = RATEIO_TRY(root.section(
+      {"models", "repository", "tenants", "devices", "floor", "listen", "limits", "state",
+       "admin_keys", "metrics_keys", "gateway_keys", "billing", "parked_memory", "loading",
+       "python", "sandbox", "tls", "tracing", "log_format"}));
   Config config = RATEIO_TRY(assembler(arguments, keys, piped ? fs::path() : *path, here));
   config.sandboxes.secrets = document.key_files;
   config.sandboxes.secrets.push_back(*path);

@@ -170,11 +170,15 @@ Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
 
 Result<> load_now(Engine& engine, const std::set<std::string>& names, const std::stop_token& stop) {
   const std::shared_ptr<const Catalog> catalog = engine.catalog();
+  std::vector<ModelId> ensembles;
   for (uint32_t id = 0; id < catalog->config().models.size(); ++id) {
     const config::Model& model = catalog->model(ModelId{id});
-    if (!names.contains(model.name) || catalog->is_dormant(ModelId{id})) continue;
+    if (!names.contains(model.name) || model.upstream || catalog->is_dormant(ModelId{id})) continue;
     RATEIO_TRY(try_loading(engine, first_user(catalog->config(), model), ModelId{id}, stop));
+    if (model.ensemble) ensembles.push_back(ModelId{id});
   }
+  // Only now is it known whether their steps fit together.
+  for (const ModelId id : ensembles) RATEIO_TRY(catalog->check_ready(id));
   return {};
 }
 

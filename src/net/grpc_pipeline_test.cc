@@ -16,12 +16,11 @@ class Pipeline : public testing::Test {
   size_t of_connection = 0;
   std::vector<std::string> requests;
   std::vector<std::shared_ptr<GrpcPipeline::Slot>> slots;
-  GrpcPipeline pipeline{GrpcReader(Bytes{100}), Bytes{100}, of_connection,
-                        [this](auto request, auto slot) {
-                          requests.emplace_back(request ? request->body.view()
-                                                        : request.error().message);
-                          slots.push_back(std::move(slot));
-                        }};
+  GrpcPipeline pipeline{
+      GrpcReader(Bytes{100}), Bytes{100}, of_connection, [this](auto request, auto slot) {
+        requests.emplace_back(request ? request->body.view() : request.error().message);
+        slots.push_back(std::move(slot));
+      }};
 };
 
 TEST_F(Pipeline, FindsMessagesHoweverTheyAreCutAndAnswersInTheirOrder) {

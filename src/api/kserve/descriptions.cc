@@ -57,6 +57,7 @@ void complete_config(const config::Model& model, const engine::ServedModel& serv
   if (model.ensemble) {
     config.set_platform("ensemble");
     config.clear_backend();
+    config.mutable_model_transaction_policy();
   }
   if (model.ensemble || model.language) return;
 
@@ -148,9 +149,9 @@ inference::ServerMetadataResponse server_metadata() {
   inference::ServerMetadataResponse response;
   response.set_name("rateio");
   response.set_version(version());
-  for (const char* extension :
-       {"binary_tensor_data", "model_configuration", "statistics", "classification",
-        "schedule_policy", "model_repository", "model_repository(unload_dependents)"}) {
+  for (const char* extension : {"binary_tensor_data", "model_configuration", "statistics",
+                                "classification", "schedule_policy", "parameters",
+                                "model_repository", "model_repository(unload_dependents)"}) {
     response.add_extensions(extension);
   }
   return response;

@@ -30,9 +30,8 @@ Result<std::vector<Selection>> select_outputs(const Signature& signature,
   }
   for (const wire::RequestedOutput& output : request.outputs) {
     const size_t index = RATEIO_TRY(engine::find_tensor(signature.outputs, output.name, "output"));
-    if (std::ranges::contains(selected, index, &Selection::index)) {
-      return fail(Code::kInvalid, "output {} is asked for twice", quote(output.name));
-    }
+    // As in Triton, one that is asked for twice is sent once.
+    if (std::ranges::contains(selected, index, &Selection::index)) continue;
     if (output.classes > 0) RATEIO_TRY(check_classifiable(signature.outputs[index]));
     selected.push_back({index, output.binary.value_or(request.binary_outputs), output.classes});
   }
