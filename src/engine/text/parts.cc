@@ -86,6 +86,7 @@ void add_parts(config::Config& config) {
   }
   std::vector<Model> parts;
   for (Model& model : config.models) {
+    if (model.is_part) continue;
     model.encoder = encoder_for(model);
     if (!model.encoder) continue;
     parts.push_back(make_graph(model, tried.contains(model.name)));
