@@ -277,7 +277,9 @@ Result<const Model*> find_step(std::span<const Model> models, const Ensemble::St
   const std::span<const Model> versions = versions_of(models, step.model);
   if (versions.empty()) {
     std::vector<std::string_view> names;
-    for (const Model& model : models) names.emplace_back(model.name);
+    for (const Model& model : models) {
+      if (!model.ensemble) names.emplace_back(model.name);
+    }
     return fail(Code::kNotFound, "there is no model {}{}", quote(step.model),
                 suggestion(step.model, names));
   }
