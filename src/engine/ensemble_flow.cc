@@ -254,8 +254,9 @@ Result<std::shared_ptr<Flow>> make_ensemble_flow(std::shared_ptr<const Catalog> 
   for (const size_t index : wanted) outputs[index] = 0;
   auto flow =
       std::make_shared<EnsembleFlow>(std::move(catalog), tenant, step.rows, std::move(inputs));
-  RATEIO_TRY(flow->plan(step.model, outputs));
-  return flow;
+  return flow->plan(step.model, outputs).transform([&](uint32_t) -> std::shared_ptr<Flow> {
+    return flow;
+  });
 }
 
 }  // namespace rateio::engine
