@@ -17,6 +17,9 @@ Result<Source> parse_source(std::string_view text, const std::filesystem::path& 
 // second, and is taken for an encoder.
 void set_source(Model& model, Source source);
 
+// As Model::stamp. Empty where there is no such file.
+std::string stamp_of(const std::filesystem::path& path);
+
 // A MODEL argument: a path or an hf:// name, alone or after "NAME=".
 Result<Model> parse_model_argument(std::string_view argument, const std::filesystem::path& folder);
 
