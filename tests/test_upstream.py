@@ -14,9 +14,10 @@ from harness import models
 from harness.gateway import UPSTREAM_KEY, bill, events_of, gateway, upstream
 from harness.long_run import slow_body
 from harness.plain_http import inputs, tensor
+from harness.python_models import order, write_model
 from harness.server import BINARY, ONE_LANE, Server, write_config
 from harness.tenants import tenants
-from harness.triton import INVALID, UNAVAILABLE, Client, floats, refused
+from harness.triton import INVALID, NOT_FOUND, UNAVAILABLE, Client, floats, refused
 from harness.triton_server import PREAMBLE, TritonServer
 
 ONE = inputs(tensor([1.0]))
@@ -184,6 +185,55 @@ def test_a_gateway_keeps_one_ledger_and_loads_a_model_on_one_replica(tmp_path, d
         ("a", 4, 12),
         ("b", 6, 0),
     ]
+
+
+@pytest.fixture(scope="module")
+def fronted(tmp_path_factory):
+    """A gateway and its two replicas, which lack its first tenant, as during a change of config."""
+    folder = tmp_path_factory.mktemp("fronted")
+    (folder / "gateway.key").write_text(UPSTREAM_KEY)
+    for version in [2, 3]:
+        models.save(models.scale(version), folder / f"repository/scale/{version}/model.onnx")
+    (folder / "repository/scale/config.pbtxt").write_text("version_policy { all {} }")
+    write_model(folder / "repository", "python")
+    with ExitStack() as stack:
+        replicas = []
+        for name in "12":
+            (own := folder / name).mkdir()
+            file = write_config(
+                own,
+                devices=ONE_LANE,
+                repository="../repository",
+                tenants={"b": {}},
+                gateway_keys=["file:../gateway.key"],
+            )
+            replicas.append(stack.enter_context(Server(own, "--config", file)))
+        terms = {"key": "env:UPSTREAM_KEY", "names_tenants": True, "passes_versions": True}
+        entries = {name: upstream("rateio", *replicas, **terms) for name in ["scale", "python"]}
+        with gateway(folder, entries, tenants=tenants(a={}, b={})) as server:
+            server.wait_until(lambda: server.total("rateio_upstream_up") == 2, "both replicas")
+            yield server, replicas
+
+
+def test_a_gateway_leaves_versions_to_its_replicas(fronted, transport):
+    server, _ = fronted
+    client = Client(server, transport, "b")
+    for asked, version in [("", 3), ("2", 2), ("3", 3)]:
+        result = client.result("scale", {"x": floats([1])}, model_version=asked)
+        response = result.get_response(**{"as_json": True} if transport == "grpc" else {})
+        assert (result.as_numpy("y").item(), response["model_version"]) == (version, str(version))
+    for absent in ["1", "x"]:
+        with refused(NOT_FOUND, "no version"):
+            client.infer("scale", floats([1]), model_version=absent)
+    assert client.call("get_model_metadata", "scale")["versions"] == ["2", "3"]
+    assert client.call("get_model_metadata", "scale", "2")["versions"] == ["2"]
+    assert client.call("is_model_ready", "scale", "2")
+
+
+def test_a_request_that_crashes_one_replicas_worker_does_not_go_on_to_the_next(fronted):
+    server, replicas = fronted
+    assert server.infer("python", order("os._exit(1)"), key="b").status == 503
+    assert sum(each.total("rateio_requests_total", model="python") for each in replicas) == 1
 
 
 def test_killing_one_of_two_fails_only_what_it_had_started_and_it_comes_back(tmp_path):

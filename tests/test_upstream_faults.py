@@ -87,6 +87,7 @@ def server(tmp_path_factory, fake, collector):
         b={"isolation": "sandboxed"},
         payer={},
         terse={"quota": {"tokens_per_minute": 10}},
+        brief={"quota": {"tokens_per_minute": 5}},
         rare={"quota": {"requests_per_second": 0.001, "burst": 2}},
     )
     tracing = {"endpoint": collector.url, "sample": "0%"}
@@ -177,15 +178,45 @@ def test_a_silent_upstream_times_out(server, fake, model, words):
     assert words in message_of(complete(server, lambda _: fake.over.wait(), model=model), 504)
 
 
+def test_a_prompt_that_its_client_gives_up_on_counts_against_the_quota(server, fake):
+    reply = complete(server, lambda _: fake.over.wait(), key="brief", model="hasty")
+    assert reply.status == 504
+    assert "tokens_per_minute" in message_of(complete(server, key="brief"), 429)
+
+
 @pytest.mark.parametrize(
-    ("ending", "words"), [(None, "broke off"), (event(error={"message": "no room"}), "no room")]
+    ("ending", "words"),
+    [
+        (None, "broke off"),
+        (event(error={"message": "no room"}), "no room"),
+        # As OpenVINO Model Server writes it.
+        (b'{"error":"no room"}', "no room"),
+    ],
 )
 def test_a_stream_that_fails_ends_in_an_error_event(server, ending, words):
     failed = server.outcomes("failed")
     first, last = events_of(complete(server, lambda call: iter([token(call), ending]), stream=True))
     assert first["choices"][0]["text"] == "a"
-    assert words in last["error"]["message"]
+    assert words in json.dumps(last["error"])
     assert server.outcomes("failed") == failed + 1
+
+
+def test_a_stream_that_fails_at_once_has_a_status_that_says_whose_fault_it_is(server):
+    def streaming(*chunks):
+        return complete(server, lambda _: iter(chunks), stream=True)
+
+    failed = server.outcomes("failed")
+    assert message_of(streaming(event(error={"message": "long", "code": 400}), DONE), 400) == "long"
+    assert server.outcomes("failed") == failed
+    assert message_of(streaming(event(error={"message": "x", "code": 401}), DONE), 500) == "x"
+    assert "broke off" in message_of(streaming(), 500)
+
+
+def test_vllms_parameters_that_reach_beyond_a_request_do_not_pass(server, fake):
+    assert complete(server, priority=-9, stream_interval=99, top_k=2).status == 200
+    assert fake.calls[-1].request.keys() == {"model", "prompt", "max_tokens", "top_k"}
+    reply = complete(server, kv_transfer_params={"do_remote_decode": True})
+    assert "kv_transfer_params" in message_of(reply, 400)
 
 
 def test_a_client_that_does_not_read_holds_its_stream_back_and_loses_nothing(server):
@@ -301,6 +332,38 @@ def test_the_queue_is_here_so_a_tenant_passes_anothers_flood_on_any_model(tmp_pa
     order = "".join(call.request["id"] for call in fake.calls)
     assert order.index("b") <= 2
     assert order.endswith("c")
+
+
+def test_a_flood_of_questions_about_a_model_takes_turns_too(tmp_path):
+    class Slow(FakeKserve.handler):
+        def do_GET(self):  # noqa: N802
+            done.wait(0.005)
+            super().do_GET()
+
+    class Musing(FakeKserve):
+        handler = Slow
+
+    def ask():
+        while not done.is_set():
+            assert server.get("/v2/models/m", key="a").status == 200
+            asked.set()
+
+    done, asked = threading.Event(), threading.Event()
+    with Musing(lambda *_: done.wait(0.02) or SEVEN) as fake:
+        served = {"m": upstream("kserve", fake, concurrency=1) | {"timeout": "10s"}}
+        with (
+            gateway(tmp_path, served, tenants=tenants(a={}, b={})) as server,
+            ThreadPoolExecutor(16) as pool,
+        ):
+            floods = [pool.submit(ask) for _ in range(16)]
+            try:
+                assert asked.wait(PATIENCE)
+                for _ in range(4):
+                    assert server.infer("m", ONE, key="b").status == 200
+            finally:
+                done.set()
+            assert not any(each.result() for each in floods)
+            assert not server.total("rateio_upstream_seconds_total", tenant="a")
 
 
 def test_a_request_that_has_timed_out_keeps_its_place_only_for_a_while(tmp_path):
@@ -448,6 +511,7 @@ URL = "127.0.0.1:1"
         (upstream("openai", URL, key="secret"), "never as itself"),
         (upstream("openai", "https://" + URL, ca="rateio.yaml"), "no certificate"),
         (upstream("kserve", URL, model=".."), "must be a name"),
+        (upstream("kserve", URL, version=2, passes_versions=True), "remove version"),
         (upstream("kserve", URL, max_concurrency=2), "another max_concurrency"),
         (upstream("kserve", URL) | {"max_batch": 4}, "for the upstream server to decide"),
         (upstream("kserve", URL) | {"canary": upstream("openai", URL)}, "its protocol"),

@@ -48,7 +48,7 @@ std::unexpected<Error> refuse(engine::Engine& engine, const net::HttpRequest& re
 }
 
 Result<TenantId> tenant_of(const engine::Catalog& catalog, const net::HttpRequest& request) {
-  if (!find_key(catalog.config().gateway_keys, request)) {
+  if (!has_gateway_key(catalog, request)) {
     return catalog.authenticate(key_of(request));
   }
   const std::optional<std::string_view> name = request.header(kTenantHeader);
@@ -77,6 +77,10 @@ Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& requ
 
 bool has_admin_key(const engine::Catalog& catalog, const net::HttpRequest& request) {
   return find_key(catalog.config().admin_keys, request).has_value();
+}
+
+bool has_gateway_key(const engine::Catalog& catalog, const net::HttpRequest& request) {
+  return find_key(catalog.config().gateway_keys, request).has_value();
 }
 
 Result<std::string> authenticate_admin(engine::Engine& engine, const net::HttpRequest& request) {

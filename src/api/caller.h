@@ -25,5 +25,6 @@ Result<std::string> authenticate_admin(engine::Engine& engine, const net::HttpRe
 Result<> authenticate_scraper(engine::Engine& engine, const net::HttpRequest& request);
 
 bool has_admin_key(const engine::Catalog& catalog, const net::HttpRequest& request);
+bool has_gateway_key(const engine::Catalog& catalog, const net::HttpRequest& request);
 
 }  // namespace rateio::api

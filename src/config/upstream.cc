@@ -79,6 +79,15 @@ Result<> read_upstream_identity(const Section& keys, Upstream& upstream) {
     if (!upstream.takes_tensors()) return version->refuse("OpenAI's API has no versions");
     upstream.version = RATEIO_TRY(read_upstream_name(*version));
   }
+  if (const Setting* passes = keys["passes_versions"]) {
+    upstream.passes_versions = RATEIO_TRY(passes->boolean());
+    if (upstream.passes_versions && !upstream.takes_tensors()) {
+      return passes->refuse("OpenAI's API has no versions");
+    }
+    if (upstream.passes_versions && !upstream.version.empty()) {
+      return passes->refuse("leaves the version to the client, so remove version");
+    }
+  }
   if (const Setting* key = keys["key"]) {
     const Result<KeySource> source = read_key_source(*key);
     if (!source || source->scheme == "sha256") {
@@ -126,16 +135,17 @@ std::optional<std::string_view> merge_site(Site& all, const Site& own) {
 
 }  // namespace
 
-std::string Upstream::kserve_root() const {
+std::string Upstream::kserve_root(std::string_view asked) const {
+  const std::string_view chosen = passes_versions ? asked : version;
   return "/v2/models/" + net::percent_encode(model) +
-         (version.empty() ? "" : "/versions/" + net::percent_encode(version));
+         (chosen.empty() ? "" : "/versions/" + net::percent_encode(chosen));
 }
 
 Result<> read_upstream(const Setting& section, Model& model) {
-  const Section keys = RATEIO_TRY(
-      section.section({"protocol", "urls", "model", "version", "key", "names_tenants", "ca",
-                       "each_address", "concurrency", "max_concurrency", "price_per_hour",
-                       "connect_timeout", "idle_timeout", "health_interval", "max_reply"}));
+  const Section keys = RATEIO_TRY(section.section(
+      {"protocol", "urls", "model", "version", "passes_versions", "key", "names_tenants", "ca",
+       "each_address", "concurrency", "max_concurrency", "price_per_hour", "connect_timeout",
+       "idle_timeout", "health_interval", "max_reply"}));
   const Setting* urls = keys["urls"];
   if (!keys["protocol"] || !urls || urls->empty()) {
     return section.refuse("needs both keys of {protocol: openai, urls: [http://HOST:PORT]}");

@@ -41,6 +41,8 @@ struct Upstream {
   // As the upstream knows it. An empty version leaves the choice to the upstream.
   std::string model;
   std::string version;
+  // The client's choice goes on, and the upstream's version comes back.
+  bool passes_versions = false;
   std::string key;
   bool names_tenants = false;
   Duration connect_timeout = std::chrono::seconds(2);
@@ -50,8 +52,8 @@ struct Upstream {
 
   bool takes_text() const { return protocol != Protocol::kKserve; }
   bool takes_tensors() const { return protocol != Protocol::kOpenai; }
-  // "/v2/models/NAME", with its version if it has one.
-  std::string kserve_root() const;
+  // "/v2/models/NAME", with its version if it has one. `asked` is the client's.
+  std::string kserve_root(std::string_view asked = {}) const;
   bool operator==(const Upstream&) const = default;
 };
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+import yaml
 
 from harness import models
 from harness.kube import install, objects
@@ -114,6 +115,33 @@ def test_mistaken_values_are_refused_with_the_remedy(plane, setting, words):
     done = render(plane, "pool.enabled=true,pool.models.s3.bucket=models", setting)
     assert done.returncode != 0
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("devices", "price"),
+    [([], 2), (["a.kind=cuda", "b.price_per_hour=3", "c.price_per_hour=0"], 5)],
+)
+def test_a_gateway_has_the_replicas_prices_and_floor_and_a_job_of_its_own(plane, devices, price):
+    done = render(
+        plane,
+        "pool.enabled=true,pool.models.s3.bucket=models,metrics.podMonitor.enabled=true",
+        "pool.gateway.enabled=true,pool.gateway.models={m}",
+        "pool.config.billing.price_per_hour=2,pool.config.billing.currency=EUR",
+        "pool.config.floor=10%",
+        *(f"pool.config.devices.{each}" for each in devices),
+    )
+    items = filter(None, yaml.safe_load_all(done.stdout))
+    made = {(item["kind"], item["metadata"]["name"]): item for item in items}
+    gateway, replica = (
+        json.loads(made["ConfigMap", f"rateio-{part}"]["data"]["rateio.yaml"])
+        for part in ["gateway", "pool"]
+    )
+    assert gateway["models"]["m"]["upstream"]["price_per_hour"] == price
+    assert (gateway["billing"], gateway["floor"]) == ({"currency": "EUR"}, "10%")
+    assert replica["billing"]["price_per_hour"] == 2
+    [rule] = made["PodMonitor", "rateio"]["spec"]["podMetricsEndpoints"][0]["relabelings"]
+    labels = made["StatefulSet", "rateio-gateway"]["spec"]["template"]["metadata"]["labels"]
+    assert (rule["regex"], rule["targetLabel"]) == (labels["app.kubernetes.io/component"], "job")
 
 
 def test_replicas_ask_for_a_fraction_and_an_hpa_follows_the_signal(pool):
@@ -261,14 +289,15 @@ def test_a_gateway_keeps_one_quota_and_one_ledger_for_two_replicas(pool, tmp_pat
     pods = [pool.pod(template, tmp_path / folder) for folder in ["one", "other"]]
     for pod in pods:
         models.save(models.scale(2), pod.path("/models/double/1/model.onnx"))
-        models.save(models.scale(3), pod.path("/models/private/1/model.onnx"))
+        models.save(models.scale(3), pod.path("/models/private/4/model.onnx"))
     with pods[0].serve() as one, pods[1].serve() as other:
         # In place of the cluster's DNS. The replicas keep the key of the first release.
         upgrade(urls=[f"http://127.0.0.1:{replica.http}" for replica in (one, other)])
         own = pool.pod(pool.api.get("statefulsets", name, NAMESPACE)["spec"]["template"], tmp_path)
         with own.serve() as gateway:
             assert one.infer("double", BODY, key="search").status == 401
-            assert gateway.infer("private", BODY, key="ads").data() == [3]
+            reply = gateway.infer("private/versions/4", BODY, key="ads")
+            assert (reply.data(), reply.json()["model_version"]) == ([3], "4")
             assert gateway.infer("private", BODY, key="search").status == 404
 
             def answered():

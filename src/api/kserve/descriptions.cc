@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/upstream/tensors.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/version.h"
@@ -158,8 +159,7 @@ inference::ServerMetadataResponse server_metadata() {
 }
 
 Result<> check_model_ready(const Caller& caller, std::string_view name, std::string_view version) {
-  return caller.catalog->check_ready(
-      RATEIO_TRY(caller.catalog->find(caller.tenant, name, version)));
+  return caller.catalog->check_ready(RATEIO_TRY(upstream::find(caller, name, version)));
 }
 
 Result<inference::ModelMetadataResponse> model_metadata(const Caller& caller, std::string_view name,
@@ -213,7 +213,7 @@ Result<inference::ModelStatisticsResponse> model_statistics(const Caller& caller
   const engine::Catalog& catalog = *caller.catalog;
   std::vector<ModelId> ids = catalog.versions(caller.tenant, name);
   if (!name.empty()) {
-    const ModelId named = RATEIO_TRY(catalog.find(caller.tenant, name, version));
+    const ModelId named = RATEIO_TRY(upstream::find(caller, name, version));
     if (!version.empty()) ids = {named};
   }
   inference::ModelStatisticsResponse response;
@@ -221,7 +221,8 @@ Result<inference::ModelStatisticsResponse> model_statistics(const Caller& caller
     if (!catalog.check_ready(id)) continue;
     inference::ModelStatistics& entry = *response.add_model_stats();
     entry.set_name(catalog.model(id).name);
-    entry.set_version(std::to_string(catalog.model(id).version));
+    entry.set_version(name.empty() || version.empty() ? std::to_string(catalog.model(id).version)
+                                                      : std::string(version));
     fill(entry, metrics.statistics(id, caller.tenant));
   }
   return response;

@@ -65,7 +65,7 @@ Result<std::string> describe(engine::Engine& engine, const Caller& caller, const
       return wire::to_json(
           RATEIO_TRY(model_statistics(caller, engine.metrics(), route.model, route.version)));
     case Call::kResidency:
-      return upstream::describe_residency(engine, caller);
+      return upstream::describe_residency(engine, *caller.catalog, caller.tenant);
     case Call::kModelReady: {
       RATEIO_TRY(check_model_ready(caller, route.model, route.version));
       std::string json = R"({"name":)";
@@ -102,6 +102,11 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
   if (route.call == Call::kLive || route.call == Call::kReady) {
     const bool ready = engine.is_ready();
     return health(ready, ready || route.call == Call::kLive ? 200 : 503);
+  }
+
+  // No one tenant's failure, or its removal, is to take a model out of a gateway's service.
+  if (route.call == Call::kResidency && has_gateway_key(*engine.catalog(), request)) {
+    return json_response(upstream::describe_residency(engine, *engine.catalog(), std::nullopt));
   }
 
   const Caller caller = RATEIO_TRY(authenticate(engine, request));

@@ -199,7 +199,7 @@ Result<> infer_here(engine::Engine& engine, const Caller& caller, engine::Catalo
 
 Result<> infer(engine::Engine& engine, const Caller& caller, const InferCall& call,
                const std::shared_ptr<net::HttpExchange>& exchange) {
-  auto route = RATEIO_TRY(caller.catalog->route(caller.tenant, call.model, call.version));
+  auto route = RATEIO_TRY(upstream::route(caller, call.model, call.version));
   const auto is_upstream = [&](std::optional<ModelId> id) {
     return id && caller.catalog->model(*id).upstream;
   };

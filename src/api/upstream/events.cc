@@ -50,7 +50,9 @@ Result<engine::Relay::Passed> EventFilter::read(std::string_view bytes, std::str
       return fail(Code::kInternal, "an event is longer than the limit of {}",
                   to_string(Bytes{kLongestEvent}));
     }
-    if (end == std::string_view::npos) break;
+    // OpenVINO Model Server writes a failure as bare JSON, with no line break after it.
+    if (line_.starts_with(R"({"error")") && Members::of(line_)) passed.failure = line_;
+    if (end == std::string_view::npos || passed.failure) break;
     bytes.remove_prefix(end + 1);
     if (line_.ends_with('\r')) line_.pop_back();
     if (line_.empty()) {

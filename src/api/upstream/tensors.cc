@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <map>
 #include <set>
 
 #include "api/status.h"
@@ -9,6 +10,7 @@
 #include "api/upstream/start.h"
 #include "api/upstream/translation.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "config/ensemble.h"
 #include "config/names.h"
 #include "wire/json.h"
@@ -18,6 +20,7 @@ namespace {
 
 constexpr std::string_view kJsonSize = "Inference-Header-Content-Length";
 constexpr Duration kLongestInquiry = std::chrono::minutes(10);
+constexpr size_t kLongestVersion = 19;
 
 // Has a whole answer encoded on the connection's thread.
 class TensorRelay final : public engine::Relay {
@@ -49,21 +52,25 @@ class TensorRelay final : public engine::Relay {
 
 // `ours` has all but the outputs.
 Result<net::HttpResponse> infer_response(const engine::Forwarded& reply, wire::InferResponse ours,
-                                         bool is_grpc) {
+                                         bool is_grpc, bool passes_version) {
   const Buffer& body = reply.body;
   const auto json_size =
       std::min<size_t>(config::parse_digits(reply.head.json_size).value_or(INT64_MAX), body.size());
   const std::string_view json = body.view().substr(0, json_size);
   const Buffer binary = body.slice(json_size, body.size() - json_size);
   std::string timing = server_timing(reply.queue, {}, reply.compute);
+  std::optional<Members> members = Members::of(json);
+  if (!members) return fail(Code::kInternal, "the upstream server's answer is no JSON object");
+  if (const std::string_view theirs = (*members)["model_version"];
+      passes_version && theirs.size() > 2) {
+    ours.version = config::parse_digits(theirs.substr(1, theirs.size() - 2)).value_or(ours.version);
+  }
   if (is_grpc) {
     net::HttpResponse response =
         grpc_response(RATEIO_TRY(proto_of_response(json, binary.view(), std::move(ours))));
     response.trailers.push_back({"server-timing", std::move(timing)});
     return response;
   }
-  std::optional<Members> members = Members::of(json);
-  if (!members) return fail(Code::kInternal, "the upstream server's answer is no JSON object");
   members->set("model_name", quoted_json(ours.model));
   members->set("model_version", fmt::format(R"("{}")", ours.version));
   net::HttpResponse response{.body = {Buffer::adopt(members->to_json()), binary}};
@@ -126,7 +133,7 @@ Result<engine::Forward> make_infer_forward(const Caller& caller, ModelId id,
   if (!decoded) return std::unexpected(decoded.error());
   const auto* request = std::get_if<wire::InferRequest>(&*decoded);
   engine::Forward forward{.job = job_for(caller, id, call.arrived, call.body_size),
-                          .path = model.upstream->kserve_root() + "/infer",
+                          .path = model.upstream->kserve_root(call.version) + "/infer",
                           .body = RATEIO_TRY(parts_of(call, request)),
                           .size = static_cast<double>(call.body_size.count) / sizeof(float)};
   forward.job.names_version = !call.version.empty();
@@ -141,25 +148,44 @@ Result<engine::Forward> make_infer_forward(const Caller& caller, ModelId id,
   wire::InferResponse ours{model.name, model.version, request != nullptr ? request->id : ""};
   forward.relay = std::make_shared<TensorRelay>(
       call.is_grpc,
-      [ours = std::move(ours), is_grpc = call.is_grpc](const engine::Forwarded& reply) mutable {
-        return infer_response(reply, std::move(ours), is_grpc);
+      [ours = std::move(ours), is_grpc = call.is_grpc,
+       passes = model.upstream->passes_versions](const engine::Forwarded& reply) mutable {
+        return infer_response(reply, std::move(ours), is_grpc, passes);
       },
       exchange);
   return forward;
 }
 
-bool is_resident(const Caller& caller, const std::set<ModelId>& loaded, ModelId id) {
-  const config::Model& model = caller.catalog->model(id);
+bool is_resident(const engine::Catalog& catalog, TenantId tenant, const std::set<ModelId>& loaded,
+                 ModelId id) {
+  const config::Model& model = catalog.model(id);
   if (!model.ensemble) return model.upstream || loaded.contains(id);
   return std::ranges::all_of(model.ensemble->steps, [&](const config::Ensemble::Step& step) {
-    const Result<ModelId> own = caller.catalog->find(
-        caller.tenant, step.model, step.version ? std::to_string(*step.version) : "");
+    const Result<ModelId> own =
+        catalog.find(tenant, step.model, step.version ? std::to_string(*step.version) : "");
     // An ensemble within it is taken to be resident, and so is a step that the tenant cannot see.
-    return !own || caller.catalog->model(*own).ensemble || loaded.contains(*own);
+    return !own || catalog.model(*own).ensemble || loaded.contains(*own);
   });
 }
 
 }  // namespace
+
+Result<ModelId> find(const Caller& caller, std::string_view name, std::string_view version) {
+  const engine::Catalog& catalog = *caller.catalog;
+  Result<ModelId> usual = catalog.find(caller.tenant, name, "");
+  if (!usual || version.empty()) return usual;
+  const auto& upstream = catalog.model(*usual).upstream;
+  if (!upstream || !upstream->passes_versions) return catalog.find(caller.tenant, name, version);
+  // It becomes a part of the path.
+  if (version.size() <= kLongestVersion && config::parse_digits(version)) return usual;
+  return fail(Code::kNotFound, "model {} has no version {}", quote(name), quote(version));
+}
+
+Result<engine::Catalog::Route> route(const Caller& caller, std::string_view name,
+                                     std::string_view version) {
+  if (version.empty()) return caller.catalog->route(caller.tenant, name, version);
+  return engine::Catalog::Route{RATEIO_TRY(find(caller, name, version))};
+}
 
 Result<> forward_infer(engine::Engine& engine, const Caller& caller, ModelId id,
                        const kserve::InferCall& call, const Result<kserve::Decoded>& decoded,
@@ -178,7 +204,7 @@ Result<> forward_infer(engine::Engine& engine, const Caller& caller, ModelId id,
 bool forward_description(engine::Engine& engine, const Caller& caller, const DescriptionCall& call,
                          const std::shared_ptr<net::HttpExchange>& exchange) {
   const engine::Catalog& catalog = *caller.catalog;
-  const Result<ModelId> id = catalog.find(caller.tenant, call.model, call.version);
+  const Result<ModelId> id = find(caller, call.model, call.version);
   if (!id || !catalog.model(*id).upstream) return false;
   const config::Model& model = catalog.model(*id);
   wire::Json::Array versions;
@@ -188,12 +214,13 @@ bool forward_description(engine::Engine& engine, const Caller& caller, const Des
     }
   }
   auto encode = [name = quoted_json(model.name), versions = wire::to_string({std::move(versions)}),
-                 is_config = call.is_config, is_grpc = call.is_grpc](
+                 is_config = call.is_config, is_grpc = call.is_grpc,
+                 passes = model.upstream->passes_versions](
                     const engine::Forwarded& reply) -> Result<net::HttpResponse> {
     std::optional<Members> members = Members::of(reply.body.view());
     if (!members) return fail(Code::kInternal, "the upstream server's answer is no JSON object");
     members->set("name", name);
-    if (!is_config) members->set("versions", versions);
+    if (!is_config && !passes) members->set("versions", versions);
     if (!is_grpc) return json_response(members->to_json());
     return grpc_response(
         {Buffer::adopt(RATEIO_TRY(proto_of_description(members->to_json(), is_config)))});
@@ -206,9 +233,10 @@ bool forward_description(engine::Engine& engine, const Caller& caller, const Des
                                          : R"({"platform":"openai","inputs":[],"outputs":[]})")});
     return true;
   }
-  engine::Forward forward{.job = job_for(caller, *id, now(), {}),
-                          .path = model.upstream->kserve_root() + (call.is_config ? "/config" : ""),
-                          .relay = relay};
+  engine::Forward forward{
+      .job = job_for(caller, *id, now(), {}),
+      .path = model.upstream->kserve_root(call.version) + (call.is_config ? "/config" : ""),
+      .relay = relay};
   forward.job.is_inquiry = true;
   forward.job.priority = 1;
   // It may have the model loaded, for which an inference's timeout is too short.
@@ -217,20 +245,31 @@ bool forward_description(engine::Engine& engine, const Caller& caller, const Des
   return true;
 }
 
-std::string describe_residency(engine::Engine& engine, const Caller& caller) {
-  const engine::Catalog& catalog = *caller.catalog;
+std::string describe_residency(engine::Engine& engine, const engine::Catalog& catalog,
+                               std::optional<TenantId> tenant) {
+  constexpr auto kStates = std::to_array<const char*>({"unavailable", "cold", "resident"});
   std::set<ModelId> loaded;
   for (const engine::Occupancy::Weights& weights : engine.occupancy().weights) {
     loaded.insert(weights.models.begin(), weights.models.end());
   }
-  wire::Json::Object states;
-  for (const ModelId id : catalog.versions(caller.tenant, "")) {
-    const config::Model& model = catalog.model(id);
-    wire::Json state{is_resident(caller, loaded, id) ? "resident" : "cold"};
-    if (!engine.is_ready() || !catalog.check_ready(id)) state = {"unavailable"};
-    if (catalog.find(caller.tenant, model.name, "") == id) states.emplace_back(model.name, state);
-    states.emplace_back(fmt::format("{}/{}", model.name, model.version), std::move(state));
+  std::map<std::string, size_t> best;
+  std::vector<bool> is_seen(catalog.config().models.size());
+  for (uint32_t index = 0; index < catalog.config().tenants.size(); ++index) {
+    const TenantId user{index};
+    if (tenant ? user != *tenant : catalog.tenant(user).is_retired) continue;
+    for (const ModelId id : catalog.versions(user, "")) {
+      if (is_seen[index_of(id)]) continue;
+      is_seen[index_of(id)] = true;
+      const config::Model& model = catalog.model(id);
+      size_t state = is_resident(catalog, user, loaded, id) ? 2 : 1;
+      if (!engine.is_ready() || !catalog.check_ready(id)) state = 0;
+      const auto note = [&](const std::string& name) { best[name] = std::max(best[name], state); };
+      if (catalog.find(user, model.name, "") == id) note(model.name);
+      note(fmt::format("{}/{}", model.name, model.version));
+    }
   }
+  wire::Json::Object states;
+  for (const auto& [name, state] : best) states.emplace_back(name, wire::Json{kStates.at(state)});
   return R"({"residency":)" + wire::to_string({std::move(states)}) + "}";
 }
 

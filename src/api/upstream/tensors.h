@@ -5,6 +5,11 @@
 
 namespace rateio::api::upstream {
 
+// As the catalog's, but a model that passes versions on has any.
+Result<engine::Catalog::Route> route(const Caller& caller, std::string_view name,
+                                     std::string_view version);
+Result<ModelId> find(const Caller& caller, std::string_view name, std::string_view version);
+
 // Unless it fails, `exchange` gets its response later. With none, this is a copy for a canary.
 Result<> forward_infer(engine::Engine& engine, const Caller& caller, ModelId id,
                        const kserve::InferCall& call, const Result<kserve::Decoded>& decoded,
@@ -22,7 +27,9 @@ struct DescriptionCall {
 bool forward_description(engine::Engine& engine, const Caller& caller, const DescriptionCall& call,
                          const std::shared_ptr<net::HttpExchange>& exchange);
 
-// The answer to GET /v2/residency, which loads nothing.
-std::string describe_residency(engine::Engine& engine, const Caller& caller);
+// The answer to GET /v2/residency, which loads nothing. With no tenant it is a gateway's, and has
+// each model's best state for any.
+std::string describe_residency(engine::Engine& engine, const engine::Catalog& catalog,
+                               std::optional<TenantId> tenant);
 
 }  // namespace rateio::api::upstream

@@ -93,6 +93,20 @@ class TextRelay final : public engine::Relay {
   bool is_done_ = false;
 };
 
+// Some of vLLM's parameters reach beyond the request.
+openai::Checked<> keep_to_own_request(const openai::Field& given, Members& sent) {
+  for (const std::string_view name : {"kv_transfer_params", "ec_transfer_params"}) {
+    if (!given[name]) continue;
+    return given[name].refuse("is not supported, since it names other servers",
+                              "unsupported_parameter");
+  }
+  // It would put the request before other tenants', or fail where priorities are off.
+  sent.erase("priority");
+  // Events stand for tokens when a client leaves.
+  sent.erase("stream_interval");
+  return {};
+}
+
 // With no `exchange` it is a copy for a canary.
 openai::Checked<engine::Forward> make_text_forward(
     const Caller& caller, ModelId id, const TextCall& call,
@@ -126,6 +140,9 @@ openai::Checked<engine::Forward> make_text_forward(
   if (!body) return call.body.refuse_type("an object");
   body->set("model", quoted_json(model.upstream->model));
   if (class_to_tell(caller, forward.job)) body->set("service_tier", R"("flex")");
+  if (model.upstream->protocol == config::Upstream::Protocol::kOpenai) {
+    RATEIO_TRY(keep_to_own_request(call.body, *body));
+  }
   bool shows_usage = true;
   if (route.generates && RATEIO_TRY(call.body["stream"].boolean(false))) {
     forward.asks_for_events = true;

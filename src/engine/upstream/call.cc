@@ -9,6 +9,7 @@
 #include "engine/upstream/sites.h"
 #include "net/dialer/peers.h"
 #include "telemetry/trace.h"
+#include "wire/json.h"
 
 namespace rateio::engine::upstream {
 namespace {
@@ -43,6 +44,17 @@ Code code_of(int status) {
     default:
       return status < 500 ? Code::kInvalid : Code::kInternal;
   }
+}
+
+// vLLM finds some faults of a request only once its stream has begun, and puts the status there.
+int status_in(std::string_view event) {
+  const wire::Json json = wire::parse_json(event).value_or(wire::Json());
+  const wire::Json* error = json.find("error");
+  const wire::Json* code = error != nullptr ? error->find("code") : nullptr;
+  for (const int status : {400, 404, 413, 422}) {
+    if (code != nullptr && *code == wire::Json{int64_t{status}}) return status;
+  }
+  return 500;
 }
 
 void add_trace_context(const Job& job, net::ClientHeaders& headers) {
@@ -170,7 +182,7 @@ Call::News Call::on_events(const net::Dialer::Progress& progress) {
     news.has_begun = events_ == 0 && passed->events > 0;
     events_ += passed->events;
     if (passed->failure) {
-      head_ = {.status = 500, .content_type = "application/json"};
+      head_ = {.status = status_in(*passed->failure), .content_type = "application/json"};
       body_ = *std::move(passed->failure);
       news.ending = on_whole();
     } else if (passed->is_done) {
@@ -179,7 +191,9 @@ Call::News Call::on_events(const net::Dialer::Progress& progress) {
     news.is_ahead = unread_->of_stream > kMostUnread;
   }
   if (!news.ending && progress.end != End::kNotYet) {
-    news.ending = progress.end == End::kWhole ? Return::kAnswered : on_lost(progress.end);
+    // Not every server says "[DONE]", but none answers with nothing.
+    const End end = progress.end == End::kWhole && events_ == 0 ? End::kBroken : progress.end;
+    news.ending = end == End::kWhole ? Return::kAnswered : on_lost(end);
   }
   return news;
 }
@@ -200,9 +214,12 @@ Return Call::on_whole() {
   const int64_t wait =
       std::min<int64_t>(config::parse_digits(head_->retry_after).value_or(0), 86'400);
   failure_ = {code_of(status), "", std::chrono::seconds(wait)};
-  // From a Rateio, 429 is a verdict on the tenant, which another replica must not overrule.
-  const bool is_rateio = model().upstream->protocol == config::Upstream::Protocol::kRateio;
-  return status == 503 || (status == 429 && !is_rateio) ? Return::kTurnedAway : Return::kFailed;
+  // From a Rateio, 429 is a verdict on the tenant, which another replica must not overrule. And a
+  // 503 that invites no retry may be of a worker that this very request has crashed.
+  const bool is_turned_away = model().upstream->protocol == config::Upstream::Protocol::kRateio
+                                  ? status == 503 && wait > 0
+                                  : status == 503 || status == 429;
+  return is_turned_away ? Return::kTurnedAway : Return::kFailed;
 }
 
 Return Call::on_lost(End end) {
@@ -248,9 +265,9 @@ void Call::redact() {
 
 void Call::read_usage() {
   const bool is_answered = head_ && !failure_ && !is_stream();
-  if (operation().empty() || (events_ == 0 && !is_answered) || std::exchange(has_usage_, true)) {
-    return;
-  }
+  // A prompt counts too where its client has given up on a server that had it.
+  const bool was_served = events_ > 0 || (to_ && !failure_);
+  if (operation().empty() || !was_served || std::exchange(has_usage_, true)) return;
   usage_ = forward_.relay->usage(is_answered ? std::string_view(body_) : "")
                .value_or(language::Usage{
                    .prompt_tokens =

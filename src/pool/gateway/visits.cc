@@ -74,7 +74,12 @@ void Gateway::bill(Request& request) {
   advance_clock(server);
   const double seconds = (server.clock - std::exchange(visit.clock, server.clock)) * request.weight;
   const Duration time = scaled(std::chrono::seconds(1), seconds);
-  if (request.arrival.is_inquiry || time <= Duration::zero()) return;
+  if (request.arrival.is_inquiry) {
+    // Its place counts against its tenant's turn, or a flood of them would always be next.
+    visit.billed = std::max(visit.billed, (now_ - visit.sent) / server.limit.in_flight());
+    return;
+  }
+  if (time <= Duration::zero()) return;
   visit.billed += time;
   request.billed += time;
   if (visit.billed > visit.charged) charge(request, visit.billed);

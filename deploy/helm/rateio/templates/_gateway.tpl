@@ -7,7 +7,7 @@
 {{- define "rateio.gateway.config" -}}
 {{- $pool := .Values.pool }}
 {{- $given := deepCopy $pool.config }}
-{{- $config := pick $given "admin_keys" "metrics_keys" "billing" "limits" "tls" "tracing" "tenants" }}
+{{- $config := pick $given "admin_keys" "metrics_keys" "billing" "floor" "limits" "tls" "tracing" "tenants" }}
 {{- $_ := set $config "state" "/var/lib/rateio" }}
 {{- range $name, $tenant := $config.tenants }}
 {{- $own := omit $tenant "isolation" "devices" "quota" }}
@@ -15,9 +15,15 @@
 {{- $_ := set $config.tenants $name $own }}
 {{- end }}
 {{- $replicas := printf "%s-replicas" (include "rateio.name" (list . "pool")) }}
-{{- $upstream := dict "protocol" "rateio" "urls" (list (printf "http://%s.%s.svc:8000" $replicas .Release.Namespace)) "each_address" true "names_tenants" true "key" "file:/etc/rateio/gateway/key" }}
+{{- $upstream := dict "protocol" "rateio" "urls" (list (printf "http://%s.%s.svc:8000" $replicas .Release.Namespace)) "each_address" true "names_tenants" true "passes_versions" true "key" "file:/etc/rateio/gateway/key" }}
+{{- /* The usual price is that of the replicas' devices, and not of the gateway's own CPU. */}}
+{{- $billing := $given.billing | default dict }}
+{{- $usual := $billing.price_per_hour | default 0 }}
+{{- $_ = unset $billing "price_per_hour" }}
 {{- $price := 0.0 }}
-{{- range $given.devices }}{{ $price = addf $price (.price_per_hour | default 0) }}{{ end }}
+{{- range $given.devices | default (list dict) }}
+{{- $price = addf $price (dig "price_per_hour" $usual (. | default dict)) }}
+{{- end }}
 {{- if $price }}{{ $_ := set $upstream "price_per_hour" $price }}{{ end }}
 {{- $upstream = merge (deepCopy $pool.gateway.upstream) $upstream }}
 {{- $settings := $given.models | default dict }}

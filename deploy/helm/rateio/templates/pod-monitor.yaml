@@ -17,4 +17,13 @@ spec:
       interval: {{ .Values.metrics.podMonitor.interval | quote }}
       # A series' namespace and pod are those that it is about, not those that report it.
       honorLabels: true
+      {{- if and .Values.pool.enabled .Values.pool.gateway.enabled }}
+      # The gateway and a replica both count a request, and alerts and dashboards add up a job.
+      relabelings:
+        - action: replace
+          sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component]
+          regex: gateway
+          targetLabel: job
+          replacement: {{ printf "%s/%s" .Release.Namespace (include "rateio.name" (list . "gateway")) | quote }}
+      {{- end }}
 {{- end }}
