@@ -80,7 +80,7 @@ def _from_flooder(request: Request) -> Request:
 
 def _beside_flood(contestant: Contestant, flood: list[str], folder: Path) -> Contestant:
     def take_turn(warmup: float, seconds: float) -> Turn:
-        with running([*flood, "--seconds", "600"], folder / "flood.log") as flooder:
+        with running([*flood, "--seconds", "300"], folder / "flood.log") as flooder:
             time.sleep(0.5)
             turn = contestant.take_turn(warmup, seconds)
             if flooder.child.poll() is not None:
