@@ -32,8 +32,8 @@ CASES = {
     "pointer": ("", "missing", ["git lfs pull"]),
     "no_labels": (
         'output { name: "y" data_type: TYPE_FP32 dims: [-1, 2] label_filename: "names.txt" }',
-        "missing",
-        ["label_filename", "names.txt"],
+        "ok",
+        [],
     ),
     "plan": (None, "failed", ['"tensorrt"', "upstream:"]),
     "stateful": (
@@ -47,9 +47,9 @@ CASES = {
         ["decoupled", "upstream:"],
     ),
     "ragged": (
-        TENSORS.replace("dims: [2]", "dims: [-1] allow_ragged_batch: true", 1),
+        TENSORS + 'batch_input { target_name: "lengths" source_input: "x" }',
         "failed",
-        [":2: allow_ragged_batch", "upstream:"],
+        [":4: batch_input", "upstream:"],
     ),
     "no_script": ('backend: "python"' + TENSORS, "missing", ["1/model.py"]),
     "pipeline": (ensemble("served"), "ok", []),
@@ -96,6 +96,7 @@ def test_an_ignored_field_is_listed_for_each_model_and_warned_of_once(repository
     for name in ["served", "no_versions"]:
         (ignored,) = rows[name]["ignored"]
         assert ignored["field"] == field
+    assert "names.txt is missing" in rows["no_labels"]["ignored"][0]["why"]
     (warning,) = [line for line in log.splitlines() if field in line]
     assert '"no_versions", "served": ' + ignored["why"] in warning
     table = rateio("check", "--model-repository", repository).stdout

@@ -11,7 +11,7 @@ from harness import models
 from harness.long_run import blocker, long_run
 from harness.models import node, value
 from harness.server import ONE_LANE, Server, write_config
-from harness.triton import INVALID, OVERLOADED, TIMED_OUT, UNAVAILABLE, Client, floats, refused
+from harness.triton import INVALID, OVERLOADED, TIMED_OUT, Client, floats, refused
 
 ONE = floats([1, 1])
 DOUBLE = models.scale(2)
@@ -99,6 +99,13 @@ MODELS = {
     "bad_data": (models.lookup(), warmup('input_data_file: "bad"')),
     "short_data": (models.lookup(), warmup('input_data_file: "good"', "[3]")),
     "bad_name": (models.lookup(), warmup("zero_data: true", name="z")),
+    "no_data": (models.lookup(), warmup('input_data_file: "absent"')),
+    "no_labels": (DOUBLE, plain(y='label_filename: "absent.txt"')),
+    "bad_parameter": (
+        DOUBLE,
+        'parameters { key: "intra_op_thread_count" value { string_value: "auto" } }',
+    ),
+    "ragged": (DOUBLE, plain(x="allow_ragged_batch: true")),
     "short_queue": (DOUBLE, queue("max_queue_size: 1")),
     "impatient": (DOUBLE, queue("default_timeout_microseconds: 1000")),
     "overruled": (DOUBLE, queue("default_timeout_microseconds: 1000 max_queue_size: 1")),
@@ -225,14 +232,25 @@ def test_only_requests_with_the_same_optional_inputs_share_a_run(server, infer):
     ("model", "words"),
     [
         ("not_optional", ["optional", "initializer"]),
-        ("bad_data", ['model_warmup "sample" failed', "100"]),
+        ("bad_data", ['model_warmup "sample", which failed', "100"]),
         ("short_data", ["warmup/good", "needs 24 bytes"]),
+        ("no_data", ["warmup/absent is missing"]),
         ("bad_name", ["model_warmup", 'no input "z"']),
+        ("no_labels", ["absent.txt is missing"]),
+        ("bad_parameter", ["intra_op_thread_count must be a whole number"]),
+        ("ragged", ["allow_ragged_batch"]),
     ],
 )
-def test_a_model_that_cannot_do_as_its_config_says_is_not_served(infer, model, words):
-    with refused(UNAVAILABLE, *words):
-        infer(model, ONE)
+def test_a_fault_that_changes_no_answer_gets_a_warning(server, infer, model, words):
+    takes_ids = model.endswith(("_data", "_name"))
+    assert infer(model, np.array([[1, 2]]) if takes_ids else ONE).size > 0
+    server.log_line("warning", f'"{model}"', *words)
+
+
+def test_what_such_a_field_promised_is_not_offered(server, infer):
+    assert classes(Client(server, "binary"), "no_labels", floats([1]), 1) == [["2.000000:0"]]
+    (declared,) = server.get("/v2/models/not_optional/config").json()["input"]
+    assert not declared["optional"]
 
 
 def test_a_warm_up_is_nobodys_request(server):
@@ -313,8 +331,8 @@ def test_a_sandbox_honours_the_config_too(tmp_path):
         client = Client(server, "binary")
         assert client.infer("row_sums", np.ones((1, 3, 1, 2), np.float32)).tolist() == [[6]]
         assert classes(client, "labelled", floats([1, 0]), 1) == [["2.000000:0:cat"]]
-        with refused(UNAVAILABLE, "model_warmup"):
-            client.infer("bad_data", ONE)
+        assert client.infer("bad_data", np.array([[1, 2]])).size > 0
+        server.log_line("model_warmup", "failed")
 
 
 def test_a_reload_takes_new_labels(tmp_path):

@@ -6,7 +6,6 @@
 #include "config/names.h"
 #include "config/repository.h"
 #include "config/source.h"
-#include "config/triton/options.h"
 #include "config/upstream.h"
 
 namespace rateio::config {
@@ -103,7 +102,6 @@ Model sibling_of(const Model& model, int64_t version, Source source) {
              .python = model.python,
              .instances = model.instances};
   set_source(made, std::move(source));
-  if (!made.problem) made.problem = options_of(made).missing_file;
   return made;
 }
 

@@ -9,7 +9,6 @@
 #include "config/names.h"
 #include "config/source.h"
 #include "config/text_file.h"
-#include "config/triton/options.h"
 #include "config/triton_config.h"
 
 namespace rateio::config {
@@ -128,9 +127,6 @@ std::vector<Model> read_model(const fs::path& folder, const Listing& listing) {
                       printable(folder.string()), printable(file.model_file));
     }
     versions.push_back(std::move(model));
-  }
-  for (Model& version : versions) {
-    if (!version.problem) version.problem = options_of(version).missing_file;
   }
   return versions;
 }

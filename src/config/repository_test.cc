@@ -84,17 +84,29 @@ TEST_F(Repositories, LetAModelWithABadConfigFailAlone) {
            {"output { name: 'y' data_type: TYPE_BOOL dims: 2\n reshape {} }", "2: reshape: "},
            {"input { name: 'x' data_type: TYPE_BOOL dims: [2, -1] reshape { shape: [-1, 2] } }",
             "1: reshape: "},
-           {"output { name: 'y' data_type: TYPE_FP32 label_filename: '../l' }",
-            "1: label_filename: must name a file in"},
            {"max_batch_size: ${rows}", "1: Expected integer, got: $; this looks like a template"},
            {"dynamic_batching { priority_levels: 2 default_priority_level: 1\n"
             "preserve_ordering: true }",
-            "1: dynamic_batching: preserve_ordering"},
+            "1: dynamic_batching: preserve_ordering"}}) {
+    EXPECT_THAT(read(config).at(0).problem, Optional(HasSubstr("m/config.pbtxt:" + problem)));
+    EXPECT_EQ(read_repository(folder).value().models.at(1).at(0).problem, std::nullopt);
+  }
+}
+
+TEST_F(Repositories, IgnoreABadFieldThatChangesNoAnswer) {
+  write("m/1/model.onnx");
+  for (const auto& [config, why] : std::vector<std::pair<std::string, std::string>>{
+           {"output { name: 'y' data_type: TYPE_FP32 label_filename: '../l' }",
+            "1: label_filename: must name a file in"},
            {"parameters { key: 'execution_mode' value { string_value: '2' } }",
             "1: parameters: execution_mode must be 0 or 1"},
-           {"instance_group { kind: KIND_CPU\n gpus: 0 }", "2: gpus: "},
-           {"optimization { execution_accelerators {\n cpu_execution_accelerator { name: 'x' } } }",
-            "2: cpu_execution_accelerator: "},
+           {"instance_group { kind: KIND_CPU gpus: 0 }", "KIND_CPU has none"},
+           {"instance_group [{ count: 2147483647 }, { count: 2147483647 }]", "one copy"},
+           {"optimization { execution_accelerators { cpu_execution_accelerator { name: 'x' } } }",
+            R"("x" is not "openvino")"},
+           {"optimization { execution_accelerators { gpu_execution_accelerator { name: 'tensorrt'"
+            "parameters { key: 'precision_mode' value: 'fp8' } } } }",
+            R"(not "fp8")"},
            {"max_batch_size: 2 model_warmup { batch_size: 3 }", "1: batch_size: must be at most 2"},
            {"model_warmup { batch_size: 1 inputs { key: 'x' value {"
             "data_type: TYPE_FP32 dims: -1 zero_data: true } } }",
@@ -102,8 +114,10 @@ TEST_F(Repositories, LetAModelWithABadConfigFailAlone) {
            {"model_warmup { batch_size: 1 inputs { key: 'x' value {"
             "data_type: TYPE_FP32 dims: 1000000000 zero_data: true } } }",
             R"(1: inputs: "x" takes the run's inputs over the limit)"}}) {
-    EXPECT_THAT(read(config).at(0).problem, Optional(HasSubstr("m/config.pbtxt:" + problem)));
-    EXPECT_EQ(read_repository(folder).value().models.at(1).at(0).problem, std::nullopt);
+    const Model model = read(config).at(0);
+    EXPECT_EQ(model.problem, std::nullopt);
+    EXPECT_THAT(options_of(model).ignored,
+                ElementsAre(testing::Field(&IgnoredField::why, HasSubstr(why))));
   }
 }
 

@@ -105,13 +105,6 @@ Result<> check_supported(const TritonReading& reading) {
   constexpr std::string_view kRagged = "ragged batches are not formed";
   if (message.batch_input_size() > 0) add(top, "batch_input", kRagged);
   if (message.batch_output_size() > 0) add(top, "batch_output", kRagged);
-  // An ONNX model would get such an input flattened. The others get each request's as it came.
-  const auto ragged =
-      std::ranges::find_if(message.input(), &inference::ModelInput::allow_ragged_batch);
-  if (reading.is_onnx() && message.max_batch_size() > 0 && ragged != message.input().end()) {
-    add(top.inside("input", static_cast<int>(ragged - message.input().begin())),
-        "allow_ragged_batch", kRagged);
-  }
   if (obstacles.empty()) return {};
   return fail(Code::kUnsupported,
               "{}; leave it in Triton, and give its entry in rateio.yaml an \"upstream:\"",
@@ -151,8 +144,8 @@ Result<> interpret(const TritonReading& reading) {
     }
     file.model_file = name;
   }
-  RATEIO_TRY(read_triton_runtime(reading));
-  RATEIO_TRY(read_triton_files(reading));
+  read_triton_runtime(reading);
+  read_triton_files(reading);
   note_ignored_fields(reading);
   if (reading.is_ensemble()) file.ensemble = RATEIO_TRY(read_ensemble(message, top));
   if (reading.is_python()) file.python = RATEIO_TRY(read_python(message, top, folder));

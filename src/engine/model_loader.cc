@@ -59,6 +59,17 @@ void add_declared_weights(const onnx::Session& session, const config::TritonConf
   }
 }
 
+void warn_of_needed_inputs(const config::Model& model, const Signature& signature) {
+  for (const TensorSpec& declared : model.triton->signature.inputs) {
+    const auto own = std::ranges::find(signature.inputs, declared.name, &TensorSpec::name);
+    if (!declared.is_optional || own == signature.inputs.end() || own->is_optional) continue;
+    log::warning(
+        "model {} needs its input {}, which config.pbtxt makes optional: in the model it has "
+        "neither an initializer nor an optional type",
+        quote(model.name), quote(declared.name));
+  }
+}
+
 // Everything that the probes' answer depends on.
 std::string verdict_key(const LoadedModel& model, const std::optional<backend::Padding>& padding) {
   std::string text = fmt::format("{} {}\n", version(), model.weights->key());
@@ -199,6 +210,7 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
     add_declared_weights(session, *model.triton, served.signature);
     loaded.reshapes = plan_reshapes(served.signature, *model.triton);
     served.signature = RATEIO_TRY(narrow(served.signature, *model.triton));
+    warn_of_needed_inputs(model, served.signature);
     declared_batch = model.triton->max_batch_size;
     if (declared_batch > 0U) served.max_request_rows = declared_batch;
   }

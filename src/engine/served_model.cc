@@ -16,12 +16,7 @@ Result<TensorSpec> narrow(const TensorSpec& own, TensorSpec declared, std::strin
     return fail(Code::kInvalid, "config.pbtxt makes {} {} {}, but the model has {}", kind,
                 quote(own.name), to_string(declared.type), to_string(own.type));
   }
-  if (declared.is_optional && !own.is_optional) {
-    return fail(Code::kInvalid,
-                "config.pbtxt makes input {} optional, but in the model it has neither an "
-                "initializer nor an optional type",
-                quote(own.name));
-  }
+  declared.is_optional = declared.is_optional && own.is_optional;
   if (own.any_shape) return declared;
   bool agree = declared.shape.size() == own.shape.size();
   Shape shape = declared.shape;

@@ -1,5 +1,5 @@
-// The readers of a config.pbtxt's fields, one a subject. Each refuses what Triton would, by its
-// line.
+// The readers of a config.pbtxt's fields, one a subject. Each names a fault by its line, and
+// refuses the model only if its answers could depend on that field.
 #pragma once
 
 #include <filesystem>
@@ -28,6 +28,9 @@ struct TritonReading {
   void ignore(std::string field, std::string why) const {
     options.ignored.push_back({std::move(field), std::move(why)});
   }
+  void ignore_if_bad(std::string field, const Result<>& read) const {
+    if (!read) ignore(std::move(field), read.error().message);
+  }
 };
 
 // Whether a path from the config stays inside the folder that it starts from.
@@ -36,11 +39,11 @@ bool stays_inside(std::string_view path);
 // max_batch_size, input and output.
 Result<> read_triton_tensors(const TritonReading& reading);
 // label_filename and model_warmup. Requires the tensors.
-Result<> read_triton_files(const TritonReading& reading);
+void read_triton_files(const TritonReading& reading);
 // dynamic_batching.
 Result<> read_triton_queues(const TritonReading& reading);
 // instance_group, parameters and optimization.
-Result<> read_triton_runtime(const TritonReading& reading);
+void read_triton_runtime(const TritonReading& reading);
 // The fields that have no effect whatever their value.
 void note_ignored_fields(const TritonReading& reading);
 

@@ -6,7 +6,6 @@
 #include <ranges>
 
 #include "base/text.h"
-#include "config/repository.h"
 #include "config/text_file.h"
 #include "config/triton/fields.h"
 
@@ -25,27 +24,16 @@ class SideFiles {
  public:
   explicit SideFiles(const TritonReading& reading) : reading_(reading) {}
 
-  Result<> read_labels() {
+  void read_labels() {
     Labels labels;
-    Bytes left = kMostLabelText;
     for (int i = 0; i < reading_.message.output_size(); ++i) {
       const inference::ModelOutput& output = reading_.message.output(i);
       if (output.label_filename().empty()) continue;
-      const Place place = reading_.top.inside("output", i);
-      const auto path = RATEIO_TRY(find({}, output.label_filename(), place, "label_filename"));
-      if (!path) continue;
-      const Result<std::string> text = read_text_file(*path, left);
-      if (!text) return place.refuse("label_filename", text.error().message);
-      left.count -= std::min<uint64_t>(left.count, text->size());
-      stamp(*text);
-      std::vector<std::string>& names = labels.names[output.name()];
-      for (const auto line : std::views::split(*text, '\n')) {
-        names.emplace_back(std::string_view(line));
-      }
+      reading_.ignore_if_bad("output.label_filename",
+                             read_labels(output, reading_.top.inside("output", i), labels));
     }
     if (!labels.names.empty())
       reading_.options.labels = std::make_shared<Labels>(std::move(labels));
-    return {};
   }
 
   Result<> read_warmup(const inference::Warmup& sample, const Place& place) {
@@ -70,6 +58,19 @@ class SideFiles {
   }
 
  private:
+  Result<> read_labels(const inference::ModelOutput& output, const Place& place, Labels& labels) {
+    const fs::path path = RATEIO_TRY(find({}, output.label_filename(), place, "label_filename"));
+    const Result<std::string> text = read_text_file(path, labels_left_);
+    if (!text) return place.refuse("label_filename", text.error().message);
+    labels_left_.count -= std::min<uint64_t>(labels_left_.count, text->size());
+    stamp(*text);
+    std::vector<std::string>& names = labels.names[output.name()];
+    for (const auto line : std::views::split(*text, '\n')) {
+      names.emplace_back(std::string_view(line));
+    }
+    return {};
+  }
+
   Result<Warmup::Input> read_input(const std::string& name, const inference::Warmup::Sample& given,
                                    const Place& place, uint64_t& room) {
     const auto refuse = [&](std::string_view why) {
@@ -95,11 +96,10 @@ class SideFiles {
       return refuse("needs one of zero_data, random_data and input_data_file");
     }
     input.fill = Warmup::Input::Fill::kFile;
-    const auto path = RATEIO_TRY(find("warmup", given.input_data_file(), place, "inputs"));
-    if (!path) return input;
+    const fs::path path = RATEIO_TRY(find("warmup", given.input_data_file(), place, "inputs"));
     std::error_code error;
     // What follows the tensor is not read, but only a string's own length says where it ends.
-    const uint64_t length = fs::file_size(*path, error);
+    const uint64_t length = fs::file_size(path, error);
     const uint64_t wanted = is_text ? length : std::min<uint64_t>(length, size);
     if (wanted > data_left_) {
       return refuse("takes the model's warm-up files over the limit of " +
@@ -107,26 +107,23 @@ class SideFiles {
     }
     data_left_ -= wanted;
     input.data.resize(wanted);
-    if (!std::ifstream(*path, std::ios::binary)
+    if (!std::ifstream(path, std::ios::binary)
              .read(input.data.data(), static_cast<std::streamsize>(wanted))) {
-      return refuse(fmt::format("needs {}, which cannot be read", printable(path->string())));
+      return refuse(fmt::format("needs {}, which cannot be read", printable(path.string())));
     }
     stamp(input.data);
     const Result<Tensor> tensor =
         make_tensor(name, input.type, input.dims, Buffer::copy_of(input.data));
     if (tensor) return input;
-    return place.refuse("inputs", printable(path->string()) + ": " + tensor.error().message);
+    return place.refuse("inputs", printable(path.string()) + ": " + tensor.error().message);
   }
 
-  // Nothing where it is missing, which is no fault of the config.
-  Result<std::optional<fs::path>> find(const fs::path& below, const std::string& name,
-                                       const Place& place, std::string_view field) const {
+  Result<fs::path> find(const fs::path& below, const std::string& name, const Place& place,
+                        std::string_view field) const {
     if (!stays_inside(name)) return place.refuse(field, "must name a file in the model's folder");
     fs::path path = reading_.folder / below / name;
     if (std::error_code error; fs::is_regular_file(path, error)) return path;
-    reading_.options.missing_file =
-        fmt::format("{}{} names {}", kFileIsMissing, place.where(field), printable(path.string()));
-    return std::nullopt;
+    return place.refuse(field, printable(path.string()) + " is missing");
   }
 
   void stamp(std::string_view contents) const {
@@ -134,6 +131,7 @@ class SideFiles {
   }
 
   const TritonReading& reading_;
+  Bytes labels_left_ = kMostLabelText;
   uint64_t data_left_ = kMostWarmupData.count;
 };
 
@@ -144,18 +142,18 @@ bool stays_inside(std::string_view path) {
          !std::ranges::contains(fs::path(path), fs::path(".."));
 }
 
-Result<> read_triton_files(const TritonReading& reading) {
+void read_triton_files(const TritonReading& reading) {
   SideFiles files(reading);
-  RATEIO_TRY(files.read_labels());
+  files.read_labels();
   const inference::ModelConfig& message = reading.message;
   if (reading.is_ensemble() && message.model_warmup_size() > 0) {
     reading.ignore("model_warmup", "an ensemble's steps are warmed up by their own configs");
-    return {};
+    return;
   }
   for (int i = 0; i < message.model_warmup_size(); ++i) {
-    RATEIO_TRY(files.read_warmup(message.model_warmup(i), reading.top.inside("model_warmup", i)));
+    const Place place = reading.top.inside("model_warmup", i);
+    reading.ignore_if_bad("model_warmup", files.read_warmup(message.model_warmup(i), place));
   }
-  return {};
 }
 
 }  // namespace rateio::config

@@ -66,6 +66,11 @@ void note_ignored_fields(const TritonReading& reading) {
   for (const auto& [field, why] : kIgnoredFields) {
     if (has_field(reading.message, field)) reading.ignore(std::string(field), std::string(why));
   }
+  if (reading.is_onnx() && reading.message.max_batch_size() > 0 &&
+      has_field(reading.message, "input.allow_ragged_batch")) {
+    reading.ignore("input.allow_ragged_batch",
+                   "an ONNX model gets the input in its declared shape, and never flattened");
+  }
 }
 
 }  // namespace rateio::config

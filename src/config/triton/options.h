@@ -108,8 +108,6 @@ struct TritonOptions {
   std::shared_ptr<const Labels> labels;
   // Changes with the label and warm-up files.
   std::string stamp;
-  // One of those that is not there, as a model's `problem`.
-  std::optional<std::string> missing_file;
   // Whatever the machine. engine/migration.h adds those that depend on it.
   std::vector<IgnoredField> ignored;
 };

@@ -52,93 +52,87 @@ class RuntimeReader {
   explicit RuntimeReader(const TritonReading& reading)
       : reading_(reading), tuning_(reading.options.tuning) {}
 
-  Result<> read() {
+  void read() {
     const inference::ModelConfig& message = reading_.message;
-    RATEIO_TRY(read_groups());
+    read_groups();
     if (!reading_.is_onnx()) {
       if (message.optimization().has_graph() ||
           message.optimization().has_execution_accelerators()) {
         reading_.ignore("optimization", "its graph level and accelerators are for ONNX models");
       }
-      return {};
+      return;
     }
     const int level = message.optimization().graph().level();
     if (level == -1) tuning_.level = Tuning::Level::kBasic;
     if (level == 1) tuning_.level = Tuning::Level::kExtended;
     if (level == 2) tuning_.level = Tuning::Level::kNone;
-    RATEIO_TRY(read_accelerators(message.optimization().execution_accelerators()));
+    read_accelerators(message.optimization().execution_accelerators());
     for (const auto& [key, value] : in_order(message.parameters())) {
-      RATEIO_TRY(read_parameter(key, value.string_value()));
+      reading_.ignore_if_bad("parameters." + printable(key),
+                             read_parameter(key, value.string_value()));
     }
     if (gives_a_count_ && !reading_.options.most_cores) {
       reading_.ignore("instance_group.count",
                       "one copy of the weights serves every core, and a card runs one batch at a "
                       "time; with intra_op_thread_count it limits the cores");
     }
-    return {};
   }
 
  private:
-  Result<> read_groups() {
+  void read_groups() {
     const auto& groups = reading_.message.instance_group();
     if (reading_.is_ensemble() && !groups.empty()) {
       reading_.ignore("instance_group", "an ensemble runs where its steps do");
-      return {};
+      return;
     }
     uint32_t total = 0;
-    for (int i = 0; i < groups.size(); ++i) {
-      const InstanceGroup& group = groups[i];
-      const Place place = reading_.top.inside("instance_group", i);
+    for (const InstanceGroup& group : groups) {
       if (group.passive()) continue;
-      total += std::max(group.count(), 1);
-      if (total > kMostInstances) {
-        return place.refuse("count", fmt::format("is over the limit of {}", kMostInstances));
-      }
-      if (group.kind() == InstanceGroup::KIND_CPU && group.gpus_size() > 0) {
-        return place.refuse("gpus", "a group of KIND_CPU has none");
-      }
+      total = std::min<uint32_t>(total + std::max(group.count(), 1), INT32_MAX);
       add(group);
     }
     if (groups.empty()) on_cores_ = kDefaultCountOnCores;
     if (total > 0 && reading_.is_python()) reading_.file.instances = total;
     if (takes_any_card_) reading_.options.preference.gpus.clear();
     if (takes_anything_) reading_.options.preference = {};
-    return {};
   }
 
   void add(const InstanceGroup& group) {
     Preference& preference = reading_.options.preference;
     gives_a_count_ = gives_a_count_ || group.count() > 0;
-    if (group.kind() == InstanceGroup::KIND_GPU || group.gpus_size() > 0) {
+    const bool is_on_cores = group.kind() == InstanceGroup::KIND_CPU;
+    if (is_on_cores && group.gpus_size() > 0) {
+      reading_.ignore("instance_group.gpus", "a group of KIND_CPU has none");
+    } else if (group.kind() == InstanceGroup::KIND_GPU || group.gpus_size() > 0) {
       preference.cards = true;
       preference.gpus.insert(preference.gpus.end(), group.gpus().begin(), group.gpus().end());
       takes_any_card_ = takes_any_card_ || group.gpus().empty();
       return;
     }
-    (group.kind() == InstanceGroup::KIND_CPU ? preference.cores : takes_anything_) = true;
-    on_cores_ += group.count() > 0 ? group.count() : kDefaultCountOnCores;
+    (is_on_cores ? preference.cores : takes_anything_) = true;
+    const uint32_t count = group.count() > 0 ? group.count() : kDefaultCountOnCores;
+    on_cores_ = std::min(on_cores_ + count, kMostInstances);
   }
 
-  Result<> read_accelerators(const inference::Optimization::Accelerators& accelerators) {
-    const Place place = reading_.top.inside("optimization").inside("execution_accelerators");
+  void read_accelerators(const inference::Optimization::Accelerators& accelerators) {
     for (const inference::Plugin& plugin : accelerators.gpu_execution_accelerator()) {
       if (plugin.name() == "tensorrt") {
-        RATEIO_TRY(read_tensorrt(plugin, place));
+        read_tensorrt(plugin);
       } else if (plugin.name() == "cuda") {
         read_cuda(plugin);
       } else {
-        return place.refuse("gpu_execution_accelerator",
-                            quote(plugin.name()) + R"( is neither "tensorrt" nor "cuda")");
+        reading_.ignore("gpu_execution_accelerator",
+                        quote(plugin.name()) + R"( is neither "tensorrt" nor "cuda")");
       }
     }
     for (const inference::Plugin& plugin : accelerators.cpu_execution_accelerator()) {
-      if (plugin.name() != "openvino") {
-        return place.refuse("cpu_execution_accelerator",
-                            quote(plugin.name()) + R"( is not "openvino")");
+      if (plugin.name() == "openvino") {
+        tuning_.openvino = true;
+      } else {
+        reading_.ignore("cpu_execution_accelerator",
+                        quote(plugin.name()) + R"( is not "openvino")");
       }
-      tuning_.openvino = true;
     }
-    return {};
   }
 
   void read_cuda(const inference::Plugin& plugin) {
@@ -151,14 +145,14 @@ class RuntimeReader {
     }
   }
 
-  Result<> read_tensorrt(const inference::Plugin& plugin, const Place& place) {
+  void read_tensorrt(const inference::Plugin& plugin) {
     Options& options = tuning_.tensorrt.emplace();
     for (const auto& [key, value] : in_order(plugin.parameters())) {
       if (key == "precision_mode") {
         if (value == "FP32") continue;
         if (value != "FP16" && value != "BF16" && value != "INT8") {
-          return place.refuse("gpu_execution_accelerator",
-                              "precision_mode is FP32, FP16, BF16 or INT8, not " + quote(value));
+          reading_.ignore("tensorrt." + key, "it is FP32, FP16, BF16 or INT8, not " + quote(value));
+          continue;
         }
         set_option(options, fmt::format("trt_{}_enable", lower(value)), "1");
       } else if (key == "max_workspace_size_bytes") {
@@ -168,10 +162,9 @@ class RuntimeReader {
       } else if (key.starts_with("int8_") || key.starts_with("trt_")) {
         set_option(options, key.starts_with("trt_") ? key : "trt_" + key, value);
       } else {
-        return place.refuse("gpu_execution_accelerator", "tensorrt has no parameter " + quote(key));
+        reading_.ignore("tensorrt." + printable(key), "the accelerator has no such parameter");
       }
     }
-    return {};
   }
 
   Result<> read_parameter(const std::string& key, const std::string& value) {
@@ -243,6 +236,6 @@ std::string tuning_key(const Tuning& tuning) {
   return text;
 }
 
-Result<> read_triton_runtime(const TritonReading& reading) { return RuntimeReader(reading).read(); }
+void read_triton_runtime(const TritonReading& reading) { RuntimeReader(reading).read(); }
 
 }  // namespace rateio::config

@@ -57,11 +57,6 @@ Result<> run_warmup(const config::Warmup& sample, const LoadOrder& order, const 
     run.lane = LaneId{static_cast<uint32_t>(i % instances)};
     RunReport report;
     model.run(run, stop, report);
-    if (report.mishap == RunReport::Mishap::kOutOfMemory) {
-      log::warning("model {} goes without its warm-up {}: {}", quote(order.settings.name),
-                   quote(sample.name), report.outputs.error().message);
-      break;
-    }
     if (!report.outputs) return std::unexpected(report.outputs.error());
     for (const std::optional<Error>& refusal : report.refusals) {
       if (refusal) return std::unexpected(*refusal);
@@ -76,10 +71,14 @@ Result<> warm_up(const LoadOrder& order, const LoadedModel& model, const std::st
   for (const config::Warmup& sample : config::options_of(order.settings).warmups) {
     const Result<> ran = run_warmup(sample, order, model, stop);
     if (stop.stop_requested()) return fail(Code::kCancelled, "its load was cancelled");
-    if (!ran) {
+    if (ran) continue;
+    // A failure leaves an ONNX session as it was, but may leave a Python process in any state.
+    if (model.python) {
       return fail(Code::kInvalid, "its model_warmup {} failed: {}", quote(sample.name),
                   ran.error().message);
     }
+    log::warning("model {} goes without its model_warmup {}, which failed: {}",
+                 quote(order.settings.name), quote(sample.name), ran.error().message);
   }
   return {};
 }
