@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness.ensembles import ensemble, ports, step, write_repository
 from harness.plain_http import Connection, inputs, post, tensor
 from harness.python_models import TEXT_TENSORS, evaluate, order, value_of, write_model
 from harness.residency import MIB, held, resident, unloads
@@ -24,6 +25,8 @@ from harness.workers import is_alive
 
 SECRET = "made-up-key-in-the-environment"
 BATCHED = "max_batch_size: 4 dynamic_batching {}" + TEXT_TENSORS
+NUMBERS = "max_batch_size: 8" + "TYPE_FP32".join(TEXT_TENSORS.rsplit("TYPE_STRING", 1))
+SEND = "request.get_response_sender().send"
 LOWER = {"parameters": {"class": "batch"}}
 CORES = sorted(os.sched_getaffinity(0))[-2:]
 TYPES = ["bool", "uint8", "uint64", "int8", "int32", "int64", "float16", "float32", "float64"]
@@ -111,6 +114,16 @@ def server(folder):
     for file, text in {"1/beside.py": "", "1/relative.py": "", "above.py": "ABOVE = 1"}.items():
         (mirror / file).write_text(text)
     write_model(repository, "shaped", SHAPED, SHAPED_CONFIG)
+    write_model(repository, "cold", config=SHAPED_CONFIG)
+    write_model(repository, "numbers", config=NUMBERS)
+    texts = {"dims": "[1]", "datatype": "STRING"}
+    write_repository(
+        repository,
+        around=ensemble(step("plain"), tensors=ports(**texts)),
+        around_twice=ensemble(step("around"), tensors=ports(**texts)),
+        renaming=ensemble(step("plain", gives="out"), tensors=ports(outputs="out", **texts)),
+        twice_over=ensemble(step("plain", gives="m"), step("plain", "m"), tensors=ports(**texts)),
+    )
     known = tenants(boxed={"isolation": "sandboxed"}, small={"quota": {"memory": "160MiB"}})
     config = write_config(
         folder,
@@ -254,30 +267,74 @@ def test_a_response_with_an_error_fails_alone_and_nothing_runs_again(server, tmp
 
 
 def test_mistakes_are_named_and_cost_no_restart(server):
-    def responding(array):
-        return f"pb_utils.InferenceResponse([pb_utils.Tensor('y', {array})])"
-
     process = evaluate(server, "plain", "os.getpid()")
     for source, *words in [
         ("self.returned = None\n0", "must return a list", "NoneType"),
         ("self.returned = []\n0", "0 responses for 1 requests"),
         ("self.returned = [7]\n0", "int in place of an InferenceResponse"),
-        (responding("np.zeros((1, 1))"), "FP64", "BYTES"),
-        (responding("np.array([b'a', b'b'])"), "[2]", "[-1,1]"),
-        (responding("np.zeros(1, complex)"), "complex128"),
+        (giving("np.zeros(1, complex)"), "complex128"),
         ("sys.exit(3)", "SystemExit"),
         ("raise ValueError('two\\nlines \\udc80')\n0", "ValueError: two"),
         ("pb_utils.InferenceResponse(error=pb_utils.TritonError('its own'))", "its own"),
         ("pb_utils.InferenceRequest(model_name='m', inputs=[]).exec()", "BLS"),
-        ("request.get_response_sender()", "decoupled"),
-        ("pb_utils.MetricFamily(name='n', description='d', kind=0)", "custom metrics"),
+        (f"{SEND}(pb_utils.InferenceResponse())\n" * 2 + "0", "several responses"),
     ]:
         server.infer("plain", order(source)).assert_refused(500, *words)
-    unlisted = "pb_utils.InferenceResponse([text(1, 'z')])"
-    assert server.infer("plain", order(unlisted)).json()["outputs"] == []
-    reply = server.infer("plain", order(unlisted, outputs=[{"name": "y"}]))
-    reply.assert_refused(500, 'no output "y"')
     assert evaluate(server, "plain", "os.getpid()") == process
+
+
+def giving(array, name="y"):
+    return f"pb_utils.InferenceResponse([pb_utils.Tensor({name!r}, {array})])"
+
+
+@pytest.mark.parametrize("model", ["plain", "around", "around_twice"])
+def test_as_in_triton_an_output_need_not_be_what_the_config_says(server, model):
+    def outputs(source, **fields):
+        found = server.infer(model, order(source, **fields)).json()["outputs"]
+        return [(each["datatype"], each["shape"], each["data"]) for each in found]
+
+    assert outputs(giving("np.ones((1, 2))")) == [("FP64", [1, 2], [1, 1])]
+    assert outputs(giving("np.ones((2, 1, 1), np.int8)")) == [("INT8", [2, 1, 1], [1, 1])]
+    assert outputs(giving("np.array([b'a', b'b'])")) == [("BYTES", [2], ["a", "b"])]
+    assert outputs(giving("np.ones(1)", "z")) == []
+    assert outputs(giving("np.ones(1)", "z"), outputs=[{"name": "y"}]) == []
+
+
+def test_the_next_step_refuses_an_output_that_it_cannot_take(server):
+    server.infer("twice_over", order(giving("np.ones((1, 1))"))).assert_refused(400, "FP64")
+    server.infer("twice_over", order(giving("np.ones(1)", "z"))).assert_refused(400, "missing")
+
+
+def test_a_model_whose_warm_up_fails_is_not_served(server):
+    server.infer("cold", inputs(tensor([1]))).assert_refused(503, 'model_warmup "zeros" failed')
+
+
+def test_text_in_place_of_numbers_has_no_classes(server):
+    wanted = [{"name": "y", "parameters": {"classification": 1}}]
+    server.infer("numbers", order("1", outputs=wanted)).assert_refused(400, "BYTES")
+
+
+def test_a_step_has_the_id_and_parameters_of_its_ensembles_request(server):
+    source = "[request.request_id(), request.parameters(), *request.requested_output_names()]"
+    fields = {"id": "7", "parameters": {"top_k": 3}, "outputs": [{"name": "out"}]}
+    assert evaluate(server, "renaming", source, **fields) == ["7", '{"top_k":3}', "y"]
+
+
+@pytest.mark.parametrize("delay", [None, 0.05])
+def test_a_response_may_go_through_its_sender(server, delay):
+    call = f"{SEND}, [pb_utils.InferenceResponse([text('sent')]), 1]"
+    send = f"threading.Timer({delay}, {call}).start()" if delay else f"(lambda f, a: f(*a))({call})"
+    assert evaluate(server, "plain", f"import threading\nself.returned = None\n{send}") == "sent"
+
+
+def test_custom_metrics_and_parsers_of_arguments_do_no_harm(server):
+    source = """import argparse
+argparse.ArgumentParser().parse_args()
+family = pb_utils.MetricFamily(name="seen", description="", kind=pb_utils.MetricFamily.COUNTER)
+family.Metric(labels={"a": "b"}).increment(2)
+family.Metric(labels={"a": "b"}).value()"""
+    assert evaluate(server, "plain", source) == 2
+    server.log_line("warning", 'metric "seen" is ignored')
 
 
 def test_its_log_reaches_the_servers_and_a_flood_does_not(server):
@@ -396,12 +453,15 @@ def test_a_confined_process_cannot_work_unbilled_between_runs(server):
     server.log_line('model "boxed"', "CPU time between runs")
 
 
-def test_a_reload_follows_a_module_beside_the_model(server, folder):
+@pytest.mark.parametrize("file", ["1/helper.py", "1/weights.pt", "tokenizer/vocab.txt"])
+def test_a_reload_follows_a_file_beside_the_model(server, folder, file):
     process = evaluate(server, "changing", "os.getpid()")
     kept = evaluate(server, "plain", "os.getpid()")
-    (folder / "models/changing/1/helper.py").write_text("")
+    for name in [f"changing/{file}", "plain/1/run.log", "plain/.cache/x", "plain/__pycache__/x"]:
+        (folder / "models" / name).parent.mkdir(exist_ok=True)
+        (folder / "models" / name).write_text(file)
     server.process.send_signal(signal.SIGHUP)
-    server.log_line("finalized changing")
+    wait_until(lambda: not is_alive(Path(f"/proc/{process}")), "the old process to end")
     assert evaluate(server, "changing", "os.getpid()") != process
     assert evaluate(server, "plain", "os.getpid()") == kept
 

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "config/config.h"
+#include "config/names.h"
 #include "config/setting.h"
 #include "config/source.h"
 #include "config/triton_place.h"
@@ -41,22 +42,43 @@ Result<> read_python_key(const Setting& setting, Python& python) {
   return {};
 }
 
-// Changes with the modules that a model.py may import from beside it.
-std::string stamp_of_modules(const fs::path& file, const fs::path& model_folder) {
+// What running a model leaves in its folder, which must not restart it.
+bool is_by_product(std::string_view name) {
+  return name.starts_with('.') || name == "__pycache__" || name.ends_with(".log");
+}
+
+// A model's folder `is_top`: its config and its versions are followed apart.
+void add_stamps(const fs::path& folder, bool is_top, std::vector<std::string>& stamps) {
+  std::error_code error;
+  size_t seen = 0;
+  for (fs::recursive_directory_iterator
+           entry(folder, fs::directory_options::skip_permission_denied, error),
+       end;
+       !error && entry != end && ++seen < kMostFilesLookedAt; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (is_by_product(name) ||
+        (is_top && entry.depth() == 0 && (name == "config.pbtxt" || parse_digits(name)))) {
+      entry.disable_recursion_pending();
+    } else if (std::error_code gone; entry->is_regular_file(gone)) {
+      stamps.push_back(stamp_of(entry->path()));
+    }
+  }
+}
+
+// Changes with what a model.py may import or read from beside it. One that is in no repository may
+// lie anywhere, so only its modules count.
+std::string stamp_of_files(const fs::path& file, const fs::path& model_folder) {
   std::vector<std::string> stamps;
-  const auto add = [&]<typename Entries>(const fs::path& folder, const Entries& end) {
+  if (model_folder.empty()) {
     std::error_code error;
     size_t seen = 0;
-    for (Entries entry(folder, error); !error && entry != end && ++seen < kMostFilesLookedAt;
-         entry.increment(error)) {
+    for (fs::directory_iterator entry(file.parent_path(), error), end;
+         !error && entry != end && ++seen < kMostFilesLookedAt; entry.increment(error)) {
       if (entry->path().extension() == ".py") stamps.push_back(stamp_of(entry->path()));
     }
-  };
-  if (model_folder.empty()) {
-    add(file.parent_path(), fs::directory_iterator());
   } else {
-    add(file.parent_path(), fs::recursive_directory_iterator());
-    add(model_folder, fs::directory_iterator());
+    add_stamps(file.parent_path(), false, stamps);
+    add_stamps(model_folder, true, stamps);
   }
   std::ranges::sort(stamps);
   std::string all;
@@ -113,7 +135,7 @@ Result<> read_python_defaults(const Setting* setting, Config& config) {
       if (python.environment.empty()) python.environment = defaults.environment;
       std::ranges::copy(defaults.variables, std::back_inserter(python.variables));
       if (const auto* file = std::get_if<fs::path>(&model.source); file && !model.problem) {
-        model.stamp += ' ' + stamp_of_modules(*file, python.folder);
+        model.stamp += ' ' + stamp_of_files(*file, python.folder);
         // Only an archive is one file that holds all its modules.
         if (std::error_code error; fs::is_regular_file(python.environment, error)) {
           model.stamp += ' ' + stamp_of(python.environment);

@@ -132,6 +132,7 @@ Result<std::vector<pool::Step>> Engine::take_turn(Pending& pending, std::optiona
             .served = served,
             .is_shadow = job.is_shadow,
             .names_version = call.names_version};
+    if (served->instances) own.details = job.details;
     if (auto copy = shadow_of_call(own, call.shadow)) shadows_.push_back(*std::move(copy));
     course.calls.try_emplace(step.tag, Pending{std::move(own)}, call.tag, compute,
                              models_[index_of(callee.model)].copies == 0);

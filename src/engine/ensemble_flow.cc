@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "config/ensemble.h"
+#include "engine/request_details.h"
 #include "engine/triton/reshaping.h"
 
 namespace rateio::engine {
@@ -77,9 +78,11 @@ class EnsembleFlow final : public Flow {
   struct Level;
 
   struct Slot {
-    // With no name where it is an optional input that was left out.
+    // With no name where it is an optional input or a Python model's output that was left out.
     Tensor tensor;
     bool is_settled = false;
+    // It may be a Python model's, whose shape reaches the client as it is.
+    bool keeps_shape = false;
     // It is let go after the last.
     uint32_t readers = 0;
   };
@@ -191,6 +194,10 @@ class EnsembleFlow final : public Flow {
 
   Result<> end(const Node& node, const backend::Tensors& outputs) {
     Level& level = *node.level;
+    const ServedModel& maker = node.inner ? *node.inner->served : *served_[node.callee];
+    const bool makes_rows = node.inner ? node.inner->model->triton->max_batch_size > 0U
+                                       : maker.max_request_rows.has_value();
+    const bool has_rows = level.model->triton->max_batch_size > 0U;
     for (const auto& [name, tensor] : node.step->outputs) {
       Slot& slot = level.slots[tensor];
       if (slot.readers == 0) continue;
@@ -199,7 +206,8 @@ class EnsembleFlow final : public Flow {
         return fail(Code::kInternal, "model {} gave no output {}", quote(node.step->model),
                     quote(name));
       }
-      slot.tensor = *output;
+      if (!is_absent(*output)) slot.tensor = *output;
+      slot.keeps_shape = (maker.instances || node.inner) && makes_rows == has_rows;
       slot.is_settled = true;
     }
     if (++level.ended < level.nodes.size()) return start_what_is_ready(level);
@@ -215,17 +223,16 @@ class EnsembleFlow final : public Flow {
     backend::Tensors outputs(specs.size());
     for (size_t i = 0; i < specs.size(); ++i) {
       if (!level.wanted[i]) continue;
-      Tensor& output = outputs[i] =
-          take(level.slots[level.model->ensemble->outputs[i]], specs[i].name);
-      if (output.type != specs[i].type) {
-        return fail(Code::kInternal, "output {} is {}, but its step gave {}", quote(output.name),
-                    to_string(specs[i].type), to_string(output.type));
-      }
+      Slot& slot = level.slots[level.model->ensemble->outputs[i]];
+      Tensor& output = outputs[i] = take(slot, specs[i].name);
+      if (output.name.empty() || slot.keeps_shape) continue;
       const auto change = std::ranges::find(reshapes.outputs, output.name, &config::Reshape::name);
       suit_batch_axis(output.shape,
                       change != reshapes.outputs.end() ? change->inner : specs[i].shape);
     }
-    return reshape_outputs(reshapes, std::move(outputs));
+    outputs = RATEIO_TRY(reshape_outputs(reshapes, std::move(outputs)));
+    for (auto [output, spec] : std::views::zip(outputs, specs)) output.name = spec.name;
+    return outputs;
   }
 
   const std::shared_ptr<const Catalog> catalog_;

@@ -19,7 +19,7 @@ struct RequestDetails {
   std::vector<std::string> outputs;
 };
 
-// An output that such a model left out, and that its client did not name: a scalar with no data.
+// An output that such a model left out: a scalar with no data.
 inline bool is_absent(const Tensor& output) { return output.shape.empty() && output.data.empty(); }
 
 }  // namespace rateio::engine

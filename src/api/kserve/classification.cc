@@ -62,6 +62,8 @@ Result<> check_classifiable(const TensorSpec& output) {
 
 Result<Tensor> classify(const Tensor& output, uint64_t count, bool has_rows,
                         std::span<const std::string> labels) {
+  // A Python model's output need not be of the type that it declares.
+  RATEIO_TRY(check_classifiable({output.name, output.type}));
   has_rows = has_rows && !output.shape.empty();
   const size_t elements = output.data.size() / element_size(output.type);
   const size_t rows = has_rows ? output.shape.front() : 1;

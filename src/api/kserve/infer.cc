@@ -73,16 +73,18 @@ struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneRep
   std::shared_ptr<net::HttpExchange> exchange;
 };
 
-Result<std::shared_ptr<const engine::RequestDetails>> details_of(
-    const wire::InferRequest& request) {
+// An ensemble's go to its steps, whose outputs are not those that the client names.
+Result<std::shared_ptr<const engine::RequestDetails>> details_of(const wire::InferRequest& request,
+                                                                 bool is_ensemble) {
   if (request.parameters.size() > wire::kLongestParameters) {
     return fail(Code::kInvalid, "the request's parameters take more than the limit of {}",
                 to_string(Bytes{wire::kLongestParameters}));
   }
   engine::RequestDetails details{request.id, request.parameters,
                                  request.timeout.value_or(Duration::zero())};
-  for (const wire::RequestedOutput& output : request.outputs)
-    details.outputs.push_back(output.name);
+  for (const wire::RequestedOutput& output : request.outputs) {
+    if (!is_ensemble) details.outputs.push_back(output.name);
+  }
   return std::make_shared<const engine::RequestDetails>(std::move(details));
 }
 
@@ -98,13 +100,14 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream,
   RATEIO_TRY(engine::arrange_inputs(served, request.inputs));
   stream.selected = RATEIO_TRY(select_outputs(served.signature, request));
   stream.has_rows = stream.has_rows && (served.max_batch > 1 || served.max_request_rows);
-  if (served.instances) job.details = RATEIO_TRY(details_of(request));
+  const bool is_ensemble = catalog->model(job.step.model).ensemble != nullptr;
+  if (served.instances || is_ensemble) job.details = RATEIO_TRY(details_of(request, is_ensemble));
   stream.response.id = std::move(request.id);
   const Bytes body_size = job.step.bytes;
   job.step = engine::describe_step(job.step.model, served, request.inputs);
   // A binary tensor keeps its whole body in memory.
   job.step.bytes = std::max(job.step.bytes, body_size);
-  if (catalog->model(job.step.model).ensemble) {
+  if (is_ensemble) {
     std::vector<size_t> wanted;
     for (const Selection& output : stream.selected) wanted.push_back(output.index);
     job.flow = RATEIO_TRY(engine::make_ensemble_flow(catalog, job.tenant, job.step,

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 class TritonModelException(Exception):  # noqa: N818
-    pass
+    # So that messages name the module that models know.
+    __module__ = "triton_python_backend_utils"
 
 
 def unsupported(feature: str) -> TritonModelException:

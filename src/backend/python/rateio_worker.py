@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from rateio_channel import Channel, aligned
 
 if TYPE_CHECKING:
-    from triton_python_backend_utils import InferenceRequest
+    from triton_python_backend_utils import InferenceRequest, ResponseSender
 
 LONGEST_MESSAGE = 2000
 FOLDERS = re.compile(r"""(?<![\w:/.>-])(/[^\s'"/]+)/(?:[^\s'"/]+/)*""")
@@ -100,6 +100,8 @@ class Instance:
         responses = self._model.execute(requests[:])
         if isinstance(responses, types.CoroutineType):
             responses = self._await(responses)
+        if responses is None and all(request.sender for request in requests):
+            responses = [None] * len(requests)
         if not isinstance(responses, list):
             raise MisuseError(
                 f"execute() must return a list of InferenceResponse, not {type(responses).__name__}"
@@ -136,6 +138,8 @@ class Instance:
         return requests
 
     def _pack(self, request: InferenceRequest, response: Any, tensors: list[memoryview]) -> object:
+        if response is None and request.sender:
+            response = self._sent_by(request.sender)
         if not isinstance(response, self._utils.InferenceResponse):
             kind = type(response).__name__
             return {"error": f"execute() returned {kind} in place of an InferenceResponse"}
@@ -151,6 +155,15 @@ class Instance:
                     [tensor.name(), tensor.triton_dtype(), tensor.shape(), len(tensors[-1])]
                 )
         return specs
+
+    def _sent_by(self, sender: ResponseSender) -> object:
+        """It may come from a thread or a task that execute() left behind."""
+        while not sender.has_sent.is_set() and not self._channel.has_news():
+            if self._loop is None:
+                sender.has_sent.wait(0.02)
+            else:
+                self._await(importlib.import_module("asyncio").sleep(0.001))
+        return sender.response
 
     def _await(self, coroutine: Any) -> Any:
         if self._loop is None:
@@ -168,6 +181,8 @@ def prepare_process() -> None:
             signal.signal(number, handler)
 
     handle(lambda *_: None)
+    # As in Triton, since code that came from a script often parses it.
+    sys.argv = [""]
     os.register_at_fork(after_in_child=lambda: handle(signal.SIG_DFL))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import json
 import sys
+import threading
 from typing import Any, Callable, Iterable, NoReturn
 
 from rateio_model_config import (
@@ -91,6 +93,8 @@ class InferenceTrace:
 class InferenceRequest:
     # Set by the worker.
     check_cancelled: Callable[[], bool] = bool
+    # Once the model has asked for it.
+    sender: ResponseSender | None = None
 
     def __init__(
         self,
@@ -116,8 +120,8 @@ class InferenceRequest:
     def correlation_id(self) -> int | str:
         return self._correlation_id
 
-    def requested_output_names(self) -> list[str]:
-        return self._outputs
+    def requested_output_names(self) -> set[str]:
+        return set(self._outputs)
 
     def parameters(self) -> str:
         return json.dumps(self._parameters or {}, separators=(",", ":"), ensure_ascii=False)
@@ -140,8 +144,10 @@ class InferenceRequest:
 
     async_exec = exec
 
-    def get_response_sender(self) -> NoReturn:
-        raise unsupported("decoupled responses (get_response_sender)")
+    def get_response_sender(self) -> ResponseSender:
+        if self.sender is None:
+            self.sender = ResponseSender(self.check_cancelled)
+        return self.sender
 
     def set_release_flags(self, flags: int) -> None:
         if flags != TRITONSERVER_REQUEST_RELEASE_ALL:
@@ -174,6 +180,24 @@ class InferenceResponse:
 
     def parameters(self) -> str:
         return json.dumps(self._parameters or {})
+
+
+class ResponseSender:
+    """The other way to give a request its one response, from any thread."""
+
+    def __init__(self, check_cancelled: Callable[[], bool]) -> None:
+        self.is_cancelled = check_cancelled
+        self.response: InferenceResponse | None = None
+        self.has_sent = threading.Event()
+
+    def send(self, response: InferenceResponse | None = None, flags: int = 0) -> None:
+        if response is not None and self.has_sent.is_set():
+            raise unsupported("several responses to one request (decoupled models)")
+        if response is not None:
+            # The model may use its arrays again as soon as this returns.
+            self.response = copy.deepcopy(response)
+        if response is not None or flags & TRITONSERVER_RESPONSE_COMPLETE_FINAL:
+            self.has_sent.set()
 
 
 def _named(tensors: list[Tensor], name: str) -> Tensor | None:
@@ -226,11 +250,34 @@ class Logger:
         Logger.log(message, Logger.VERBOSE)
 
 
+class _Metric:
+    def __init__(self) -> None:
+        self._value = 0.0
+
+    def increment(self, value: float) -> None:
+        self._value += value
+
+    def set(self, value: float) -> None:
+        self._value = float(value)
+
+    def observe(self, value: float) -> None:
+        """A histogram cannot be read back."""
+
+    def value(self) -> float:
+        return self._value
+
+
 class MetricFamily:
+    """Lets a model that counts things run. Only the model can read the counts."""
+
     COUNTER, GAUGE, HISTOGRAM = range(3)
 
-    def __init__(self, *_: object, **_named: object) -> None:
-        raise unsupported("custom metrics (MetricFamily)")
+    def __init__(self, name: str, description: str, kind: int) -> None:
+        self._metrics: dict[str, _Metric] = {}
+        Logger.log_warn(f'its metric "{name}" is ignored: Rateio exports no custom metrics')
+
+    def Metric(self, labels: dict[str, str] | None = None, buckets: object = None) -> _Metric:  # noqa: N802
+        return self._metrics.setdefault(json.dumps(labels or {}, sort_keys=True), _Metric())
 
 
 def _manage_models(*_: object, **_named: object) -> NoReturn:

@@ -48,6 +48,10 @@ std::string config_as_json(const config::Model& model, bool on_card) {
   if (!config.has_version_policy())
     config.mutable_version_policy()->mutable_latest()->set_num_versions(1);
   config.mutable_optimization();
+  if (config.has_dynamic_batching() && config.max_batch_size() > 0 &&
+      config.dynamic_batching().preferred_batch_size().empty()) {
+    config.mutable_dynamic_batching()->add_preferred_batch_size(config.max_batch_size());
+  }
   if (config.instance_group().empty()) config.add_instance_group();
   for (int index = 0; inference::InstanceGroup& group : *config.mutable_instance_group()) {
     if (group.name().empty()) group.set_name(fmt::format("{}_{}", model.name, index));
@@ -134,28 +138,13 @@ Result<backend::Tensors> read_tensors(const Json& answer, Buffer& rest) {
   return tensors;
 }
 
-Result<backend::Tensors> arrange_outputs(backend::Tensors given, std::span<const TensorSpec> specs,
-                                         const RequestDetails* details) {
+// As in Triton, an output may have any type and shape, or be left out, whatever the config says.
+backend::Tensors arrange_outputs(backend::Tensors given, std::span<const TensorSpec> specs) {
   backend::Tensors outputs;
   outputs.reserve(specs.size());
   for (const TensorSpec& spec : specs) {
     const auto found = std::ranges::find(given, spec.name, &Tensor::name);
-    if (found == given.end()) {
-      if (details == nullptr || std::ranges::contains(details->outputs, spec.name)) {
-        return fail(Code::kInternal, "its response has no output {}", quote(spec.name));
-      }
-      outputs.push_back({spec.name, spec.type});
-      continue;
-    }
-    if (found->type != spec.type) {
-      return fail(Code::kInternal, "its output {} has datatype {}, but its config says {}",
-                  quote(spec.name), to_string(found->type), to_string(spec.type));
-    }
-    if (!fits(found->shape, spec.shape)) {
-      return fail(Code::kInternal, "its output {} has shape {}, but its config says {}",
-                  quote(spec.name), to_string(found->shape), to_string(spec.shape));
-    }
-    outputs.push_back(std::move(*found));
+    outputs.push_back(found == given.end() ? Tensor{spec.name, spec.type} : std::move(*found));
   }
   return outputs;
 }
@@ -294,15 +283,13 @@ Result<> read_answer(std::string_view head, const Buffer& tensors, const RunOrde
   for (size_t member = 0; member < answers.size(); ++member) {
     std::optional<Error> error = read_error((*members)[member]);
     if (!error) {
-      Result<backend::Tensors> arranged =
+      Result<backend::Tensors> given =
           reshape_outputs(reshapes, RATEIO_TRY(read_tensors((*members)[member], rest)));
-      if (arranged)
-        arranged = arrange_outputs(*std::move(arranged), outputs, details_of(order, member));
-      if (arranged) {
-        answers[member] = *std::move(arranged);
+      if (given) {
+        answers[member] = arrange_outputs(*std::move(given), outputs);
         continue;
       }
-      error = std::move(arranged).error();
+      error = std::move(given).error();
     }
     refusals.resize(answers.size());
     refusals[member] = std::move(error);
