@@ -316,3 +316,4 @@ def test_a_model_in_another_server_is_loaded_streamed_to_and_unloaded(tmp_path, 
         assert gateway.total("nv_inference_exec_count") == 2
         client.call("unload_model", "double")
         assert index(client) == ["double 1 UNAVAILABLE unloaded"]
+        assert "cannot be served" not in gateway.log

@@ -122,8 +122,10 @@ Result<NameSet> wish_loaded(Config& known, const Config& fresh, const std::strin
   });
   control.wishes[name] = Wish::kLoaded;
   known.control = std::make_shared<const ModelControl>(std::move(control));
-  // So that it is tried before it takes the place of what is being served.
+  // So that it is tried before it takes the place of what is being served. An upstream model has
+  // nothing to load here.
   for (Model& model : known.models) {
+    if (model.upstream) continue;
     if (names.contains(model.name)) model.load = std::max(model.load, Model::Load::kPreload);
   }
   return names;

@@ -16,8 +16,7 @@ IndexRow row_of(const engine::Catalog& catalog, ModelId id) {
   if (model.standing == Standing::kStaged) {
     row.state = "LOADING";
   } else if (model.standing == Standing::kRetired) {
-    // An upstream model's failure says only that it has no files here.
-    row.reason = failure && !model.upstream ? printable(failure->message) : "unloaded";
+    row.reason = failure ? printable(failure->message) : "unloaded";
   } else if (const Result<> ready = catalog.check_ready(id)) {
     row.state = "READY";
   } else {
