@@ -12,10 +12,13 @@ from langchain_openai import OpenAIEmbeddings
 from numpy.testing import assert_allclose
 
 from harness import models
+from harness.ensembles import ensemble, port, step, write_repository
 from harness.fake_hub import FakeHub
 from harness.gateway import gateway, upstream
+from harness.long_run import blocker, long_run
+from harness.models import node, value
 from harness.plain_http import inputs, tensor
-from harness.server import DOWNLOAD_PATIENCE, Server, rateio, write_config
+from harness.server import DOWNLOAD_PATIENCE, ONE_LANE, Server, rateio, write_config
 from harness.tenants import tenants
 from harness.tools import installed_by
 from harness.waiting import PATIENCE
@@ -245,6 +248,8 @@ def test_encoders_are_listed_and_their_parts_are_not(server):
     assert {"minilm", "mean", "marco", "gguf"} <= listed
     assert not {"off", "double", "private"} & listed
     assert not any("/" in name for name in listed)
+    ready = {sample.labels["model"] for sample in server.metrics().samples("rateio_model_ready")}
+    assert ready == {*json.loads(server.config.read_text())["models"]}
     for name in ["private", "mean/text", "mean/tokenizer"]:
         assert post(server, "embeddings", model=name, input="x").status == 404
 
@@ -298,6 +303,98 @@ def test_check_says_how_text_is_handled(made, tmp_path):
     done = rateio("check", "--config", config)
     assert done.returncode == 1
     assert "Dense" in done.stdout
+
+
+def test_a_declared_encoder_that_takes_no_text_is_not_ready(made, tmp_path):
+    served = {name: {"path": made / name, "encoder": True} for name in ["dense", "mean"]}
+    with Server(tmp_path, "--config", write_config(tmp_path, models=served)) as server:
+        assert "serving 1 of 2 models" in server.log_line("ready")
+        assert server.get("/v2/models/dense/ready").status != 200
+        assert server.get("/v2/models/mean/ready").status == 200
+
+
+def save_graph(folder, made, output="last_hidden_state"):
+    """Gives its position_ids back: as a vector of one number for each token, or else whole."""
+    names = ["input_ids", "attention_mask", "position_ids"]
+    nodes = [node("Cast", ["position_ids"], ["floats"], to=models.TYPES["FP32"])]
+    if output == "last_hidden_state":
+        nodes.append(node("Unsqueeze", ["floats", "axes"], [output]))
+        shape = ["rows", "columns", 1]
+    else:
+        nodes.append(node("Identity", ["floats"], [output]))
+        shape = models.MATRIX
+    taken = [value(name, datatype="INT64") for name in names]
+    proto = models.model(nodes, taken, [value(output, shape)], axes=np.array([2]))
+    models.save(proto, folder / "model.onnx")
+    for name in ["tokenizer.json", "config.json"]:
+        shutil.copy(made / "mean" / name, folder)
+    return folder
+
+
+def test_no_vector_is_made_from_a_guess(made, tmp_path):
+    roberta = save_graph(tmp_path / "roberta", made)
+    served = {
+        "roberta": {"path": roberta / "model.onnx"},
+        "stranger": {"path": roberta / "other/model.onnx"},
+        "pooler": {"path": save_graph(tmp_path / "pooler", made, output="pooler_output")},
+    }
+    (roberta / "other").mkdir()
+    shutil.copy(roberta / "model.onnx", roberta / "other")
+    with Server(tmp_path, "--config", write_config(tmp_path, models=served)) as server:
+        # The mean of the positions 2, 3 and 4.
+        assert embed(server, "roberta", "a") == [[3]]
+        for name, words in [("stranger", "tokenizer.json"), ("pooler", "encoder.output")]:
+            reply = post(server, "embeddings", model=name, input="a")
+            assert words in reply.json()["error"]["message"]
+
+
+def test_a_hidden_step_that_has_a_tokenizer_still_gives_its_own_tensors(made, tmp_path):
+    ports = port("input", "x", "[1, -1]", "INT64") + port("output", "y", "[1, -1, 1]")
+    takes = dict.fromkeys(["input_ids", "attention_mask", "position_ids"], "x")
+    front = ensemble(step("m", takes, {"last_hidden_state": "y"}), tensors=ports)
+    repository = write_repository(tmp_path / "repository", e=front)
+    save_graph(repository / "m/1", made)
+    config = write_config(
+        tmp_path,
+        repository=repository,
+        tenants=tenants(a={}, b={}),
+        models={"m": {"tenants": ["a"]}},
+    )
+    with Server(tmp_path, "--config", config) as server:
+        for key in "ab":
+            body = inputs(tensor([1, 1, 7], datatype="INT64"))
+            assert server.infer("e", body, key=key).data() == [1, 1, 7]
+
+
+def test_max_queue_counts_requests_and_not_their_texts(made, tmp_path):
+    served = {"m": {"path": made / "mean", "max_queue": 2, "encoder": True}} | blocker(tmp_path)
+    config = write_config(tmp_path, devices=ONE_LANE, models=served)
+    # Each is a step of the tokenizer.
+    texts = ["a" * 2**15] * 3
+    with Server(tmp_path, "--config", config) as server:
+        with long_run(server) as submit:
+            replies = []
+            for count in [1, 2]:
+                replies.append(submit(embed, server, "m", texts))
+                server.wait_for_in_flight(count, model="m")
+            refused = post(server, "embeddings", model="m", input="a")
+            assert 'model "m" is full at 2 requests' in refused.json()["error"]["message"]
+        assert [len(reply.result()) for reply in replies] == [3, 3]
+
+
+def test_a_tokenizer_that_nobody_asked_for_holds_up_no_reload(made, tmp_path):
+    # A sandbox's Python may not read the hub's cache.
+    served = {"m": {"path": save_graph(tmp_path / "state/hub/m", made) / "model.onnx"}}
+
+    def configure(**teams):
+        teams = tenants(a={}, **teams)
+        return write_config(tmp_path, state="state", admin_keys=ADMIN, tenants=teams, models=served)
+
+    with Server(tmp_path, "--config", configure()) as server:
+        configure(boxed={"isolation": "sandboxed"})
+        reply = server.post("/admin/reload", b"", key="admin")
+        assert reply.status == 200, reply.body
+        assert post(server, "embeddings", "boxed", model="m", input="a").status == 503
 
 
 def test_a_reload_follows_the_files_and_the_settings(made, expected, tmp_path):
@@ -369,6 +466,16 @@ def test_a_repository_is_all_that_it_takes_and_then_no_hub(hub, env, expected, t
         with Server(tmp_path, "hf://acme/tiny@v2", env=env) as server:
             assert_alike(embed(server, name, expected["texts"]), expected["prompted"])
     assert hub.seen == []
+
+
+def test_a_base_that_the_hub_lacks_is_no_reason_for_defaults(hub, env, expected, tmp_path):
+    base = {path: hub.files.pop(path) for path in list(hub.files) if path.startswith("/maker/")}
+    done = rateio("check", "hf://acme/tiny@v2", env=env)
+    assert done.returncode == 1
+    assert "encoder.base" in done.stdout
+    hub.files.update(base)
+    with Server(tmp_path, "hf://acme/tiny@v2", env=env) as server:
+        assert_alike(embed(server, "tiny", expected["texts"]), expected["prompted"])
 
 
 def test_a_file_of_the_hub_fetches_and_loads_nothing_for_text_until_asked(hub, env, tmp_path):

@@ -173,6 +173,11 @@ def test_reshapes_optional_inputs_and_labels_hold(server):
     assert server.infer("classes", top).data() == ["2.000000:1:dog"]
 
 
+def test_a_reload_finds_no_change_in_the_order_of_a_map(server):
+    for _ in range(3):
+        assert server.post("/admin/reload", b"", key="admin").json() == {"changes": []}
+
+
 def test_a_request_is_checked_against_the_ensemble(server):
     server.infer("chain", inputs(tensor([1, 2, 3]))).assert_refused(400, "[-1,2]")
     server.infer("chain", inputs(tensor([0] * 18, [9, 2]))).assert_refused(400, "max_batch_size")

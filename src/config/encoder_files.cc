@@ -39,9 +39,17 @@ Source file_within(Source folder, const std::string& name) {
   return std::get<fs::path>(folder) / name;
 }
 
+// An export's folder or a version's. Above any other are strangers' files.
+bool is_inner_folder(const fs::path& folder) {
+  const std::string name = lower(folder.filename().string());
+  return name.starts_with("onnx") || parse_digits(name);
+}
+
 // Nearest first.
 std::vector<Source> folders_around(const Source& model) {
   std::vector<Source> folders{folder_above(model)};
+  const auto* local = std::get_if<fs::path>(&folders.front());
+  if (local != nullptr && !is_inner_folder(*local)) return folders;
   if (Source above = folder_above(folders[0]); above != folders[0]) folders.push_back(above);
   return folders;
 }
@@ -84,6 +92,31 @@ JsonFiles json_files_in(std::vector<Source> folders, const fs::path& cache,
   };
 }
 
+// So that the next attempt asks the hub again.
+void forget_absence(const Source& file, const fs::path& cache) {
+  std::error_code error;
+  if (const auto* hub = std::get_if<HubFile>(&file)) {
+    fs::remove(place_of(*hub, cache / ".absent"), error);
+  }
+}
+
+// A base with no modules.json pools by default, but one that a mirror lacks has unknown settings.
+JsonFiles files_of_base(const Source& folder, const fs::path& cache, const std::stop_token& stop) {
+  return [folder, cache, files = json_files_in({folder}, cache, stop)](
+             const std::string& name) -> Result<wire::Json> {
+    wire::Json found = RATEIO_TRY(files(name));
+    if (!found.is_null() || name != "modules.json" || !std::holds_alternative<HubFile>(folder)) {
+      return found;
+    }
+    if (!RATEIO_TRY(files("config.json")).is_null()) return found;
+    for (const char* absent : {"modules.json", "config.json"}) {
+      forget_absence(file_within(folder, absent), cache);
+    }
+    return fail(Code::kNotFound, "the hub has no modules.json or config.json in {}",
+                to_string(folder));
+  };
+}
+
 // Where it is, and its place on this machine.
 Result<std::pair<Source, fs::path>> locate_tokenizer(const Source& model, const fs::path& cache,
                                                      const std::stop_token& stop) {
@@ -91,16 +124,12 @@ Result<std::pair<Source, fs::path>> locate_tokenizer(const Source& model, const 
     fs::path file = RATEIO_TRY(fetch_if_any(file_within(folder, kTokenizerName), cache, stop));
     if (!file.empty()) return std::pair(folder, std::move(file));
   }
-  // The name may be wrong, or the file may be on its way, so the next attempt asks again.
+  // The name may be wrong, or the file may be on its way.
   for (const Source& folder : folders_around(model)) {
-    const Source file = file_within(folder, kTokenizerName);
-    std::error_code error;
-    if (const auto* hub = std::get_if<HubFile>(&file)) {
-      fs::remove(place_of(*hub, cache / ".absent"), error);
-    }
+    forget_absence(file_within(folder, kTokenizerName), cache);
   }
-  return fail(Code::kNotFound, "there is no tokenizer.json beside {}, or in the folder above",
-              to_string(model));
+  return fail(Code::kNotFound, "there is no tokenizer.json beside {}{}", to_string(model),
+              folders_around(model).size() > 1 ? ", or in the folder above" : "");
 }
 
 }  // namespace
@@ -131,15 +160,10 @@ Result<Recipe> fetch_recipe(const Encoder& encoder, const fs::path& hub_cache,
                             const std::stop_token& stop) {
   const Source home = RATEIO_TRY(locate_tokenizer(encoder.model, hub_cache, stop)).first;
   const auto* hub = std::get_if<HubFile>(&home);
-  std::vector<Source> folders = folders_around(encoder.model);
-  if (hub == nullptr && home == folders.front()) {
-    // Above any other folder are strangers' files.
-    const std::string name = std::get<fs::path>(home).filename();
-    if (name != "onnx" && !parse_digits(name)) folders.resize(1);
-  }
   return work_out_recipe(
-      encoder, hub != nullptr ? hub->repository : "", json_files_in(folders, hub_cache, stop),
-      [&](const Source& folder) { return json_files_in({folder}, hub_cache, stop); });
+      encoder, hub != nullptr ? hub->repository : "",
+      json_files_in(folders_around(encoder.model), hub_cache, stop),
+      [&](const Source& folder) { return files_of_base(folder, hub_cache, stop); });
 }
 
 }  // namespace rateio::config

@@ -53,11 +53,9 @@ std::optional<uint32_t> length_in(const Json& object, std::string_view name) {
 
 void read_transformer(const Json& config, const Json& tokenizer, Recipe& recipe) {
   std::optional<uint32_t> positions = length_in(config, "max_position_embeddings");
-  // These count positions from 2.
   const std::string type = text_in(config, "model_type");
-  if (positions && (type.ends_with("roberta") || type == "camembert" || type == "mpnet")) {
-    *positions -= 2;
-  }
+  if (type.contains("roberta") || type == "camembert" || type == "mpnet") recipe.first_position = 2;
+  if (positions) *positions -= recipe.first_position;
   const std::optional<uint32_t> stated = length_in(tokenizer, "model_max_length");
   if (positions || stated) {
     recipe.max_tokens = std::min(positions.value_or(UINT32_MAX), stated.value_or(UINT32_MAX));
@@ -226,7 +224,10 @@ Result<Recipe> work_out_recipe(const Encoder& encoder, std::string_view reposito
   const bool averages = recipe.pooling != Pooling::kCls && recipe.pooling != Pooling::kLast;
   if (!pools_prompt && averages && !encoder.pooling &&
       (!recipe.prompt.empty() || std::ranges::any_of(recipe.prompts, has_text))) {
-    recipe.obstacle = "its Pooling module leaves prompts out, which is not done here";
+    // No mere obstacle, since a graph that pools for itself is not told of the prompt either.
+    return fail(Code::kInvalid,
+                "its Pooling module leaves prompts out, which is not done here; set "
+                "encoder.pooling to serve vectors that have them in");
   }
   return recipe;
 }

@@ -35,6 +35,8 @@ struct Recipe {
 
   // Special tokens included. A longer text is cut.
   uint32_t max_tokens = 512;
+  // Where position_ids start, for a graph that takes them.
+  uint32_t first_position = 0;
   bool cuts_left = false;
   bool lowercases = false;
   // What tokenizer_config.json tells BERT's normaliser, over tokenizer.json.

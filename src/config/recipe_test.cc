@@ -55,8 +55,8 @@ TEST(Recipe, NamesWhatItCannotApply) {
   };
   EXPECT_EQ(obstacle(R"({"pooling_mode": ["max"], "include_prompt": false})"), "");
   EXPECT_THAT(obstacle(R"({"pooling_mode": ["max", "cls"]})"), HasSubstr("exactly one"));
-  EXPECT_THAT(obstacle(R"({"include_prompt": false})", {.prompt = "query: "}),
-              HasSubstr("prompts"));
+  const Files apart{{"modules.json", kModules}, {"p/config.json", R"({"include_prompt": false})"}};
+  EXPECT_THAT(recipe_of(apart, "", {.prompt = "query: "}).error().message, HasSubstr("prompts"));
   EXPECT_THAT(recipe_of({{"modules.json", kModules}})->obstacle, HasSubstr("p/config.json"));
   const Files tanh{{"config.json", R"({"sentence_transformers": {"activation_fn": "a.Tanh"}})"}};
   EXPECT_THAT(recipe_of(tanh).error().message, HasSubstr("encoder.activation"));

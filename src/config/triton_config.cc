@@ -1,7 +1,9 @@
 #include "config/triton_config.h"
 
 #include <fmt/ranges.h>
+#include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/text_format.h>
 
 #include <algorithm>
@@ -173,6 +175,18 @@ std::string guess_backend(const ModelConfig& message, std::span<const std::strin
   return "";
 }
 
+// Reloads compare these, so a map's entries must keep one order.
+std::string bytes_of(const inference::ModelConfig& message) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream stream(&bytes);
+    google::protobuf::io::CodedOutputStream coded(&stream);
+    coded.SetSerializationDeterministic(true);
+    std::ignore = message.SerializeToCodedStream(&coded);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Result<TritonFile> parse_triton_config(const std::string& text, std::string_view file,
@@ -195,7 +209,7 @@ Result<TritonFile> parse_triton_config(const std::string& text, std::string_view
   }
 
   TritonFile parsed;
-  parsed.config.message = message.SerializeAsString();
+  parsed.config.message = bytes_of(message);
   // Text format lets through strings that no client could decode.
   if (!ModelConfig().ParseFromString(parsed.config.message)) {
     return fail(Code::kInvalid, "{}:1: a string is not UTF-8; save the file as UTF-8", file);

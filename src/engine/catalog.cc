@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/control.h"
 #include "config/ensemble_steps.h"
+#include "engine/text/parts.h"
 
 namespace rateio::engine {
 namespace {
@@ -271,6 +272,7 @@ Result<> Catalog::check_ready(ModelId id) const {
   if (std::optional<Error> error = has_steps ? check_ensemble(id, true) : failure(id)) {
     return std::unexpected(std::move(*error));
   }
+  RATEIO_TRY(text::check_parts(*this, id));
   if (*is_starting_ && model(id).load != config::Model::Load::kOnDemand && !is_dormant(id) &&
       !description(id)) {
     return fail(Code::kUnavailable, "{} is still loading", describe(model(id)));

@@ -13,6 +13,7 @@ namespace {
 std::optional<Job> shadow_of_call(const Job& call, std::optional<ModelId> canary) {
   std::optional<Job> copy = call.is_shadow ? std::nullopt : shadow_of(call, canary);
   if (!copy) return std::nullopt;
+  copy->details = call.details;
   copy->complete = [inputs = *call.inputs](Job& own) mutable -> Result<> {
     RATEIO_TRY(arrange_inputs(*own.served, inputs));
     own.step = describe_step(own.step.model, *own.served, inputs);

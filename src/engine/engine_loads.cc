@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "engine/entries.h"
 #include "engine/outcomes.h"
+#include "engine/text/parts.h"
 
 namespace rateio::engine {
 namespace {
@@ -199,7 +200,8 @@ void Engine::announce_start() {
     // No load of its own has said so.
     if (failure && is_sound_ensemble(models[id])) log::error("{}", failure->message);
     // An upstream that is down may come up.
-    is_servable = is_servable || models[id].upstream || (!failure && !models[id].problem);
+    is_servable = is_servable || models[id].upstream ||
+                  (!failure && !models[id].problem && text::check_parts(*catalog, ModelId{id}));
     if (id + 1 < models.size() && models[id + 1].name == models[id].name &&
         models[id + 1].version == models[id].version && !models[id + 1].is_part) {
       continue;

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "engine/fit.h"
+#include "engine/text/parts.h"
 
 namespace rateio::engine {
 namespace {
@@ -66,7 +67,7 @@ Result<> try_incoming(Engine& engine, const Succession& succession, const std::s
   }
   for (const ModelId id : succession.incoming) {
     const config::Model& model = next.models[index_of(id)];
-    if (model.upstream) continue;
+    if (model.upstream || model.problem) continue;
     if (model.load == config::Model::Load::kOnDemand && !in_memory.contains(model.name)) continue;
     RATEIO_TRY(try_loading(engine, first_user(next, model), id, stop));
   }
@@ -83,7 +84,7 @@ Result<> check_fit(Engine& engine, const Edition& fresh, std::span<const ModelId
   }
   const auto misfits = find_misfits(fresh.config, engine.devices(), fresh.permits, sizes);
   for (size_t place = 0; place < misfits.size(); ++place) {
-    if (!misfits[place]) continue;
+    if (!misfits[place] || text::is_spare(fresh.config.models[place])) continue;
     return fail(Code::kInvalid, "{} could not be served: {}", describe(fresh.config.models[place]),
                 *misfits[place]);
   }
@@ -150,7 +151,7 @@ Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
   Succession succession = RATEIO_TRY(succeed(engine.catalog()->edition(), fresh, engine.devices()));
   for (const ModelId id : succession.incoming) {
     const config::Model& model = succession.committed.config.models[index_of(id)];
-    if (!model.problem) continue;
+    if (!model.problem || text::is_spare(model)) continue;
     return fail(Code::kInvalid, "{} cannot be served: {}", describe(model), *model.problem);
   }
   if (!succession.incoming.empty()) {

@@ -100,9 +100,12 @@ pool::Configured settings_of(const Catalog& catalog, const std::vector<device::D
 telemetry::Names names_of(const config::Config& config,
                           const std::vector<device::Device>& devices) {
   telemetry::Names names;
-  for (const auto& model : config.models)
-    names.models.push_back(
-        {model.name, model.version, model.slo, model.standing != config::Model::Standing::kLive});
+  for (const auto& model : config.models) {
+    // An encoder's part has no requests of its own.
+    names.models.push_back({model.name, model.version,
+                            model.is_part && model.encoder ? std::nullopt : model.slo,
+                            model.standing != config::Model::Standing::kLive});
+  }
   for (const auto& tenant : config.tenants) names.tenants.push_back(tenant.name);
   for (const auto& device : devices) names.devices.push_back({device.name, device.lanes.size()});
   return names;

@@ -102,6 +102,8 @@ void MemoryMetrics::update(const MemoryUse& use) {
   set(state_->parked, use.parked);
   std::map<Gauge*, bool> ready;
   for (uint32_t id = 0; id < use.is_ready.size(); ++id) {
+    // Only an encoder's parts have a slash, and no client can ask for those.
+    if (names->models[id].name.contains('/')) continue;
     ready[&state_->ready.Add(state_->labels(ModelId{id}))] |= use.is_ready[id];
   }
   for (const auto& [gauge, is_ready] : ready) gauge->Set(is_ready ? 1 : 0);

@@ -32,7 +32,8 @@ Result<TensorSpec> choose_output(const config::Recipe& recipe, std::span<const T
     const auto found = std::ranges::find(specs, name, &TensorSpec::name);
     if (found != specs.end()) return *found;
   }
-  if (specs.size() == 1) return specs.front();
+  // BERT's pooler is of its pre-training, and few embedding models use it.
+  if (specs.size() == 1 && specs.front().name != "pooler_output") return specs.front();
   return fail(Code::kInvalid, "{}; name the one to use as encoder.output",
               find_tensor(specs, names.front(), "output").error().message);
 }

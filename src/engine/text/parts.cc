@@ -9,6 +9,7 @@
 #include "config/python.h"
 #include "config/triton/options.h"
 #include "engine/text/head.h"
+#include "engine/text/text_flow.h"
 
 namespace rateio::engine::text {
 namespace {
@@ -18,7 +19,9 @@ using config::Model;
 
 // Null where it is not an ONNX model, or there is no sign that it takes text.
 std::shared_ptr<const config::Encoder> encoder_for(const Model& model) {
-  if (model.problem || model.language || model.python || model.ensemble || model.upstream) {
+  // A part here is the step of an ensemble, and takes only tensors.
+  if (model.is_part || model.problem || model.language || model.python || model.ensemble ||
+      model.upstream) {
     return nullptr;
   }
   config::Encoder encoder = model.encoder ? *model.encoder : config::Encoder();
@@ -41,6 +44,9 @@ Model part_of(const Model& model, std::string name, bool is_tried) {
   part.instances.reset();
   part.replaces.reset();
   part.canary.reset();
+  // The model's own limit counts requests, and a part's would count their texts.
+  part.max_queue = static_cast<uint32_t>(
+      std::min<uint64_t>(uint64_t{model.max_queue} * (kMostTexts + 1), UINT32_MAX));
   if (!model.encoder->is_declared) part.load = Model::Load::kOnDemand;
   if (is_tried) part.load = std::min(part.load, Model::Load::kPreload);
   return part;
@@ -111,6 +117,24 @@ Result<> check_takes_text(const Catalog& catalog, ModelId id) {
   const Result<> takes = check_inputs(served->signature);
   if (takes) return {};
   return fail(Code::kInvalid, "is not a GGUF model, nor an encoder ({})", takes.error().message);
+}
+
+bool is_spare(const Model& model) {
+  return model.is_part && model.encoder && !model.encoder->is_declared;
+}
+
+Result<> check_parts(const Catalog& catalog, ModelId id) {
+  const Model& model = catalog.model(id);
+  if (model.is_part || !model.encoder || !model.encoder->is_declared) return {};
+  const std::optional<TenantId> user =
+      model.tenants.empty() ? TenantId{} : catalog.find_tenant(model.tenants.front());
+  if (!user) return {};
+  for (const std::string& name : {graph_of(model.name), tokenizer_of(model.name)}) {
+    const Result<ModelId> part = catalog.find_part(*user, name, model.version);
+    std::optional<Error> failure = part ? catalog.failure(*part) : std::nullopt;
+    if (failure) return std::unexpected(*std::move(failure));
+  }
+  return {};
 }
 
 bool is_listed(const Catalog& catalog, TenantId tenant, ModelId id) {

@@ -18,6 +18,10 @@ std::string graph_of(std::string_view model);
 
 // Fails where the model is known to take no text. The message is to follow the model's name.
 Result<> check_takes_text(const Catalog& catalog, ModelId id);
+// A part of a model that is not declared to be an encoder. Its faults are only those of text.
+bool is_spare(const config::Model& model);
+// Fails where a declared encoder has a part that cannot be served.
+Result<> check_parts(const Catalog& catalog, ModelId id);
 // It is known to take text, or is meant to.
 bool is_listed(const Catalog& catalog, TenantId tenant, ModelId id);
 

@@ -196,7 +196,7 @@ backend::Tensors TextFlow::inputs_for(const Tokens& tokens) const {
     if (spec.name == "attention_mask") {
       fill([](size_t /*place*/) { return 1; });
     } else if (spec.name == "position_ids") {
-      fill([](size_t place) { return static_cast<int32_t>(place); });
+      fill([&](size_t place) { return static_cast<int32_t>(place + recipe().first_position); });
     } else {
       const std::string_view given = (spec.name == "input_ids" ? tokens.ids : tokens.types).view();
       fill([&](size_t place) { return load_element<int32_t>(given, place); });
