@@ -10,6 +10,7 @@ sys.path.insert(0, os.environ["TRITON_PACKAGES"])
 
 import numpy as np
 import onnxruntime
+
 import triton_python_backend_utils as backend
 
 

@@ -44,8 +44,8 @@ std::string describe_sandbox(const config::Config& config, const config::Model& 
 std::vector<WeightsId> identify_weights(const config::Config& config,
                                         std::span<const device::Device> devices);
 
-// The worker that takes the model's orders, unless that is the server's. A Python model has processes
-// of its own, so the server's does even where those are sandboxed.
+// The worker that takes the model's orders, unless that is the server's. A Python model has
+// processes of its own, so the server's does even where those are sandboxed.
 inline std::optional<SandboxId> host_of(const config::Model& model) {
   return model.python ? std::nullopt : model.sandbox;
 }

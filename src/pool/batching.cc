@@ -118,8 +118,8 @@ RowSizes sizes_to_pad(Steps mates, const Copy& copy) {
   }
   // Instances get their requests one by one, unpadded.
   if (copy.instances) {
-    const auto [least, most] = std::ranges::minmax(
-        mates, {}, [](const Waiting* mate) { return mate->step.row_size; });
+    const auto [least, most] =
+        std::ranges::minmax(mates, {}, [](const Waiting* mate) { return mate->step.row_size; });
     return {least->step.row_size, most->step.row_size};
   }
   // With nothing to go by, a run is taken to cost one more row.
