@@ -12,6 +12,7 @@ import pytest
 
 from harness import models
 from harness.certificates import issue
+from harness.gateway import upstream
 from harness.long_run import blocker, slow_body
 from harness.plain_http import Connection, inputs, post, request, tensor
 from harness.server import ONE_LANE, ROOT, Server, write_config
@@ -109,6 +110,9 @@ def pool(tmp_path_factory, tiny_model):
     # It has other inputs, and so is rolled back.
     served["tried"]["canary"] = {"path": models.save(models.lookup(), folder / "other.onnx")}
     served["chat"] = {"path": tiny_model, "context": 256, "load": "pinned"}
+    deaf = socket.socket()
+    deaf.bind(("127.0.0.1", 0))
+    served["far"] = upstream("kserve", f"127.0.0.1:{deaf.getsockname()[1]}")
     for name in ["m1", "m2"]:
         served[name]["load"] = "on_demand"
     config = write_config(
@@ -124,7 +128,7 @@ def pool(tmp_path_factory, tiny_model):
         metrics_keys=["file:metrics.key"],
         tls=issue(folder, "server", authority).config | {"listeners": ["metrics"]},
     )
-    with Server(folder, "--config", config) as server:
+    with deaf, Server(folder, "--config", config) as server:
         server.infer("blocker", slow_body(0.02), key="spent")
         config.write_text("models: [")
         server.process.send_signal(signal.SIGHUP)
@@ -168,6 +172,7 @@ def test_real_faults_raise_their_alerts(pool):
         "RateioBudgetSpent": 'tenant="spent", alertstate="firing"',
         "RateioCertificateExpiring": 'alertstate="firing"',
         "RateioReloadRefused": 'alertstate="pending"',
+        "RateioUpstreamDown": 'alertstate="pending"',
         "RateioRolloutRolledBack": 'model="tried", version="2", alertstate="firing"',
     }
     pool.wait_for_data([f'ALERTS{{alertname="{name}", {rest}}}' for name, rest in wanted.items()])

@@ -75,3 +75,12 @@ def test_a_fault_is_named(rows, name):
 def test_the_rest_are_served_up_to_the_limits(rows):
     assert rows["level8"]["servable"]
     assert rows["many"]["detail"] == "an ensemble of 200 steps"
+
+
+def test_a_misspelt_step_is_not_taken_for_another_tenants_model(tmp_path):
+    repository = write_repository(tmp_path / "all", small=STEPS["small"], e=ensemble(step("smal")))
+    owner = {"ads": {"keys": [f"sha256:{'1' * 64}"]}}
+    served = {"small": {"tenants": ["ads"]}}
+    config = write_config(tmp_path, repository=repository, tenants=owner, models=served)
+    row = json.loads(rateio("check", "--config", config, "--format", "json").stdout)[0]
+    assert row["detail"].endswith('there is no model "smal"')

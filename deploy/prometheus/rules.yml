@@ -124,6 +124,14 @@ groups:
           summary: '{{ $labels.instance }} has lost {{ $labels.device }}'
           action: Look for Xid errors in the kernel's log. Restart the server once the card is back.
 
+      - alert: RateioUpstreamDown
+        expr: rateio_upstream_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} cannot use a server of {{ $labels.upstream }}'
+          action: The log says which check it fails. Its models fail once they have no other server.
+
       - alert: RateioCertificateExpiring
         expr: rateio_tls_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         labels: {severity: warning}

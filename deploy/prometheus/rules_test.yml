@@ -138,6 +138,7 @@ tests:
       - {series: 'rateio_rollout_state{model="m", version="2", state="rolled_back"}', values: 0 0 1+0x10}
       - {series: 'rateio_card_lost{instance="a", device="gpu0"}', values: 0 0 1+0x10}
       - {series: 'up{job="rateio", instance="a"}', values: 1 1 0+0x10}
+      - {series: 'rateio_upstream_up{instance="a", upstream="vllm:8000"}', values: 1 1 0+0x10}
       - {series: 'up{job="other", instance="b"}', values: 0+0x12}
     alert_rule_test:
       - {eval_time: 2m, alertname: RateioLedgerFailing, exp_alerts: []}
@@ -145,6 +146,7 @@ tests:
       - {eval_time: 1m, alertname: RateioRolloutRolledBack, exp_alerts: []}
       - {eval_time: 1m, alertname: RateioDeviceLost, exp_alerts: []}
       - {eval_time: 3m, alertname: RateioDown, exp_alerts: []}
+      - {eval_time: 3m, alertname: RateioUpstreamDown, exp_alerts: []}
       - eval_time: 3m
         alertname: RateioLedgerFailing
         exp_alerts:
@@ -173,6 +175,13 @@ tests:
             exp_annotations:
               summary: a has lost gpu0
               action: Look for Xid errors in the kernel's log. Restart the server once the card is back.
+      - eval_time: 4m
+        alertname: RateioUpstreamDown
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, upstream: "vllm:8000"}
+            exp_annotations:
+              summary: a cannot use a server of vllm:8000
+              action: The log says which check it fails. Its models fail once they have no other server.
       - eval_time: 4m
         alertname: RateioDown
         exp_alerts:

@@ -278,7 +278,8 @@ Result<const Model*> find_step(std::span<const Model> models, const Ensemble::St
   if (versions.empty()) {
     std::vector<std::string_view> names;
     for (const Model& model : models) {
-      if (!model.ensemble) names.emplace_back(model.name);
+      // The ensemble's tenants read this, and may not know of another tenant's model.
+      if (!model.ensemble && model.tenants.empty()) names.emplace_back(model.name);
     }
     return fail(Code::kNotFound, "there is no model {}{}", quote(step.model),
                 suggestion(step.model, names));

@@ -122,7 +122,7 @@ bool Pool::is_in_use(const Copy& copy, const Waiting& waiting) const {
   for (const Lane& lane : devices_.lanes(copy.device)) {
     runs += std::ranges::count_if(lane.occupants(), is_in_the_way);
   }
-  return runs >= copy.instances.value_or(1);
+  return std::cmp_greater_equal(runs, copy.instances.value_or(1));
 }
 
 // A card does not order the kernels of different processes, so a sandbox's run has it alone. Nor

@@ -30,8 +30,8 @@ Item by(std::string tenant, std::string model = "m", std::string device = "gpu")
 
 // A meter, and the latest revision of each of its pages.
 struct Books {
-  explicit Books(std::vector<Tariff> tariffs, int64_t first_id = 1)
-      : meter(first_id, std::move(tariffs)) {}
+  explicit Books(const std::vector<Tariff>& tariffs, int64_t first_id = 1)
+      : meter(first_id, tariffs) {}
 
   void pass(Duration time, const Uses& used = {}, const Holdings& held = {}) {
     clock += time;

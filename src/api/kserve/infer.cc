@@ -109,6 +109,7 @@ Result<> complete(engine::Job& job, Decoded decoded, OneReply& stream,
   job.step.bytes = std::max(job.step.bytes, body_size);
   if (is_ensemble) {
     std::vector<size_t> wanted;
+    wanted.reserve(stream.selected.size());
     for (const Selection& output : stream.selected) wanted.push_back(output.index);
     job.flow = RATEIO_TRY(engine::make_ensemble_flow(catalog, job.tenant, job.step,
                                                      std::move(request.inputs), wanted));
