@@ -83,6 +83,20 @@ TEST(Limit, DoesNotHoldBackTrafficThatTheServerCouldTake) {
   EXPECT_LT(world.tallies[0].latency(0.95), 50ms);
 }
 
+TEST(Limit, IsSeldomDoubledWhereThatGainsNothing) {
+  World world({{.seats = 8, .each = 2ms, .noise = 0.1}});
+  world.start();
+  world.add({.concurrency = 64});
+  world.run(5s);
+  std::vector<uint32_t> limits;
+  for (int glance = 0; glance < 3000; ++glance) {
+    world.run(10ms);
+    limits.push_back(world.limit());
+  }
+  const uint32_t least = std::ranges::min(limits);
+  EXPECT_LT(std::ranges::count_if(limits, [&](uint32_t limit) { return limit >= 2 * least; }), 750);
+}
+
 TEST(Limit, StaysWithinACapOrAFixedNumber) {
   for (const bool is_fixed : {false, true}) {
     World world({kBatcher});

@@ -22,6 +22,7 @@ constexpr Duration kSlowTrial = std::chrono::seconds(3);
 
 constexpr uint32_t kShortestRest = 4;
 constexpr uint32_t kLongestRest = 32;
+constexpr int kPauseInTrials = 4;
 constexpr Duration kLongestRestTime = std::chrono::seconds(30);
 
 // Of throughput: what doubling must gain, and what a quarter less may lose.
@@ -121,8 +122,14 @@ void Limit::end_round() {
       settle(limit_, false);
       return;
     }
+    double gain = round_.throughput() - baseline_->throughput();
+    // A server that stalls in one round must not outweigh all the other pairs.
+    if (trial_->pairs > 1 && !round_.is_of_streams()) {
+      const double usual = trial_->gain / trial_->pairs;
+      gain = std::clamp(gain, usual - 3 * noise_, usual + 3 * noise_);
+    }
     ++trial_->pairs;
-    trial_->gain += round_.throughput() - baseline_->throughput();
+    trial_->gain += gain;
     trial_->rise += round_.delay() - baseline_->delay();
     judge(*trial_);
     return;
@@ -133,6 +140,7 @@ void Limit::end_round() {
       too_low_ = std::clamp(too_low_ * std::exp(change), 1.0, too_low_);
       tries_more_ = change > 0;
       rest_ = 0;
+      enough_until_ = now_;
     }
     noise_ += (std::min(kChangeOfCapacity, std::abs(change)) - noise_) / 8;
   }
@@ -154,7 +162,8 @@ void Limit::start_trial() {
   const uint32_t fewer = used - std::min(used, std::max(1U, used / 4));
   const uint32_t more =
       std::min(most_, last.is_of_streams() ? limit_ + 1 + limit_ / 4 : 2 * limit_);
-  const bool may_rise = more > limit_ && 20 * last.sent_to_the_limit > last.sent;
+  const bool is_enough = limit_ >= enough_ && now_ < enough_until_;
+  const bool may_rise = more > limit_ && 20 * last.sent_to_the_limit > last.sent && !is_enough;
   // Traffic that comes and goes builds no standing queue, and would only be held up.
   const bool may_fall = fewer >= kLeastLimit && last.in_flight >= 0.75 * used * last.busy;
   if (may_rise && (tries_more_ || !may_fall)) {
@@ -198,6 +207,11 @@ void Limit::judge(Trial trial) {
     next = std::clamp(round_.peak, limit_, trial.to);
   } else if (evidence > 0) {
     next = std::clamp(round_.peak, limit_, std::min(trial.to, limit_ + 1 + limit_ / 4));
+  }
+  // Everybody waits twice as long in such a trial, so those that gain little are kept rare.
+  if (is_up && !of_streams && !is_free && next == limit_) {
+    enough_ = trial.from;
+    enough_until_ = now_ + std::min(kPauseInTrials * (now_ - trial.start), kLongestRestTime);
   }
   const Round last = round_;
   const bool has_moved = next != limit_;

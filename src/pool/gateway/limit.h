@@ -107,6 +107,9 @@ class Limit {
   uint32_t rest_ = 0;
   uint32_t rested_ = 0;
   Time rests_since_;
+  // A limit whose doubling gained little. For a while none from there on is doubled.
+  uint32_t enough_ = 0;
+  Time enough_until_;
 };
 
 }  // namespace rateio::pool::gateway
