@@ -309,7 +309,7 @@ struct Config {
   std::vector<Tenant> tenants;
   // No tenants are configured, so keys are ignored.
   bool open = false;
-  // Never empty. Sorted by name, then by version, until a reload adds to it.
+  // Sorted by name, then by version, until a reload adds to it. Empty only under model control.
   std::vector<Model> models;
   // For the operator, once: keys that have no effect, folders that were passed over.
   std::vector<std::string> warnings;

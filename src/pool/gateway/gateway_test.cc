@@ -83,10 +83,11 @@ TEST(Limit, DoesNotHoldBackTrafficThatTheServerCouldTake) {
   EXPECT_LT(world.tallies[0].latency(0.95), 50ms);
 }
 
-TEST(Limit, IsSeldomDoubledWhereThatGainsNothing) {
+TEST(Limit, IsSeldomDoubledWhereThatOnlyHoldsAnotherTenantUp) {
   World world({{.seats = 8, .each = 2ms, .noise = 0.1}});
   world.start();
   world.add({.concurrency = 64});
+  world.add({.tenant = 1, .concurrency = 1});
   world.run(5s);
   std::vector<uint32_t> limits;
   for (int glance = 0; glance < 3000; ++glance) {

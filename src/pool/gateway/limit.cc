@@ -61,10 +61,11 @@ void Limit::pass_time(Time now) {
   round_.begun += seconds * begun_;
 }
 
-uint64_t Limit::note_sent(Time now) {
+uint64_t Limit::note_sent(Time now, bool is_shared) {
   pass_time(now);
   if (next_ticket_ == 0) round_.start = now;
   ++round_.sent;
+  round_.is_shared = round_.is_shared || is_shared;
   if (++in_flight_ >= level_) ++round_.sent_to_the_limit;
   round_.peak = std::max(round_.peak, in_flight_);
   return next_ticket_++;
@@ -162,7 +163,7 @@ void Limit::start_trial() {
   const uint32_t fewer = used - std::min(used, std::max(1U, used / 4));
   const uint32_t more =
       std::min(most_, last.is_of_streams() ? limit_ + 1 + limit_ / 4 : 2 * limit_);
-  const bool is_enough = limit_ >= enough_ && now_ < enough_until_;
+  const bool is_enough = last.is_shared && limit_ >= enough_ && now_ < enough_until_;
   const bool may_rise = more > limit_ && 20 * last.sent_to_the_limit > last.sent && !is_enough;
   // Traffic that comes and goes builds no standing queue, and would only be held up.
   const bool may_fall = fewer >= kLeastLimit && last.in_flight >= 0.75 * used * last.busy;
@@ -208,7 +209,7 @@ void Limit::judge(Trial trial) {
   } else if (evidence > 0) {
     next = std::clamp(round_.peak, limit_, std::min(trial.to, limit_ + 1 + limit_ / 4));
   }
-  // Everybody waits twice as long in such a trial, so those that gain little are kept rare.
+  // Other tenants wait twice as long in such a trial, so those that gain little are kept rare.
   if (is_up && !of_streams && !is_free && next == limit_) {
     enough_ = trial.from;
     enough_until_ = now_ + std::min(kPauseInTrials * (now_ - trial.start), kLongestRestTime);

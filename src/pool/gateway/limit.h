@@ -32,7 +32,8 @@ class Limit {
   uint32_t most() const { return most_; }
   uint32_t in_flight() const { return in_flight_; }
 
-  uint64_t note_sent(Time now);
+  // `is_shared` where the server has another tenant's request too.
+  uint64_t note_sent(Time now, bool is_shared);
   // A stream's first event has come.
   void note_begun(Time now);
   void note_ended(bool had_begun, const std::optional<Sample>& sample, Time now);
@@ -52,6 +53,7 @@ class Limit {
     uint32_t peak = 0;
     uint32_t samples = 0;
     uint32_t streams = 0;
+    bool is_shared = false;
     double work = 0;
     // Seconds: of the samples, and then of the whole round, by what was in flight.
     double latency = 0;
@@ -107,7 +109,7 @@ class Limit {
   uint32_t rest_ = 0;
   uint32_t rested_ = 0;
   Time rests_since_;
-  // A limit whose doubling gained little. For a while none from there on is doubled.
+  // A limit whose doubling gained little. For a while it is enough for a server that tenants share.
   uint32_t enough_ = 0;
   Time enough_until_;
 };

@@ -41,9 +41,10 @@ void Gateway::start_visit(Request& request, ServerId id) {
     request.cause = Cause::kColdLoad;
   }
   advance_clock(server);
+  const bool is_shared = server.by_tenant.size() > server.by_tenant.count(entry.tenant);
   request.visit = {.server = id,
                    .sent = now_,
-                   .ticket = server.limit.note_sent(now_),
+                   .ticket = server.limit.note_sent(now_, is_shared),
                    .clock = server.clock,
                    .charged = entry.cost,
                    .was_cold = is_cold};
