@@ -78,6 +78,28 @@ install_environment() {
   touch "$prefix/.complete"
 }
 
+# create_environment PREFIX PACKAGE... makes one apart from the toolchain, in place of any that is there.
+create_environment() {
+  local installer
+  installer=$(find_installer) || exit
+  rm -rf "$1"
+  "$installer" create --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+# once FOLDER COMMAND... runs the command unless it has completed that folder before. It takes a lock
+# of the folder's own, so that it can download while ./run builds.
+once() {
+  local folder=$1
+  [[ -e $folder/.complete ]] && return
+  mkdir -p "$(dirname "$folder")"
+  (
+    flock 9
+    [[ -e $folder/.complete ]] && exit
+    "${@:2}"
+    touch "$folder/.complete"
+  ) 9>"$folder.lock" >&2
+}
+
 # Puts a preset's toolchain on PATH, installing it first if need be.
 enter_environment() {
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Rateio builds on Linux x86_64; this is $(uname -sm)"

@@ -14,14 +14,10 @@ client=kserve==0.21.0
 prefix=$RATEIO_CACHE/environments/clients-$(digest <<<"${programs[*]} $analyzer $client")
 
 install() {
-  local installer pip
-  [[ -e $prefix/.complete ]] && return
+  local pip
   enter_environment release
-  installer=$(find_installer) || exit
   say "Installing grpcurl, perf_analyzer and KServe's client into $prefix (once)"
-  rm -rf "$prefix"
-  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    "${programs[@]}"
+  create_environment "$prefix" "${programs[@]}"
   pip=(python -m pip install --quiet --disable-pip-version-check --no-compile)
   "${pip[@]}" --target "$prefix/analyzer" --no-deps --platform manylinux_2_38_x86_64 "$analyzer"
   "${pip[@]}" --target "$prefix/python" "$client"
@@ -32,12 +28,7 @@ exec "\$glibc/ld-linux-x86-64.so.2" --library-path "\$glibc:\$RATEIO_PREFIX/lib"
   "$prefix/analyzer/perf_analyzer/bin/perf_analyzer" "\$@"
 TEXT
   chmod +x "$prefix/bin/perf_analyzer"
-  touch "$prefix/.complete"
 }
 
-if [[ ! -e $prefix/.complete ]]; then
-  # A lock of its own, so that it can download while ./run builds.
-  mkdir -p "$(dirname "$prefix")"
-  (flock 9; install) 9>"$prefix.lock" >&2
-fi
+once "$prefix" install
 echo "$prefix"

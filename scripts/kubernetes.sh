@@ -11,19 +11,9 @@ packages=(kubernetes-{server,client,node}"=1.34.3" etcd=3.4.16 kubernetes-helm=4
 prefix=$RATEIO_CACHE/environments/kubernetes-$(digest <<<"${packages[*]}")
 
 install() {
-  local installer
-  [[ -e $prefix/.complete ]] && return
-  installer=$(find_installer) || exit
   say "Installing Kubernetes, etcd, Helm, Nomad and rclone into $prefix (once)"
-  rm -rf "$prefix"
-  "$installer" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
-    "${packages[@]}"
-  touch "$prefix/.complete"
+  create_environment "$prefix" "${packages[@]}"
 }
 
-if [[ ! -e $prefix/.complete ]]; then
-  # A lock of its own, so that it can download while ./run builds.
-  mkdir -p "$(dirname "$prefix")"
-  (flock 9; install) 9>"$prefix.lock" >&2
-fi
+once "$prefix" install
 echo "$prefix/bin"

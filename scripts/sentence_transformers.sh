@@ -13,27 +13,16 @@ program=tests/harness/encoder_reference.py
 answers=$prefix-answers-$(digest <"$program")
 
 install() {
-  local installer
-  [[ -e $prefix/.complete ]] && return
-  installer=$(find_installer) || exit
   say "Installing sentence-transformers into $prefix (once)"
-  rm -rf "$prefix"
-  "$installer" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
-    "${packages[@]}"
-  touch "$prefix/.complete"
+  create_environment "$prefix" "${packages[@]}"
 }
 
 answer() {
-  [[ -e $answers/.complete ]] && return
   say "Asking sentence-transformers for its answers (once)"
   rm -rf "$answers"
   HF_HOME=$prefix/hub OMP_NUM_THREADS=1 "$prefix/bin/python" -I "$program" "$answers"
-  touch "$answers/.complete"
 }
 
-if [[ ! -e $answers/.complete ]]; then
-  # A lock of its own, so that it can download while ./run builds.
-  mkdir -p "$(dirname "$prefix")"
-  (flock 9; install; answer) 9>"$prefix.lock" >&2
-fi
+once "$prefix" install
+once "$answers" answer
 echo "$answers"
