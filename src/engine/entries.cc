@@ -133,6 +133,13 @@ std::vector<SandboxId> sandboxes_of(const config::Config& config) {
   return {ids.begin(), ids.end()};
 }
 
+TenantId first_user(const config::Config& config, const config::Model& model) {
+  const auto user = std::ranges::find_if(config.tenants, [&](const config::Tenant& tenant) {
+    return model.tenants.empty() ? !tenant.is_retired : tenant.name == model.tenants.front();
+  });
+  return TenantId{static_cast<uint32_t>(user - config.tenants.begin())};
+}
+
 std::string describe_sandbox(const config::Config& config, const config::Model& model) {
   if (!model.sandbox || sole_model_of(*model.sandbox)) return "";
   return " in the sandbox of tenant " +

@@ -36,6 +36,9 @@ TenantId owner_of(SandboxId sandbox);
 // Every worker process that there may be, in order.
 std::vector<SandboxId> sandboxes_of(const config::Config& config);
 
+// A tenant that may use the model, in whose name the server can ask for it.
+TenantId first_user(const config::Config& config, const config::Model& model);
+
 // To follow the model's name: ` in the sandbox of tenant "ads"`, or nothing.
 std::string describe_sandbox(const config::Config& config, const config::Model& model);
 

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "engine/entries.h"
 #include "engine/fit.h"
 #include "engine/text/parts.h"
 
@@ -34,13 +35,6 @@ class Awaited final : public ReplyStream {
   std::condition_variable_any written_;
   std::optional<Result<>> outcome_;
 };
-
-TenantId first_user(const config::Config& config, const config::Model& model) {
-  const auto user = std::ranges::find_if(config.tenants, [&](const config::Tenant& tenant) {
-    return model.tenants.empty() ? !tenant.is_retired : tenant.name == model.tenants.front();
-  });
-  return TenantId{static_cast<uint32_t>(user - config.tenants.begin())};
-}
 
 Result<> try_loading(Engine& engine, TenantId tenant, ModelId model, const std::stop_token& stop) {
   if (is_sound_ensemble(engine.catalog()->model(model))) return {};

@@ -94,10 +94,4 @@ std::string Members::to_json() const {
   return json;
 }
 
-std::string quoted_json(std::string_view text) {
-  std::string json;
-  wire::append_json_string(json, text);
-  return json;
-}
-
 }  // namespace rateio::api::upstream

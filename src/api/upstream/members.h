@@ -38,7 +38,4 @@ class Members {
   std::list<std::string> owned_;
 };
 
-// `text` as a JSON string.
-std::string quoted_json(std::string_view text);
-
 }  // namespace rateio::api::upstream

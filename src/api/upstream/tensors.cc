@@ -14,6 +14,7 @@
 #include "config/ensemble.h"
 #include "config/names.h"
 #include "wire/json.h"
+#include "wire/json_text.h"
 
 namespace rateio::api::upstream {
 namespace {
@@ -71,7 +72,7 @@ Result<net::HttpResponse> infer_response(const engine::Forwarded& reply, wire::I
     response.trailers.push_back({"server-timing", std::move(timing)});
     return response;
   }
-  members->set("model_name", quoted_json(ours.model));
+  members->set("model_name", wire::json_text::text(ours.model));
   members->set("model_version", fmt::format(R"("{}")", ours.version));
   net::HttpResponse response{.body = {Buffer::adopt(members->to_json()), binary}};
   const bool has_binary = !reply.head.json_size.empty();
@@ -114,7 +115,7 @@ void tell_class(Class work_class, Buffer& json) {
   std::optional<Members> members = Members::of(json.view());
   if (!members) return;
   Members parameters = Members::of((*members)["parameters"]).value_or(Members());
-  parameters.set("class", quoted_json(to_string(work_class)));
+  parameters.set("class", wire::json_text::text(to_string(work_class)));
   members->set("parameters", parameters.to_json());
   json = Buffer::adopt(members->to_json());
 }
@@ -213,9 +214,9 @@ bool forward_description(engine::Engine& engine, const Caller& caller, const Des
       versions.push_back({std::to_string(catalog.model(other).version)});
     }
   }
-  auto encode = [name = quoted_json(model.name), versions = wire::to_string({std::move(versions)}),
-                 is_config = call.is_config, is_grpc = call.is_grpc,
-                 passes = model.upstream->passes_versions](
+  auto encode = [name = wire::json_text::text(model.name),
+                 versions = wire::to_string({std::move(versions)}), is_config = call.is_config,
+                 is_grpc = call.is_grpc, passes = model.upstream->passes_versions](
                     const engine::Forwarded& reply) -> Result<net::HttpResponse> {
     std::optional<Members> members = Members::of(reply.body.view());
     if (!members) return fail(Code::kInternal, "the upstream server's answer is no JSON object");

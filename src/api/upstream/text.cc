@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "engine/shadow.h"
 #include "engine/text/parts.h"
+#include "wire/json_text.h"
 
 namespace rateio::api::upstream {
 namespace {
@@ -138,7 +139,7 @@ openai::Checked<engine::Forward> make_text_forward(
 
   std::optional<Members> body = Members::of(call.text);
   if (!body) return call.body.refuse_type("an object");
-  body->set("model", quoted_json(model.upstream->model));
+  body->set("model", wire::json_text::text(model.upstream->model));
   if (class_to_tell(caller, forward.job)) body->set("service_tier", R"("flex")");
   if (model.upstream->protocol == config::Upstream::Protocol::kOpenai) {
     RATEIO_TRY(keep_to_own_request(call.body, *body));
@@ -154,7 +155,8 @@ openai::Checked<engine::Forward> make_text_forward(
     body->set("stream_options", options.to_json());
   }
   forward.body = {Buffer::adopt(body->to_json())};
-  forward.relay = std::make_shared<TextRelay>(quoted_json(model.name), shows_usage, exchange);
+  forward.relay =
+      std::make_shared<TextRelay>(wire::json_text::text(model.name), shows_usage, exchange);
   return forward;
 }
 

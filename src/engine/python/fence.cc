@@ -1,7 +1,5 @@
 #include "engine/python/fence.h"
 
-#include <algorithm>
-
 #include "base/text.h"
 #include "engine/entries.h"
 #include "engine/python/environment.h"
@@ -31,8 +29,7 @@ Result<std::vector<fs::path>> list_readable(const config::Model& model) {
   }
   if (python.names_own_environment) {
     const fs::path own = fs::weakly_canonical(python.folder, error);
-    if (std::ranges::mismatch(own, fs::weakly_canonical(python.environment, error)).in1 !=
-        own.end()) {
+    if (!sandbox::is_within(fs::weakly_canonical(python.environment, error), own)) {
       return fail(Code::kInvalid,
                   "its EXECUTION_ENV_PATH leads out of its folder, and only the model's \"python\" "
                   "key can give a sandbox more");

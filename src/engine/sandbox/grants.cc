@@ -25,10 +25,6 @@ fs::path real(const fs::path& path) {
   return error ? path : resolved;
 }
 
-bool is_within(const fs::path& path, const fs::path& folder) {
-  return std::ranges::mismatch(folder, path).in1 == folder.end();
-}
-
 // What the config shows to be someone else's.
 struct Foreign {
   // With their folders resolved. A link's target is not counted, or any tenant could disown
@@ -128,6 +124,10 @@ Result<Grant> grant_trusted(const config::Config& config, const ModelFiles& file
 }
 
 }  // namespace
+
+bool is_within(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
 
 Result<> check_readable(const config::Config& config, SandboxId id,
                         std::span<const fs::path> paths) {

@@ -23,4 +23,7 @@ Result<Grant> grant_files(const config::Config& config, SandboxId id, const conf
 Result<> check_readable(const config::Config& config, SandboxId id,
                         std::span<const std::filesystem::path> paths);
 
+// By their names alone, so follow their links first.
+bool is_within(const std::filesystem::path& path, const std::filesystem::path& folder);
+
 }  // namespace rateio::engine::sandbox

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/entries.h"
 #include "engine/upstream/sites.h"
 #include "wire/json.h"
 
@@ -15,11 +16,6 @@ using End = net::Dialer::End;
 constexpr size_t kLongestCheckReply = size_t{8} << 20;
 constexpr uint32_t kMostUnanswered = 2;
 constexpr uint32_t kMostChecksAtOnce = 4;
-
-std::string_view first_user(const config::Config& config, const config::Model& model) {
-  if (!model.tenants.empty()) return model.tenants.front();
-  return std::ranges::find(config.tenants, false, &config::Tenant::is_retired)->name;
-}
 
 }  // namespace
 
@@ -39,8 +35,8 @@ void Sites::plan_checks(Server& server) {
     std::string path = upstream.takes_tensors() ? upstream.kserve_root() + "/ready"
                                                 : upstream.openai_root + "/models";
     if (server.may_be_rateio) path = kResidencyPath;
-    alike[{path, credentials(upstream, first_user(catalog_->config(), catalog_->model(id)))}]
-        .push_back(id);
+    const TenantId user = first_user(catalog_->config(), catalog_->model(id));
+    alike[{path, credentials(upstream, catalog_->tenant(user).name)}].push_back(id);
   }
   for (auto& [call, models] : alike) {
     server.checks[next_check_++] = {call.first, call.second, std::move(models)};
