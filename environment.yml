@@ -52,6 +52,8 @@ dependencies:
   - gtest=1.17
   - clang-tools=22.1
   - clang-22=22.1
+  - compiler-rt22=22.1  # the sanitizers and libFuzzer
+  - actionlint=1.7
   - shellcheck=0.11
   - ruff=0.16
   - mypy=2.3
