@@ -13,10 +13,13 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # An RPATH, unlike a RUNPATH, also wins over a user's LD_LIBRARY_PATH.
 add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
 
+include(cmake/sanitizers.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/layer.cmake)
 include(cmake/standard_headers.cmake)
 enable_testing()
+# All that ctest runs.
+add_custom_target(unit_tests)
 
 add_subdirectory(src)
 add_subdirectory(bench)

@@ -55,15 +55,17 @@ function(rateio_layer name)
   target_include_directories(rateio_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(rateio_${name} PUBLIC ${ARGN})
   # GCC takes an included source for a header, and loses track of a Result that it has inlined.
-  target_compile_options(rateio_${name} PUBLIC -Wno-subobject-linkage -Wno-maybe-uninitialized)
+  target_compile_options(rateio_${name} PUBLIC
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage -Wno-maybe-uninitialized>)
 
   if(tests)
     unite(units tests ${tests})
     add_executable(${name}_test ${units})
     target_link_libraries(${name}_test PRIVATE rateio_${name} GTest::gmock GTest::gtest_main)
     # Optimising a test takes longer than running it.
-    target_compile_options(${name}_test PRIVATE -Og)
+    target_compile_options(${name}_test PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Og>)
     set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
     add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+    add_dependencies(unit_tests ${name}_test)
   endif()
 endfunction()

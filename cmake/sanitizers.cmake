@@ -1,0 +1,8 @@
+set(RATEIO_SANITIZERS "" CACHE STRING "What -fsanitize= names. It needs Clang.")
+if(RATEIO_SANITIZERS)
+  # Under ASan, Abseil's tables would get another layout than they have in the packaged libraries.
+  set(sanitizer_flags -fsanitize=${RATEIO_SANITIZERS} -fno-sanitize-recover=all -gline-tables-only
+    -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER)
+  add_compile_options(${sanitizer_flags})
+  add_link_options(-fsanitize=${RATEIO_SANITIZERS})
+endif()
