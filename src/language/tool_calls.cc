@@ -60,6 +60,10 @@ void ToolCallReader::read_frame(char c, std::vector<Delta>& deltas) {
   if (c == '"') ++quotes_;
   if (part_ == Part::kName && c != '"') {
     held_ += c;
+  } else if (part_ == Part::kName && held_.empty()) {
+    // A sandbox need not have kept to the grammar, and arguments must follow a name.
+    quotes_ = 0;
+    part_ = Part::kFrame;
   } else if (part_ == Part::kName) {
     ++calls_;
     emit(Delta::Kind::kName, std::exchange(held_, {}), deltas);
