@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/text.h"
 #include "cluster/fleet.h"
@@ -35,7 +36,10 @@ Roster::Roster(std::span<const TenantObject* const> objects) : is_open_(objects.
 void Roster::add_tree(const TenantObject& root, const Children& children) {
   std::vector<const TenantObject*> members;
   std::vector<cluster::TenantSpec> tree;
+  // One with no name, or with that of one above it, would be its own child for ever.
+  std::set<std::string_view> names{""};
   const auto add = [&](const TenantObject& tenant, std::optional<TenantId> parent) {
+    if (!names.insert(tenant.name).second) return;
     if (!tenant.problem.empty()) {
       problems_[tenant.name] = tenant.problem;
       return;
