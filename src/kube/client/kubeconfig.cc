@@ -205,6 +205,7 @@ Result<Json> describe_for_plugin(const Stanza& cluster, const Access& access) {
       member(json, "config") = yaml_as_json(*item["extension"].node);
     }
   }
+  if (!is_utf8(wire::to_string(json))) return cluster.refuse("has text that is not UTF-8");
   return json;
 }
 

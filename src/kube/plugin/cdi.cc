@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/text.h"
 #include "config/text_file.h"
 #include "config/yaml.h"
 #include "kube/objects/names.h"
@@ -114,6 +115,7 @@ Result<std::optional<DriverEdits>> read_toolkit_spec(std::string_view text, std:
   const Json json = json_of_yaml(*RATEIO_TRY(config::parse_yaml(text, file)));
   const Field spec(json);
   if (!std::ranges::contains(kToolkitKinds, spec["kind"].text())) return std::nullopt;
+  if (!is_utf8(wire::to_string(json))) return fail(Code::kInvalid, "{} is not UTF-8", file);
   DriverEdits driver;
   read_common_edits(spec["containerEdits"], driver);
   read_device_nodes(spec["containerEdits"], {}, driver);
