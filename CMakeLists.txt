@@ -23,3 +23,4 @@ add_custom_target(unit_tests)
 
 add_subdirectory(src)
 add_subdirectory(bench)
+add_subdirectory(tests/fuzz)
