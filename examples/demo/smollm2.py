@@ -14,14 +14,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
+
+import gguf_file
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SOURCES = ["config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors"]
 # Raise it whenever the conversion changes, since the cache outlives the checkout.
 _VERSION = 1
+# The checkpoint's names for its tensors, and llama.cpp's.
+_NAMES = {
+    "model.embed_tokens": "token_embd",
+    "model.norm": "output_norm",
+    "input_layernorm": "attn_norm",
+    "self_attn.q_proj": "attn_q",
+    "self_attn.k_proj": "attn_k",
+    "self_attn.v_proj": "attn_v",
+    "self_attn.o_proj": "attn_output",
+    "post_attention_layernorm": "ffn_norm",
+    "mlp.gate_proj": "ffn_gate",
+    "mlp.up_proj": "ffn_up",
+    "mlp.down_proj": "ffn_down",
+}
+_MOSTLY_Q8_0 = 7
+_NORMAL_TOKEN, _CONTROL_TOKEN = 1, 3
 
 
 class ConversionError(Exception):
@@ -65,7 +82,9 @@ def _download(name: str, folder: Path) -> None:
     hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
     url = f"{hub}/{REPOSITORY}/resolve/main/{name}"
     shown = name.endswith(".safetensors") and sys.stderr.isatty()
-    command = ["curl", "--fail", "--location", "--retry", "3", "--output", str(folder / name)]
+    # The one that is installed beside this Python.
+    curl = shutil.which("curl", path=Path(sys.base_prefix, "bin")) or "curl"
+    command = [curl, "--fail", "--location", "--retry", "3", "--output", str(folder / name)]
     command += ["--speed-time", os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or "60"]
     command += ["--progress-bar" if shown else "--no-progress-meter", "--url", url]
     if subprocess.run(command, check=False).returncode:
@@ -94,72 +113,72 @@ def _interleave(rows: NDArray[np.float32], head_size: int) -> NDArray[np.float32
     return rows[order.ravel()]
 
 
-def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any], head_size: int) -> None:
-    writer.add_name("SmolLM2 135M Instruct")
-    writer.add_license("apache-2.0")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
-    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_dimension_count(head_size)
-    writer.add_rope_freq_base(config["rope_theta"])
+def _shape(config: dict[str, Any], head_size: int) -> dict[str, gguf_file.Value]:
+    return {
+        "general.architecture": "llama",
+        "general.name": "SmolLM2 135M Instruct",
+        "general.license": "apache-2.0",
+        "general.file_type": _MOSTLY_Q8_0,
+        "general.quantization_version": 2,
+        "llama.vocab_size": config["vocab_size"],
+        "llama.context_length": config["max_position_embeddings"],
+        "llama.embedding_length": config["hidden_size"],
+        "llama.feed_forward_length": config["intermediate_size"],
+        "llama.block_count": config["num_hidden_layers"],
+        "llama.attention.head_count": config["num_attention_heads"],
+        "llama.attention.head_count_kv": config["num_key_value_heads"],
+        "llama.attention.layer_norm_rms_epsilon": float(config["rms_norm_eps"]),
+        "llama.rope.dimension_count": head_size,
+        "llama.rope.freq_base": float(config["rope_theta"]),
+    }
 
 
-def _add_tokenizer(
-    writer: gguf.GGUFWriter, tokenizer: dict[str, Any], settings: dict[str, Any]
-) -> None:
+def _vocabulary(tokenizer: dict[str, Any], settings: dict[str, Any]) -> dict[str, gguf_file.Value]:
     ids = tokenizer["model"]["vocab"]
     tokens = sorted(ids, key=ids.get)
     controls = {added["content"] for added in tokenizer["added_tokens"] if added["special"]}
-    kinds = gguf.TokenType
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(tokens)
-    writer.add_token_types([kinds.CONTROL if text in controls else kinds.NORMAL for text in tokens])
-    writer.add_token_merges(tokenizer["model"]["merges"])
-    writer.add_bos_token_id(ids[settings["bos_token"]])
-    writer.add_eos_token_id(ids[settings["eos_token"]])
-    writer.add_unk_token_id(ids[settings["unk_token"]])
-    writer.add_pad_token_id(ids[settings["pad_token"]])
-    writer.add_add_bos_token(False)
-    writer.add_chat_template(settings["chat_template"])
+    kinds = [_CONTROL_TOKEN if text in controls else _NORMAL_TOKEN for text in tokens]
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "smollm",
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": kinds,
+        "tokenizer.ggml.merges": tokenizer["model"]["merges"],
+        "tokenizer.ggml.bos_token_id": ids[settings["bos_token"]],
+        "tokenizer.ggml.eos_token_id": ids[settings["eos_token"]],
+        "tokenizer.ggml.unknown_token_id": ids[settings["unk_token"]],
+        "tokenizer.ggml.padding_token_id": ids[settings["pad_token"]],
+        "tokenizer.ggml.add_bos_token": False,
+        "tokenizer.chat_template": settings["chat_template"],
+    }
+
+
+def _renamed(source: str) -> str:
+    name = source.removesuffix(".weight")
+    if not name.startswith("model.layers."):
+        return f"{_NAMES[name]}.weight"
+    _, _, layer, part = name.split(".", 3)
+    return f"blk.{layer}.{_NAMES[part]}.weight"
 
 
 def _convert(folder: Path) -> Path:
     config, settings, tokenizer = (json.loads((folder / n).read_bytes()) for n in _SOURCES[:3])
     head_size = config["hidden_size"] // config["num_attention_heads"]
-    file = folder / "model.gguf"
-    writer = gguf.GGUFWriter(file, "llama")
-    _add_shape(writer, config, head_size)
-    _add_tokenizer(writer, tokenizer, settings)
-
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    tensors = {}
     for source, values in _weights(folder / "model.safetensors"):
-        name = names[source.removesuffix(".weight")] + ".weight"
-        if values.ndim == 1:
-            writer.add_tensor(name, values)
-        else:
-            rotated = ".attn_q." in name or ".attn_k." in name
-            rows = _interleave(values, head_size) if rotated else values
-            writer.add_tensor(name, gguf.quantize(rows, q8_0), raw_dtype=q8_0)
-    write(writer)
-    with file.open("rb") as written:
-        os.fsync(written.fileno())
+        name = _renamed(source)
+        rotated = ".attn_q." in name or ".attn_k." in name
+        rows = _interleave(values, head_size) if rotated else values
+        tensors[name] = gguf_file.as_f32(rows) if rows.ndim == 1 else gguf_file.as_q8_0(rows)
+
+    file = folder / "model.gguf"
+    with file.open("wb") as stream:
+        gguf_file.write(
+            stream, _shape(config, head_size) | _vocabulary(tokenizer, settings), tensors
+        )
+        stream.flush()
+        os.fsync(stream.fileno())
     return file
-
-
-def write(writer: gguf.GGUFWriter) -> None:
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 if __name__ == "__main__":

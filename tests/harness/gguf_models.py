@@ -5,8 +5,6 @@ import string
 import gguf
 import numpy as np
 
-from smollm2 import write
-
 CHATML = (
     "{% for turn in messages %}"
     "<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n"
@@ -18,6 +16,13 @@ CONTROLS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 END_OF_TEXT, IM_START, IM_END = range(len(CONTROLS))
 # Every start of a word is a token too, so some tokens end inside a character.
 WORDS = [" the", " and", " of", " to", "ing", "hello", " world", "user", "né", "€", "日本", "🙂"]
+
+
+def write(writer):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def token_of(byte):
