@@ -13,6 +13,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 # An RPATH, unlike a RUNPATH, also wins over a user's LD_LIBRARY_PATH.
 add_link_options(LINKER:--as-needed LINKER:--disable-new-dtags)
 
+option(BUILD_TESTING "Build the tests and the benchmarks, which need GoogleTest and Clang" ON)
+
 include(cmake/sanitizers.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/layer.cmake)
@@ -22,5 +24,8 @@ enable_testing()
 add_custom_target(unit_tests)
 
 add_subdirectory(src)
-add_subdirectory(bench)
-add_subdirectory(tests/fuzz)
+include(cmake/install.cmake)
+if(BUILD_TESTING)
+  add_subdirectory(bench)
+  add_subdirectory(tests/fuzz)
+endif()

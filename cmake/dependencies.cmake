@@ -15,7 +15,9 @@ find_package(SQLite3 REQUIRED)
 find_package(highs CONFIG REQUIRED)
 # It would have its users compiled with -fPIC, and they could then not use the precompiled headers.
 set_property(TARGET highs::highs PROPERTY INTERFACE_POSITION_INDEPENDENT_CODE)
-find_package(GTest CONFIG REQUIRED)
+if(BUILD_TESTING)
+  find_package(GTest CONFIG REQUIRED)
+endif()
 
 find_library(NGHTTP2_LIBRARY nghttp2 REQUIRED)
 add_library(nghttp2 SHARED IMPORTED)
@@ -43,10 +45,6 @@ endif()
 find_path(llama_include llama.h PATHS ${llama_prefix}/include NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH
   NO_CACHE REQUIRED)
 find_library(llama_library llama PATHS ${llama_prefix}/lib ${llama_prefix}/lib64 NO_DEFAULT_PATH
-  NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
-
-# For Python models that name no environment. Nothing links to it.
-find_program(python_program python3 PATHS ${CMAKE_PREFIX_PATH}/bin NO_DEFAULT_PATH
   NO_CMAKE_FIND_ROOT_PATH NO_CACHE REQUIRED)
 
 # The CUDA provider is opened only on a machine with a card, so check here that it could be.

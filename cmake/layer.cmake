@@ -58,7 +58,7 @@ function(rateio_layer name)
   target_compile_options(rateio_${name} PUBLIC
     $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage -Wno-maybe-uninitialized>)
 
-  if(tests)
+  if(tests AND BUILD_TESTING)
     unite(units tests ${tests})
     add_executable(${name}_test ${units})
     target_link_libraries(${name}_test PRIVATE rateio_${name} GTest::gmock GTest::gtest_main)

@@ -10,20 +10,22 @@ file(CONFIGURE OUTPUT ${standard_header} CONTENT "#pragma GCC system_header\n${t
 # GCC's file differs each time that it is made, so ccache goes by this in its place.
 file(CONFIGURE OUTPUT ${standard_header}.gch.sum CONTENT "${text}")
 
-find_program(CLANG clang++-22 REQUIRED)
 set(flags -x c++-header -std=c++23 -pthread -DNDEBUG -w ${standard_header})
-set(triple x86_64-conda-linux-gnu)
 separate_arguments(own_flags UNIX_COMMAND "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}")
 if(RATEIO_SANITIZERS)
   list(APPEND own_flags ${sanitizer_flags} -fpch-instantiate-templates)
 endif()
 add_custom_command(OUTPUT ${standard_header}.gch DEPENDS ${standard_header}
   COMMAND ${CMAKE_CXX_COMPILER} ${own_flags} ${flags} -o ${standard_header}.gch)
-add_custom_command(OUTPUT ${standard_header}.clang DEPENDS ${standard_header}
-  COMMAND ${CLANG} --target=${triple} --sysroot=${CMAKE_PREFIX_PATH}/${triple}/sysroot
-          -fpch-instantiate-templates -O2 ${flags} -o ${standard_header}.clang)
 add_custom_target(standard_headers DEPENDS ${standard_header}.gch)
-add_custom_target(standard_headers_for_clang DEPENDS ${standard_header}.clang)
+if(BUILD_TESTING)
+  find_program(CLANG clang++-22 REQUIRED)
+  set(triple x86_64-conda-linux-gnu)
+  add_custom_command(OUTPUT ${standard_header}.clang DEPENDS ${standard_header}
+    COMMAND ${CLANG} --target=${triple} --sysroot=${CMAKE_PREFIX_PATH}/${triple}/sysroot
+            -fpch-instantiate-templates -O2 ${flags} -o ${standard_header}.clang)
+  add_custom_target(standard_headers_for_clang DEPENDS ${standard_header}.clang)
+endif()
 
 # For the target and for all that link it.
 function(use_standard_headers target)

@@ -11,6 +11,8 @@ ARG VARIANT=cuda
 ENV RATEIO_CACHE=/opt/rateio
 WORKDIR /source
 COPY . .
+# For `rateio --version`: --build-arg RATEIO_COMMIT=$(scripts/commit.sh)
+ARG RATEIO_COMMIT
 RUN --mount=type=cache,target=/opt/rateio,sharing=locked deploy/stage-image.sh "$VARIANT" /image
 
 FROM ${BASE}

@@ -54,16 +54,21 @@ for module in "$stdlib"/*; do
 done
 mapfile -t extensions < <(find "${modules[@]}" -name '*.so' ! -name '_tkinter*')
 
+# The demo downloads with it.
+curl=$RATEIO_PREFIX/bin/curl
+
 say "Staging the image in $image"
 for module in "${modules[@]}"; do put "$module" "$module"; done
 keep_library "$interpreter"
+keep_library "$curl"
+for file in examples/demo/*.{py,yaml}; do put "$file" "/usr/local/share/rateio/demo/${file##*/}"; done
 for program in "${programs[@]}"; do put "$(readlink -f "$program")" "/usr/local/bin/${program##*/}"; done
 while read -r library; do
   # The rest is the base's, or the driver's.
   if [[ $library == "$RATEIO_CACHE"/* ]]; then keep_library "$library"; fi
 done < <({
   printf '%s\n' "${opened[@]}"
-  { ldd "${programs[@]}" "${opened[@]}" "$interpreter" "${extensions[@]}" 2>/dev/null || true; } |
+  { ldd "${programs[@]}" "${opened[@]}" "$interpreter" "$curl" "${extensions[@]}" 2>/dev/null || true; } |
     sed -n 's/.* => \(\/.*\) (0x.*/\1/p'
 } | sort -u)
 put "$RATEIO_PREFIX/share/zoneinfo" "$RATEIO_PREFIX/share/zoneinfo"

@@ -38,18 +38,21 @@ embed(rateio_api api/dashboard/files.h ${PROJECT_SOURCE_DIR}/web/[!.]*[!~])
 embed(rateio_backend backend/python/sources.h ${CMAKE_CURRENT_SOURCE_DIR}/backend/python/[!.]*.py)
 rateio_layer(profile rateio_api rateio_compare rateio_plan)
 rateio_layer(cli rateio_profile rateio_api rateio_compare rateio_kube CLI11::CLI11)
+include(${PROJECT_SOURCE_DIR}/cmake/build_facts.cmake)
+add_build_facts(rateio_cli)
 
 target_compile_definitions(rateio_base PRIVATE RATEIO_VERSION="${PROJECT_VERSION}")
-target_compile_definitions(rateio_backend PRIVATE RATEIO_LLAMA_LIBRARY="${llama_library}")
-file(GLOB python_units ${CMAKE_BINARY_DIR}/units/engine/python/UnifiedSource*.cc)
-set_source_files_properties(${python_units} PROPERTIES
-  COMPILE_DEFINITIONS RATEIO_PYTHON="${python_program}")
 if(RATEIO_LLAMA_PREFIX)
+  target_compile_definitions(rateio_backend PRIVATE RATEIO_LLAMA_LIBRARY="${llama_library}")
   target_include_directories(rateio_backend SYSTEM BEFORE PRIVATE ${llama_include})
 endif()
 
 add_executable(rateio cli/main.cc)
 target_link_libraries(rateio PRIVATE rateio_cli)
+
+if(NOT BUILD_TESTING)
+  return()
+endif()
 
 # stand_in(TARGET NAME SOURCE...) makes libNAME.so.1, and gives the tests its path as a macro.
 function(stand_in target name)

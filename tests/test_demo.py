@@ -1,20 +1,24 @@
 """The demo serves real models to four tenants, reports on them, and leaves nothing running."""
 
+import io
 import json
 import os
 import re
 import signal
 import socket
 import subprocess
-import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import gguf
+import numpy as np
 import pytest
 
+import gguf_file
+from harness import gguf_models
 from harness.fake_hub import FakeHub
 from harness.plain_http import request
-from harness.server import BINARY, DOWNLOAD_PATIENCE, FREE_PORTS, ROOT
+from harness.server import BINARY, DOWNLOAD_PATIENCE, FREE_PORTS
 from harness.waiting import PATIENCE, wait_until
 from pool import port_or_any
 
@@ -32,11 +36,10 @@ pytestmark = pytest.mark.usefixtures("chat_model")
 
 
 @contextmanager
-def demo(folder, *options, server=BINARY, **variables):
+def demo(folder, *options, **variables):
     """Yields the demo's process, and a function that reads its log."""
     log = folder / "demo.log"
-    command = [sys.executable, ROOT / "examples/demo/demo.py", "--server", server, "--cpu"]
-    command += ["--seconds", "0.5", *FREE_PORTS, *options]
+    command = [BINARY, "demo", "--cpu", "--seconds", "0.5", *FREE_PORTS, *options]
     env = {**os.environ, "TMPDIR": str(folder), **variables}
     with (
         log.open("w") as stderr,
@@ -82,7 +85,7 @@ def test_with_exit_it_prints_each_tenants_latency_and_cost_and_stops(tmp_path):
     for phase, tenant, model in ROWS:
         title = phase if tenant == "search" else ""
         assert re.search(rf"^{title} +{tenant} +{model}{cells}$", report, re.MULTILINE)
-    assert re.search(r"\./run demo.*\n\ncurl ", report)
+    assert re.search(r"without --exit.*\n\ncurl ", report)
     for token in ["first token", "next tokens"]:
         assert re.search(rf"^chat's {token}: p50 \d+ ms, p99 \d+ ms", report, re.MULTILINE)
     assert re.search(r"^curl .*/v1/chat/completions ", report, re.MULTILINE)
@@ -146,7 +149,7 @@ def test_a_server_that_cannot_start_ends_the_demo_with_its_reason(tmp_path):
 
 
 def test_a_missing_binary_is_named(tmp_path):
-    with demo(tmp_path, server=tmp_path / "absent") as (process, log):
+    with demo(tmp_path, "--server", tmp_path / "absent") as (process, log):
         assert process.wait(PATIENCE) == 1
     assert log().splitlines()[-1].startswith(f"error: cannot run {tmp_path / 'absent'}")
 
@@ -171,3 +174,24 @@ def test_a_default_port_is_given_up_only_if_it_is_busy():
         assert port_or_any(port) == port
         holder.listen()
         assert port_or_any(port) == 0
+
+
+def test_the_chat_models_file_is_byte_for_byte_what_llama_cpps_own_writer_makes(tmp_path):
+    rows = np.random.default_rng(1).normal(size=(3, 64)).astype(np.float32)
+    rows[1] = 0
+    # With a scale of 1, so that each is exactly a half.
+    rows[2, :32] = [127, *np.arange(-15, 16) + 0.5]
+    metadata = {"a": True, "b": 7, "c": 0.5, "d": "né", "e": [1, -3], "f": ["€", "x"]}
+    theirs = gguf.GGUFWriter(tmp_path / "theirs.gguf", "llama")
+    adders = [theirs.add_bool, theirs.add_uint32, theirs.add_float32, theirs.add_string]
+    for add, item in zip([*adders, *[theirs.add_array] * 2], metadata.items(), strict=True):
+        add(*item)
+    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    theirs.add_tensor("matrix", gguf.quantize(rows, q8_0), raw_dtype=q8_0)
+    theirs.add_tensor("vector", rows[0, :5])
+    gguf_models.write(theirs)
+
+    ours = io.BytesIO()
+    tensors = {"matrix": gguf_file.as_q8_0(rows), "vector": gguf_file.as_f32(rows[0, :5])}
+    gguf_file.write(ours, {"general.architecture": "llama", **metadata}, tensors)
+    assert ours.getvalue() == (tmp_path / "theirs.gguf").read_bytes()

@@ -78,6 +78,11 @@ assert tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 7})).encode("a").i
     assert "words" in inside(image, "rateio", "check", "--model-repository", tmp_path)
 
 
+def test_the_demo_and_its_curl_start_without_the_toolchain(image):
+    assert "must be from" in inside(image, "sh", "-c", "! rateio demo --seconds 0 2>&1")
+    assert "https" in inside(image, f"{ENVIRONMENT['RATEIO_PREFIX']}/bin/curl", "--version")
+
+
 def test_the_builder_is_sent_all_that_the_build_reads():
     sent = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     plan = (BINARY.parents[1] / "build.ninja").read_text()

@@ -20,20 +20,15 @@ DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./run demo", description=__doc__)
-    parser.add_argument("--exit", action="store_true", help="stop the server after the report")
-    parser.add_argument("--cpu", action="store_true", help="use the CPU even if there is a card")
-    parser.add_argument("--format", choices=["table", "json"], default="table")
-    parser.add_argument("--seconds", type=float, default=5, help="of each phase (default: 5)")
-    parser.add_argument(
-        "--server",
-        type=Path,
-        metavar="BINARY",
-        default=FOLDER.parent.parent / "build/release/bin/rateio",
-    )
-    for name, port in DEFAULT_PORTS.items():
-        text = f"default: {port}, or a free one if that is busy"
-        parser.add_argument(f"--{name}-port", type=int, metavar="PORT", help=text)
+    """`rateio demo` has the help, and passes on what it was given."""
+    parser = argparse.ArgumentParser(prog="rateio demo", usage="%(prog)s [OPTIONS]", add_help=False)
+    parser.add_argument("--exit", action="store_true")
+    parser.add_argument("--cpu", action="store_true")
+    parser.add_argument("--format", default="table")
+    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--server", type=Path, required=True)
+    for name in DEFAULT_PORTS:
+        parser.add_argument(f"--{name}-port", type=int)
     arguments = parser.parse_args()
     if not 0.1 <= arguments.seconds <= 3600:
         parser.error("--seconds must be from 0.1 to 3600")
@@ -54,9 +49,8 @@ def server_environment(cpu: bool, folder: Path) -> dict[str, str]:
 
 def write_config(file: Path) -> None:
     # A program of its own, since NumPy would leave threads in this one.
-    made = subprocess.run(
-        [sys.executable, FOLDER / "smollm2.py"], stdout=subprocess.PIPE, text=True, check=False
-    )
+    command = [sys.executable, "-EsB", str(FOLDER / "smollm2.py")]
+    made = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if made.returncode:
         raise DemoError("there is no chat model to serve")
     path = json.dumps(made.stdout.rstrip("\n"), ensure_ascii=False)
@@ -97,7 +91,7 @@ def run(arguments: argparse.Namespace, config: Path) -> None:
         chat_curl = report.chat_curl_line(pool.ports["http"], traffic.KEYS["ASSISTANT_KEY"])
         dashboard = f"http://{HOST}:{pool.ports['http']}/ui#key={traffic.KEYS['ADMIN_KEY']}"
         if arguments.exit:
-            hint = "These need a running server: ./run demo, without --exit, keeps one running"
+            hint = "These need a running server: the demo, without --exit, keeps one running"
             hint += " and prints these lines with new keys."
         else:
             hint = "Try it from another terminal, as the tenants search and assistant."

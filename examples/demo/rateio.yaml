@@ -1,4 +1,4 @@
-# The pool that ./run demo starts: two online services and two bad neighbours.
+# The pool that `rateio demo` starts: two online services and two bad neighbours.
 # It names no devices, so it runs on a card where there is one, and otherwise on the CPU.
 admin_keys: [env:ADMIN_KEY]
 billing: {price_per_hour: 2.50}   # an example

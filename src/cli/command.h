@@ -48,6 +48,7 @@ struct Command {
   int (*run)(const Given& given) = nullptr;
 };
 
+Command demo_command();
 Command usage_command();
 Command key_command();
 Command rollout_command();

@@ -2,8 +2,10 @@
 #include <CLI/CLI.hpp>
 
 #include "backend/llama/library.h"
-#include "base/version.h"
+#include "cli/about.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
+#include "cli/output.h"
 
 namespace rateio::cli {
 namespace {
@@ -106,7 +108,7 @@ void add_fit_flags(CLI::App& command, FitArguments& arguments) {
   add("--reserve", arguments.reserve, "SIZE", "Set aside on each device; default as in serve");
   add("--context", arguments.context, "TOKENS", "The most in one sequence");
   add("--sequences", arguments.sequences, "COUNT", "At once, each with a full context");
-  add("--kv-type", arguments.kv_type, "TYPE", "Of the KV cache: f16 (default), q8_0 or q4_0");
+  add("--kv-type", arguments.kv_type, "TYPE:{f16,q8_0,q4_0}", "Of the KV cache; default f16");
   CLI::Option* size = add("--kv-size", arguments.kv_size, "SIZE", "Of the whole KV cache");
   add("--kv-tokens", arguments.kv_tokens, "TOKENS", "In the whole KV cache")->excludes(size);
   command.footer("With neither --memory nor --card, it is for this machine's largest device.");
@@ -136,9 +138,37 @@ Given given_to(const CLI::App& command) {
   return given;
 }
 
+// The reverse of add_command(), for a subcommand however it was defined.
+Command described(const CLI::App& app) {
+  Command command{.name = app.get_name(), .summary = app.get_description()};
+  for (const CLI::Option* option : app.get_options()) {
+    Option own{.name = option->get_name(option->get_positional(), !option->get_positional()),
+               .value = option->get_expected_max() == 0 ? "" : option->get_type_name(),
+               .help = option->get_description(),
+               .repeats = option->get_expected_max() > 1 ||
+                          option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll};
+    // CLI11 gives choices only as it shows them: "FORMAT:{table,json}".
+    if (const size_t start = own.value.find(":{"); start != std::string::npos) {
+      own.choices =
+          CLI::detail::split(own.value.substr(start + 2, own.value.size() - start - 3), ',');
+      own.value.resize(start);
+    }
+    command.options.push_back(std::move(own));
+  }
+  return command;
+}
+
+int print_completion(const CLI::App& app, const std::string& shell) {
+  std::vector<Command> commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) commands.push_back(described(*command));
+  }
+  return print_report(completion_script(shell, commands)) ? kDone : kFailed;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Rateio shares GPUs between teams.", "rateio");
-  app.set_version_flag("--version", "rateio " + std::string(version()));
+  app.set_version_flag("--version", about, "Print the version, the commit and the libraries");
   app.require_subcommand(0, 1);
 
   config::Arguments arguments;
@@ -169,8 +199,17 @@ int run(int argc, char** argv) {
   const std::array commands = {usage_command(),     rollout_command(), compare_command(),
                                profile_command(),   advise_command(),  simulate_command(),
                                scheduler_command(), agent_command(),   plan_command(),
-                               status_command(),    key_command()};
+                               status_command(),    key_command(),     demo_command()};
   for (const Command& command : commands) add_command(app, command);
+  std::string shell;
+  CLI::App* completing = app.add_subcommand("completion", "Print a shell's completion script");
+  completing->add_option("SHELL", shell, "Whose")
+      ->required()
+      ->type_name("")
+      ->transform(CLI::IsMember({"bash", "zsh", "fish"}, CLI::ignore_case));
+  completing->footer(
+      "bash: source <(rateio completion bash)\nzsh:  source <(rateio completion zsh)\n"
+      "fish: rateio completion fish | source");
   // The empty group hides it. Its argument only tells `ps` whose it is.
   std::string tenant;
   CLI::App* working = app.add_subcommand("worker")->group("");
@@ -182,6 +221,7 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }
   if (serving->parsed()) return serve(arguments, serve_arguments);
+  if (completing->parsed()) return print_completion(app, shell);
   if (working->parsed()) return worker();
   for (const Command& command : commands) {
     if (app.got_subcommand(command.name))

@@ -234,7 +234,7 @@ Command rollout_command() {
       .name = "rollout",
       .summary = "Show, promote, roll back or restart a running server's canaries",
       .options = {{"ACTION", "", "Default show", {"show", "promote", "rollback", "restart"}},
-                  {"MODEL", "", "With show, default all"},
+                  {"MODEL", "NAME", "With show, default all"},
                   {"-c,--config", "FILE", "The server's config, for its address and certificate"},
                   {"--url", "URL", "Its HTTP port; default http://127.0.0.1:8000"},
                   {"--key-file", "FILE", "Holds an admin key"},

@@ -16,6 +16,7 @@
 #include "cli/listeners.h"
 #include "cli/reloader.h"
 #include "cli/setup.h"
+#include "cli/supervisor.h"
 #include "engine/card_watch.h"
 #include "engine/changes.h"
 #include "engine/strain_watch.h"
@@ -104,6 +105,7 @@ Result<> run_server(const config::Arguments& arguments, const Replica& replica, 
       log::info("ready: serving {} of {} model{}", census.servable, census.models,
                 census.models == 1 ? "" : "s");
       reloader.allow();
+      notify_supervisor("READY=1");
       return;
     }
     nothing_to_serve = true;
@@ -114,6 +116,7 @@ Result<> run_server(const config::Arguments& arguments, const Replica& replica, 
 
   int signal = 0;
   while (sigwait(&signals, &signal) == 0 && signal == SIGHUP) reloader.ask("SIGHUP", {});
+  notify_supervisor("STOPPING=1");
   allow_interruption();
   config_watch.reset();
   if (signal == SIGTERM && replica.drain_delay > Duration::zero() && !nothing_to_serve) {

@@ -35,7 +35,7 @@ inline constexpr auto kFlags = [] {
       {"price_per_hour", "--price-per-hour", kScenario, "PRICE", "What the server costs"},
       {"max_connections", "--max-connections", kScenario, "N", "For each stream; default 4096"},
       {"model", "--model", kStream, "NAME", "The model to call"},
-      {"api", "--api", kStream, "KIND", "kserve, chat, completions or embeddings; default: found"},
+      {"api", "--api", kStream, "KIND:{kserve,chat,completions,embeddings}", "Default: found"},
       {"version", "--version", kStream, "VERSION", "Default: the server's choice"},
       {"key", "--key", kStream, "SOURCE", "A bearer key, as env:NAME or file:PATH"},
       {"tenant", "--tenant", kStream, "NAME", "A label for the report"},
@@ -44,7 +44,7 @@ inline constexpr auto kFlags = [] {
       {"next_token", "--next-token", kStream, "TIME", "The SLO of each gap between its tokens"},
       {"attainment", "--attainment", kStream, "PERCENT", "How many must keep it; default 99%"},
       {"rate", "--rate", kStream, "RATE", "Requests a second, or a ramp such as 10..500"},
-      {"arrivals", "--arrivals", kStream, "KIND", "poisson (the default), constant or bursty"},
+      {"arrivals", "--arrivals", kStream, "KIND:{poisson,constant,bursty}", "Default poisson"},
       {"burstiness", "--burstiness", kStream, "N", "Gaps' deviation over their mean; default 4"},
       {"trace", "--trace", kStream, "FILE", "Replay the times in a CSV file"},
       {"column", "--column", kStream, "NAME", "The trace's column of times"},
@@ -67,7 +67,7 @@ inline constexpr auto kFlags = [] {
       {"inputs", "--inputs", kStream, "FILE", "Send the requests in a JSON file"},
       {"parameters", "--parameter", kStreamMap, "NAME=VALUE", "Such as priority=1 or class=batch"},
       {"headers", "--header", kStreamMap, "NAME:VALUE", "A header, or gRPC metadata"},
-      {"encoding", "--encoding", kStream, "KIND", "Over HTTP: binary (the default) or json"},
+      {"encoding", "--encoding", kStream, "KIND:{binary,json}", "Over HTTP; default binary"},
   });
 }();
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "backend/llama/calls.h"
+#include "backend/prefix.h"
 #include "base/text.h"
 
 namespace rateio::backend::llama {
@@ -89,7 +90,13 @@ void prepare_process() {
   for (const auto& [name, value] : kSettings) setenv(name, value, 0);
 }
 
-std::filesystem::path library_path() { return RATEIO_LLAMA_LIBRARY; }
+std::filesystem::path library_path() {
+#ifdef RATEIO_LLAMA_LIBRARY
+  return RATEIO_LLAMA_LIBRARY;
+#else
+  return runtime_prefix() / "lib/libllama.so";
+#endif
+}
 
 Result<> open_library() {
   if (opened()) return {};

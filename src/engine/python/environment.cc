@@ -9,6 +9,7 @@
 #include <map>
 #include <thread>
 
+#include "backend/prefix.h"
 #include "base/text.h"
 #include "engine/cache/files.h"
 #include "net/spawn.h"
@@ -90,8 +91,10 @@ bool is_archive(const fs::path& path) {
                              [&](const char* ending) { return path.native().ends_with(ending); });
 }
 
+fs::path own_interpreter() { return backend::runtime_prefix() / "bin/python3"; }
+
 Result<Environment> find_environment(const fs::path& named) {
-  const fs::path path = named.empty() ? RATEIO_PYTHON : named;
+  const fs::path path = named.empty() ? own_interpreter() : named;
   std::error_code error;
   std::vector<fs::path> candidates{path};
   const bool is_folder = fs::is_directory(path, error);

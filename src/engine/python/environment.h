@@ -15,6 +15,9 @@ struct Environment {
 
 bool is_archive(const std::filesystem::path& path);
 
+// The one that is installed with Rateio, which has NumPy and tokenizers.
+std::filesystem::path own_interpreter();
+
 // `named` is as in config::Python, but no archive.
 Result<Environment> find_environment(const std::filesystem::path& named);
 
