@@ -61,6 +61,7 @@ def lint(files: list[Path], fix: bool) -> list[str]:
     # clang-tidy would need the CUDA toolkit for these.
     cuda = [file for file in files if file.suffix == ".cu"]
     python = [file for file in files if file.suffix == ".py"]
+    workflows = [file for file in files if file.parent == ROOT / ".github/workflows"]
 
     def command(text: str) -> Callable[[list[Path]], bool]:
         return lambda files: tool(text.split(), files)
@@ -73,6 +74,7 @@ def lint(files: list[Path], fix: bool) -> list[str]:
         ("ruff check", python, command("ruff check --quiet" + (" --fix" if fix else ""))),
         ("mypy", [file for file in python if not is_test(file)], check_types),
         ("shellcheck", list(filter(is_shell, files)), command("shellcheck --external-sources")),
+        ("actionlint", workflows, command("actionlint")),
         ("clang-tidy", cpp, check_tidy),
     ]
     failed = []

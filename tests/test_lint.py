@@ -61,10 +61,12 @@ def test_every_check_reports_its_findings_in_one_run(project):
     project.write("src/net/b.h", "")
     project.write("src/tool.py", "import os\nx: int  = 'text'\n")
     project.write("src/entry", "#!/usr/bin/env bash\ncd $1\n")
-    status, output = project.lint("src")
+    project.write(".github/workflows/a.yml", "on: shove\n")
+    status, output = project.lint("src", ".github")
     assert status == 1
     assert output.endswith(
-        "Failed: clang-format, layering, ruff format, ruff check, mypy, shellcheck, clang-tidy\n"
+        "Failed: clang-format, layering, ruff format, ruff check, mypy, shellcheck, actionlint,"
+        " clang-tidy\n"
     )
 
 
