@@ -317,3 +317,15 @@ def test_a_model_in_another_server_is_loaded_streamed_to_and_unloaded(tmp_path, 
         client.call("unload_model", "double")
         assert index(client) == ["double 1 UNAVAILABLE unloaded"]
         assert "cannot be served" not in gateway.log
+
+
+@pytest.mark.parametrize("isolation", ["shared", "sandboxed"])
+def test_a_load_brings_back_a_model_that_has_left_memory(tmp_path, isolation):
+    served = {"m": {"path": put(tmp_path, "m", 2), "unload_after": "50ms"}}
+    team = tenants(a={"isolation": isolation})
+    config = write_config(tmp_path, admin_keys=ADMIN_KEYS, tenants=team, models=served)
+    with Server(tmp_path, "--config", config) as server:
+        server.wait_until(lambda: server.total("rateio_model_unloads_total") == 1, "its unload")
+        assert server.post("/v2/repository/models/m/load", b"", key="admin").status == 200
+        assert server.total("rateio_model_loads_total") == 2
+        assert server.total("rateio_device_seconds_total") == 0

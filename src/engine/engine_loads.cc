@@ -110,8 +110,7 @@ void Engine::on_report(Workers::Sandbox /*from*/, LoadReport report) {
 }
 
 void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& outbox) {
-  const bool is_first = catalog_->description(report.model) == nullptr;
-  if (is_first || report.from == LoadedFrom::kFile) {
+  if (catalog_->description(report.model) == nullptr || report.from == LoadedFrom::kFile) {
     outbox.lines.emplace_back(
         log::Level::kInfo,
         fmt::format("{} loaded on {} in {}, with {} of weights{}; it runs {}",
@@ -126,8 +125,7 @@ void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& o
   if (models_[index_of(report.model)].copies++ == 0)
     catalog_->publish(report.model, std::move(served));
   catalog_->set_failure(report.model, std::nullopt);
-  if (!is_first && catalog_->model(report.model).standing != config::Model::Standing::kStaged)
-    return;
+  // Not only after its first load: a trial waits for any, and has no inputs to run on.
   std::set<RequestId> in_order;
   for (const auto& [id, pending] : pending_) {
     if (pending.job.step.model == report.model && pending.job.complete) in_order.insert(id);
