@@ -131,6 +131,15 @@ def test_no_request_fails_while_everything_changes(tmp_path):
         site.server.wait_until(lambda: not is_alive(first_worker), "the old sandbox's end")
 
 
+def test_a_new_tenant_beside_a_sandbox_is_no_change_to_the_models(tmp_path):
+    teams = tenants(a={}, boxed={"isolation": "sandboxed"})
+    served = {"m": times(tmp_path, 1, load="on_demand")}
+    with serving(tmp_path, tenants=teams, models=served) as site:
+        assert site.changes(tenants=teams | tenants(b={})) == ['added tenant "b"']
+        served = {"m": served["m"] | {"tenants": ["a", "boxed"]}}
+        assert site.changes(models=served) == ['changed model "m": tenants']
+
+
 def test_a_model_is_loaded_again_only_if_its_file_has_changed(site, tmp_path):
     assert site.changes() == []
     served = site.config["models"]["m"]

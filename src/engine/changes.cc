@@ -162,8 +162,26 @@ std::vector<std::string> list_contents(const config::Config& config) {
 std::vector<std::string> list_changes(const config::Config& before, const config::Config& after) {
   using config::Config;
   std::vector<std::string> lines;
-  compare(tenants_of(before), tenants_of(after), lines);
-  compare(models_of(before), models_of(after), lines);
+  const auto old_tenants = tenants_of(before);
+  const auto tenants = tenants_of(after);
+  compare(old_tenants, tenants, lines);
+  auto old_models = models_of(before);
+  const auto models = models_of(after);
+  // Beside a sandbox, a model for everyone has them all listed. It does not change when they do.
+  const auto is_boxed = [](const auto& tenant) { return tenant.second.sandboxed; };
+  if (std::ranges::any_of(old_tenants, is_boxed) || std::ranges::any_of(tenants, is_boxed)) {
+    const auto is_for_all = [](const config::Model& model, const auto& everyone) {
+      return model.tenants.empty() || model.tenants.size() == everyone.size();
+    };
+    for (auto& [name, old] : old_models) {
+      const auto found = models.find(name);
+      if (found != models.end() && is_for_all(old, old_tenants) &&
+          is_for_all(found->second, tenants)) {
+        old.tenants = found->second.tenants;
+      }
+    }
+  }
+  compare(old_models, models, lines);
   const std::vector<std::string_view> keys =
       Differences<Config>{before, after}
           .of("admin_keys", &Config::admin_keys)
