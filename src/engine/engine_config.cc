@@ -25,8 +25,8 @@ Engine::Engine(config::Config config, const std::vector<device::Device>& devices
     : published_(first_catalog(std::move(config), permits, devices)),
       devices_(devices),
       metrics_(names_of(catalog()->config(), devices)),
-      memory_metrics_(metrics_.registry(), names_of(catalog()->config(), devices)),
-      token_metrics_(metrics_.registry(), names_of(catalog()->config(), devices)),
+      memory_metrics_(metrics_, names_of(catalog()->config(), devices)),
+      token_metrics_(metrics_, names_of(catalog()->config(), devices)),
       inferences_(devices.size()),
       catalog_(catalog()),
       models_(catalog_->config().models.size()),
@@ -68,7 +68,7 @@ void Engine::install(Edition edition, const Edition* coming) {
   workers_.follow(coming != nullptr ? std::make_shared<const Edition>(*coming) : edition_of(next));
   memory_metrics_.rename(names);
   token_metrics_.rename(names);
-  metrics_.rename(names);
+  metrics_.rename(names, now());
 
   std::unique_lock lock(mutex_);
   catalog_ = next;

@@ -275,7 +275,7 @@ std::string Engine::scrape() {
     if (model.is_part) waiting.erase(ModelId{id});
   }
   memory_metrics_.update(use);
-  return metrics_.scrape(waiting);
+  return metrics_.scrape(waiting, now());
 }
 
 }  // namespace rateio::engine

@@ -104,9 +104,12 @@ telemetry::Names names_of(const config::Config& config,
     // An encoder's part has no requests of its own.
     names.models.push_back({model.name, model.version,
                             model.is_part && model.encoder ? std::nullopt : model.slo,
-                            model.standing != config::Model::Standing::kLive});
+                            model.standing != config::Model::Standing::kLive,
+                            model.standing == config::Model::Standing::kRetired});
   }
-  for (const auto& tenant : config.tenants) names.tenants.push_back(tenant.name);
+  for (const auto& tenant : config.tenants) {
+    names.tenants.push_back({tenant.name, tenant.is_retired});
+  }
   for (const auto& device : devices) names.devices.push_back({device.name, device.lanes.size()});
   return names;
 }

@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "telemetry/departures.h"
 #include "telemetry/metrics.h"
 
 namespace rateio::telemetry {
@@ -18,18 +19,35 @@ using prometheus::Gauge;
 using prometheus::Histogram;
 using prometheus::Labels;
 
-struct FamilyMaker {
-  prometheus::Registry& registry;
+// Each removes one series. No reference to that may be in use meanwhile, or afterwards.
+using Removals = std::vector<std::function<void()>>;
 
-  Family<Counter>& counter(const char* name, const char* help) const {
-    return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+class FamilyMaker {
+ public:
+  explicit FamilyMaker(prometheus::Registry& registry) : registry_(&registry) {}
+
+  Family<Counter>& counter(const char* name, const char* help) {
+    return *counters_.emplace_back(
+        &prometheus::BuildCounter().Name(name).Help(help).Register(*registry_));
   }
-  Family<Gauge>& gauge(const char* name, const char* help) const {
-    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+  Family<Gauge>& gauge(const char* name, const char* help) {
+    return *gauges_.emplace_back(
+        &prometheus::BuildGauge().Name(name).Help(help).Register(*registry_));
   }
-  Family<Histogram>& histogram(const char* name, const char* help) const {
-    return prometheus::BuildHistogram().Name(name).Help(help).Register(registry);
+  Family<Histogram>& histogram(const char* name, const char* help) {
+    return *histograms_.emplace_back(
+        &prometheus::BuildHistogram().Name(name).Help(help).Register(*registry_));
   }
+
+  // Among the families that it has made. It takes as long as a scrape, so hold no lock that
+  // requests need.
+  Removals find(const Departed& gone) const;
+
+ private:
+  prometheus::Registry* registry_;
+  std::vector<Family<Counter>*> counters_;
+  std::vector<Family<Gauge>*> gauges_;
+  std::vector<Family<Histogram>*> histograms_;
 };
 
 inline constexpr auto kSecondsBuckets =

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <map>
+#include <mutex>
+#include <shared_mutex>
 
 #include "telemetry/families.h"
 
@@ -10,6 +12,9 @@ namespace rateio::telemetry {
 struct MemoryMetrics::State {
   FamilyMaker make;
   std::atomic<std::shared_ptr<const Names>> names;
+  // Shared by whoever is using a series. It guards `forgotten`, whose gauges are not made again.
+  std::shared_mutex removing;
+  Departed forgotten;
 
   Family<Gauge>& ready = make.gauge("rateio_model_ready", "1 if the model takes requests");
   Family<Gauge>& copies = make.gauge("rateio_model_copies", "Copies of the model on a device");
@@ -39,21 +44,43 @@ struct MemoryMetrics::State {
   Labels labels(ModelId model, DeviceId device) const {
     return with(labels(model), "device", names.load()->devices[index_of(device)].name);
   }
+
+  bool is_forgotten(const auto& own) const { return own.has_left && forgotten.has(own); }
+
+  void forget(const Departed& gone) {
+    // An update could make their gauges again between the search and the removal.
+    std::unique_lock lock(removing);
+    forgotten.subjects.insert(gone.subjects.begin(), gone.subjects.end());
+    lock.unlock();
+    const Removals removals = make.find(gone);
+    lock.lock();
+    for (const auto& remove : removals) remove();
+  }
 };
 
-MemoryMetrics::MemoryMetrics(prometheus::Registry& registry, Names names)
-    : state_(std::make_unique<State>(FamilyMaker{registry})) {
+MemoryMetrics::MemoryMetrics(Metrics& metrics, Names names)
+    : state_(std::make_unique<State>(FamilyMaker{metrics.registry()})) {
   rename(std::move(names));
+  metrics.on_departure(std::bind_front(&State::forget, state_.get()));
 }
 
 MemoryMetrics::~MemoryMetrics() = default;
 
 void MemoryMetrics::rename(Names names) {
+  const std::scoped_lock lock(state_->removing);
+  const auto welcome = [&](const auto& list) {
+    for (const auto& each : list) {
+      if (!each.has_left) state_->forgotten.subjects.erase(Subject::of(each));
+    }
+  };
+  welcome(names.models);
+  welcome(names.tenants);
   state_->names = std::make_shared<const Names>(std::move(names));
 }
 
 void MemoryMetrics::count_load(ModelId model, DeviceId device, const char* from, Duration took,
                                Bytes weights, uint32_t max_batch) {
+  const std::shared_lock lock(state_->removing);
   const Labels by_source = with(state_->labels(model), "from", from);
   state_->loads.Add(by_source).Increment();
   state_->load_time.Add(by_source).Increment(to_seconds(took));
@@ -63,27 +90,36 @@ void MemoryMetrics::count_load(ModelId model, DeviceId device, const char* from,
 }
 
 void MemoryMetrics::count_unload(ModelId model, DeviceId device, const char* reason) {
+  const std::shared_lock lock(state_->removing);
   state_->unloads.Add(with(state_->labels(model), "reason", reason)).Increment();
-  state_->copies.Add(state_->labels(model, device)).Decrement();
+  // It starts from 0 if the copy has outlasted its series.
+  Gauge& copies = state_->copies.Add(state_->labels(model, device));
+  if (copies.Value() > 0) copies.Decrement();
 }
 
 void MemoryMetrics::count_failure(ModelId model) {
+  const std::shared_lock lock(state_->removing);
   state_->failures.Add(state_->labels(model)).Increment();
 }
 
 void MemoryMetrics::count_out_of_memory(ModelId model) {
+  const std::shared_lock lock(state_->removing);
   state_->out_of_memory.Add(state_->labels(model)).Increment();
 }
 
 void MemoryMetrics::count_restart(TenantId tenant) {
-  state_->restarts.Add({{"tenant", state_->names.load()->tenants[index_of(tenant)]}}).Increment();
+  const std::shared_lock lock(state_->removing);
+  state_->restarts.Add({{"tenant", state_->names.load()->tenants[index_of(tenant)].name}})
+      .Increment();
 }
 
 void MemoryMetrics::count_restart(ModelId model) {
+  const std::shared_lock lock(state_->removing);
   state_->restarts.Add(state_->labels(model)).Increment();
 }
 
 void MemoryMetrics::update(const MemoryUse& use) {
+  const std::shared_lock lock(state_->removing);
   const std::shared_ptr<const Names> names = state_->names;
   const auto set = [](Gauge& gauge, Bytes bytes) { gauge.Set(static_cast<double>(bytes.count)); };
   for (size_t id = 0; id < use.devices.size(); ++id) {
@@ -97,13 +133,14 @@ void MemoryMetrics::update(const MemoryUse& use) {
     }
   }
   for (size_t id = 0; id < use.tenants.size(); ++id) {
-    set(state_->tenant_memory.Add({{"tenant", names->tenants[id]}}), use.tenants[id]);
+    if (state_->is_forgotten(names->tenants[id])) continue;
+    set(state_->tenant_memory.Add({{"tenant", names->tenants[id].name}}), use.tenants[id]);
   }
   set(state_->parked, use.parked);
   std::map<Gauge*, bool> ready;
   for (uint32_t id = 0; id < use.is_ready.size(); ++id) {
     // Only an encoder's parts have a slash, and no client can ask for those.
-    if (names->models[id].name.contains('/')) continue;
+    if (names->models[id].name.contains('/') || state_->is_forgotten(names->models[id])) continue;
     ready[&state_->ready.Add(state_->labels(ModelId{id}))] |= use.is_ready[id];
   }
   for (const auto& [gauge, is_ready] : ready) gauge->Set(is_ready ? 1 : 0);

@@ -24,7 +24,8 @@ struct MemoryUse {
 // Ids with the same name and version, as sandboxes make them, add up in one series.
 class MemoryMetrics {
  public:
-  MemoryMetrics(prometheus::Registry& registry, Names names);
+  // It must outlive the last rename() and scrape() of `metrics`.
+  MemoryMetrics(Metrics& metrics, Names names);
   ~MemoryMetrics();
 
   void rename(Names names);

@@ -176,6 +176,11 @@ struct Metrics::State {
 
   TritonMetrics triton;
 
+  // Guards these two, and keeps a name from coming back while its series go. Taken before `mutex`.
+  std::mutex renaming;
+  Departures departures;
+  std::vector<std::function<void(const Departed&)>> followers;
+
   // Guards `names` and the rest.
   std::mutex mutex;
   std::optional<RunId> last_run;
@@ -189,7 +194,7 @@ struct Metrics::State {
   Series& series(ModelId model, TenantId tenant) {
     const uint64_t key = key_of(model, tenant);
     if (const auto found = pairs.find(key); found != pairs.end()) return found->second;
-    const Labels both = with(labels(model), "tenant", names.tenants[index_of(tenant)]);
+    const Labels both = with(labels(model), "tenant", names.tenants[index_of(tenant)].name);
     Series& made = pairs.try_emplace(key, families, both, names).first->second;
     made.set_slo(families, both, names.models[index_of(model)].slo);
     return made;
@@ -205,6 +210,43 @@ struct Metrics::State {
       stale.erase(&gauge);
     }
     for (Gauge* gauge : stale) families.slo.Remove(gauge);
+  }
+
+  std::vector<Subject> busy_subjects() {
+    const std::scoped_lock lock(mutex);
+    std::vector<Subject> found;
+    for (const auto& [key, series] : pairs) {
+      const Names::Model& model = names.models[key >> 32];
+      const Names::Tenant& tenant = names.tenants[static_cast<uint32_t>(key)];
+      if (!(model.has_left || tenant.has_left) || series.in_flight.Value() == 0) continue;
+      found.push_back(Subject::of(model));
+      found.push_back(Subject::of(tenant));
+    }
+    return found;
+  }
+
+  // Requires `renaming`.
+  void forget_departed(Time now) {
+    if (!departures.is_anyone_waiting()) return;
+    const Departed gone = departures.take_due(busy_subjects(), now);
+    if (gone.subjects.empty()) return;
+    for (const auto& forget : followers) forget(gone);
+    const Removals removals = families.make.find(gone);
+    const auto is_gone = [&](const auto& list, uint64_t id) {
+      return list[id].has_left && gone.has(list[id]);
+    };
+    const auto has_gone = [&](uint64_t key) {
+      return is_gone(names.tenants, static_cast<uint32_t>(key));
+    };
+    const std::scoped_lock lock(mutex);
+    std::erase_if(pairs, [&](const auto& pair) {
+      return is_gone(names.models, pair.first >> 32) || has_gone(pair.first);
+    });
+    std::erase_if(waiting, [&](const auto& pair) {
+      return has_gone(pair.first >> 32) || has_gone(pair.first);
+    });
+    over_quota.clear();
+    for (const auto& remove : removals) remove();
   }
 };
 
@@ -225,16 +267,25 @@ Metrics::Metrics(Names names) : state_(std::make_unique<State>(std::move(names))
 
 Metrics::~Metrics() = default;
 
-void Metrics::rename(Names names) {
-  const std::scoped_lock lock(state_->mutex);
+void Metrics::rename(Names names, Time now) {
+  const std::scoped_lock renaming(state_->renaming);
+  state_->departures.follow(names, now);
+  std::unique_lock lock(state_->mutex);
   state_->names = std::move(names);
   state_->publish_slos();
   for (auto& [key, series] : state_->pairs) {
     const Names::Model& model = state_->names.models[key >> 32];
     if (series.slo == model.slo) continue;
-    const std::string& tenant = state_->names.tenants[static_cast<uint32_t>(key)];
+    const std::string& tenant = state_->names.tenants[static_cast<uint32_t>(key)].name;
     series.set_slo(state_->families, with(labels_of(model), "tenant", tenant), model.slo);
   }
+  lock.unlock();
+  state_->forget_departed(now);
+}
+
+void Metrics::on_departure(std::function<void(const Departed&)> forget) {
+  const std::scoped_lock lock(state_->renaming);
+  state_->followers.push_back(std::move(forget));
 }
 
 void Metrics::begin(ModelId model, TenantId tenant) {
@@ -282,11 +333,11 @@ void Metrics::add_waiting(TenantId tenant, TenantId holder, Duration time) {
   const std::scoped_lock lock(state_->mutex);
   Counter*& counter = state_->waiting[key_of(tenant, holder)];
   if (counter == nullptr) {
-    const std::vector<std::string>& names = state_->names.tenants;
+    const std::vector<Names::Tenant>& names = state_->names.tenants;
     const bool has_room = state_->waiting.size() <= kMostWaitingPairs || tenant == holder;
     counter = &state_->families.waiting.Add(
-        {{"tenant", names[index_of(tenant)]},
-         {"holder", has_room ? names[index_of(holder)] : kOtherHolders}});
+        {{"tenant", names[index_of(tenant)].name},
+         {"holder", has_room ? names[index_of(holder)].name : kOtherHolders}});
   }
   counter->Increment(to_seconds(time));
 }
@@ -296,7 +347,7 @@ void Metrics::count_over_quota(TenantId tenant, std::string_view quota) {
   Counter*& counter = state_->over_quota[{tenant, quota}];
   if (counter == nullptr) {
     counter = &state_->families.over_quota.Add(
-        {{"tenant", state_->names.tenants[index_of(tenant)]}, {"quota", std::string(quota)}});
+        {{"tenant", state_->names.tenants[index_of(tenant)].name}, {"quota", std::string(quota)}});
   }
   counter->Increment();
 }
@@ -325,7 +376,7 @@ Statistics Metrics::statistics(ModelId model, TenantId tenant) const {
   return found == state_->pairs.end() ? Statistics{} : found->second.statistics;
 }
 
-std::string Metrics::scrape(const std::map<ModelId, uint64_t>& waiting) const {
+std::string Metrics::scrape(const std::map<ModelId, uint64_t>& waiting, Time now) {
   TritonMetrics::Models models;
   std::unique_lock lock(state_->mutex);
   const auto version = [&](size_t id) {
@@ -346,6 +397,10 @@ std::string Metrics::scrape(const std::map<ModelId, uint64_t>& waiting) const {
   }
   lock.unlock();
   const std::vector<prometheus::MetricFamily> own = state_->families.registry.Collect();
+  {
+    const std::scoped_lock renaming(state_->renaming);
+    state_->forget_departed(now);
+  }
   return prometheus::TextSerializer().Serialize(own) + state_->triton.scrape(models, own);
 }
 

@@ -1,6 +1,7 @@
 // Everything that the server counts. docs/metrics.md lists the series. Safe from any thread.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -43,6 +44,12 @@ struct Names {
     std::optional<Duration> slo;
     // It has left the config, or has yet to enter it.
     bool is_retired = false;
+    // Only the former.
+    bool has_left = false;
+  };
+  struct Tenant {
+    std::string name;
+    bool has_left = false;
   };
   struct Device {
     std::string name;
@@ -50,7 +57,7 @@ struct Names {
   };
 
   std::vector<Model> models;
-  std::vector<std::string> tenants;
+  std::vector<Tenant> tenants;
   std::vector<Device> devices;
 };
 
@@ -76,13 +83,19 @@ struct FinishedRequest {
   std::optional<bool> met(std::optional<Duration> slo) const;
 };
 
+struct Departed;
+
+// The series of a model or a tenant that has left go some minutes later, at a reload or a scrape.
 class Metrics {
  public:
   explicit Metrics(Names names);
   ~Metrics();
 
   // After a reload. Each list may only grow, and the devices stay.
-  void rename(Names names);
+  void rename(Names names, Time now);
+  // For those who keep series in registry(). It is called within rename() and scrape(), one call at
+  // a time, and must not call this.
+  void on_departure(std::function<void(const Departed&)> forget);
 
   // A request has begun; finish() must follow.
   void begin(ModelId model, TenantId tenant);
@@ -108,7 +121,7 @@ class Metrics {
 
   // Prometheus's text format. `waiting` has the requests that have yet to run, for each model that
   // clients can ask for.
-  std::string scrape(const std::map<ModelId, uint64_t>& waiting = {}) const;
+  std::string scrape(const std::map<ModelId, uint64_t>& waiting = {}, Time now = {});
 
  private:
   struct State;

@@ -44,11 +44,11 @@ struct TokenMetrics::State {
   // Guards `names` and the maps.
   std::mutex mutex;
   std::map<std::pair<ModelId, TenantId>, TokenSeries> pairs;
-  std::map<Gauge*, double> gauges;
+  std::map<std::pair<Family<Gauge>*, Labels>, double> gauges;
 
   Labels labels(ModelId model) const { return labels_of(names.models[index_of(model)]); }
   Labels labels(ModelId model, TenantId tenant) const {
-    return with(labels(model), "tenant", names.tenants[index_of(tenant)]);
+    return with(labels(model), "tenant", names.tenants[index_of(tenant)].name);
   }
 
   TokenSeries& series(ModelId model, TenantId tenant) {
@@ -60,10 +60,20 @@ struct TokenMetrics::State {
                            add_histogram(next_token, both, kSecondsBuckets)};
     return pairs.emplace(std::pair(model, tenant), made).first->second;
   }
+
+  void forget(const Departed& gone) {
+    const Removals removals = make.find(gone);
+    const std::scoped_lock lock(mutex);
+    pairs.clear();
+    std::erase_if(gauges, [&](const auto& gauge) { return gone.are_in(gauge.first.second); });
+    for (const auto& remove : removals) remove();
+  }
 };
 
-TokenMetrics::TokenMetrics(prometheus::Registry& registry, Names names)
-    : state_(std::make_unique<State>(FamilyMaker{registry}, std::move(names))) {}
+TokenMetrics::TokenMetrics(Metrics& metrics, Names names)
+    : state_(std::make_unique<State>(FamilyMaker{metrics.registry()}, std::move(names))) {
+  metrics.on_departure(std::bind_front(&State::forget, state_.get()));
+}
 
 TokenMetrics::~TokenMetrics() = default;
 
@@ -99,20 +109,20 @@ void TokenMetrics::count_displaced(ModelId model, size_t parked, size_t dropped)
 
 void TokenMetrics::update(std::span<const CacheUse> uses) {
   const std::scoped_lock lock(state_->mutex);
-  std::map<Gauge*, double>& values = state_->gauges;
+  auto& values = state_->gauges;
   for (auto& [gauge, value] : values) value = 0;
   for (const CacheUse& use : uses) {
     const std::string& device = state_->names.devices[index_of(use.device)].name;
     const Labels copy = with(state_->labels(use.model), "device", device);
-    values[&state_->capacity.Add(copy)] += static_cast<double>(use.cells);
-    values[&state_->parked.Add(copy)] += static_cast<double>(use.parked.count);
+    values[{&state_->capacity, copy}] += static_cast<double>(use.cells);
+    values[{&state_->parked, copy}] += static_cast<double>(use.parked.count);
     for (const auto& [tenant, held] : use.by_tenant) {
       const Labels own = with(state_->labels(use.model, tenant), "device", device);
-      values[&state_->cells.Add(own)] += static_cast<double>(held.cells);
-      values[&state_->sequences.Add(own)] += held.sequences;
+      values[{&state_->cells, own}] += static_cast<double>(held.cells);
+      values[{&state_->sequences, own}] += held.sequences;
     }
   }
-  for (const auto& [gauge, value] : values) gauge->Set(value);
+  for (const auto& [gauge, value] : values) gauge.first->Add(gauge.second).Set(value);
 }
 
 }  // namespace rateio::telemetry

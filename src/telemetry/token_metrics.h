@@ -36,7 +36,8 @@ struct CacheUse {
 // Ids with the same name and version add up in one series.
 class TokenMetrics {
  public:
-  TokenMetrics(prometheus::Registry& registry, Names names);
+  // It must outlive the last rename() and scrape() of `metrics`.
+  TokenMetrics(Metrics& metrics, Names names);
   ~TokenMetrics();
 
   void rename(Names names);

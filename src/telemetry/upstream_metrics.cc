@@ -1,6 +1,7 @@
 #include "telemetry/upstream_metrics.h"
 
 #include <map>
+#include <mutex>
 
 #include "telemetry/families.h"
 
@@ -19,11 +20,22 @@ struct UpstreamMetrics::State {
                                            "Requests that came back with no answer, by reason");
 
   std::map<Gauge*, Family<Gauge>*> gauges;
+  // Guards `payers` and their series.
+  std::mutex mutex;
   std::map<std::tuple<ModelId, TenantId, const char*>, Counter*> payers;
+
+  void forget(const Departed& gone) {
+    const Removals removals = make.find(gone);
+    const std::scoped_lock lock(mutex);
+    payers.clear();
+    for (const auto& remove : removals) remove();
+  }
 };
 
-UpstreamMetrics::UpstreamMetrics(prometheus::Registry& registry)
-    : state_(std::make_unique<State>(FamilyMaker{registry})) {}
+UpstreamMetrics::UpstreamMetrics(Metrics& metrics)
+    : state_(std::make_unique<State>(FamilyMaker{metrics.registry()})) {
+  metrics.on_departure(std::bind_front(&State::forget, state_.get()));
+}
 
 UpstreamMetrics::~UpstreamMetrics() = default;
 
@@ -44,6 +56,7 @@ void UpstreamMetrics::update(std::span<const Server> servers) {
 }
 
 void UpstreamMetrics::charge(const Payer& payer, Duration time) {
+  const std::scoped_lock lock(state_->mutex);
   Counter*& counter = state_->payers[{payer.model, payer.tenant, payer.upstream.data()}];
   if (counter == nullptr) {
     counter = &state_->time.Add({{"model", std::string(payer.model_name)},

@@ -28,7 +28,8 @@ class UpstreamMetrics {
     std::string_view upstream;
   };
 
-  explicit UpstreamMetrics(prometheus::Registry& registry);
+  // It must outlive the last rename() and scrape() of `metrics`.
+  explicit UpstreamMetrics(Metrics& metrics);
   ~UpstreamMetrics();
 
   // With every server. Those that have gone lose their series.

@@ -48,7 +48,7 @@ class Forwarder::Loop {
         dialer_(state.mailbox->alarm()),
         gateway_(Books::quotas_of(engine_)),
         sites_(gateway_, dialer_, state.mailbox),
-        metrics_(engine_.metrics().registry()) {}
+        metrics_(engine_.metrics()) {}
 
   void run(const std::stop_token& stop) {
     pthread_setname_np(pthread_self(), "upstreams");
