@@ -28,7 +28,11 @@ def under_load(
     """Checks the server's answer, and enters it with closed-loop load from `core`."""
     check_answer(server, request)
     port = server.grpc_port if request.form is Form.GRPC else server.http_port
-    command = load_command(request, port, connections, core)
+    return loaded_by(load_command(request, port, connections, core), name, server)
+
+
+def loaded_by(command: list[str], name: str, server: Server) -> Contestant:
+    """`command` runs bench_load, and lacks only the length of a turn."""
 
     def take_turn(warmup: float, seconds: float) -> Turn:
         timed = [*command, "--warmup", warmup, "--seconds", seconds]

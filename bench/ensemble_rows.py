@@ -1,7 +1,6 @@
 """A tokenizer, MiniLM and a pooling step as one ensemble, on sentences of mixed length."""
 
 import contextlib
-import json
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,13 +14,13 @@ from tritonclient.grpc import model_config_pb2
 import ensemble_repository
 import rateio_server
 import triton_server
-from contestants import SPARE_SECONDS
+from contestants import loaded_by
 from hosts import RATEIO
 from memory_report import Finding, Terms
-from process import BUILD, output_of, pinned
+from process import BUILD, pinned
 from request import JSON_LENGTH
 from results import doubts
-from rounds import Contestant, Rounds, Turn, play
+from rounds import Contestant, Rounds, play
 from server import HOST, Server
 from triton_server import Tuning
 
@@ -117,13 +116,7 @@ def _triton(setup: Setup, repository: Path, folder: Path, core: int) -> Iterator
 def _enter(name: str, server: Server, requests: list[Path], core: int) -> Contestant:
     options = ["--port", server.http_port, "--connections", CONNECTIONS]
     command = pinned(core, [BUILD / "bench" / "bench_load", *requests, *options])
-
-    def take_turn(warmup: float, seconds: float) -> Turn:
-        timed = [*command, "--warmup", warmup, "--seconds", seconds]
-        figures = json.loads(output_of(timed, warmup + seconds + SPARE_SECONDS))
-        return Turn(figures["rate"], figures["p50"], figures["p99"], figures["load_cpu"])
-
-    return Contestant(name, take_turn, server.process.cpu_clock())
+    return loaded_by(command, name, server)
 
 
 def _play(terms: Terms, folder: Path) -> tuple[Rounds, Rounds]:
