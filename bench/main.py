@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cluster_suites
 import pool_suites
+import soak.suite
 from process import BUILD, BenchError, two_cores
 from suite import Job, Suite
 
@@ -29,6 +30,7 @@ SUITES = [
     cluster_suites.CLUSTER,
     cluster_suites.KUBERNETES,
     cluster_suites.DECIDE,
+    soak.suite.SUITE,
 ]
 
 
