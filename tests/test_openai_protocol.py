@@ -10,8 +10,12 @@ from contextlib import closing
 import numpy as np
 import openai
 import pytest
-from openai.types import Completion, CreateEmbeddingResponse, Model
+from openai.types import Completion, CreateEmbeddingResponse, EmbeddingCreateParams, Model
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat.completion_create_params import (
+    CompletionCreateParamsStreaming as ChatParams,
+)
+from openai.types.completion_create_params import CompletionCreateParamsStreaming
 
 from harness import gguf_models, models
 from harness.plain_http import Connection, head, inputs, request, tensor
@@ -211,6 +215,20 @@ def test_bad_parameters_are_refused_by_name_and_counted(server, client):
     reply = post(server, CHAT, HELLO | {"response_format": schema})
     assert "#/none" in refusal(reply, 400, "response_format", "invalid_value")
     assert server.outcomes("invalid", model="tiny") == before + 3
+
+
+@pytest.mark.parametrize(
+    ("route", "declared"),
+    [
+        (CHAT, ChatParams),
+        (COMPLETIONS, CompletionCreateParamsStreaming),
+        (EMBEDDINGS, EmbeddingCreateParams),
+    ],
+)
+def test_every_parameter_that_the_client_declares_is_known(server, route, declared):
+    for name in declared.__annotations__.keys() - {"model"}:
+        reply = post(server, route, {"model": "tiny", name: 0.5})
+        assert reply.json()["error"]["code"] != "unknown_parameter", name
 
 
 def test_what_only_the_model_can_check_is_refused_too(server):

@@ -25,7 +25,7 @@ void append(std::string& out, std::string_view before, std::string_view text) {
   wire::append_json_string(out += before, text);
 }
 
-Checked<std::string> read_content(const Field& content) {
+Checked<std::string> read_content(const Field& content, bool may_refuse) {
   if (!content) return "";
   if (const auto* text = content.as<std::string>()) return *text;
   if (content.as<Json::Array>() == nullptr) return content.refuse_type("a string or an array");
@@ -34,9 +34,12 @@ Checked<std::string> read_content(const Field& content) {
   for (size_t i = 0; i < count; ++i) {
     const Field part = content.item(i);
     RATEIO_TRY(part.object());
-    RATEIO_TRY(part["type"].word({"text"}));
+    const Field type = part["type"];
+    // Either has its text under its own name.
+    const std::string_view name =
+        RATEIO_TRY(may_refuse ? type.word({"text", "refusal"}) : type.word({"text"}));
     if (i > 0) joined += '\n';
-    joined += RATEIO_TRY(part["text"].text());
+    joined += RATEIO_TRY(part[name].text());
   }
   return joined;
 }
@@ -100,7 +103,8 @@ Checked<> append_message(std::string& out, const Field& message, Bytes& argument
   append(out, R"({"role":)", role == "developer" ? "system" : role);
   const Field content = message["content"];
   if (!content && role != "assistant") return content.refuse_type("a string or an array of parts");
-  append(out, R"(,"content":)", RATEIO_TRY(read_content(content ? content : message["refusal"])));
+  append(out, R"(,"content":)",
+         RATEIO_TRY(read_content(content ? content : message["refusal"], role == "assistant")));
   if (const Field name = message["name"]) append(out, R"(,"name":)", RATEIO_TRY(name.text()));
   if (role == "assistant") RATEIO_TRY(append_calls(out, message["tool_calls"], arguments));
   if (role == "tool")

@@ -49,6 +49,16 @@ TEST(OpenAiRequest, NormalisesAConversationForTheTemplate) {
     "variables":{"enable_thinking":false}})"));
 }
 
+TEST(OpenAiRequest, OnlyAnAssistantsContentMayBeARefusal) {
+  const auto said_by = [](const std::string& role) {
+    return decode(Route::kChat, R"({"messages":[{"role":")" + role +
+                                    R"(","content":[{"type":"refusal","refusal":"no"}]}]})");
+  };
+  EXPECT_EQ(said_by("assistant").value().ask.prompts.at(0).text,
+            R"({"messages":[{"role":"assistant","content":"no"}]})");
+  EXPECT_EQ(culprit(said_by("user")), "messages[0].content[0].type");
+}
+
 TEST(OpenAiRequest, ReadsEveryParameterOfSampling) {
   const Request request = chat(R"("temperature":0.5,"top_p":0.25,"top_k":7,"min_p":0.125,"n":3.0,
       "presence_penalty":-1,"frequency_penalty":2,"repetition_penalty":1.5,"seed":-1,
@@ -88,6 +98,15 @@ TEST(OpenAiRequest, AcceptsWhatChangesNothing) {
       "functions":[],"user":"u","metadata":{"a":"b"},"store":true,"prompt_cache_key":"k",
       "tools":[],"tool_choice":"auto","response_format":{"type":"text"},"no_such":null)")),
             "nothing");
+}
+
+TEST(OpenAiRequest, ACompletionsOwnParametersHaveTheirOwnNeutralValues) {
+  const auto complete = [](const std::string& members) {
+    return decode(Route::kCompletions, R"({"prompt":"a",)" + members + "}");
+  };
+  EXPECT_EQ(culprit(complete(R"("best_of":3,"n":3)")), "nothing");
+  EXPECT_EQ(culprit(complete(R"("best_of":3,"n":2)")), "best_of");
+  EXPECT_TRUE(complete(R"("logprobs":0)").error().error.message.ends_with("set it to null"));
 }
 
 TEST(OpenAiRequest, RefusesByName) {

@@ -139,11 +139,14 @@ Checked<> check_names(Route route, const Field& body) {
       }
       return body.refuse_member(name, known);
     }
-    if (!found->neutral.empty() && to_string(value) != found->neutral) {
-      return body[name].refuse(
-          fmt::format("is not supported; leave it out, or set it to {}", found->neutral),
-          "unsupported_parameter");
-    }
+    if (found->neutral.empty() || to_string(value) == found->neutral) continue;
+    // The best n of n are all of them.
+    if (name == "best_of" && body["n"] && body["n"].json() == value) continue;
+    // There it is a number, and even 0 asks for the chosen token's.
+    const bool is_count = name == "logprobs" && route == Route::kCompletions;
+    return body[name].refuse(fmt::format("is not supported; leave it out, or set it to {}",
+                                         is_count ? "null" : found->neutral),
+                             "unsupported_parameter");
   }
   return {};
 }
