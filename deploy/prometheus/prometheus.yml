@@ -7,7 +7,7 @@ rule_files:
   - rules.yml
 
 scrape_configs:
-  # A job for each pool, with a name that starts with "rateio". Its targets are the replicas.
+  # A job for each pool, with "rateio" in its name. Its targets are the replicas.
   - job_name: rateio
     static_configs:
       - targets: [localhost:8002]

@@ -140,7 +140,8 @@ groups:
           action: Replace its files. The server follows them with no restart.
 
       - alert: RateioDown
-        expr: up{job=~"rateio.*"} == 0
+        # A PodMonitor's job is NAMESPACE/NAME.
+        expr: up{job=~".*rateio.*"} == 0
         for: 2m
         labels: {severity: critical}
         annotations:

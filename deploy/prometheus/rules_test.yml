@@ -139,6 +139,7 @@ tests:
       - {series: 'rateio_card_lost{instance="a", device="gpu0"}', values: 0 0 1+0x10}
       - {series: 'up{job="rateio", instance="a"}', values: 1 1 0+0x10}
       - {series: 'rateio_upstream_up{instance="a", upstream="vllm:8000"}', values: 1 1 0+0x10}
+      - {series: 'up{job="ml/prod-rateio", instance="c"}', values: 1 1 0+0x10}
       - {series: 'up{job="other", instance="b"}', values: 0+0x12}
     alert_rule_test:
       - {eval_time: 2m, alertname: RateioLedgerFailing, exp_alerts: []}
@@ -188,6 +189,10 @@ tests:
           - exp_labels: {severity: critical, job: rateio, instance: a}
             exp_annotations:
               summary: a cannot be scraped
+              action: Prometheus's page of targets tells a dead server from a wrong key or certificate.
+          - exp_labels: {severity: critical, job: ml/prod-rateio, instance: c}
+            exp_annotations:
+              summary: c cannot be scraped
               action: Prometheus's page of targets tells a dead server from a wrong key or certificate.
 
   - name: a certificate warns a week ahead
