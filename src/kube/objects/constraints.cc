@@ -1,15 +1,25 @@
 #include "kube/objects/constraints.h"
 
 #include <algorithm>
-#include <charconv>
+
+#include "base/number.h"
 
 namespace rateio::kube {
 namespace {
 
-std::optional<int64_t> label_number(std::string_view text) {
-  int64_t value = 0;
-  const auto [end, problem] = std::from_chars(text.begin(), text.end(), value);
-  return problem == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+// False unless `relation` is "Gt" or "Lt", and both are whole numbers.
+bool is_beyond(std::string_view value, std::string_view relation, std::string_view limit) {
+  const auto has = parse_as<int64_t>(value);
+  const auto bound = parse_as<int64_t>(limit);
+  return has && bound && ((relation == "Gt" && has > bound) || (relation == "Lt" && has < bound));
+}
+
+bool tolerates(const Toleration& toleration, const Taint& taint) {
+  if (!toleration.key.empty() && toleration.key != taint.key) return false;
+  if (!toleration.effect.empty() && toleration.effect != taint.effect) return false;
+  const std::string& relation = toleration.relation;
+  if (relation == "Gt" || relation == "Lt") return is_beyond(taint.value, relation, toleration.value);
+  return relation == "Exists" || toleration.value == taint.value;
 }
 
 // `value` is null where the label is absent.
@@ -18,10 +28,8 @@ bool holds(const Requirement& requirement, const std::string* value) {
   const bool is_listed = value && std::ranges::contains(requirement.values, *value);
   if (relation == "In" || relation == "NotIn") return is_listed == (relation == "In");
   if (relation == "Exists" || relation == "DoesNotExist") return !value != (relation == "Exists");
-  if (!value || requirement.values.size() != 1) return false;
-  const auto has = label_number(*value);
-  const auto bound = label_number(requirement.values.front());
-  return has && bound && ((relation == "Gt" && has > bound) || (relation == "Lt" && has < bound));
+  return value && requirement.values.size() == 1 &&
+         is_beyond(*value, relation, requirement.values.front());
 }
 
 bool holds(const Requirement& requirement, const TextMap& labels) {
@@ -40,11 +48,7 @@ void add_requirements(Field list, bool is_on_name, std::vector<Requirement>& req
 
 bool Constraints::allows(const NodeObject& node) const {
   const auto is_tolerated = [&](const Taint& taint) {
-    return std::ranges::any_of(tolerations, [&](const Toleration& toleration) {
-      return (toleration.key.empty() || toleration.key == taint.key) &&
-             (toleration.effect.empty() || toleration.effect == taint.effect) &&
-             toleration.value.value_or(taint.value) == taint.value;
-    });
+    return std::ranges::any_of(tolerations, [&](const auto& own) { return tolerates(own, taint); });
   };
   // An empty term matches no node.
   const auto matches = [&](const std::vector<Requirement>& term) {
@@ -69,9 +73,8 @@ Constraints read_constraints(Field pod) {
     add_requirements(term["matchFields"], true, requirements);
   }
   for (const Field item : spec["tolerations"].items()) {
-    Toleration toleration{item["key"].string(), item["effect"].string()};
-    if (item["operator"].text() != "Exists") toleration.value = item["value"].string();
-    constraints.tolerations.push_back(std::move(toleration));
+    constraints.tolerations.emplace_back(item["key"].string(), item["effect"].string(),
+                                         item["operator"].string(), item["value"].string());
   }
   return constraints;
 }

@@ -20,8 +20,9 @@ struct Toleration {
   // Either may be empty, for any.
   std::string key;
   std::string effect;
-  // None for any.
-  std::optional<std::string> value;
+  // "Exists", "Gt", "Lt", or else equality.
+  std::string relation;
+  std::string value;
 
   friend auto operator<=>(const Toleration&, const Toleration&) = default;
 };

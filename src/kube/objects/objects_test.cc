@@ -126,6 +126,41 @@ TEST(Requests, HostNeedsAreCountedAsKubeSchedulerCountsThem) {
   EXPECT_EQ(needs("4", "'resources': {'requests': {'cpu': '8'}},"), (HostNeeds{8010, 3'000'000}));
 }
 
+TEST(Requests, AResizeCountsWithItsLargestSizeUnlessTheNodeHasRefusedIt) {
+  const auto cpu = [](const std::string& asked, const std::string& allotted,
+                      const std::string& reason) {
+    const std::string spec = "'resources': {'requests': {'cpu': '" + asked + "'}}";
+    const std::string status =
+        "'resources': {'requests': {'cpu': '2'}}, 'allocatedResources': {'cpu': '" + allotted + "'}";
+    const std::string pending = "'conditions': [{'type': 'PodResizePending', 'reason': '" + reason;
+    const Json of_container = json("{'spec': {'containers': [{'name': 'c', " + spec +
+                                   "}]}, 'status': {'containerStatuses': [{'name': 'c', " + status +
+                                   "}], " + pending + "'}]}}");
+    const Json of_pod =
+        json("{'spec': {" + spec + "}, 'status': {" + status + ", " + pending + "'}]}}");
+    EXPECT_EQ(read_host_needs(of_pod), read_host_needs(of_container));
+    return read_host_needs(of_container).cpu_milli;
+  };
+  EXPECT_EQ(cpu("8", "2", "Deferred"), 8000);
+  EXPECT_EQ(cpu("1", "1", ""), 2000);
+  EXPECT_EQ(cpu("1", "4", ""), 4000);
+  EXPECT_EQ(cpu("900", "2", "Infeasible"), 2000);
+}
+
+TEST(Constraints, ATolerationMayBoundItsTaintsNumber) {
+  const Json node = json(
+      "{'spec': {'taints': [{'key': 'uptime', 'value': '950', 'effect': 'NoSchedule'}]}}");
+  const auto allows = [&](const std::string& relation, const std::string& value) {
+    const Json pod = json("{'spec': {'tolerations': [{'key': 'uptime', 'operator': '" + relation +
+                          "', 'value': '" + value + "'}]}}");
+    return read_constraints(pod).allows(read_node(node));
+  };
+  EXPECT_TRUE(allows("Gt", "900"));
+  EXPECT_TRUE(allows("Lt", "1000"));
+  EXPECT_FALSE(allows("Gt", "950"));
+  EXPECT_FALSE(allows("Lt", "900"));
+}
+
 TEST(Models, AreMatchedByWholeWords) {
   const auto allows = [](const std::vector<std::string>& names, std::string_view model) {
     return allows_model(names, model);

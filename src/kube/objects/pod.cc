@@ -42,6 +42,7 @@ PodObject read_pod(Field pod) {
   read.grace = std::chrono::seconds(spec["terminationGracePeriodSeconds"].integer().value_or(0));
   read.created = metadata["creationTimestamp"].timestamp().value_or(Duration());
   for (const Field condition : pod["status"]["conditions"].items()) {
+    if (condition["type"].text() == "Ready") read.is_ready = condition["status"].text() == "True";
     if (condition["type"].text() != "PodScheduled") continue;
     if (condition["status"].text() == "True") {
       read.scheduled = condition["lastTransitionTime"].timestamp();

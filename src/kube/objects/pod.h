@@ -37,6 +37,7 @@ struct PodObject {
   bool has_our_gate = false;
   bool has_other_gates = false;
   bool is_terminating = false;
+  bool is_ready = false;
   std::chrono::seconds grace{};
   // Both since 1970.
   Duration created{};

@@ -168,8 +168,16 @@ Result<> read_gang(Field annotations, Request& request) {
   return {};
 }
 
+bool has_infeasible_resize(Field pod) {
+  return std::ranges::any_of(pod["status"]["conditions"].items(), [](Field condition) {
+    return condition["type"].text() == "PodResizePending" &&
+           condition["reason"].text() == "Infeasible";
+  });
+}
+
 // The most that runs at once: the containers with the sidecars, or an init container with the
-// sidecars before it. A container that is being resized counts with the larger of its two sizes.
+// sidecars before it. What is being resized counts with the largest of what it asks for, has been
+// allotted and has, but not with a size that its node has refused.
 int64_t pod_request(Field pod, std::string_view resource) {
   const auto millis = [&](Field list) {
     // The API server has checked it, so one that cannot be read is too large.
@@ -177,13 +185,18 @@ int64_t pod_request(Field pod, std::string_view resource) {
                ? std::min(read_millis(list[resource]).value_or(INT64_MAX), INT64_MAX >> 8)
                : 0;
   };
+  const bool is_refused = has_infeasible_resize(pod);
+  const auto resized = [&](Field spec, Field status) {
+    const int64_t asked = millis(spec["resources"]["requests"]);
+    if (!status["resources"]) return asked;
+    return std::max({is_refused ? 0 : asked, millis(status["allocatedResources"]),
+                     millis(status["resources"]["requests"])});
+  };
   const auto of = [&](Field container, std::string_view statuses) {
-    int64_t most = millis(container["resources"]["requests"]);
     for (const Field status : pod["status"][statuses].items()) {
-      if (status["name"].text() != container["name"].text()) continue;
-      most = std::max(most, millis(status["resources"]["requests"]));
+      if (status["name"].text() == container["name"].text()) return resized(container, status);
     }
-    return most;
+    return resized(container, {});
   };
   const Field spec = pod["spec"];
   const auto sum = [](int64_t a, int64_t b) { return std::min(a + b, INT64_MAX >> 8); };
@@ -197,8 +210,9 @@ int64_t pod_request(Field pod, std::string_view resource) {
   for (const Field container : spec["containers"].items()) {
     lasting = sum(lasting, of(container, "containerStatuses"));
   }
-  const Field own = spec["resources"]["requests"];
-  return millis(spec["overhead"]) + (own[resource] ? millis(own) : std::max(peak, lasting));
+  const bool has_own = static_cast<bool>(spec["resources"]["requests"][resource]);
+  return millis(spec["overhead"]) +
+         (has_own ? resized(spec, pod["status"]) : std::max(peak, lasting));
 }
 
 // In lower case, with a space before and after each word.

@@ -109,12 +109,12 @@ std::map<size_t, std::string> beyond_budgets(const Eviction& eviction,
     std::vector<size_t> covered;
     for (size_t i = 0; i < eviction.victims.size(); ++i) {
       const Eviction::Victim& victim = eviction.victims[i];
-      if (victim.pod.space == budget["metadata"]["namespace"].text() &&
+      if (victim.is_healthy && victim.pod.space == budget["metadata"]["namespace"].text() &&
           selects(budget["spec"]["selector"], victim.labels)) {
         covered.push_back(i);
       }
     }
-    // One alone is judged by its dry run.
+    // One alone is judged by its dry run, as are those that are not healthy.
     const int64_t allowed = budget["status"]["disruptionsAllowed"].integer().value_or(0);
     if (covered.size() < 2 || std::cmp_less_equal(covered.size(), allowed)) continue;
     for (const size_t i : covered | std::views::drop(std::max<int64_t>(0, allowed))) {

@@ -49,6 +49,7 @@ void Planner::order_eviction(TrackedPod& pod, std::string_view cause, Eviction::
                              Eviction& eviction, Time now) {
   victim.pod = pod.object.id;
   victim.labels = pod.object.labels;
+  victim.is_healthy = pod.object.is_ready && !pod.object.is_terminating;
   const auto longest = floor<std::chrono::seconds>(rules_.max_grace);
   if (pod.object.grace > longest) victim.grace = longest;
   eviction.victims.push_back(std::move(victim));

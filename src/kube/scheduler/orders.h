@@ -31,6 +31,8 @@ struct Eviction {
     // For an event on the pod, once it is evicted.
     std::string reason;
     std::string message;
+    // A disruption budget counts only pods that are ready, and not on their way out.
+    bool is_healthy = true;
   };
 
   std::vector<Victim> victims;

@@ -92,7 +92,7 @@ TEST(Orders, OnlyThePodsOwnAbsenceMeansThatItIsGone) {
 
 TEST(Orders, ABudgetIsCheckedAgainstAllVictimsTogether) {
   const TextMap web{{"app", "web"}};
-  const Eviction eviction{
+  Eviction eviction{
       {{{"ads", "a"}, web}, {{"lab", "b"}, web}, {{"ads", "c"}}, {{"ads", "d"}, web}}};
   const auto beyond = [&](int allowed) {
     const std::vector budgets{object(
@@ -104,6 +104,8 @@ TEST(Orders, ABudgetIsCheckedAgainstAllVictimsTogether) {
   EXPECT_THAT(beyond(1),
               testing::ElementsAre(testing::Pair(3, HasSubstr("allows 1 evictions, and 2"))));
   EXPECT_TRUE(beyond(2).empty());
+  eviction.victims[0].is_healthy = false;
+  EXPECT_TRUE(beyond(1).empty());
 }
 
 }  // namespace
