@@ -165,6 +165,17 @@ def test_an_ensemble_comes_with_its_steps_and_goes_with_any_of_them(tmp_path):
         assert ready(server) == {"other", "shared", "named", "own"}
 
 
+def test_a_broken_ensemble_does_not_keep_its_step_from_being_loaded(tmp_path):
+    put(tmp_path, "step", 2)
+    put_ensemble(tmp_path, "broken", "step", "absent")
+    with explicit(tmp_path, "--load-model=*") as server:
+        client = Client(server, "grpc")
+        client.call("unload_model", "step")
+        client.call("load_model", "step")
+        assert (ready(server), factor_of(client, "step")) == ({"step"}, 2)
+        assert b"absent" in server.post("/v2/repository/models/broken/load", "").body
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")

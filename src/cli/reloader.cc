@@ -150,7 +150,12 @@ Reloader::Changes Reloader::change_model(const config::ModelChange& change,
   } else {
     config::wish_unloaded(next, change);
   }
-  std::vector<std::string> changes = RATEIO_TRY(install(std::move(next), stop));
+  // An ensemble comes back with its step, and one that is broken must not keep the step out.
+  std::set<std::string> bystanders;
+  for (const config::Model& model : next.models) {
+    if (model.ensemble && !wanted.contains(model.name)) bystanders.insert(model.name);
+  }
+  std::vector<std::string> changes = RATEIO_TRY(install(std::move(next), stop, bystanders));
   // One that has not changed may have been evicted, or have failed.
   RATEIO_TRY(engine::load_now(engine_, wanted, stop));
   return changes;
@@ -175,7 +180,8 @@ void Reloader::follow_each_model(const std::stop_token& stop) {
   }
 }
 
-Reloader::Changes Reloader::install(config::Config next, const std::stop_token& stop) {
+Reloader::Changes Reloader::install(config::Config next, const std::stop_token& stop,
+                                    const std::set<std::string>& bystanders) {
   engine::Edition fresh{next};
   config::select_models(fresh.config);
   fresh.permits = RATEIO_TRY(allot(fresh.config, engine_.devices()));
@@ -183,7 +189,7 @@ Reloader::Changes Reloader::install(config::Config next, const std::stop_token& 
   if (engine::sandboxes_of(before->config()).empty()) {
     RATEIO_TRY(engine::prepare_sandboxes(fresh.config, fresh.permits, engine_.devices()));
   }
-  std::vector<std::string> changes = RATEIO_TRY(engine::reload(engine_, fresh, stop));
+  std::vector<std::string> changes = RATEIO_TRY(engine::reload(engine_, fresh, stop, bystanders));
   for (const std::string& warning : fresh.config.warnings) {
     if (!std::ranges::contains(before->config().warnings, warning)) log::warning("{}", warning);
   }

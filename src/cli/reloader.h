@@ -51,7 +51,8 @@ class Reloader {
   Changes reload(const std::stop_token& stop);
   Changes change_model(const config::ModelChange& change, const std::stop_token& stop);
   void follow_each_model(const std::stop_token& stop);
-  Changes install(config::Config next, const std::stop_token& stop);
+  Changes install(config::Config next, const std::stop_token& stop,
+                  const std::set<std::string>& bystanders = {});
   void audit(const Asked& asked, const Changes& changes);
 
   const config::Arguments arguments_;

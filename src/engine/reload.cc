@@ -140,12 +140,13 @@ void commit(Engine& engine, Succession& succession, const std::stop_token& stop)
 }  // namespace
 
 Result<std::vector<std::string>> reload(Engine& engine, const Edition& fresh,
-                                        const std::stop_token& stop) {
+                                        const std::stop_token& stop,
+                                        const std::set<std::string>& bystanders) {
   RATEIO_TRY(check_winners_stay(*engine.catalog(), fresh.config));
   Succession succession = RATEIO_TRY(succeed(engine.catalog()->edition(), fresh, engine.devices()));
   for (const ModelId id : succession.incoming) {
     const config::Model& model = succession.committed.config.models[index_of(id)];
-    if (!model.problem || text::is_spare(model)) continue;
+    if (!model.problem || text::is_spare(model) || bystanders.contains(model.name)) continue;
     return fail(Code::kInvalid, "{} cannot be served: {}", describe(model), *model.problem);
   }
   if (!succession.incoming.empty()) {
