@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "config/names.h"
 
@@ -22,10 +22,8 @@ bool is_groups(std::string_view rest, std::string_view mark) {
 
 // As a spreadsheet writes it: "4.808E+03".
 std::optional<int64_t> parse_scientific(std::string_view cell) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(cell.begin(), cell.end(), number);
-  const bool is_count = number >= 0 && number <= 0x1p53 && number == std::round(number);
-  if (error != std::errc() || end != cell.end() || !is_count) return std::nullopt;
+  const double number = parse_finite<double>(cell).value_or(-1);
+  if (number < 0 || number > 0x1p53 || number != std::round(number)) return std::nullopt;
   return static_cast<int64_t>(number);
 }
 
@@ -52,11 +50,7 @@ std::optional<int64_t> parse_count(std::string_view cell, char separator) {
 
 std::optional<long double> parse_decimal(std::string text, char separator) {
   if (separator != ',' && !text.contains('.')) std::ranges::replace(text, ',', '.');
-  long double number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  if (error != std::errc() || stop != end || !std::isfinite(number)) return std::nullopt;
-  return number;
+  return parse_finite<long double>(text);
 }
 
 // A spreadsheet runs a cell that starts with one of these, quoted or not.

@@ -1,9 +1,9 @@
 #include "config/names.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 
+#include "base/number.h"
 #include "base/text.h"
 
 namespace rateio::config {
@@ -30,10 +30,7 @@ std::string suggestion(std::string_view word, std::span<const std::string_view> 
 }
 
 std::optional<int64_t> parse_digits(std::string_view text) {
-  int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || text.starts_with('-')) return std::nullopt;
-  return number;
+  return text.starts_with('-') ? std::nullopt : parse_as<int64_t>(text);
 }
 
 Result<std::filesystem::path> resolve_path(std::string_view text,

@@ -4,9 +4,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "config/names.h"
 
@@ -29,11 +29,7 @@ const std::string_view* find_word(Words words, std::string_view word) {
 std::optional<double> parse_number(std::string_view written) {
   std::string digits(written.substr(written.starts_with('+') ? 1 : 0));
   std::erase(digits, '_');
-  const std::string_view text = digits;
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || !std::isfinite(number)) return std::nullopt;
-  return number;
+  return parse_finite<double>(digits);
 }
 
 }  // namespace

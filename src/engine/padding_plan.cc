@@ -1,21 +1,13 @@
 #include "engine/padding_plan.h"
 
-#include <charconv>
 #include <cmath>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "engine/served_model.h"
 
 namespace rateio::engine {
 namespace {
-
-template <typename T>
-std::optional<T> parse_whole_text(std::string_view text) {
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return value;
-}
 
 // `text` is in lower case.
 template <typename T>
@@ -29,11 +21,11 @@ std::optional<T> parse_element(std::string text) {
     if (text == "false" || text == "no" || text == "off" || text == "0") return false;
     return std::nullopt;
   } else if constexpr (std::is_integral_v<T>) {
-    return parse_whole_text<T>(text);
+    return parse_as<T>(text);
   } else {
     // YAML's spellings.
     if (text.ends_with(".inf") || text == ".nan") text.erase(text.size() - 4, 1);
-    const std::optional<double> number = parse_whole_text<double>(text);
+    const std::optional<double> number = parse_as<double>(text);
     if (!number) return std::nullopt;
     const auto element = static_cast<T>(*number);
     if (std::isfinite(*number) && !std::isfinite(static_cast<double>(element))) return std::nullopt;

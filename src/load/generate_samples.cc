@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "load/read_stream.h"
 #include "load/samples.h"
@@ -53,10 +53,7 @@ template <typename T>
 std::optional<T> parse_value(std::string_view text) {
   if (equal_ignoring_case(text, "true")) text = "1";
   if (equal_ignoring_case(text, "false")) text = "0";
-  T value{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || !std::isfinite(value)) return std::nullopt;
-  return value;
+  return parse_finite<T>(text);
 }
 
 // False if `values` is not a value or a range of this type.

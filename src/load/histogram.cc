@@ -1,31 +1,20 @@
 #include "load/histogram.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
+
+#include "base/duration_buckets.h"
 
 namespace rateio::load {
 namespace {
 
-// Each doubling is cut into 2^8 buckets, so a bucket's middle is within 1/512 of all that it holds.
-constexpr int kBits = 8;
-
-size_t bucket_of(uint64_t nanoseconds) {
-  const int shift = std::max(0, std::bit_width(nanoseconds) - kBits - 1);
-  return (static_cast<size_t>(shift) << kBits) + (nanoseconds >> shift);
-}
-
-Duration middle_of(size_t bucket) {
-  const size_t shift = std::max<size_t>(1, bucket >> kBits) - 1;
-  const size_t least = (bucket - (shift << kBits)) << shift;
-  return Duration(least + (size_t{1} << shift) / 2);
-}
+using Buckets = DurationBuckets<8>;
 
 }  // namespace
 
 void Histogram::add(Duration duration) {
   duration = std::max(duration, Duration::zero());
-  const size_t bucket = bucket_of(static_cast<uint64_t>(duration.count()));
+  const size_t bucket = Buckets::of(duration);
   if (buckets_.empty()) first_bucket_ = bucket;
   if (bucket < first_bucket_) {
     buckets_.insert(buckets_.begin(), first_bucket_ - bucket, 0);
@@ -48,17 +37,17 @@ Duration Histogram::quantile(double part) const {
   uint64_t seen = 0;
   for (size_t i = 0; i + 1 < buckets_.size(); ++i) {
     seen += buckets_[i];
-    if (static_cast<double>(seen) >= rank) return middle_of(first_bucket_ + i);
+    if (static_cast<double>(seen) >= rank) return Buckets::middle(first_bucket_ + i);
   }
   return rank >= static_cast<double>(count_)
              ? max_
-             : std::min(max_, middle_of(first_bucket_ + buckets_.size() - 1));
+             : std::min(max_, Buckets::middle(first_bucket_ + buckets_.size() - 1));
 }
 
 std::vector<std::pair<Duration, uint64_t>> Histogram::buckets() const {
   std::vector<std::pair<Duration, uint64_t>> used;
   for (size_t i = 0; i < buckets_.size(); ++i) {
-    if (buckets_[i] > 0) used.emplace_back(middle_of(first_bucket_ + i), buckets_[i]);
+    if (buckets_[i] > 0) used.emplace_back(Buckets::middle(first_bucket_ + i), buckets_[i]);
   }
   return used;
 }

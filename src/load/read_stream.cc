@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <ranges>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "config/key.h"
 #include "config/names.h"
@@ -21,14 +21,6 @@ using config::YamlNode;
 
 constexpr int64_t kLargestAxis = 1 << 24;
 constexpr uint32_t kHighestConcurrency = 65'536;
-
-template <typename T>
-std::optional<T> parse_number(std::string_view text) {
-  T number{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end() || !std::isfinite(number)) return std::nullopt;
-  return number;
-}
 
 // As "1.500" is in much of the world.
 bool may_be_thousands(std::string_view number) {
@@ -64,8 +56,8 @@ Result<Range<T>> read_range(const Setting& setting, T least, T most) {
         "{} may mean thousands or a fraction; write it with no point, or with another digit",
         quote(written)));
   }
-  const auto first = parse_number<T>(from);
-  const auto last = parse_number<T>(to);
+  const auto first = parse_finite<T>(from);
+  const auto last = parse_finite<T>(to);
   if (!first || !last || std::min(*first, *last) < least || std::max(*first, *last) > most) {
     return setting.refuse(
         fmt::format("must be a {}number from {} to {}, or a range such as 4..20, not {}",
@@ -185,9 +177,9 @@ Result<Inputs> read_inputs(const Keys& keys) {
 
 Result<wire::RequestParameters::mapped_type> read_parameter(const Setting& entry) {
   std::string text = RATEIO_TRY(utf8_text(entry));
-  if (const auto whole = parse_number<int64_t>(text)) return *whole;
+  if (const auto whole = parse_finite<int64_t>(text)) return *whole;
   if (entry.key() == "timeout") return RATEIO_TRY(entry.duration()) / std::chrono::microseconds(1);
-  if (const auto real = parse_number<double>(text)) return *real;
+  if (const auto real = parse_finite<double>(text)) return *real;
   if (lower(text) == "true" || lower(text) == "false") return lower(text) == "true";
   return text;
 }

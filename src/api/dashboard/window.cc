@@ -17,12 +17,6 @@ struct TopicHash {
   }
 };
 
-Duration middle_of(size_t bucket) {
-  const size_t shift = std::max<size_t>(1, bucket >> kBucketBits) - 1;
-  const size_t least = (bucket - (shift << kBucketBits)) << shift;
-  return Duration(least + (size_t{1} << shift) / 2);
-}
-
 double ratio(Duration part, Duration whole) { return to_seconds(part) / to_seconds(whole); }
 
 }  // namespace
@@ -52,7 +46,7 @@ std::optional<Duration> Figures::quantile(double part) const {
   auto rank = static_cast<int64_t>(std::ceil(part * static_cast<double>(total) - 1e-6));
   for (const auto& [bucket, amount] : buckets) {
     rank -= amount;
-    if (rank <= 0) return middle_of(bucket);
+    if (rank <= 0) return Buckets::middle(bucket);
   }
   return std::nullopt;
 }

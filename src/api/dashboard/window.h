@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 #include <deque>
 #include <map>
 #include <optional>
@@ -10,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "base/duration_buckets.h"
 #include "engine/observer.h"
 
 namespace rateio::api::dashboard {
@@ -32,12 +32,10 @@ enum class Verdict : uint8_t { kNone, kMet, kMissed };
 inline constexpr size_t kCauseCount = 5;
 
 // Each doubling is cut into 2^5 buckets, so a bucket's middle is within 1/64 of all that it holds.
-inline constexpr int kBucketBits = 5;
+using Buckets = DurationBuckets<5>;
 
 inline uint16_t bucket_of(Duration duration) {
-  const auto nanoseconds = static_cast<uint64_t>(std::max<int64_t>(0, duration.count()));
-  const int shift = std::max(0, std::bit_width(nanoseconds) - kBucketBits - 1);
-  return static_cast<uint16_t>((shift << kBucketBits) + (nanoseconds >> shift));
+  return static_cast<uint16_t>(Buckets::of(duration));
 }
 
 struct Topic {

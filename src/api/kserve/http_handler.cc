@@ -1,13 +1,12 @@
 #include "api/kserve/http_handler.h"
 
-#include <charconv>
-
 #include "api/kserve/descriptions.h"
 #include "api/kserve/http_route.h"
 #include "api/kserve/infer.h"
 #include "api/status.h"
 #include "api/upstream/tensors.h"
 #include "base/clock.h"
+#include "base/number.h"
 #include "base/text.h"
 #include "wire/json_request.h"
 #include "wire/json_response.h"
@@ -23,8 +22,8 @@ constexpr std::string_view kJsonSizeHeader = "Inference-Header-Content-Length";
 Result<Decoded> decode(const net::HttpRequest& request) {
   size_t json_size = request.body.size();
   if (const auto header = request.header(kJsonSizeHeader)) {
-    const auto [end, error] = std::from_chars(header->begin(), header->end(), json_size);
-    if (error != std::errc() || end != header->end() || json_size > request.body.size()) {
+    json_size = parse_as<size_t>(*header).value_or(SIZE_MAX);
+    if (json_size > request.body.size()) {
       return fail(Code::kInvalid, "{} is {}, but it must be a number of bytes up to the body's {}",
                   kJsonSizeHeader, quote(*header), request.body.size());
     }

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <utility>
 
 #include "api/openai/chat.h"
+#include "base/number.h"
 #include "base/text.h"
 
 namespace rateio::api::openai {
@@ -217,9 +217,8 @@ Checked<std::vector<language::Sampling::Bias>> read_biases(const Field& field) {
   }
   for (const auto& member : members) {
     const std::string_view key = member.first;
-    language::Token token = 0;
-    const auto [end, error] = std::from_chars(key.begin(), key.end(), token);
-    if (error != std::errc() || end != key.end() || token < 0)
+    const language::Token token = parse_as<language::Token>(key).value_or(-1);
+    if (token < 0)
       return field.refuse(fmt::format("has the key {}, which is no token's number", quote(key)));
     biases.push_back({token, RATEIO_TRY(field[key].number(-100, 100, 0))});
   }

@@ -1,8 +1,8 @@
 #include "kube/objects/request.h"
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "kube/objects/names.h"
 
@@ -153,9 +153,8 @@ Result<> read_gang(Field annotations, Request& request) {
                 kGangSizeAnnotation);
   }
   if (size.empty()) return {};
-  const auto [end, problem] = std::from_chars(size.begin(), size.end(), request.gang_size);
-  if (problem != std::errc() || end != size.end() || request.gang_size == 0 ||
-      request.gang_size > cluster::kLargestGang) {
+  request.gang_size = parse_as<uint32_t>(size).value_or(0);
+  if (request.gang_size == 0 || request.gang_size > cluster::kLargestGang) {
     return fail(Code::kInvalid, "has {}: {}, which must be a whole number from 1 to {}",
                 kGangSizeAnnotation, quote(size), cluster::kLargestGang);
   }

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "cluster/request.h"
 #include "kube/objects/names.h"
@@ -161,10 +161,8 @@ Result<> write_share(Json& container, const Share& share, Translation& translati
 }
 
 Result<int64_t> read_fraction(const std::string& text) {
-  double fraction = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), fraction);
-  const bool is_part = fraction > 0 && fraction <= 1;
-  if (problem != std::errc() || end != text.data() + text.size() || !is_part) {
+  const double fraction = parse_finite<double>(text).value_or(0);
+  if (fraction <= 0 || fraction > 1) {
     return fail(Code::kInvalid, "has gpu-fraction: {}, which must be above 0 and at most 1",
                 quote(text));
   }

@@ -1,9 +1,9 @@
 // Jinja's filters, with Hugging Face's tojson.
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "language/jinja/builtins.h"
 #include "language/jinja/operators.h"
@@ -31,10 +31,8 @@ Value follow(Heap& heap, Value item, const Value* path) {
   if (!path->is<std::string_view>()) return item_of(heap, item, *path);
   for (std::string_view rest = *path->as<std::string_view>();;) {
     const std::string_view part = rest.substr(0, search(heap, rest, "."));
-    int64_t index = 0;
-    const auto [end, error] = std::from_chars(part.begin(), part.end(), index);
-    item =
-        item_of(heap, item, error == std::errc() && end == part.end() ? Value{index} : Value{part});
+    const std::optional<int64_t> index = parse_as<int64_t>(part);
+    item = item_of(heap, item, index ? Value{*index} : Value{part});
     if (part.size() == rest.size()) return item;
     rest.remove_prefix(part.size() + 1);
   }
@@ -184,9 +182,7 @@ std::optional<T> parsed(const Call& call) {
   call.heap.spend_on_scan(call.self.as<std::string_view>()->size());
   std::string_view text = trim(*call.self.as<std::string_view>());
   if (text.starts_with('+')) text.remove_prefix(1);
-  T number{};
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+  return parse_as<T>(text);
 }
 
 Value to_float(const Call& call) {

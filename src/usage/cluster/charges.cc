@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "cluster/cards.h"
 #include "config/billing.h"
@@ -61,10 +61,8 @@ Result<> CardPrices::add(std::string_view text) {
   const bool is_named = equals != std::string_view::npos;
   const std::string model = is_named ? plain_model(text.substr(0, equals)) : "";
   const std::string_view number = trim(is_named ? text.substr(equals + 1) : text);
-  double amount = -1;
-  const bool is_whole = std::from_chars(number.begin(), number.end(), amount).ptr == number.end();
-  if (!is_whole || !std::isfinite(amount) || amount < 0 || amount > config::kHighestPrice ||
-      (is_named && model.empty())) {
+  const double amount = parse_finite<double>(number).value_or(-1);
+  if (amount < 0 || amount > config::kHighestPrice || (is_named && model.empty())) {
     return fail(Code::kInvalid, "{} is not AMOUNT or MODEL=AMOUNT, with an amount from 0 to {:.0f}",
                 quote(text), config::kHighestPrice);
   }

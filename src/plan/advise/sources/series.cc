@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "config/names.h"
 
@@ -166,14 +166,8 @@ double epoch_seconds(double time) {
 
 std::optional<double> parse_number(std::string_view text) {
   // Most are whole, and those are read several times faster.
-  uint64_t whole = 0;
-  const auto [digits_end, problem] = std::from_chars(text.begin(), text.end(), whole);
-  if (problem == std::errc() && digits_end == text.end()) return static_cast<double>(whole);
-  if (text.starts_with('+')) text.remove_prefix(1);
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc() || end != text.end()) return std::nullopt;
-  return number;
+  if (const auto whole = parse_as<uint64_t>(text)) return static_cast<double>(*whole);
+  return parse_as<double>(text.substr(text.starts_with('+') ? 1 : 0));
 }
 
 }  // namespace rateio::plan::advise::sources
