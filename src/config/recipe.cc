@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/encoder.h"
 #include "config/hub.h"
+#include "wire/json_member.h"
 
 namespace rateio::config {
 namespace {
@@ -35,13 +36,8 @@ constexpr auto kPoolingNames = std::to_array<PoolingName>({
 
 template <typename T>
 std::optional<T> member_of(const Json& object, std::string_view name) {
-  const Json* found = object.find(name);
-  const T* value = found != nullptr ? found->as<T>() : nullptr;
+  const T* value = wire::member_as<T>(object, name);
   return value != nullptr ? std::optional(*value) : std::nullopt;
-}
-
-std::string text_in(const Json& object, std::string_view name) {
-  return member_of<std::string>(object, name).value_or("");
 }
 
 // A tokenizer with no limit states 1e30, which is no int64_t.

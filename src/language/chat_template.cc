@@ -8,6 +8,7 @@
 #include "language/jinja/jinja.h"
 #include "language/jinja/print.h"
 #include "language/tool_calls.h"
+#include "wire/json_member.h"
 
 namespace rateio::language {
 namespace {
@@ -39,16 +40,6 @@ const Json& member_of(const Json& json, std::string_view name) {
   static const Json kNull;
   const Json* member = json.find(name);
   return member != nullptr ? *member : kNull;
-}
-
-std::string text_of(const Json& json, std::string_view name) {
-  const auto* text = member_of(json, name).as<std::string>();
-  return text != nullptr ? *text : "";
-}
-
-std::span<const Json> items_of(const Json& json, std::string_view name) {
-  const auto* items = member_of(json, name).as<Json::Array>();
-  return items != nullptr ? *items : std::span<const Json>();
 }
 
 void append_after(std::string& out, std::string_view gap, std::string_view text) {
@@ -89,21 +80,21 @@ void add(std::vector<Turn>& turns, Turn turn, std::string_view gap = "\n\n") {
 
 std::vector<Turn> turns_of(const Json& chat, bool keeps_tools) {
   std::vector<Turn> turns;
-  for (const Json& message : items_of(chat, "messages")) {
-    Turn turn{text_of(message, "role"), text_of(message, "content"), &message};
+  for (const Json& message : items_in(chat, "messages")) {
+    Turn turn{text_in(message, "role"), text_in(message, "content"), &message};
     if (keeps_tools) {
       turns.push_back(std::move(turn));
     } else if (turn.role == "tool") {
       add(turns, {"user", "<tool_response>\n" + turn.content + "\n</tool_response>", nullptr, true},
           "\n");
     } else {
-      for (const Json& call : items_of(message, "tool_calls")) {
+      for (const Json& call : items_in(message, "tool_calls")) {
         append_after(turn.content, "\n", written_call(call));
       }
       add(turns, std::move(turn));
     }
   }
-  if (const auto tools = items_of(chat, "tools"); !keeps_tools && !tools.empty()) {
+  if (const auto tools = items_in(chat, "tools"); !keeps_tools && !tools.empty()) {
     if (turns.empty() || turns[0].role != "system") turns.insert(turns.begin(), Turn{"system"});
     append_after(turns[0].content, "\n\n", described(tools));
   }
@@ -131,7 +122,7 @@ Json message_of(Turn turn, const Habits& habits) {
   members.emplace_back("role", Json{std::move(turn.role)});
   members.emplace_back("content", std::move(content));
   if (const auto* others = turn.message != nullptr ? turn.message->as<Json::Object>() : nullptr) {
-    const bool calls = habits.tools && !items_of(*turn.message, "tool_calls").empty();
+    const bool calls = habits.tools && !items_in(*turn.message, "tool_calls").empty();
     for (const auto& [name, value] : *others) {
       if (name != "role" && name != "content" && (calls || name != "tool_calls")) {
         members.emplace_back(name, value);
@@ -181,7 +172,7 @@ struct ChatTemplate::State {
         if (name != "tools") variables.push_back({name, &value});
       }
     }
-    if (assumed.tools && !items_of(chat, "tools").empty()) {
+    if (assumed.tools && !items_in(chat, "tools").empty()) {
       variables.push_back({"tools", chat.find("tools")});
     } else if (!assumed.undefined_tools) {
       variables.push_back({"tools", &none});
@@ -221,7 +212,7 @@ struct ChatTemplate::State {
         found.first_system && writes(kLaterSystem, found, {"rule7", "more7", "late7", "again7"});
     found.tools = true;
     const Json chat = wire::parse_json(kTools).value();
-    const auto calls = items_of(items_of(chat, "messages")[2], "tool_calls");
+    const auto calls = items_in(items_in(chat, "messages")[2], "tool_calls");
     found.tools = writes(kTools, found,
                          {"rule7", "ask7", "tool7", "place7", "one7", "two7",
                           written_call(calls[0]), written_call(calls[1])});

@@ -5,38 +5,33 @@
 
 #include "base/text.h"
 #include "wire/json.h"
+#include "wire/json_member.h"
 
 namespace rateio::load {
 namespace {
 
 using wire::Json;
+using wire::member_as;
 
 // More than any context holds, and little enough that no sum overflows.
 constexpr int64_t kMostCountedTokens = int64_t{1} << 32;
 constexpr size_t kKeptStart = 200;
 
-template <typename T>
-const T* member(const Json& object, std::string_view name) {
-  const Json* found = object.find(name);
-  return found ? found->as<T>() : nullptr;
-}
-
 std::optional<uint64_t> count_in(const Json& object, std::string_view name) {
-  const auto* count = member<int64_t>(object, name);
+  const auto* count = member_as<int64_t>(object, name);
   if (!count || *count < 0 || *count > kMostCountedTokens) return std::nullopt;
   return *count;
 }
 
 bool has_text(const Json& object, std::string_view name) {
-  const auto* text = member<std::string>(object, name);
-  return text && !text->empty();
+  return !text_in(object, name).empty();
 }
 
 // A delta with only a role is sent before the model has done anything.
 bool has_content(const Json& choice) {
   const Json* delta = choice.find("delta");
   if (!delta) return has_text(choice, "text");
-  const auto* calls = member<Json::Array>(*delta, "tool_calls");
+  const auto* calls = member_as<Json::Array>(*delta, "tool_calls");
   return (calls && !calls->empty()) ||
          std::ranges::any_of(std::array{"content", "reasoning_content", "reasoning", "refusal"},
                              [&](const char* name) { return has_text(*delta, name); });
@@ -46,9 +41,9 @@ bool has_content(const Json& choice) {
 int status_of(const Json& error) {
   std::string words;
   for (const char* name : {"code", "status", "type"}) {
-    const auto* number = member<int64_t>(error, name);
+    const auto* number = member_as<int64_t>(error, name);
     if (number && *number >= 400 && *number < 600) return static_cast<int>(*number);
-    if (const auto* word = member<std::string>(error, name)) words += lower(*word) + " ";
+    if (const auto* word = member_as<std::string>(error, name)) words += lower(*word) + " ";
   }
   if (words.contains("quota") || words.contains("rate_limit")) return 429;
   if (words.contains("overloaded") || words.contains("unavailable")) return 503;
@@ -62,8 +57,8 @@ std::string error_message(std::string_view body) {
     const Json* inner = json->find("error");
     const Json& error = inner ? *inner : *json;
     for (const std::string* text :
-         {member<std::string>(*json, "error"), member<std::string>(error, "message"),
-          member<std::string>(error, "detail")}) {
+         {member_as<std::string>(*json, "error"), member_as<std::string>(error, "message"),
+          member_as<std::string>(error, "detail")}) {
       if (text) return *text;
     }
   }
@@ -107,7 +102,7 @@ Result<> AnswerReader::read_event(const Event& event, Duration time) {
   }
   if (!json) return fail(Code::kInvalid, "an event is not JSON: {}", data);
   if (const Json* usage = json->find("usage")) read_usage(*usage);
-  if (const auto* choices = member<Json::Array>(*json, "choices")) {
+  if (const auto* choices = member_as<Json::Array>(*json, "choices")) {
     for (const Json& choice : *choices) RATEIO_TRY(read_choice(choice, time));
   }
   return {};

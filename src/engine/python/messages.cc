@@ -12,6 +12,7 @@
 #include "engine/sandbox/vetting.h"
 #include "engine/triton/reshaping.h"
 #include "wire/json.h"
+#include "wire/json_member.h"
 #include "wire/json_response.h"
 #include "wire/model_config.pb.h"
 #include "wire/proto_codec.h"
@@ -20,6 +21,7 @@ namespace rateio::engine::python {
 namespace {
 
 using wire::Json;
+using wire::member_as;
 
 // By TritonError's codes.
 constexpr std::array kCodes{Code::kInternal, Code::kInternal,    Code::kNotFound,
@@ -29,12 +31,6 @@ constexpr std::array kCodes{Code::kInternal, Code::kInternal,    Code::kNotFound
 std::unexpected<Error> malformed() { return fail(Code::kUnavailable, "sent a malformed message"); }
 
 // Null unless it is there, with that type.
-template <typename T>
-const T* member(const Json& object, std::string_view name) {
-  const Json* found = object.find(name);
-  return found != nullptr ? found->as<T>() : nullptr;
-}
-
 std::string as_text(const std::string& bytes) { return is_utf8(bytes) ? bytes : printable(bytes); }
 
 // With what Triton fills in before a model sees it.
@@ -81,14 +77,14 @@ std::optional<Shape> read_shape(const Json::Array* sizes) {
 
 Result<std::vector<TensorSpec>> read_specs(const Json& config, std::string_view kind,
                                            bool batched) {
-  const auto* list = member<Json::Array>(config, kind);
+  const auto* list = member_as<Json::Array>(config, kind);
   if (list == nullptr || list->size() > wire::kMaxTensors) return malformed();
   std::vector<TensorSpec> specs;
   for (const Json& entry : *list) {
-    const auto* name = member<std::string>(entry, "name");
-    const auto* type_name = member<std::string>(entry, "data_type");
-    const auto* is_optional = member<bool>(entry, "optional");
-    std::optional<Shape> shape = read_shape(member<Json::Array>(entry, "dims"));
+    const auto* name = member_as<std::string>(entry, "name");
+    const auto* type_name = member_as<std::string>(entry, "data_type");
+    const auto* is_optional = member_as<bool>(entry, "optional");
+    std::optional<Shape> shape = read_shape(member_as<Json::Array>(entry, "dims"));
     inference::DataType type{};
     if (name == nullptr || name->empty() || type_name == nullptr || !shape ||
         !inference::DataType_Parse(*type_name, &type) || type == inference::TYPE_INVALID) {
@@ -105,9 +101,9 @@ Result<std::vector<TensorSpec>> read_specs(const Json& config, std::string_view 
 }
 
 std::optional<Error> read_error(const Json& answer) {
-  const auto* message = member<std::string>(answer, "error");
+  const auto* message = member_as<std::string>(answer, "error");
   if (message == nullptr) return std::nullopt;
-  const auto* code = member<int64_t>(answer, "code");
+  const auto* code = member_as<int64_t>(answer, "code");
   const bool is_known = code != nullptr && static_cast<uint64_t>(*code) < kCodes.size();
   return Error{is_known ? kCodes[*code] : Code::kInternal, sandbox::tamed(*message)};
 }
@@ -204,7 +200,7 @@ Result<ServedModel> read_greeting(std::string_view head, const config::Model& mo
                 "{}; install it for {}, or set \"python\" to an environment that has it",
                 error->message, printable(interpreter.string()));
   }
-  const auto* rows = member<int64_t>(*config, "max_batch_size");
+  const auto* rows = member_as<int64_t>(*config, "max_batch_size");
   if (rows == nullptr || *rows < 0 || std::cmp_greater(*rows, config::kLargestBatch)) {
     return fail(Code::kInvalid, "its max_batch_size must be from 0 to {}", config::kLargestBatch);
   }
@@ -225,10 +221,10 @@ Result<ServedModel> read_greeting(std::string_view head, const config::Model& mo
   } else {
     served.max_batch = std::min(most, model.max_batch.value_or(most));
   }
-  for (const Json& input : *member<Json::Array>(*config, "input")) {
-    const auto* is_ragged = member<bool>(input, "allow_ragged_batch");
+  for (const Json& input : *member_as<Json::Array>(*config, "input")) {
+    const auto* is_ragged = member_as<bool>(input, "allow_ragged_batch");
     if (is_ragged != nullptr && *is_ragged)
-      served.ragged_inputs.push_back(*member<std::string>(input, "name"));
+      served.ragged_inputs.push_back(*member_as<std::string>(input, "name"));
   }
   served.instances = model.instances.value_or(1);
   return served;

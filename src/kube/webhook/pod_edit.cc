@@ -4,23 +4,14 @@
 #include <set>
 
 #include "base/text.h"
+#include "wire/json_pointer.h"
 
 namespace rateio::kube {
 namespace {
 
 constexpr auto kAmountLists = std::to_array<std::string_view>({"limits", "requests"});
 
-std::string pointer_to(std::string path, std::string_view name) {
-  path += '/';
-  for (const char c : name) {
-    if (c == '~' || c == '/') {
-      path += c == '~' ? "~0" : "~1";
-    } else {
-      path += c;
-    }
-  }
-  return path;
-}
+using wire::pointer_to;
 
 void compare(const Json& from, const Json& to, const std::string& path, Json::Array& patch);
 

@@ -1,11 +1,11 @@
 // Reads the keywords of a document into a Schema's nodes.
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 
 #include "base/text.h"
 #include "language/schema/schema.h"
+#include "wire/json_pointer.h"
 
 namespace rateio::language::schema {
 namespace {
@@ -24,42 +24,7 @@ constexpr auto kTypeNames =
 
 std::string below(const std::string& place, std::string_view name) {
   constexpr size_t kLongestName = 64;
-  std::string longer = place + '/';
-  for (const char c : printable(name.substr(0, kLongestName))) {
-    if (c == '~' || c == '/') {
-      longer += c == '~' ? "~0" : "~1";
-    } else {
-      longer += c;
-    }
-  }
-  return longer;
-}
-
-// One part of a JSON pointer that stands in a URI.
-std::string unescape(std::string_view part) {
-  std::string name;
-  for (size_t i = 0; i < part.size(); ++i) {
-    const std::string_view rest = part.substr(i + 1, 2);
-    unsigned char byte = 0;
-    if (part[i] == '%' && rest.size() == 2 &&
-        std::from_chars(rest.begin(), rest.end(), byte, 16).ptr == rest.end()) {
-      name += static_cast<char>(byte);
-      i += 2;
-    } else if (part[i] == '~' && (rest.starts_with('0') || rest.starts_with('1'))) {
-      name += part[++i] == '0' ? '~' : '/';
-    } else {
-      name += part[i];
-    }
-  }
-  return name;
-}
-
-const Json* child(const Json& parent, std::string_view name) {
-  const auto* items = parent.as<Json::Array>();
-  if (items == nullptr) return parent.find(name);
-  size_t index = items->size();
-  const bool is_number = std::from_chars(name.begin(), name.end(), index).ptr == name.end();
-  return is_number && index < items->size() ? &(*items)[index] : nullptr;
+  return wire::pointer_to(place, printable(name.substr(0, kLongestName)));
 }
 
 }  // namespace
@@ -128,12 +93,12 @@ class Reader {
     std::string place = top_;
     for (std::string_view rest = reference.substr(1); !rest.empty();) {
       const size_t end = std::min(rest.find('/', 1), rest.size());
-      const std::string name = unescape(rest.substr(1, end - 1));
+      const std::string name = wire::unescape_pointer(rest.substr(1, end - 1));
       rest.remove_prefix(end);
       const auto* members = target.json->as<Json::Object>();
       RATEIO_TRY(schema_.budget_.spend(4 + (members == nullptr ? 0 : members->size() / 8)));
       target.is_rebased |= has_own_base(*target.json);
-      target.json = child(*target.json, name);
+      target.json = child_of(*target.json, name);
       if (target.json == nullptr) {
         return fail(Code::kInvalid, "\"$ref\" at {} is {}, which does not exist", from,
                     quote(reference));

@@ -1,38 +1,33 @@
 #include "usage/prometheus/series.h"
 
-#include <charconv>
 #include <cmath>
 #include <span>
 
+#include "base/number.h"
 #include "base/text.h"
 #include "wire/json.h"
+#include "wire/json_member.h"
 
 namespace rateio::usage::promql {
 namespace {
 
 using wire::Json;
 
-std::string_view text_in(const Json* json) {
-  const std::string* text = json != nullptr ? json->as<std::string>() : nullptr;
+std::string_view as_text(const Json& json) {
+  const std::string* text = json.as<std::string>();
   return text != nullptr ? std::string_view(*text) : "";
-}
-
-std::span<const Json> items_in(const Json* json) {
-  const Json::Array* items = json != nullptr ? json->as<Json::Array>() : nullptr;
-  return items != nullptr ? std::span(*items) : std::span<const Json>();
 }
 
 // [1767225600.5, "12.5"]. Absent for "NaN" and the infinities too.
 std::optional<Sample> read_sample(const Json& json) {
   constexpr double kLatest = 1e11;
-  const std::span<const Json> pair = items_in(&json);
-  if (pair.size() != 2) return std::nullopt;
+  const auto* items = json.as<Json::Array>();
+  if (items == nullptr || items->size() != 2) return std::nullopt;
+  const Json::Array& pair = *items;
   double time = -1;
   if (const auto* whole = pair[0].as<int64_t>()) time = static_cast<double>(*whole);
   if (const auto* real = pair[0].as<double>()) time = *real;
-  const std::string_view text = text_in(&pair[1]);
-  double value = NAN;
-  std::from_chars(text.begin(), text.end(), value);
+  const double value = parse_as<double>(as_text(pair[1])).value_or(NAN);
   if (time < 0 || time > kLatest || !std::isfinite(value)) return std::nullopt;
   return Sample{Moment(std::chrono::seconds(std::llround(std::ceil(time)))), value};
 }
@@ -41,10 +36,10 @@ Series read_series(const Json& json) {
   Series series;
   if (const Json* metric = json.find("metric"); metric && metric->as<Json::Object>()) {
     for (const auto& [name, value] : *metric->as<Json::Object>()) {
-      if (name != "__name__") series.labels[name] = text_in(&value);
+      if (name != "__name__") series.labels[name] = as_text(value);
     }
   }
-  for (const Json& item : items_in(json.find("values"))) {
+  for (const Json& item : items_in(json, "values")) {
     if (const std::optional<Sample> sample = read_sample(item)) series.samples.push_back(*sample);
   }
   return series;
@@ -93,17 +88,17 @@ Result<Answer> read_answer(int status, std::string_view body) {
   }
   if (!json) return explain_refusal(status, "", body);
   const Json* data = json->find("data");
-  if (status != 200 || text_in(json->find("status")) != "success" || data == nullptr ||
-      text_in(data->find("resultType")) != "matrix") {
-    const std::string_view why = text_in(json->find("error"));
-    return explain_refusal(status, text_in(json->find("errorType")), why.empty() ? body : why);
+  if (status != 200 || text_in(*json, "status") != "success" || data == nullptr ||
+      text_in(*data, "resultType") != "matrix") {
+    const std::string_view why = text_in(*json, "error");
+    return explain_refusal(status, text_in(*json, "errorType"), why.empty() ? body : why);
   }
   Answer answer;
-  for (const Json& item : items_in(data->find("result"))) {
+  for (const Json& item : items_in(*data, "result")) {
     answer.series.push_back(read_series(item));
   }
-  for (const Json& warning : items_in(json->find("warnings"))) {
-    answer.warnings.emplace_back(text_in(&warning));
+  for (const Json& warning : items_in(*json, "warnings")) {
+    answer.warnings.emplace_back(as_text(warning));
   }
   return answer;
 }
