@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "kube/objects/bodies.h"
 
 namespace rateio::kube::agent {
 
@@ -23,16 +24,10 @@ struct Writer::State {
   void warn(const std::string& space, const Json& about, std::string_view reason,
             const std::string& message) {
     if (!may_send_event()) return;
-    const std::string time = to_timestamp(std::chrono::system_clock::now().time_since_epoch());
-    Json event = object({{"metadata", object({{"generateName", "rateio-agent."}})},
-                         {"involvedObject", about},
-                         {"type", "Warning"},
-                         {"reason", reason},
-                         {"message", message},
-                         {"source", object({{"component", "rateio-agent"}, {"host", node}})},
-                         {"firstTimestamp", time},
-                         {"lastTimestamp", time},
-                         {"count", 1}});
+    Json event =
+        event_about(about, reason, message, std::chrono::system_clock::now().time_since_epoch());
+    member(event, "metadata") = object({{"generateName", "rateio-agent."}});
+    member(event, "source") = object({{"component", "rateio-agent"}, {"host", node}});
     client.send(
         {Verb::kCreate, fmt::format("/api/v1/namespaces/{}/events", space), std::move(event)},
         [](const Reply& reply) {
@@ -42,13 +37,7 @@ struct Writer::State {
 
   void warn(const LocalPod& pod, std::string_view reason, const std::string& message) {
     log::warning("pod {}: {}", pod.title(), message);
-    warn(pod.space,
-         object({{"apiVersion", "v1"},
-                 {"kind", "Pod"},
-                 {"namespace", pod.space},
-                 {"name", pod.name},
-                 {"uid", pod.uid}}),
-         reason, message);
+    warn(pod.space, reference_to({pod.space, pod.name, pod.uid}), reason, message);
   }
 
   void note_eviction(const LocalPod& pod, const std::string& why, const Reply& reply) {
@@ -108,18 +97,12 @@ void Writer::warn_of_pod(const LocalPod& pod, std::string_view reason, const std
 }
 
 void Writer::evict(const LocalPod& pod, const std::string& why) {
+  const PodName id{pod.space, pod.name, pod.uid};
+  Json eviction = eviction_of(id);
   // The chart's policies ask for it.
-  const Json labels = object({{"rateio.dev/evicted-by", "agent"}});
-  Json eviction = object(
-      {{"apiVersion", "policy/v1"},
-       {"kind", "Eviction"},
-       {"metadata", object({{"namespace", pod.space}, {"name", pod.name}, {"labels", labels}})},
-       {"deleteOptions", object({{"preconditions", object({{"uid", pod.uid}})}})}});
+  member(member(eviction, "metadata"), "labels") = object({{"rateio.dev/evicted-by", "agent"}});
   state_->client.send(
-      {.verb = Verb::kCreate,
-       .path = fmt::format("/api/v1/namespaces/{}/pods/{}/eviction", pod.space, pod.name),
-       .body = std::move(eviction),
-       .retries = false},
+      {.verb = Verb::kCreate, .path = id.path() + "/eviction", .body = std::move(eviction), .retries = false},
       [state = state_, pod, why](const Reply& reply) { state->note_eviction(pod, why, reply); });
 }
 

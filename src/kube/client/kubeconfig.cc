@@ -11,6 +11,7 @@
 #include "config/yaml.h"
 #include "kube/client/access.h"
 #include "kube/objects/field.h"
+#include "kube/objects/from_yaml.h"
 
 namespace rateio::kube {
 namespace {
@@ -180,20 +181,6 @@ Result<Access> read_cluster(const Stanza& cluster) {
   return access;
 }
 
-// The tree keeps no quotes, so every scalar becomes a string.
-Json yaml_as_json(const YamlNode& node) {
-  if (node.kind == YamlNode::Kind::kText) return {node.text};
-  Json json = node.kind == YamlNode::Kind::kList ? array() : Json();
-  for (const YamlNode::Child& child : node.children) {
-    if (node.kind == YamlNode::Kind::kList) {
-      append(json, yaml_as_json(*child.value));
-    } else {
-      member(json, child.key) = yaml_as_json(*child.value);
-    }
-  }
-  return json;
-}
-
 Result<Json> describe_for_plugin(const Stanza& cluster, const Access& access) {
   Json json = object({{"server", RATEIO_TRY(cluster["server"].text())},
                       {"tls-server-name", access.tls_server_name},
@@ -202,7 +189,7 @@ Result<Json> describe_for_plugin(const Stanza& cluster, const Access& access) {
                       {"proxy-url", RATEIO_TRY(cluster["proxy-url"].text())}});
   for (const Stanza& item : RATEIO_TRY(cluster["extensions"].children())) {
     if (item["name"].text() == "client.authentication.k8s.io/exec" && item["extension"]) {
-      member(json, "config") = yaml_as_json(*item["extension"].node);
+      member(json, "config") = json_of_yaml(*item["extension"].node);
     }
   }
   if (!is_utf8(wire::to_string(json))) return cluster.refuse("has text that is not UTF-8");

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "config/text_file.h"
 #include "config/yaml.h"
+#include "kube/objects/from_yaml.h"
 #include "kube/objects/names.h"
 
 namespace rateio::kube {
@@ -21,21 +22,6 @@ constexpr auto kToolkitKinds =
 constexpr std::string_view kMainControl = "/dev/nvidiactl";
 constexpr auto kControlDevices = std::to_array<std::string_view>(
     {kMainControl, "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia-modeset"});
-
-// Every scalar becomes a string.
-Json json_of_yaml(const config::YamlNode& node) {
-  using Kind = config::YamlNode::Kind;
-  if (node.kind == Kind::kText) return {node.text};
-  Json json = node.kind == Kind::kList ? array() : Json{};
-  for (const auto& child : node.children) {
-    if (node.kind == Kind::kList) {
-      append(json, json_of_yaml(*child.value));
-    } else {
-      member(json, child.key) = json_of_yaml(*child.value);
-    }
-  }
-  return json;
-}
 
 // A runtime refuses a spec with a field that is newer than itself.
 Json only(Field entry, std::initializer_list<std::string_view> names) {

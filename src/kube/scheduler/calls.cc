@@ -3,23 +3,15 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
+#include "kube/objects/bodies.h"
 #include "kube/objects/names.h"
 #include "net/url.h"
 
 namespace rateio::kube {
 namespace {
 
-constexpr size_t kLongestEvent = 1024;
-
 Json annotating(std::string_view name, std::string_view value) {
   return object({{"metadata", object({{"annotations", object({{name, value}})}})}});
-}
-
-std::string clipped(std::string text) {
-  if (text.size() <= kLongestEvent) return text;
-  text.resize(kLongestEvent - 3);
-  while (!is_utf8(text)) text.pop_back();
-  return text + "...";
 }
 
 }  // namespace
@@ -63,31 +55,21 @@ Call call_for(const TenantStatus& status) {
 
 Call call_for(const Note& note, Duration time) {
   const PodName& pod = note.pod;
+  Json event = event_about(reference_to(pod), note.reason, note.message, time);
+  if (!note.is_warning) member(event, "type") = {"Normal"};
+  member(event, "metadata") = object({{"name", fmt::format("{}.{:x}", pod.uid, time.count())}});
+  member(event, "source") = object({{"component", kSchedulerName}});
   return {Verb::kCreate, "/api/v1/namespaces/" + net::percent_encode(pod.space) + "/events",
-          object({{"metadata", object({{"name", fmt::format("{}.{:x}", pod.uid, time.count())}})},
-                  {"involvedObject", object({{"apiVersion", "v1"},
-                                             {"kind", "Pod"},
-                                             {"namespace", pod.space},
-                                             {"name", pod.name},
-                                             {"uid", pod.uid}})},
-                  {"type", note.is_warning ? "Warning" : "Normal"},
-                  {"reason", note.reason},
-                  {"message", clipped(note.message)},
-                  {"source", object({{"component", kSchedulerName}})},
-                  {"firstTimestamp", to_timestamp(time)},
-                  {"lastTimestamp", to_timestamp(time)},
-                  {"count", 1}})};
+          std::move(event)};
 }
 
 Call eviction_call(const Eviction::Victim& victim, bool is_dry_run) {
-  const PodName& pod = victim.pod;
-  Json options = object({{"preconditions", object({{"uid", pod.uid}})}});
-  if (victim.grace) member(options, "gracePeriodSeconds") = {int64_t{victim.grace->count()}};
-  return {Verb::kCreate, pod.path() + (is_dry_run ? "/eviction?dryRun=All" : "/eviction"),
-          object({{"apiVersion", "policy/v1"},
-                  {"kind", "Eviction"},
-                  {"metadata", object({{"namespace", pod.space}, {"name", pod.name}})},
-                  {"deleteOptions", options}})};
+  Json body = eviction_of(victim.pod);
+  if (victim.grace) {
+    member(member(body, "deleteOptions"), "gracePeriodSeconds") = {int64_t{victim.grace->count()}};
+  }
+  return {Verb::kCreate, victim.pod.path() + (is_dry_run ? "/eviction?dryRun=All" : "/eviction"),
+          std::move(body)};
 }
 
 Outcome outcome_of(const Reply& reply, const PodName& pod) {

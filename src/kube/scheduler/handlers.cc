@@ -1,5 +1,6 @@
 #include "kube/scheduler/handlers.h"
 
+#include "kube/objects/responses.h"
 #include "kube/scheduler/metrics.h"
 
 namespace rateio::kube {
@@ -9,17 +10,6 @@ using Exchange = std::shared_ptr<net::HttpExchange>;
 
 constexpr std::string_view kNotLeading = "this replica of Rateio does not lead";
 constexpr Duration kMetricsLife = std::chrono::milliseconds(200);
-
-net::HttpResponse text_response(int status, std::string text,
-                                std::string type = "text/plain; charset=utf-8") {
-  net::HttpResponse response{.status = status, .body = {Buffer::adopt(std::move(text))}};
-  response.add_header("Content-Type", std::move(type));
-  return response;
-}
-
-net::HttpResponse json_response(const Json& json) {
-  return text_response(200, wire::to_string(json), "application/json");
-}
 
 Json filter_result(const FilterAnswer& verdict, const Keys& nodes) {
   if (!verdict.error.empty()) return object({{"Error", verdict.error}});

@@ -1,6 +1,7 @@
 #include "kube/webhook/webhook.h"
 
 #include "base/log.h"
+#include "kube/objects/responses.h"
 #include "kube/webhook/registration.h"
 #include "kube/webhook/review.h"
 #include "kube/webhook/survey.h"
@@ -14,17 +15,6 @@ constexpr Bytes kLargestReview = mebibytes(8);
 constexpr size_t kMostDoubts = 64;
 // Between second looks, each of which costs the scheduler two calls.
 constexpr Duration kDoubtPause = std::chrono::milliseconds(200);
-
-net::HttpResponse response_with(int status, std::string type, std::string body) {
-  net::HttpResponse response{status};
-  response.add_header("Content-Type", std::move(type));
-  response.body.push_back(Buffer::adopt(std::move(body)));
-  return response;
-}
-
-net::HttpResponse response_with(const ReviewAnswer& answer) {
-  return response_with(200, "application/json", wire::to_string(answer.body));
-}
 
 }  // namespace
 
@@ -66,11 +56,11 @@ class Webhook::State : public net::HttpHandler {
         return;
       }
     }
-    exchange->respond(response_with(answer));
+    exchange->respond(json_response(answer.body));
   }
 
   net::HttpResponse explain(const net::HttpProblem& problem) override {
-    return response_with(problem.status, "text/plain; charset=utf-8", problem.message + "\n");
+    return text_response(problem.status, problem.message + "\n");
   }
 
  private:
@@ -109,7 +99,7 @@ class Webhook::State : public net::HttpHandler {
       for (Doubt& doubt : taken) {
         if (fresh) doubt.answer = judge(doubt.review, *fresh);
         doubt.exchange->respond_later(
-            [answer = std::move(doubt.answer)] { return response_with(answer); });
+            [answer = std::move(doubt.answer)] { return json_response(answer.body); });
       }
       taken.clear();
       lock.lock();
