@@ -93,14 +93,9 @@ Result<pool::RolloutTerms> read_terms(const Section& keys) {
 
 // A repository's versions share their config.pbtxt.
 Model sibling_of(const Model& model, int64_t version, Source source) {
-  Model made{.name = model.name,
-             .version = version,
-             .default_priority = model.default_priority,
-             .max_queue = model.max_queue,
-             .triton = model.triton,
-             .ensemble = model.ensemble,
-             .python = model.python,
-             .instances = model.instances};
+  Model made = version_from(model, model.name);
+  made.version = version;
+  made.triton = model.triton;
   set_source(made, std::move(source));
   return made;
 }

@@ -94,14 +94,9 @@ std::vector<int64_t> select(const VersionPolicy& policy, std::span<const int64_t
 std::vector<Model> read_model(const fs::path& folder, const Listing& listing) {
   Result<TritonFile> read = read_config(folder, listing);
   const TritonFile file = read ? *std::move(read) : TritonFile{.problem = read.error().message};
-  Model model{.name = folder.filename(),
-              .source = folder,
-              .default_priority = file.default_priority,
-              .max_queue = file.max_queue,
-              .ensemble = file.ensemble,
-              .python = file.python,
-              .instances = file.instances,
-              .problem = file.problem};
+  Model model = version_from(file, folder.filename());
+  model.source = folder;
+  model.problem = file.problem;
   if (!file.problem && (listing.has_config || file.python)) model.triton = file.config;
 
   std::vector<Model> versions;

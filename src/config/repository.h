@@ -20,6 +20,17 @@ inline bool lacks_only_files(const Model& model) {
                            model.problem->starts_with(kFileIsMissing));
 }
 
+// A model with no more than what all its versions have from their config.pbtxt. `shared` is that
+// file, or one of the versions.
+Model version_from(const auto& shared, std::string name) {
+  return {.name = std::move(name),
+          .default_priority = shared.default_priority,
+          .max_queue = shared.max_queue,
+          .ensemble = shared.ensemble,
+          .python = shared.python,
+          .instances = shared.instances};
+}
+
 struct Repository {
   // For each model, the versions that its policy selects: at least one.
   std::vector<std::vector<Model>> models;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "config/control.h"
 #include "config/ensemble_steps.h"
+#include "engine/entries.h"
 #include "engine/text/parts.h"
 
 namespace rateio::engine {
@@ -242,12 +243,11 @@ std::optional<Error> Catalog::failure(ModelId id) const {
 
 std::optional<Error> Catalog::check_ensemble(ModelId id, bool must_be_ready) const {
   if (model(id).standing != config::Model::Standing::kLive) return std::nullopt;
-  uint32_t user = 0;
-  while (tenant(TenantId{user}).is_retired || !may_call(TenantId{user}, id)) ++user;
+  const TenantId user = first_user(config(), model(id));
   std::shared_ptr<const ServedModel> served;
   const Result<> fits = config::check_steps(
       model(id), [&](const config::Ensemble::Step& step) -> Result<config::StepModel> {
-        const ModelId found = RATEIO_TRY(find_part(TenantId{user}, step.model, step.version));
+        const ModelId found = RATEIO_TRY(find_part(user, step.model, step.version));
         if (must_be_ready) {
           RATEIO_TRY(check_ready(found));
         } else if (std::optional<Error> error = failure(found)) {

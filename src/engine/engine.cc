@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "engine/entries.h"
 #include "engine/outcomes.h"
+#include "engine/receipt.h"
 #include "engine/settings.h"
 
 namespace rateio::engine {
@@ -13,19 +14,6 @@ namespace {
 
 // What a streamed token takes beside its text.
 constexpr uint64_t kSizeOfAnEvent = 256;
-
-// Counts bytes as unread for as long as it lives.
-struct Receipt {
-  Receipt(std::shared_ptr<std::atomic<uint64_t>> tenant_total, uint64_t size)
-      : total(std::move(tenant_total)), bytes(size) {
-    *total += bytes;
-  }
-  Receipt(Receipt&&) = delete;
-  ~Receipt() { *total -= bytes; }
-
-  std::shared_ptr<std::atomic<uint64_t>> total;
-  uint64_t bytes;
-};
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "engine/flow.h"
 #include "engine/outcomes.h"
 #include "engine/shadow.h"
+#include "pool/served_class.h"
 
 namespace rateio::engine {
 namespace {
@@ -52,8 +53,8 @@ void Engine::begin_flow(Pending& pending, pool::Arrived& arrived) {
   const Job& job = pending.job;
   pending.course = std::make_shared<Course>();
   Course& course = *pending.course;
-  course.served_as = std::max({job.asked_class, catalog_->tenant(job.tenant).highest_class,
-                               catalog_->model(job.step.model).highest_class});
+  course.served_as = pool::served_class(job.asked_class, catalog_->tenant(job.tenant),
+                                        catalog_->model(job.step.model));
   for (const Flow::Callee& callee : job.flow->callees()) {
     arrived.stops.push_back(callee);
     course.served_as = std::max(course.served_as, catalog_->model(callee.model).highest_class);

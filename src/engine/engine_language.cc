@@ -2,6 +2,7 @@
 // them into elements of replies.
 #include "base/clock.h"
 #include "engine/engine.h"
+#include "pool/served_class.h"
 
 namespace rateio::engine {
 
@@ -50,8 +51,7 @@ pool::StepResult Engine::follow(Pending& pending, const pool::StartRun& run, Run
       speech.dialogue.note(run.steps[member].tag, std::move(report.progress[member]), at);
   const language::Usage& usage = speech.dialogue.usage();
   const language::Usage before = std::exchange(speech.counted, usage);
-  const Class served_as =
-      std::max(job.asked_class, catalog_->config().tenants[index_of(job.tenant)].highest_class);
+  const Class served_as = pool::served_class(job.asked_class, catalog_->tenant(job.tenant), model);
   const telemetry::TokenCount count{
       .input = usage.prompt_tokens - before.prompt_tokens,
       .cached = usage.cached_tokens - before.cached_tokens,
@@ -59,7 +59,7 @@ pool::StepResult Engine::follow(Pending& pending, const pool::StartRun& run, Run
       .first_token = is_first && noted.has_output ? std::optional(at - job.arrived) : std::nullopt,
       .gap = noted.gap,
       .next_token_slo =
-          served_as <= model.highest_class ? model.language->next_token : std::nullopt};
+          served_as == model.highest_class ? model.language->next_token : std::nullopt};
   if (!job.is_shadow) token_metrics_.count(run.model, job.tenant, count);
   for (Observer* observer : observers_) observer->on_tokens(job, run.device, count);
   if (noted.result.fed.has_ended) ++inferences_[index_of(run.device)];

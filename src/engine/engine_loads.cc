@@ -158,10 +158,8 @@ std::string Engine::name_in_log(ModelId id) const {
 void Engine::carry_out(const pool::NeverFits& action, Outbox& outbox) {
   const config::Model& model = catalog_->model(action.model);
   // Only a model of one tenant is loaded against a quota with no request to say whose.
-  const config::Tenant& first = catalog_->config().tenants.front();
-  note_failure(action.model, std::nullopt,
-               why_too_large(action.shortage, devices_,
-                             model.tenants.empty() ? first.name : model.tenants.front()),
+  const config::Tenant& user = catalog_->tenant(first_user(catalog_->config(), model));
+  note_failure(action.model, std::nullopt, why_too_large(action.shortage, devices_, user.name),
                outbox);
 }
 

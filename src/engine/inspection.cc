@@ -10,6 +10,7 @@
 #include "engine/fit.h"
 #include "engine/load_estimate.h"
 #include "engine/python/model.h"
+#include "engine/sandbox/grants.h"
 #include "engine/text/parts.h"
 
 namespace rateio::engine {
@@ -21,10 +22,6 @@ constexpr size_t kMostWeightFiles = 4096;
 // A language model takes this long to build its tokenizer, and a nanosecond for each byte that it
 // reads or clears.
 constexpr Duration kLeastLoadTime = std::chrono::milliseconds(200);
-
-bool is_within(const fs::path& file, const fs::path& folder) {
-  return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
-}
 
 // A model chooses these names, and a sandbox is given the files, so none may lead elsewhere.
 Result<fs::path> find_weight_file(const fs::path& model, const std::string& name) {
@@ -41,9 +38,12 @@ Result<fs::path> find_weight_file(const fs::path& model, const std::string& name
   RATEIO_TRY(identify(file));
   std::error_code error;
   const fs::path real = fs::canonical(file, error);
+  const auto holds_it = [&](const fs::path& folder) {
+    return !folder.empty() && sandbox::is_within(real, folder);
+  };
   // The hub's own cache links a model and its weights into one other folder.
-  if (!is_within(real, fs::canonical(model.parent_path(), error)) &&
-      !is_within(real, fs::canonical(model, error).parent_path())) {
+  if (!holds_it(fs::canonical(model.parent_path(), error)) &&
+      !holds_it(fs::canonical(model, error).parent_path())) {
     return outside();
   }
   return file;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/check.h"
+#include "pool/served_class.h"
 
 namespace rateio::pool {
 namespace {
@@ -140,8 +141,8 @@ void Pool::on(Draining event) {
 
 Waiting Pool::terms_of(const Arrived& event) const {
   const ModelSettings& model = settings(event.step.model);
-  Class work_class = std::max({event.asked_class, model.highest_class,
-                               settings_.tenants[index_of(event.tenant)].highest_class});
+  Class work_class =
+      served_class(event.asked_class, settings_.tenants[index_of(event.tenant)], model);
   for (const Stop& stop : event.stops) {
     work_class = std::max(work_class, settings(stop.model).highest_class);
   }

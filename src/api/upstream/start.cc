@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "engine/shadow.h"
+#include "pool/served_class.h"
 #include "wire/json.h"
 
 namespace rateio::api::upstream {
@@ -17,8 +18,7 @@ engine::Job job_for(const Caller& caller, ModelId model, Time arrived, Bytes siz
 
 std::optional<Class> class_to_tell(const Caller& caller, const engine::Job& job) {
   const config::Model& model = caller.catalog->model(job.step.model);
-  const Class own = std::max(
-      {job.asked_class, model.highest_class, caller.catalog->tenant(job.tenant).highest_class});
+  const Class own = pool::served_class(job.asked_class, caller.catalog->tenant(job.tenant), model);
   const bool is_rateio = model.upstream->protocol == config::Upstream::Protocol::kRateio;
   return is_rateio && own != Class::kOnline ? std::optional(own) : std::nullopt;
 }

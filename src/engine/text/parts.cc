@@ -8,6 +8,7 @@
 #include "config/hub.h"
 #include "config/python.h"
 #include "config/triton/options.h"
+#include "engine/entries.h"
 #include "engine/text/head.h"
 #include "engine/text/text_flow.h"
 
@@ -126,11 +127,10 @@ bool is_spare(const Model& model) {
 Result<> check_parts(const Catalog& catalog, ModelId id) {
   const Model& model = catalog.model(id);
   if (model.is_part || !model.encoder || !model.encoder->is_declared) return {};
-  const std::optional<TenantId> user =
-      model.tenants.empty() ? TenantId{} : catalog.find_tenant(model.tenants.front());
-  if (!user) return {};
+  if (model.standing != Model::Standing::kLive) return {};
+  const TenantId user = first_user(catalog.config(), model);
   for (const std::string& name : {graph_of(model.name), tokenizer_of(model.name)}) {
-    const Result<ModelId> part = catalog.find_part(*user, name, model.version);
+    const Result<ModelId> part = catalog.find_part(user, name, model.version);
     std::optional<Error> failure = part ? catalog.failure(*part) : std::nullopt;
     if (failure) return std::unexpected(*std::move(failure));
   }

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "config/names.h"
+#include "engine/receipt.h"
 #include "engine/settings.h"
 #include "engine/upstream/sites.h"
 #include "net/dialer/peers.h"
@@ -74,7 +75,6 @@ void add_trace_context(const Job& job, net::ClientHeaders& headers) {
 struct Call::Unread {
   RequestId request{};
   std::weak_ptr<Mailbox> mailbox;
-  std::shared_ptr<std::atomic<uint64_t>> of_tenant;
   std::atomic<uint64_t> of_stream;
 };
 
@@ -83,7 +83,7 @@ Call::Call(RequestId id, Forward forward, std::shared_ptr<const Catalog> catalog
     : id_(id),
       forward_(std::move(forward)),
       catalog_(std::move(catalog)),
-      unread_(std::make_shared<Unread>(id, mailbox, catalog_->unread_bytes(job().tenant))) {
+      unread_(std::make_shared<Unread>(id, mailbox)) {
   for (auto& header : credentials(*model().upstream, catalog_->tenant(job().tenant).name)) {
     forward_.headers.push_back(std::move(header));
   }
@@ -130,11 +130,10 @@ bool Call::is_stream() const {
 }
 
 std::shared_ptr<const void> Call::receipt_for(size_t size, bool is_of_stream) const {
-  *unread_->of_tenant += size;
-  if (is_of_stream) unread_->of_stream += size;
-  return {unread_.get(), [unread = unread_, size, is_of_stream](const void* /*same*/) {
-            *unread->of_tenant -= size;
-            if (!is_of_stream) return;
+  auto of_tenant = std::make_shared<Receipt>(catalog_->unread_bytes(job().tenant), size);
+  if (!is_of_stream) return of_tenant;
+  unread_->of_stream += size;
+  return {unread_.get(), [unread = unread_, size, of_tenant](const void* /*same*/) {
             const uint64_t before = unread->of_stream.fetch_sub(size);
             const std::shared_ptr<Mailbox> mailbox = unread->mailbox.lock();
             if (mailbox && before > kMostUnread && before - size <= kMostUnread) {

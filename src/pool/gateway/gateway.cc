@@ -3,6 +3,8 @@
 
 #include <numeric>
 
+#include "pool/served_class.h"
+
 namespace rateio::pool::gateway {
 namespace {
 
@@ -100,8 +102,8 @@ void Gateway::arrive(const Arrival& arrival, Time now) {
   now_ = now;
   Model& model = models_[index_of(arrival.model)];
   const Class work_class =
-      std::max({arrival.asked_class, terms_.models[index_of(arrival.model)].highest_class,
-                terms_.tenants[index_of(arrival.tenant)].highest_class});
+      served_class(arrival.asked_class, terms_.tenants[index_of(arrival.tenant)],
+                   terms_.models[index_of(arrival.model)]);
   Request request{arrival,
                   {arrival.priority, arrival.request, arrival.tenant, work_class, arrival.model}};
   Mean size = model.size.at(arrival.uses_tokens ? 1 : 0);
