@@ -1,6 +1,6 @@
 # embed(TARGET HEADER PATTERN) puts the files that match into the binary. HEADER declares them as
-# `File` and `files()`, in the namespace of its folder. The build runs this same file as a script to
-# write their source.
+# `files()`, in the namespace of its folder. The build runs this same file as a script to write
+# their source.
 if(CMAKE_SCRIPT_MODE_FILE)
   file(GLOB paths ${pattern})
   set(rows "")
@@ -14,9 +14,9 @@ if(CMAKE_SCRIPT_MODE_FILE)
   string(REPLACE "/" "::" space "rateio/${folder}")
   file(WRITE ${output} "#include \"${header}\"
 
-std::span<const ${space}::File> ${space}::files() {
+std::span<const rateio::EmbeddedFile> ${space}::files() {
   using namespace std::literals;
-  static constexpr File kFiles[] = {
+  static constexpr EmbeddedFile kFiles[] = {
 ${rows}  };
   return kFiles;
 }

@@ -1,16 +1,10 @@
 #pragma once
 
-#include <span>
-#include <string_view>
+#include "base/embedded_file.h"
 
 namespace rateio::api::dashboard {
 
-struct File {
-  std::string_view name;
-  std::string_view bytes;
-};
-
-// Those of web/. cmake/embed.cmake writes the definition.
-std::span<const File> files();
+// Those of web/.
+std::span<const EmbeddedFile> files();
 
 }  // namespace rateio::api::dashboard

@@ -102,7 +102,7 @@ struct HttpHandler::State {
       const bool needs_key = !engine.catalog()->authenticate(std::nullopt);
       return json_response(needs_key ? R"({"needs_key":true})" : R"({"needs_key":false})");
     }
-    for (const File& file : files()) {
+    for (const EmbeddedFile& file : files()) {
       if (file.name == name) return file_response(name, Buffer::copy_of(file.bytes));
     }
     return error_response(404, "the dashboard is at /ui, and its figures are at /ui/state.json");

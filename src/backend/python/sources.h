@@ -1,16 +1,10 @@
-// The .py files of this folder, which cmake/embed.cmake builds in.
 #pragma once
 
-#include <span>
-#include <string_view>
+#include "base/embedded_file.h"
 
 namespace rateio::backend::python {
 
-struct File {
-  std::string_view name;
-  std::string_view bytes;
-};
-
-std::span<const File> files();
+// The .py files of this folder.
+std::span<const EmbeddedFile> files();
 
 }  // namespace rateio::backend::python
