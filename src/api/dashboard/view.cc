@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "api/dashboard/holdings.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "wire/json_text.h"
@@ -205,52 +206,6 @@ class View {
     });
   }
 
-  struct Holder {
-    Share time;
-    uint64_t memory = 0;
-
-    void add(const Holder& more) {
-      time.present += more.time.present;
-      time.columns.resize(std::max(time.columns.size(), more.time.columns.size()));
-      for (size_t i = 0; i < more.time.columns.size(); ++i) time.columns[i] += more.time.columns[i];
-      memory += more.memory;
-    }
-  };
-
-  struct Holdings {
-    std::map<TenantId, Holder> holders;
-    uint64_t shared = 0;
-    uint64_t unclaimed = 0;
-  };
-
-  // A KV cache goes by its cells, and weights to the tenant whose quota they count against. Where
-  // several use them, that changes with every request.
-  void share_out(const engine::Occupancy::Weights& weights, Holdings& all) const {
-    uint64_t cells = 0;
-    std::map<TenantId, uint64_t> held;
-    for (const telemetry::CacheUse& use : scene_.occupancy.caches) {
-      if (use.device != weights.device || !std::ranges::contains(weights.models, use.model))
-        continue;
-      cells += use.cells;
-      for (const auto& [tenant, own] : use.by_tenant) held[tenant] += own.cells;
-    }
-    uint64_t left = weights.bytes.count;
-    const auto give = [&](uint64_t& to, uint64_t bytes) {
-      to += std::min(bytes, left);
-      left -= std::min(bytes, left);
-    };
-    for (const auto& [tenant, own] : held) {
-      give(all.holders[tenant].memory, weights.cache.count / std::max<uint64_t>(1, cells) * own);
-    }
-    const uint64_t bare = (weights.bytes - std::min(weights.bytes, weights.cache)).count;
-    if (scene_.window.is_shared(weights.models)) {
-      give(all.shared, bare);
-    } else if (weights.holder) {
-      give(all.holders[*weights.holder].memory, bare);
-    }
-    all.unclaimed += left;
-  }
-
   // Those with the most time and memory keep their names.
   std::string holders(const std::map<TenantId, Holder>& all, Bytes limit) const {
     std::vector<std::pair<double, TenantId>> ranked;
@@ -282,13 +237,7 @@ class View {
   }
 
   std::string device(DeviceId id) const {
-    Holdings all;
-    for (auto& [tenant, share] : scene_.window.shares(id)) {
-      all.holders[tenant].time = std::move(share);
-    }
-    for (const engine::Occupancy::Weights& weights : scene_.occupancy.weights) {
-      if (weights.device == id) share_out(weights, all);
-    }
+    const Holdings all = holdings_of(scene_.window, scene_.occupancy, id);
     const device::Device& own = scene_.devices[index_of(id)];
     const engine::Occupancy::Device& memory = scene_.occupancy.devices[index_of(id)];
     return fmt::format(
