@@ -108,9 +108,9 @@ void MeterReader::on_ending(const Ending& ending) {
 
 void MeterReader::on_upstream_charge(const UpstreamCharge& charge) {
   tally({charge.tenant, charge.model, std::nullopt, charge.upstream},
-            {.input_tokens = static_cast<int64_t>(charge.usage.prompt_tokens),
-             .output_tokens = static_cast<int64_t>(charge.usage.completion_tokens),
-             .device_time = charge.time});
+        {.input_tokens = static_cast<int64_t>(charge.usage.prompt_tokens),
+         .output_tokens = static_cast<int64_t>(charge.usage.completion_tokens),
+         .device_time = charge.time});
 }
 
 void MeterReader::on_charge(const pool::Charge& charge) {
@@ -123,8 +123,8 @@ void MeterReader::on_charge(const pool::Charge& charge) {
 void MeterReader::on_tokens(const Job& job, DeviceId device, const telemetry::TokenCount& count) {
   if (job.is_shadow) return;
   tally({job.tenant, job.step.model, device},
-            {.input_tokens = static_cast<int64_t>(count.input),
-             .output_tokens = static_cast<int64_t>(count.output)});
+        {.input_tokens = static_cast<int64_t>(count.input),
+         .output_tokens = static_cast<int64_t>(count.output)});
 }
 
 usage::Item MeterReader::item_of(const Catalog& names, const Key& key) const {
@@ -133,7 +133,8 @@ usage::Item MeterReader::item_of(const Catalog& names, const Key& key) const {
           key.device ? engine_.devices()[index_of(*key.device)].name : std::string(key.upstream)};
 }
 
-std::vector<usage::Item> MeterReader::users_of(const Catalog& names, const Occupancy::Weights& weights) {
+std::vector<usage::Item> MeterReader::users_of(const Catalog& names,
+                                               const Occupancy::Weights& weights) {
   std::set<usage::Item> users;
   std::set<ModelId> named;
   for (const ModelId model : weights.models) named.merge(names_for(model));
@@ -191,7 +192,7 @@ std::vector<usage::Page> MeterReader::read() {
   std::vector<usage::Tariff> tariffs = tariffs_of(*names, engine_);
   meter_.add_devices(tariffs);
   std::vector<usage::Page> pages = meter_.advance(wall, at - std::exchange(metered_until_, at),
-                                                 used, holdings_of(*names, occupancy));
+                                                  used, holdings_of(*names, occupancy));
   meter_.set_tariffs(std::move(tariffs));
   return pages;
 }

@@ -23,9 +23,7 @@ std::optional<uint64_t> count_in(const Json& object, std::string_view name) {
   return *count;
 }
 
-bool has_text(const Json& object, std::string_view name) {
-  return !text_in(object, name).empty();
-}
+bool has_text(const Json& object, std::string_view name) { return !text_in(object, name).empty(); }
 
 // A delta with only a role is sent before the model has done anything.
 bool has_content(const Json& choice) {

@@ -13,9 +13,9 @@ const T* member_as(const Json& object, std::string_view name) {
   return found != nullptr ? found->as<T>() : nullptr;
 }
 
-inline std::string_view text_in(const Json& object, std::string_view name) {
+inline std::string text_in(const Json& object, std::string_view name) {
   const auto* text = member_as<std::string>(object, name);
-  return text != nullptr ? std::string_view(*text) : "";
+  return text != nullptr ? *text : "";
 }
 
 inline std::span<const Json> items_in(const Json& object, std::string_view name) {

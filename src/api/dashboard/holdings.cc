@@ -12,8 +12,7 @@ void share_out(const Window& window, const engine::Occupancy& occupancy,
   uint64_t cells = 0;
   std::map<TenantId, uint64_t> held;
   for (const telemetry::CacheUse& use : occupancy.caches) {
-    if (use.device != weights.device || !std::ranges::contains(weights.models, use.model))
-      continue;
+    if (use.device != weights.device || !std::ranges::contains(weights.models, use.model)) continue;
     cells += use.cells;
     for (const auto& [tenant, own] : use.by_tenant) held[tenant] += own.cells;
   }

@@ -31,7 +31,6 @@ enum class Fact : uint8_t {
 enum class Verdict : uint8_t { kNone, kMet, kMissed };
 inline constexpr size_t kCauseCount = 5;
 
-// Each doubling is cut into 2^5 buckets, so a bucket's middle is within 1/64 of all that it holds.
 using Buckets = DurationBuckets<5>;
 
 inline uint16_t bucket_of(Duration duration) {

@@ -102,7 +102,10 @@ void Writer::evict(const LocalPod& pod, const std::string& why) {
   // The chart's policies ask for it.
   member(member(eviction, "metadata"), "labels") = object({{"rateio.dev/evicted-by", "agent"}});
   state_->client.send(
-      {.verb = Verb::kCreate, .path = id.path() + "/eviction", .body = std::move(eviction), .retries = false},
+      {.verb = Verb::kCreate,
+       .path = id.path() + "/eviction",
+       .body = std::move(eviction),
+       .retries = false},
       [state = state_, pod, why](const Reply& reply) { state->note_eviction(pod, why, reply); });
 }
 

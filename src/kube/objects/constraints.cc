@@ -18,7 +18,8 @@ bool tolerates(const Toleration& toleration, const Taint& taint) {
   if (!toleration.key.empty() && toleration.key != taint.key) return false;
   if (!toleration.effect.empty() && toleration.effect != taint.effect) return false;
   const std::string& relation = toleration.relation;
-  if (relation == "Gt" || relation == "Lt") return is_beyond(taint.value, relation, toleration.value);
+  if (relation == "Gt" || relation == "Lt")
+    return is_beyond(taint.value, relation, toleration.value);
   return relation == "Exists" || toleration.value == taint.value;
 }
 

@@ -131,7 +131,8 @@ TEST(Requests, AResizeCountsWithItsLargestSizeUnlessTheNodeHasRefusedIt) {
                       const std::string& reason) {
     const std::string spec = "'resources': {'requests': {'cpu': '" + asked + "'}}";
     const std::string status =
-        "'resources': {'requests': {'cpu': '2'}}, 'allocatedResources': {'cpu': '" + allotted + "'}";
+        "'resources': {'requests': {'cpu': '2'}}, 'allocatedResources': {'cpu': '" + allotted +
+        "'}";
     const std::string pending = "'conditions': [{'type': 'PodResizePending', 'reason': '" + reason;
     const Json of_container = json("{'spec': {'containers': [{'name': 'c', " + spec +
                                    "}]}, 'status': {'containerStatuses': [{'name': 'c', " + status +
@@ -148,8 +149,8 @@ TEST(Requests, AResizeCountsWithItsLargestSizeUnlessTheNodeHasRefusedIt) {
 }
 
 TEST(Constraints, ATolerationMayBoundItsTaintsNumber) {
-  const Json node = json(
-      "{'spec': {'taints': [{'key': 'uptime', 'value': '950', 'effect': 'NoSchedule'}]}}");
+  const Json node =
+      json("{'spec': {'taints': [{'key': 'uptime', 'value': '950', 'effect': 'NoSchedule'}]}}");
   const auto allows = [&](const std::string& relation, const std::string& value) {
     const Json pod = json("{'spec': {'tolerations': [{'key': 'uptime', 'operator': '" + relation +
                           "', 'value': '" + value + "'}]}}");

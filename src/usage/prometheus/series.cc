@@ -90,7 +90,7 @@ Result<Answer> read_answer(int status, std::string_view body) {
   const Json* data = json->find("data");
   if (status != 200 || text_in(*json, "status") != "success" || data == nullptr ||
       text_in(*data, "resultType") != "matrix") {
-    const std::string_view why = text_in(*json, "error");
+    const std::string why = text_in(*json, "error");
     return explain_refusal(status, text_in(*json, "errorType"), why.empty() ? body : why);
   }
   Answer answer;
