@@ -127,6 +127,9 @@ def test_the_scheduler_has_no_right_that_it_does_not_need(plane, release):
     admission = "admissionregistration.k8s.io"
     assert may("patch", "secrets", namespace=NAMESPACE, name=WEBHOOK)
     assert may("patch", "mutatingwebhookconfigurations", admission, name=WEBHOOK)
+    # A newer kube-scheduler needs these.
+    assert may("watch", "devicetaintrules", "resource.k8s.io")
+    assert may("update", "resourceclaims/binding", "resource.k8s.io")
     assert not may("get", "secrets", namespace=NAMESPACE, name="other")
     assert not may("list", "secrets", namespace=NAMESPACE)
     assert not may("create", "secrets", namespace=NAMESPACE)
@@ -186,6 +189,10 @@ def test_the_scheduler_and_an_agent_may_each_change_only_their_own_fields(plane,
     ours = cluster.api.create(pod("chart", "ours", schedulerName="rateio", nodeName="own"))
     image = {"spec": {"containers": [ours["spec"]["containers"][0] | {"image": "other"}]}}
     assert "not their containers" in refusal(scheduler, "namespaces/chart/pods/ours", image)
+    binding = {"metadata": {"name": "theirs", "labels": {"rateio.dev/pool": "free"}}}
+    binding["target"] = {"name": "own"}
+    where = "/api/v1/namespaces/chart/pods/theirs/binding"
+    assert "or labels" in refusal(clients[0].call, "POST", where, binding)
     scheduler("nodes/own", wanted)
     agent("nodes/own", report)
     for client in clients:

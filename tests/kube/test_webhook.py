@@ -197,6 +197,8 @@ def test_no_pod_writes_its_own_assignment(api, cluster):
     binding = {"metadata": {"name": "plain", "annotations": forged}, "target": {"name": "gpu"}}
     where = path("pods", "plain/binding", "hook-outside")
     assert "only Rateio's scheduler" in refusal(api.call, "POST", where, binding)
+    binding["metadata"] = {"name": "plain", "labels": {"rateio.dev/pool": "free"}}
+    assert "who is billed" in refusal(api.call, "POST", where, binding)
 
     cluster.run(pod(TEAM, "a", gpu(memory="1Gi")))
     for name in ["a", "a/status"]:

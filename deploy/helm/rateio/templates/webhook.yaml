@@ -78,11 +78,10 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:
-      - name: asks-for-the-queue
+      # One expression, since the API server evaluates every condition of a list.
+      - name: asks-for-the-queue-and-no-gpu
         expression: |-
-          {{- include "rateio.asksForQueue" "object" | nindent 10 }}
-      - name: asks-for-no-gpu
-        expression: |-
+          {{- include "rateio.asksForQueue" "object" | nindent 10 }} &&
           !{{ include "rateio.asksForGpu" "object" | indent 10 | trim }}
   # A pod's manifest that is applied again would undo the rewriting, which Kubernetes refuses.
   - name: reapplied-pods.rateio.dev
