@@ -178,15 +178,20 @@ def test_what_cannot_work_fails_at_once_with_its_cause(flags, status, cause):
     assert cause in done.stderr
 
 
-def test_a_chat_that_fails_without_the_users_parameters_is_still_a_chat():
-    def answer(call):
+def test_a_chat_that_fails_without_the_users_parameters_is_still_a_chat_with_the_same_prompts():
+    def fussy(call):
         if "messages" in call.request and "grammar" not in call.request:
             return 500, {"error": {"message": "the answer is not UTF-8"}}
         return usual(call)
 
-    with FakeOpenai(answer) as server:
-        runs = load("--url", server.url, "--model", "llm", *TEN, *SHORT, "--parameter", "grammar=a")
-    assert runs[0]["streams"][0]["api"] == "chat"
+    # These measure the tokenizer, so the length of every prompt in the run follows from them.
+    def trial_prompts(answer):
+        with FakeOpenai(answer) as server:
+            assert run(server, *TEN, *SHORT, "--parameter", "grammar=a")["api"] == "chat"
+        trials = [call.request for call in server.calls if "ignore_eos" in call.request]
+        return [texts_of(trial) for trial in trials if trial["max_tokens"] == 1]
+
+    assert trial_prompts(fussy) == trial_prompts(usual) != []
 
 
 def test_two_servers_get_the_same_prompts_beside_a_kserve_stream(tmp_path):
@@ -247,7 +252,8 @@ def check_short_run(url, model, tmp_path, *more):
     tokens = stream["tokens"]
     assert (stream["api"], stream["outcomes"]["on_time"]) == ("chat", 3)
     assert (tokens["output"], tokens["answers_without_usage"]) == (60, 0)
-    assert tokens["prompt"] == pytest.approx(900, rel=0.02)
+    # Words differ in their tokens, and a sample of some thirty sets the length of all prompts.
+    assert tokens["prompt"] == pytest.approx(900, rel=0.05)
     assert tokens["first_token"]["latency_ms"]["max"] <= stream["latency_ms"]["max"]
     assert tokens["next_token"]["latency_histogram"]
 

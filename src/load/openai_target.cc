@@ -15,12 +15,14 @@ constexpr size_t kRulerWords = 13;
 // Sends trial requests. It has no answer where the server is only busy, which is not an error.
 class Prober {
  public:
-  Prober(const Scenario& scenario, Caller& caller) : scenario_(scenario), caller_(caller) {}
+  // Its prompts follow from the seed and the purpose, whatever another prober had to ask.
+  Prober(const Scenario& scenario, Caller& caller, std::string_view purpose)
+      : scenario_(scenario), caller_(caller), purpose_(purpose) {}
 
   // No two of its generated prompts are alike, or like those of a run.
   Result<std::optional<Answer>> ask(const Stream& stream, const Recipe& recipe, TokenCounts lengths,
                                     uint64_t rows = 1) {
-    RequestWriter writer(scenario_, stream, recipe, "probe " + std::to_string(asked_));
+    RequestWriter writer(scenario_, stream, recipe, fmt::format("{} {}", purpose_, asked_));
     writer.skip(asked_++);
     if (!stream.is_streamed()) lengths.output = 0;
     Answer answer;
@@ -39,13 +41,14 @@ class Prober {
  private:
   const Scenario& scenario_;
   Caller& caller_;
+  std::string_view purpose_;
   size_t asked_ = 0;
 };
 
 // The first request is bare, so that no mistake of the user's passes for a model that cannot chat.
 // The second has the user's parameters, which the server may need, and is also another chance:
 // llama-server fails a chat whose one token happens not to be UTF-8.
-Result<Api> find_api(const Stream& stream, Prober& prober) {
+Result<Api> find_api(const Stream& stream, Prober prober) {
   if (stream.apis.size() == 1) return stream.api();
   std::optional<Error> first_error;
   for (const Api api : stream.apis) {
@@ -151,12 +154,12 @@ Result<OpenAiTarget> prepare_openai(const Scenario& scenario, Stream& stream, Ca
   Language& language = stream.language;
   if (!language.fault.empty()) return fail(Code::kInvalid, "{}", language.fault);
   RATEIO_TRY(check_parameters(stream));
-  Prober prober(scenario, caller);
   OpenAiTarget target;
   if (stream.inputs.file_text) target.recipe.bodies = RATEIO_TRY(read_bodies(stream));
-  const Api api = RATEIO_TRY(find_api(stream, prober));
+  const Api api = RATEIO_TRY(find_api(stream, Prober(scenario, caller, "api")));
   stream.apis = {api};
   if (!stream.is_streamed()) language.output_tokens = {};
+  Prober prober(scenario, caller, "probe");
   if (language.prompt_tokens.is_set()) {
     target.recipe.tokenizing = RATEIO_TRY(learn_tokenizing(stream, prober));
   }
@@ -167,7 +170,7 @@ Result<OpenAiTarget> prepare_openai(const Scenario& scenario, Stream& stream, Ca
 void await_openai(const Scenario& scenario, const Stream& stream, const Recipe& recipe,
                   Caller& caller) {
   const uint64_t output = stream.language.output_tokens.is_set() ? 1 : 0;
-  std::ignore = Prober(scenario, caller).ask(stream, recipe, {1, output});
+  std::ignore = Prober(scenario, caller, "wait").ask(stream, recipe, {1, output});
 }
 
 }  // namespace rateio::load
