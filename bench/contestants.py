@@ -4,13 +4,14 @@ import contextlib
 import json
 import select
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from models import Model
 from process import BUILD, Process, output_of, pinned, running
 from request import Form, Request, check_answer
 from rounds import Contestant, Turn
-from server import Server
+from server import HOST, Server
 
 # Beyond its warm-up and length, a turn has this long to start and to finish its last lap.
 SPARE_SECONDS = 60
@@ -27,6 +28,19 @@ def under_load(
 ) -> Contestant:
     """Checks the server's answer, and enters it with closed-loop load from `core`."""
     check_answer(server, request)
+    return _loaded(name, server, request, connections, core)
+
+
+def health_check(
+    name: str, server: Server, beside: Request, connections: int, core: int
+) -> Contestant:
+    """The least that the server can be asked over HTTP: no body, no model, no other thread."""
+    file = beside.file.with_name("health.request")
+    file.write_bytes(f"GET /v2/health/live HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode())
+    return _loaded(name, server, replace(beside, file=file), connections, core)
+
+
+def _loaded(name: str, server: Server, request: Request, connections: int, core: int) -> Contestant:
     port = server.grpc_port if request.form is Form.GRPC else server.http_port
     return loaded_by(load_command(request, port, connections, core), name, server)
 

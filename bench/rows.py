@@ -9,7 +9,7 @@ from pathlib import Path
 import models
 import rateio_server
 import triton_server
-from contestants import BareRuntime, bare_runtime, under_load
+from contestants import BareRuntime, bare_runtime, health_check, under_load
 from models import Model
 from request import Form, prepare
 from results import Result, Target, Unit
@@ -19,6 +19,7 @@ from triton_server import Tuning
 
 RATEIO = "Rateio"
 BARE = "the bare runtime"
+HEALTH = "Rateio's health check"
 
 # One batch running, one waiting, and one on its way back to the load and in again.
 SATURATING_CONNECTIONS = 3 * models.MINILM_MAX_BATCH
@@ -73,10 +74,21 @@ class Bench:
         ]
 
     def against_triton(
-        self, model: Model, form: Form, connections: int, tunings: Sequence[Tuning]
+        self,
+        model: Model,
+        form: Form,
+        connections: int,
+        tunings: Sequence[Tuning],
+        with_health: bool = False,
     ) -> Rounds:
-        with self.servers(model, tunings) as servers:
+        with self.servers(model, tunings) as servers, contextlib.ExitStack() as stack:
             entered = self.enter(servers, model, form, connections)
+            if with_health:
+                # A server of its own, since each contestant's CPU time is counted.
+                (folder := self.folder / "health").mkdir(exist_ok=True)
+                other = stack.enter_context(rateio_server.serving(model, folder, self.server_core))
+                request = prepare(model, form, folder)
+                entered.append(health_check(HEALTH, other, request, connections, self.load_core))
             return play(entered, self.server_core, self.rounds, self.seconds)
 
 
@@ -105,9 +117,13 @@ def _result(
     typical = {name: rounds.typical(name) for name in rounds.turns}
     figures = {name: t.rate if unit == "/s" else 1000 * t.p50 for name, t in typical.items()}
     rateio, bare = figures.pop(RATEIO), figures.pop(BARE, None)
+    health = figures.pop(HEALTH, None)
     # Triton's best is the tuning beside which Rateio looks worst.
     worst = min if unit == "/s" else max
     best = worst(figures, key=lambda name: rounds.paired(RATEIO, name, compare).median)
+    if health is not None:
+        limit = rounds.paired(HEALTH, best, compare).median
+        notes = [*notes, f"{HEALTH}, which runs no model, gets {limit:.2f} times {measure}."]
     return Result(
         work=work,
         unit=unit,
@@ -181,7 +197,7 @@ def single(bench: Bench) -> Iterator[Result]:
 
 def http(bench: Bench) -> Iterator[Result]:
     model = models.trivial(bench.folder)
-    rounds = bench.against_triton(model, Form.JSON, MANY_CONNECTIONS, HTTP_CROWD)
+    rounds = bench.against_triton(model, Form.JSON, MANY_CONNECTIONS, HTTP_CROWD, with_health=True)
     work = f"Trivial model, {MANY_CONNECTIONS} connections, HTTP"
     yield _result(work, rounds, "Triton's rate", _rate_ratio, Target(">=", 5, "x"))
 
@@ -194,7 +210,8 @@ def grpc(bench: Bench) -> Iterator[Result]:
 
 
 def latency(bench: Bench) -> Iterator[Result]:
-    rounds = bench.against_triton(models.trivial(bench.folder), Form.JSON, 1, LONE_REQUEST)
+    model = models.trivial(bench.folder)
+    rounds = bench.against_triton(model, Form.JSON, 1, LONE_REQUEST, with_health=True)
     work = "Trivial model, one connection, HTTP"
     yield _result(work, rounds, "Triton's median", _latency_ratio, Target("<=", 1 / 3, "x"))
 
