@@ -20,7 +20,7 @@ include(cmake/dependencies.cmake)
 include(cmake/layer.cmake)
 include(cmake/standard_headers.cmake)
 enable_testing()
-# All that ctest runs.
+# All that ctest runs. It is not part of `all`.
 add_custom_target(unit_tests)
 
 add_subdirectory(src)

@@ -28,7 +28,7 @@ add_custom_target(bench DEPENDS bench_load bench_bare bench_replay bench_evictio
 add_library(bench_heap_probe MODULE soak/heap_probe.cc)
 add_dependencies(bench bench_heap_probe)
 
-add_executable(bench_test replay/replay_test.cc timing/window_test.cc)
+add_executable(bench_test EXCLUDE_FROM_ALL replay/replay_test.cc timing/window_test.cc)
 target_link_libraries(bench_test PRIVATE bench_simulation bench_timing GTest::gtest_main)
 set_target_properties(bench_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
 add_test(NAME bench COMMAND bench_test --gtest_brief=1)

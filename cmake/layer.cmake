@@ -60,7 +60,7 @@ function(rateio_layer name)
 
   if(tests AND BUILD_TESTING)
     unite(units tests ${tests})
-    add_executable(${name}_test ${units})
+    add_executable(${name}_test EXCLUDE_FROM_ALL ${units})
     target_link_libraries(${name}_test PRIVATE rateio_${name} GTest::gmock GTest::gtest_main)
     # Optimising a test takes longer than running it.
     target_compile_options(${name}_test PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Og>)

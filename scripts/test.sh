@@ -1,0 +1,76 @@
+# shellcheck shell=bash
+# What `./run test` runs, and in which order. Sourced by ./run, from the root of the checkout.
+
+# The process group of each part that runs in the background, by its name.
+declare -A parts=()
+
+# begin NAME COMMAND...
+begin() {
+  set -m
+  "${@:2}" >"build/$1.log" 2>&1 </dev/null &
+  set +m
+  parts[$1]=$!
+}
+
+# Waits for a part, prints its output, and returns its status.
+await() {
+  local status=0
+  say "$2"
+  wait "${parts[$1]}" || status=$?
+  unset "parts[$1]"
+  cat "build/$1.log"
+  return "$status"
+}
+
+end_parts() {
+  local group
+  for group in "${parts[@]}"; do kill -- "-$group" 2>/dev/null || true; done
+}
+
+# From here on, this shell and its children get only the time that the tests leave idle.
+make_way() { chrt --idle --pid 0 "$BASHPID" || true; }
+
+lint_meanwhile() {
+  make_way
+  python scripts/lint.py
+}
+
+unit_tests_meanwhile() {
+  (make_way && build sanitize unit_tests)
+  ctest --preset sanitize
+}
+
+# The end-to-end tests mostly wait, so the compilers work beside them.
+test_all() {
+  local failed=()
+  # These download while the cores compile. The tests wait for them, and report their failure.
+  scripts/kubernetes.sh >/dev/null 2>&1 &
+  enter_environment release
+  scripts/kserve_clients.sh >/dev/null 2>&1 &
+  scripts/sentence_transformers.sh >/dev/null 2>&1 &
+  build release all standard_headers_for_clang
+  enter_python_packages tests
+
+  trap end_parts EXIT
+  begin lint lint_meanwhile
+  begin unit-tests unit_tests_meanwhile
+  begin cluster-tests python -m pytest tests/kube
+  say "Running the end-to-end tests"
+  python -m pytest --ignore tests/kube || failed+=("the end-to-end tests")
+  await cluster-tests "The cluster's tests" || failed+=("the cluster's tests")
+  await lint "Format, lint and layering" || failed+=("the checks")
+  await unit-tests "The unit tests and the fuzzers' corpus, under ASan and UBSan" ||
+    failed+=("the unit tests")
+  [[ ${#failed[@]} == 0 ]] || die "failed: $(printf '%s, ' "${failed[@]}" | sed 's/, $//')"
+}
+
+test_node() {
+  [[ $EUID == 0 ]] || die "./run test --node starts a real kubelet, which needs root; use sudo"
+  # There is no network where they run.
+  scripts/kubernetes.sh >/dev/null
+  scripts/containerd.sh >/dev/null
+  build release rateio stand_in_nvml stand_in_mps
+  enter_python_packages tests
+  say "Running the tests of a real node"
+  exec scripts/private_node.sh python -m pytest -o testpaths=tests/node "$@"
+}
