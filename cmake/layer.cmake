@@ -2,6 +2,10 @@
 # neighbours. So the files of a folder are compiled together, up to this many at a time, and no two
 # of them may have a private name in common. A test has a namespace of its own for that.
 set(most_together 8)
+if(RATEIO_SANITIZERS)
+  # Whole folders are a third quicker from cold, and slower after each edit.
+  set(most_together 64)
+endif()
 
 # It specialises what an earlier file would have instantiated. GCC 14 sees an overflow that is not
 # there when it writes through a bare pointer.

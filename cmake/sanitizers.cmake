@@ -6,3 +6,13 @@ if(RATEIO_SANITIZERS)
   add_compile_options(${sanitizer_flags})
   add_link_options(-fsanitize=${RATEIO_SANITIZERS})
 endif()
+
+# The sanitizers' build is not optimised, which halves its time. These run long simulations.
+function(optimise_under_sanitizers)
+  if(RATEIO_SANITIZERS)
+    foreach(target ${ARGN})
+      # Clang would refuse the precompiled headers for their other level.
+      target_compile_options(${target} PRIVATE -O1 "SHELL:-Xclang -fno-validate-pch")
+    endforeach()
+  endif()
+endfunction()

@@ -54,6 +54,8 @@ if(NOT BUILD_TESTING)
   return()
 endif()
 
+optimise_under_sanitizers(rateio_cluster rateio_pool pool_test)
+
 # stand_in(TARGET NAME SOURCE...) makes libNAME.so.1, and gives the tests its path as a macro.
 function(stand_in target name)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/tests/stand_ins/)

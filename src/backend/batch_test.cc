@@ -88,7 +88,7 @@ TEST(Probe, FindsAModelThatTrimsPaddingByTheLongestRow) {
 }
 
 template <typename T>
-void expect_division_survives(T dividend, T divisor) {
+__attribute__((no_sanitize("undefined"))) void expect_division_survives(T dividend, T divisor) {
   const std::vector<T> operands = {dividend, divisor, 84, 2};
   const volatile T* const in_memory = operands.data();
   const onnx::DivisionGuard guard;

@@ -178,6 +178,14 @@ void lower_limit(int resource, rlim_t most) {
   setrlimit(resource, &limit);
 }
 
+// Little, except under ASan, which has mapped terabytes.
+uint64_t data_mapped_already() {
+  std::ifstream sizes("/proc/self/statm");
+  uint64_t pages = 0;
+  for (int field = 0; field < 6; ++field) sizes >> pages;
+  return sizes ? pages * getpagesize() : 0;
+}
+
 void lower_limits(const Terms& terms) {
   for (const int resource : {RLIMIT_CORE, RLIMIT_NICE, RLIMIT_RTPRIO}) lower_limit(resource, 0);
   lower_limit(RLIMIT_NOFILE, kMostDescriptors);
@@ -192,7 +200,7 @@ void lower_limits(const Terms& terms) {
   pthread_attr_getstacksize(&defaults, &stack);
   pthread_attr_destroy(&defaults);
   lower_limit(RLIMIT_DATA,
-              kLoadGrowth * (terms.memory + terms.language_budget).count + terms.threads * stack);
+              data_mapped_already() + kLoadGrowth * (terms.memory + terms.language_budget).count + terms.threads * stack);
 }
 
 Result<> drop_privileges() {
