@@ -7,7 +7,8 @@ import signal
 import pytest
 
 from harness import models
-from harness.long_run import long_run
+from harness.long_run import blocker, long_run
+from harness.plain_http import inputs, tensor
 from harness.server import ONE_LANE, Server, audit_events, rateio, write_config
 from harness.tenants import tenants
 from harness.triton import (
@@ -340,3 +341,13 @@ def test_a_load_brings_back_a_model_that_has_left_memory(tmp_path, isolation):
         assert server.post("/v2/repository/models/m/load", b"", key="admin").status == 200
         assert server.total("rateio_model_loads_total") == 2
         assert server.total("rateio_device_seconds_total") == 0
+
+
+def test_a_load_is_not_refused_for_its_model_s_full_queue(tmp_path):
+    served = {"m": {"path": put(tmp_path, "m", 2), "max_queue": 1}} | blocker(tmp_path)
+    config = write_config(tmp_path, devices=ONE_LANE, models=served)
+    with Server(tmp_path, "--config", config) as server, long_run(server) as submit:
+        submit(server.infer, "m", inputs(tensor([1])))
+        server.wait_for_in_flight(1, model="m")
+        server.infer("m", inputs(tensor([1]))).assert_refused(503, "max_queue")
+        assert server.post("/v2/repository/models/m/load", b"").status == 200

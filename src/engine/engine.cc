@@ -50,6 +50,12 @@ RequestId Engine::submit(Job job) {
       own.complete && (own.is_trial ? models_[index_of(own.step.model)].copies > 0
                                     : catalog_->description(own.step.model) != nullptr);
   const bool is_over = can_complete && !complete(pending);
+  // The pool would refuse it where the model's queue is full, although it has nothing to wait for.
+  if (is_over && own.is_trial) {
+    own.stream->write(std::move(pending.reply));
+    pending_.erase(id);
+    return id;
+  }
   const Time expiry = own.timeout ? own.arrived + *own.timeout : kNever;
   pool::Arrived arrived{id,
                         own.tenant,
