@@ -7,4 +7,4 @@ import sys
 from pathlib import Path
 
 # Its models are the tests' own.
-sys.path += [str(Path(__file__).parents[2] / folder) for folder in ("tests", "examples/demo")]
+sys.path.append(str(Path(__file__).parents[2] / "tests"))

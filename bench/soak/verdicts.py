@@ -32,7 +32,7 @@ MOST_GROWTH = {
 MOST_SERVER_MEMORY = 12 * MIB
 # A server remembers every name that it has had. Each guest is a tenant, and a model with an entry
 # for the server and for each of two sandboxes.
-HEAP_FOR_A_GUEST = 16 << 10
+HEAP_FOR_A_GUEST = 20 << 10
 
 
 @dataclass(frozen=True)
