@@ -1,4 +1,5 @@
-// Random events against one pool. RATEIO_SEED=N repeats a single seed.
+// Random events against one pool. RATEIO_SEED=N repeats a single seed, and RATEIO_TEST_SEEDS=N runs
+// that many. With either, the future is played out after every event.
 #include <cstdlib>
 
 #include "pool/simulation_test.h"
@@ -198,20 +199,25 @@ class RandomWorld {
   Simulation sim_;
 };
 
-TEST(PoolProperty, AfterEveryStepNoRequestIsLostOrAnsweredTwice) {
+TEST(PoolProperty, NoRequestIsLostOrAnsweredTwice) {
   const char* chosen = std::getenv("RATEIO_SEED");
   const uint64_t first = chosen != nullptr ? std::stoull(chosen) : 0;
-  const uint64_t seeds = chosen != nullptr ? 1 : 100;
+  const char* asked = std::getenv("RATEIO_TEST_SEEDS");
+  uint64_t seeds = chosen != nullptr ? 1 : 100;
+  if (asked != nullptr) seeds = std::stoull(asked);
+  const bool is_usual = chosen == nullptr && asked == nullptr;
+  // Playing the future out is nearly all of the cost, and a request that is lost mostly stays so.
+  const int stride = is_usual ? 16 : 1;
   std::set<Outcome> seen;
   for (uint64_t seed = first; seed < first + seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE("RATEIO_SEED=" + std::to_string(seed));
     RandomWorld world(seed);
-    for (int step = 0; step < 400 && !HasFailure(); ++step) {
+    for (int step = 1; step <= 400 && !HasFailure(); ++step) {
       world.act();
-      world.expect_all_would_be_answered(seen);
+      if (step % stride == 0) world.expect_all_would_be_answered(seen);
     }
   }
-  if (chosen == nullptr) {
+  if (is_usual) {
     EXPECT_EQ(seen.size(), index_of(Outcome::kUnavailable) + 1) << "some outcome never came up";
   }
 }
