@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "base/clock.h"
 #include "config/billing.h"
 #include "engine/engine.h"
 #include "engine/meter_reader.h"
@@ -15,6 +16,10 @@ namespace {
 
 // How often memory is sampled and budgets are reviewed. The ledger is written every other time.
 constexpr Duration kSampleInterval = std::chrono::milliseconds(250);
+// That goes through every tenant, model and pair of them that has had work in the open page. With
+// thousands of those it is done less often, so that it takes a small part of a core.
+constexpr int kRestForEachTick = 25;
+constexpr Duration kLongestSampleInterval = std::chrono::seconds(5);
 
 usage::Moment wall_moment() {
   return std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
@@ -115,12 +120,15 @@ struct Accountant::State final : Observer {
 
   void keep_time(const std::stop_token& stop) {
     pthread_setname_np(pthread_self(), "meter");
-    while (!stop.stop_requested()) {
+    for (Duration interval = kSampleInterval; !stop.stop_requested();) {
       std::unique_lock lock(mutex);
-      changed.wait_for(lock, stop, kSampleInterval, [&] { return has_reloaded; });
+      changed.wait_for(lock, stop, interval, [&] { return has_reloaded; });
       has_reloaded = false;
       lock.unlock();
+      const Duration before = thread_cpu_time();
       tick();
+      interval = std::clamp(kRestForEachTick * (thread_cpu_time() - before), kSampleInterval,
+                            kLongestSampleInterval);
     }
   }
 

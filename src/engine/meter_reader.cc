@@ -49,11 +49,14 @@ std::optional<std::pair<TenantId, ModelId>> keeper_of(const Catalog& catalog,
   for (const ModelId id : weights.models) {
     const config::Model& model = catalog.model(id);
     if (model.load == config::Model::Load::kOnDemand || catalog.is_dormant(id)) continue;
-    for (uint32_t index = 0; index < catalog.config().tenants.size(); ++index) {
-      const TenantId tenant{index};
-      const config::Tenant& own = catalog.tenant(tenant);
-      const bool is_named = model.tenants.empty() || std::ranges::contains(model.tenants, own.name);
-      if (own.is_retired || !is_named || !may_use(catalog, tenant, weights.device)) continue;
+    const bool is_for_all = model.tenants.empty();
+    const size_t count = is_for_all ? catalog.config().tenants.size() : model.tenants.size();
+    for (uint32_t index = 0; index < count; ++index) {
+      const std::optional<TenantId> named =
+          is_for_all ? TenantId{index} : catalog.find_tenant(model.tenants[index]);
+      if (!named) continue;
+      const TenantId tenant = *named;
+      if (catalog.tenant(tenant).is_retired || !may_use(catalog, tenant, weights.device)) continue;
       if (found && found->first != tenant) return std::nullopt;
       // A part is billed as the model that it belongs to.
       const std::string owner = model.name.substr(0, model.name.find('/'));
