@@ -291,9 +291,13 @@ def test_polling_follows_each_model_although_another_is_broken(tmp_path):
     flags = ["--model-control-mode=poll", "--repository-poll-secs=1"]
     with Server(tmp_path, "--model-repository=repository", *flags) as server:
         put_broken(tmp_path, "broken")
-        put(tmp_path, "new", 3)
+        # They are tried in groups, and a second broken one falls inside one of those.
+        put_broken(tmp_path, "new3_broken")
+        new = {"new", *(f"new{number}" for number in range(6))}
+        for name in new:
+            put(tmp_path, name, 3)
         shutil.rmtree(tmp_path / "repository/old")
-        server.wait_until(lambda: ready(server) == {"new"}, "the new model")
+        server.wait_until(lambda: ready(server) == new, "the new models")
         with refused(UNAVAILABLE, "poll"):
             Client(server, "grpc").call("load_model", "new")
 

@@ -17,6 +17,8 @@ namespace {
 
 constexpr size_t kMostWaiting = 64;
 constexpr size_t kMostChangesLogged = 20;
+// The models before a broken one are loaded in vain, so that is kept to a few.
+constexpr size_t kMostTriedTogether = 64;
 
 void log_outcome(const Reloader::Changes& changes) {
   if (!changes) {
@@ -161,7 +163,8 @@ Reloader::Changes Reloader::change_model(const config::ModelChange& change,
   return changes;
 }
 
-// As in Triton, a model that cannot be loaded does not hold back the changes to others.
+// As in Triton, a model that cannot be loaded does not hold back the changes to others. Each try
+// copies the whole config, so they go in groups that grow with success and shrink with failure.
 void Reloader::follow_each_model(const std::stop_token& stop) {
   const Result<config::Config> fresh = read();
   if (!fresh) return;
@@ -170,13 +173,26 @@ void Reloader::follow_each_model(const std::stop_token& stop) {
     versions[model.name].first.models.push_back(model);
   for (const config::Model& model : fresh->models)
     versions[model.name].second.models.push_back(model);
+  std::vector<std::pair<config::ModelChange, std::vector<std::string>>> changed;
   for (const auto& [name, both] : versions) {
-    if (stop.stop_requested() || engine::list_changes(both.first, both.second).empty()) continue;
+    std::vector<std::string> lines = engine::list_changes(both.first, both.second);
+    if (!lines.empty()) changed.push_back({{name, !both.second.models.empty()}, std::move(lines)});
+  }
+  size_t size = 1;
+  for (std::span left = changed; !left.empty() && !stop.stop_requested();) {
+    const std::span group = left.first(std::min(size, left.size()));
+    std::set<std::string> names;
+    for (const auto& [change, lines] : group) names.insert(change.name);
     config::Config next = known_;
-    const Changes changes = config::take_models(next, *fresh, {name}).and_then([&] {
+    const Changes changes = config::take_models(next, *fresh, names).and_then([&] {
       return install(std::move(next), stop);
     });
-    audit({"watch", config::ModelChange{name, !both.second.models.empty()}}, changes);
+    size = changes ? std::min(2 * size, kMostTriedTogether) : (group.size() + 1) / 2;
+    if (!changes && group.size() > 1) continue;
+    for (const auto& [change, lines] : group) {
+      audit({"watch", change}, group.size() == 1 ? changes : lines);
+    }
+    left = left.subspan(group.size());
   }
 }
 
