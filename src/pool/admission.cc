@@ -6,9 +6,6 @@ namespace {
 
 constexpr Duration kTrialInterval = std::chrono::seconds(1);
 
-// At one time; the next time goes on from there.
-constexpr size_t kMostTenantsTriaged = 16;
-
 // A burst runs in larger batches than its steps were priced at.
 constexpr double kBenefitOfTheDoubt = 1.25;
 
@@ -42,6 +39,7 @@ std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
   }
   Duration work{};
   for (const Queue& each : queues_) {
+    if (each.size() == 0) continue;
     const Backlog& own = each.backlog(newcomer.tenant);
     work += own.urgent_work() + own.background_work() - own.free_work();
   }
@@ -51,7 +49,9 @@ std::optional<Refusal> Pool::quota_refusal(const Waiting& newcomer) {
 
 std::optional<Refusal> Pool::size_refusal(const Waiting& newcomer, Bytes bytes) const {
   Bytes held = cold_.bytes_of(newcomer.tenant) + sequences_.bytes_of(newcomer.tenant);
-  for (const Queue& each : queues_) held = held + each.backlog(newcomer.tenant).bytes();
+  for (const Queue& each : queues_) {
+    if (each.size() > 0) held = held + each.backlog(newcomer.tenant).bytes();
+  }
   const Bytes wanted = held + bytes;
   // A request that is larger than the limit may still go alone, or it never could.
   if (held == Bytes{}) return std::nullopt;
@@ -82,7 +82,7 @@ std::optional<Refusal> Pool::overload_refusal(const Waiting& newcomer) {
     const double lanes = std::min<double>(std::max(load.entitled, left_by_others),
                                           lanes_if_overrun(newcomer).value_or(UINT32_MAX));
     const Duration room = scaled(slack + newcomer.alone, kBenefitOfTheDoubt * lanes);
-    if (backlog(newcomer).work_ahead_of(newcomer, room) <= room) return std::nullopt;
+    if (!backlog(newcomer).has_more_ahead_of(newcomer, room)) return std::nullopt;
   }
   note_shed(newcomer);
   return Refusal{Outcome::kShed, backlog_time(newcomer)};
@@ -105,8 +105,9 @@ bool Pool::can_spare_a_step(const Waiting& waiting, size_t newcomers) const {
   bool others_wait = false;
   for (const Copy& copy : devices_.copies_for(waiting)) {
     open += open_lanes_for(waiting, copy);
-    const size_t tenants = queue(waiting.work_class).shares(copy.device).order().size();
-    others_wait = others_wait || tenants > std::min<size_t>(own.size(), 1);
+    const Shares& shares = queue(waiting.work_class).shares(copy.device);
+    others_wait =
+        others_wait || shares.order().size() > (shares.is_waiting(waiting.tenant) ? 1 : 0);
   }
   if (open > 0) return own.totals(waiting.step.model).steps + newcomers > open;
   return others_wait || own.size() + newcomers > 1;
@@ -130,21 +131,32 @@ bool Pool::times_out_early(const Waiting& head) {
 // Moves what can no longer be on time out of the way of what can, and under overload refuses it.
 void Pool::triage(Class work_class) {
   Queue& waiting = queue(work_class);
+  const std::set<TenantId>& tenants = waiting.with_late_steps();
   while (const Waiting* first = waiting.earliest()) {
     if (first->step.is_retry || soonest_finish(*first) <= first->deadline) break;
+    const Backlog& own = backlog(*first);
     waiting.demote(*first, now_);
+    if (tenants.size() > kFewTenants) shed_late_steps(own);
   }
-  const std::set<TenantId>& tenants = waiting.with_late_steps();
-  for (size_t left = std::min(tenants.size(), kMostTenantsTriaged); left > 0; --left) {
+  // In a crowd, each was asked as its step fell late. They are asked again in turn, one at a time
+  // unless that finds something to shed.
+  const bool is_crowd = tenants.size() > kFewTenants;
+  for (size_t left = tenants.size(); left > 0; --left) {
     const auto next = tenants.upper_bound(last_triaged_);
     last_triaged_ = next != tenants.end() ? *next : *tenants.begin();
-    const Backlog& own = waiting.backlog(last_triaged_);
-    for (const Waiting* late = own.first_late(); late != nullptr && may_shed(*late, 0);
-         late = own.first_late()) {
-      note_shed(*late);
-      answer(late->request, Outcome::kShed);
-    }
+    if (!shed_late_steps(waiting.backlog(last_triaged_)) && is_crowd) break;
   }
+}
+
+// Returns whether it shed any.
+bool Pool::shed_late_steps(const Backlog& own) {
+  const size_t before = own.size();
+  for (const Waiting* late = own.first_late(); late != nullptr && may_shed(*late, 0);
+       late = own.first_late()) {
+    note_shed(*late);
+    answer(late->request, Outcome::kShed);
+  }
+  return own.size() < before;
 }
 
 void Pool::refuse_held_steps() {

@@ -1,5 +1,6 @@
 #include "pool/backlog.h"
 
+#include <algorithm>
 #include <ranges>
 
 namespace rateio::pool {
@@ -7,6 +8,8 @@ namespace {
 
 // How many groups one search tries, which keeps its cost flat however many shapes clients send.
 constexpr size_t kMostGroupsTried = 256;
+
+constexpr size_t kFewTotals = 4;
 
 Time virtual_end(const Waiting& waiting) {
   return waiting.rank.at + std::max(waiting.cost, Duration(1));
@@ -20,7 +23,7 @@ Backlog::Backlog(const Backlog& other)
   totals_ = other.totals_;
 }
 
-void Backlog::add(Waiting waiting) {
+Backlog::Change Backlog::add(Waiting waiting) {
   Rank& rank = waiting.rank;
   rank.background = rank.background || waiting.deadline == kNever;
   rank.at = waiting.deadline;
@@ -32,39 +35,55 @@ void Backlog::add(Waiting waiting) {
     model.queued_until = virtual_end(waiting);
   }
   rank.sequence = next_sequence_++;
-  insert(waiting);
+  return insert(waiting);
 }
 
-void Backlog::insert(const Waiting& waiting) {
+Backlog::Change Backlog::insert(const Waiting& waiting) {
   const Rank& rank = waiting.rank;
-  const Waiting& added = line_.emplace_hint(line_.end(), rank, waiting)->second;
-  auto& group = groups_[{added.step.model, added.step.batch_key}];
-  group.emplace_hint(group.end(), rank, &added);
-  by_request_.emplace(added.request, &added);
-  if (rank.background && added.sheddable) late_.insert(rank);
-  count(added, +1);
-}
-
-Waiting Backlog::remove(const Waiting& waiting) {
-  const Waiting removed = waiting;
-  count(removed, -1);
-  late_.erase(removed.rank);
-  auto entry = by_request_.equal_range(removed.request).first;
-  while (entry->second != &waiting) ++entry;
-  by_request_.erase(entry);
-  const auto group = groups_.find({removed.step.model, removed.step.batch_key});
-  group->second.erase(removed.rank);
-  if (group->second.empty()) groups_.erase(group);
-  line_.erase(removed.rank);
-  return removed;
-}
-
-Waiting Backlog::take(const Waiting& waiting, bool leads) {
-  if (waiting.rank.background) {
-    if (leads) virtual_now_ = std::max(virtual_now_, waiting.rank.at);
-    totals_[waiting.step.model].served_until = virtual_end(waiting);
+  const Waiting& added = spare_step_.insert(line_, line_.end(), rank, waiting)->second;
+  const Group key{added.step.model, added.step.batch_key};
+  auto group = groups_.lower_bound(key);
+  if (group == groups_.end() || group->first != key) {
+    group = spare_group_.insert(groups_, group, key, Members());
   }
-  return remove(waiting);
+  Members& members = group->second;
+  Change change = change_at(members, spare_member_.insert(members, members.end(), rank, &added));
+  spare_request_.insert(by_request_, by_request_.end(), added.request, &added);
+  if (rank.background && added.sheddable) late_.insert(rank);
+  change.is_alone = count(added, +1) == 1;
+  return change;
+}
+
+Backlog::Change Backlog::remove(const Waiting& waiting) {
+  const auto group = groups_.find({waiting.step.model, waiting.step.batch_key});
+  const auto member = group->second.find(waiting.rank);
+  Change change = change_at(group->second, member);
+  change.is_alone = count(waiting, -1) == 0;
+  if (waiting.rank.background && waiting.sheddable) late_.erase(waiting.rank);
+  auto entry = by_request_.equal_range(waiting.request).first;
+  while (entry->second != &waiting) ++entry;
+  spare_request_.erase(by_request_, entry);
+  spare_member_.erase(group->second, member);
+  if (group->second.empty()) spare_group_.erase(groups_, group);
+  spare_step_.erase(line_, change.rank);
+  return change;
+}
+
+Backlog::Change Backlog::change_at(const Members& group, Members::const_iterator member) {
+  const Rank& rank = member->first;
+  Change change{.rank = rank};
+  change.is_head =
+      member == group.begin() || (rank.background && !std::prev(member)->first.background);
+  if (change.is_head && ++member != group.end() && member->first.background == rank.background) {
+    change.next = member->first;
+  }
+  return change;
+}
+
+void Backlog::note_run(const Waiting& waiting, bool leads) {
+  if (!waiting.rank.background) return;
+  if (leads) virtual_now_ = std::max(virtual_now_, waiting.rank.at);
+  totals_[waiting.step.model].served_until = virtual_end(waiting);
 }
 
 const Waiting* Backlog::find(RequestId request) const {
@@ -128,22 +147,45 @@ std::vector<const Waiting*> Backlog::batch_mates(const Step& step, Rank from, si
   return mates;
 }
 
+std::vector<const Waiting*> Backlog::steps(ModelId model) const {
+  std::vector<const Waiting*> steps;
+  for (auto group = groups_.lower_bound({model, std::nullopt});
+       group != groups_.end() && group->first.first == model; ++group) {
+    std::ranges::copy(group->second | std::views::values, std::back_inserter(steps));
+  }
+  std::ranges::sort(steps, {}, &Waiting::rank);
+  return steps;
+}
+
+std::vector<const Waiting*> Backlog::heads(std::optional<ModelId> model) const {
+  std::vector<const Waiting*> heads;
+  for (auto group = groups_.lower_bound({model.value_or(ModelId{}), std::nullopt});
+       group != groups_.end() && (!model || group->first.first == model); ++group) {
+    const Members& members = group->second;
+    const auto background = members.lower_bound({true, 0, Time::min()});
+    if (background != members.begin()) heads.push_back(members.begin()->second);
+    if (background != members.end()) heads.push_back(background->second);
+  }
+  return heads;
+}
+
 Backlog::Totals Backlog::totals(ModelId model) const {
   const auto found = totals_.find(model);
   return found == totals_.end() ? Totals{} : found->second;
 }
 
-Duration Backlog::work_ahead_of(const Waiting& newcomer, Duration enough) const {
+bool Backlog::has_more_ahead_of(const Waiting& newcomer, Duration enough) const {
+  if (urgent_work_ <= enough) return false;
   const auto end =
       line_.upper_bound({false, newcomer.rank.priority, newcomer.deadline, next_sequence_});
-  if (end == first_background()) return urgent_work_;
+  if (end == first_background()) return true;
   Duration work{};
   for (auto step = line_.begin(); step != end && work <= enough; ++step)
     work += step->second.work();
-  return work;
+  return work > enough;
 }
 
-void Backlog::count(const Waiting& waiting, int sign) {
+size_t Backlog::count(const Waiting& waiting, int sign) {
   Totals& totals = totals_[waiting.step.model];
   totals.steps += sign;
   bytes_ = sign > 0 ? bytes_ + waiting.step.bytes : bytes_ - waiting.step.bytes;
@@ -155,6 +197,12 @@ void Backlog::count(const Waiting& waiting, int sign) {
   } else {
     urgent_work_ += sign * waiting.work();
   }
+  const size_t steps = totals.steps;
+  // A thousand tenants could otherwise keep a million that say nothing.
+  if (steps == 0 && totals_.size() > kFewTotals && totals.served_until <= virtual_now_) {
+    totals_.erase(waiting.step.model);
+  }
+  return steps;
 }
 
 }  // namespace rateio::pool

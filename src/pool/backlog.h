@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "pool/spare_node.h"
 #include "pool/waiting.h"
 
 namespace rateio::pool {
@@ -26,16 +27,27 @@ class Backlog {
     Time served_until;
   };
 
+  // What a step's coming or going means to the indexes that others keep.
+  struct Change {
+    Rank rank;
+    // No other step is for its model.
+    bool is_alone = false;
+    // It is a *head*: the first urgent, or the first background step of those that could share a
+    // run. Without it, `next` is.
+    bool is_head = false;
+    std::optional<Rank> next;
+  };
+
   Backlog() = default;
   // A copy indexes its own steps, so that a future can be tried on a copy of the pool.
   Backlog(const Backlog& other);
   Backlog& operator=(const Backlog&) = delete;
 
   // Sets `rank.at` and `rank.sequence`.
-  void add(Waiting waiting);
-  Waiting remove(const Waiting& waiting);
-  // Removes a step in order to run it. `leads` says that the run is built around it.
-  Waiting take(const Waiting& waiting, bool leads);
+  Change add(Waiting waiting);
+  Change remove(const Waiting& waiting);
+  // Before a step is removed in order to run it. `leads` says that the run is built around it.
+  void note_run(const Waiting& waiting, bool leads);
 
   const Line& line() const { return line_; }
   Line::const_iterator first_background() const {
@@ -49,36 +61,52 @@ class Backlog {
   const Waiting* earliest() const;
   // The first sheddable step in the background.
   const Waiting* first_late() const;
-  // The first urgent or background step that passes. Of those that could share a run, only the
-  // first is tried.
+  // The first urgent or background step that passes. Only heads are tried.
   const Waiting* first(bool background, const Filter& filter) const;
 
   // Those that may share a run with `step`, from `from` on, in order: `most` at most.
   std::vector<const Waiting*> batch_mates(const Step& step, Rank from, size_t most) const;
 
+  // Those for one model, in order.
+  std::vector<const Waiting*> steps(ModelId model) const;
+  // Of one model, or of all.
+  std::vector<const Waiting*> heads(std::optional<ModelId> model = {}) const;
+
   size_t size() const { return line_.size(); }
+  // How many kinds of step it has that could not share a run.
+  size_t groups() const { return groups_.size(); }
+  bool has_late_steps() const { return !late_.empty(); }
   Bytes bytes() const { return bytes_; }
   Totals totals(ModelId model) const;
   Duration urgent_work() const { return urgent_work_; }
   Duration background_work() const { return background_work_; }
   // The part of both that counts against no quota.
   Duration free_work() const { return free_work_; }
-  // The cost of the steps that an urgent newcomer would follow. It stops counting past `enough`.
-  Duration work_ahead_of(const Waiting& newcomer, Duration enough) const;
+  // Whether the steps that an urgent newcomer would follow cost more than `enough`.
+  bool has_more_ahead_of(const Waiting& newcomer, Duration enough) const;
 
  private:
   // Steps with no key are grouped too, though each runs alone.
   using Group = std::pair<ModelId, std::optional<uint64_t>>;
 
-  void insert(const Waiting& waiting);
-  // Adds a step to the totals, or with -1 takes it out.
-  void count(const Waiting& waiting, int sign);
+  using Members = std::map<Rank, const Waiting*>;
+  using Groups = std::map<Group, Members>;
+  using ByRequest = std::unordered_multimap<RequestId, const Waiting*>;
+
+  Change insert(const Waiting& waiting);
+  static Change change_at(const Members& group, Members::const_iterator member);
+  // Adds a step to the totals, or with -1 takes it out. Returns how many its model then has.
+  size_t count(const Waiting& waiting, int sign);
 
   Line line_;
   // Each of these indexes line_.
-  std::map<Group, std::map<Rank, const Waiting*>> groups_;
-  std::unordered_multimap<RequestId, const Waiting*> by_request_;
+  Groups groups_;
+  ByRequest by_request_;
   std::set<Rank> late_;
+  SpareNode<Line> spare_step_;
+  SpareNode<Groups> spare_group_;
+  SpareNode<Members> spare_member_;
+  SpareNode<ByRequest> spare_request_;
 
   std::unordered_map<ModelId, Totals> totals_;
   Duration urgent_work_{};

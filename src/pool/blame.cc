@@ -1,29 +1,50 @@
 // The pool's account of who hurt whom.
+#include <numbers>
+
 #include "pool/pool.h"
 
 namespace rateio::pool {
 namespace {
 
-// Waiting is sampled rather than counted once that would take more than a small part of the time.
+// Waiting is counted less often once that would take more than a small part of the time.
 constexpr Duration kPauseForEachPair = std::chrono::microseconds(20);
 
-constexpr size_t kMostPairsAtOnce = 1000;
+// Its multiples cover the range from 0 to 1 evenly, and keep step with no rhythm of the runs.
+constexpr double kGoldenRatio = std::numbers::phi;
 
 // Less of a device than this hurts nobody.
 constexpr double kNegligibleLoad = 0.05;
 
 }  // namespace
 
+// Calls `visit` with each run that is in the step's way and getting on.
+void Pool::for_each_holder(const Waiting& waiting, const auto& visit) const {
+  for (const Copy& copy : devices_.copies_for(waiting)) {
+    for (const Lane& lane : devices_.lanes(copy.device)) {
+      for (const Lane::Occupant& run : lane.occupants()) {
+        const bool is_in_the_way =
+            run.work_class <= waiting.work_class || lane.kept_for() ||
+            (copy.runs_take_turns &&
+             runs_.at(run.run).steps.front().step.model == waiting.step.model);
+        if (run.speed > 0 && is_in_the_way) visit(run);
+      }
+    }
+  }
+}
+
 // Shares the time since the last call out among those who held the lanes that steps waited for.
-void Pool::attribute_waiting() {
+void Pool::attribute_waiting(Duration since_last_event) {
+  if (waits_.is_crowded()) {
+    for (size_t due = waits_.samples_due(since_last_event, now_); due > 0; --due) {
+      sample(waits_.next_to_sample());
+    }
+  }
   if (now_ < next_attribution_) return;
   const Duration elapsed = now_ - std::exchange(attributed_until_, now_);
   size_t pairs = 0;
-  auto group = waits_.groups().lower_bound(next_group_);
-  for (; group != waits_.groups().end() && pairs < kMostPairsAtOnce; ++group) {
-    pairs += attribute(group->second);
+  if (!waits_.is_crowded()) {
+    for (auto& [key, group] : waits_.groups()) pairs += attribute(group);
   }
-  next_group_ = group == waits_.groups().end() ? Waits::Key{} : group->first;
   for (auto& [id, run] : runs_) {
     for (const Lane::Occupant& holder : devices_.lanes(run.device)[run.lane].occupants()) {
       if (holder.run == id || holder.speed == 0) continue;
@@ -40,29 +61,34 @@ void Pool::attribute_waiting() {
 // Returns how many tenants' parts of runs it went through.
 size_t Pool::attribute(Waits::Group& group) {
   const Duration elapsed = now_ - std::exchange(group.attributed_until, now_);
-  const Waiting& sample = group.sample;
-  const auto for_each_holder = [&](const auto& visit) {
-    for (const Copy& copy : devices_.copies_for(sample)) {
-      for (const Lane& lane : devices_.lanes(copy.device)) {
-        for (const Lane::Occupant& run : lane.occupants()) {
-          const bool is_in_the_way =
-              run.work_class <= sample.work_class || lane.kept_for() ||
-              (copy.runs_take_turns &&
-               runs_.at(run.run).steps.front().step.model == sample.step.model);
-          if (run.speed > 0 && is_in_the_way) visit(run);
-        }
-      }
-    }
-  };
-
+  group.holder.reset();
   double held = 0;
-  for_each_holder([&](const Lane::Occupant& run) { held += run.speed; });
+  for_each_holder(group.sample, [&](const Lane::Occupant& run) { held += run.speed; });
   size_t parts = 0;
-  for_each_holder([&](const Lane::Occupant& run) {
-    group.delays.behind_others += blame(run, scaled(elapsed, 1 / held), sample.tenant, group.steps);
+  for_each_holder(group.sample, [&](const Lane::Occupant& run) {
+    group.delays.behind_others +=
+        blame(run, scaled(elapsed, 1 / held), group.sample.tenant, group.steps);
     parts += runs_.at(run.run).parts.size();
   });
   return parts;
+}
+
+// Picks one tenant to blame, each as often as attribute() would have given it time.
+void Pool::sample(Waits::Group& group) {
+  double held = 0;
+  for_each_holder(group.sample, [&](const Lane::Occupant& run) { held += run.speed; });
+  lot_ += kGoldenRatio;
+  lot_ -= std::floor(lot_);
+  double left = lot_ * held;
+  std::optional<TenantId> holder;
+  for_each_holder(group.sample, [&](const Lane::Occupant& run) {
+    if (holder || (left -= run.speed) >= 0) return;
+    for (const Run::Part& part : runs_.at(run.run).parts) {
+      holder = part.tenant;
+      if ((left += run.speed * part.fraction) >= 0) break;
+    }
+  });
+  waits_.set_holder(group, holder, now_);
 }
 
 // Returns the part of `time` that went to other tenants.

@@ -7,12 +7,22 @@ namespace {
 // How many tenants are asked whether they are within their shares.
 constexpr size_t kMostTenantsAsked = 64;
 
+// Most searches for a step that could overtake find none, and there is one at every event. So each
+// try beyond these puts off the next full search, and leaves only hasty ones meanwhile.
+constexpr size_t kFreeTries = 16;
+constexpr Duration kPauseForEachTry = std::chrono::microseconds(250);
+
 // Once a background has waited this long, it gets one part in so many of its tenant's time.
 constexpr Duration kStarvedAfter = std::chrono::seconds(1);
 constexpr int kStarvedShareOneIn = 10;
 
 // From a tenant that can easily wait.
 constexpr Duration kMostBorrowed = std::chrono::milliseconds(250);
+
+// A run is wastefully small if its steps take this many times what they would in a full one. They
+// may then be passed over for one part in so many of the time that they have to spare.
+constexpr double kWasteful = 1.25;
+constexpr int kPassedOverOneIn = 3;
 
 // A copy's first runs are slow, and say little of those to come.
 constexpr uint64_t kRunsToJudgeACopy = 3;
@@ -21,29 +31,18 @@ constexpr uint64_t kRunsToJudgeACopy = 3;
 
 // Tenants within their shares go first, by deadline: they are owed all that they ask for, so the
 // order costs nobody any device time. The others take turns by share.
-Pool::Choice Pool::choose(const Opening& opening) {
-  const Queue& waiting = queue(opening.work_class);
-  const Shares& shares = waiting.shares(opening.device);
-  Choice choice;
-  for (auto next = shares.order().begin(); next != shares.order().end() && !choice.head; ++next) {
-    choice = {head_of(next->second, opening), next->second};
-  }
-  if (choice.head == nullptr || shares.order().size() == 1) return choice;
+Choice Pool::choose(const Opening& opening) {
+  const Shares& shares = queue(opening.work_class).shares(opening.device);
+  if (shares.order().size() > kFewTenants && are_all_in_use(opening)) return {};
+  Choice choice = choose_by_turn(opening);
+  // A search that was cut short may have missed a quick step, and those are mostly due first.
+  const bool is_in_doubt = choice.head == nullptr && opening.most_tries != SIZE_MAX;
+  if (!is_in_doubt && (choice.head == nullptr || shares.order().size() == 1)) return choice;
+  const Waiting* earliest = first_due(opening);
+  if (earliest == nullptr && choice.head == nullptr) return choice;
+  if (choice.head == nullptr) choice = {earliest, earliest->tenant};
 
-  const Waiting* earliest = nullptr;
-  for (const auto& [deadline, tenant] :
-       waiting.by_deadline() | std::views::take(kMostTenantsAsked)) {
-    // Priorities may give a tenant a head that is due later than its earliest step.
-    if (choice.within_share &&
-        (choice.head->rank.background || choice.head->deadline <= deadline)) {
-      break;
-    }
-    const Waiting* head = head_of(tenant, opening);
-    if (head == nullptr || (choice.within_share && head->deadline >= choice.head->deadline))
-      continue;
-    if (earliest == nullptr) earliest = head;
-    if (is_within_share(*waiting.backlog(tenant).earliest())) choice = {head, choice.owed, true};
-  }
+  prefer_those_within_shares(choice, opening);
   // A much tighter SLO may borrow the run from one with time to spare.
   if (earliest != nullptr && earliest->deadline < choice.head->deadline &&
       !earliest->rank.background && !choice.head->rank.background &&
@@ -54,29 +53,133 @@ Pool::Choice Pool::choose(const Opening& opening) {
   return choice;
 }
 
+Choice Pool::choose_by_turn(const Opening& opening) {
+  const Shares::Order& order = queue(opening.work_class).shares(opening.device).order();
+  size_t tries_left = opening.most_tries;
+  Choice choice;
+  for (auto next = order.begin(); next != order.end() && !choice.head && tries_left > 0; ++next) {
+    choice = {head_of(next->second, opening, tries_left), next->second};
+  }
+  if (const size_t tries = opening.most_tries - tries_left;
+      opening.overtakes && tries > kFreeTries) {
+    Time& until = searches_[index_of(opening.device)].hasty_until;
+    until = std::max(until, now_) + static_cast<int64_t>(tries - kFreeTries) * kPauseForEachTry;
+  }
+  return choice;
+}
+
+// The next step of the tenant with the earliest deadline, among those that have one; or null.
+const Waiting* Pool::first_due(const Opening& opening) {
+  Queue& waiting = queue(opening.work_class);
+  size_t tries_left = opening.most_tries;
+  for (const auto& [deadline, tenant] :
+       waiting.by_deadline() | std::views::take(kMostTenantsAsked)) {
+    if (const Waiting* head = head_of(tenant, opening, tries_left)) {
+      // It may have come within its share since it was ruled out, and this is its last chance.
+      waiting.set_contends(tenant, true);
+      return head;
+    }
+    if (tries_left == 0) break;
+  }
+  return nullptr;
+}
+
+void Pool::prefer_those_within_shares(Choice& choice, const Opening& opening) {
+  Queue& waiting = queue(opening.work_class);
+  const Queue::Deadlines& contenders = waiting.contenders();
+  size_t tries_left = opening.most_tries;
+  auto next = contenders.begin();
+  for (size_t asked = 0; next != contenders.end() && asked < kMostTenantsAsked && tries_left > 0;
+       ++asked) {
+    const auto [deadline, tenant] = *next++;
+    // Priorities may give a tenant a head that is due later than its earliest step.
+    if (choice.within_share &&
+        (choice.head->rank.background || choice.head->deadline <= deadline)) {
+      break;
+    }
+    if (!waiting.shares(opening.device).is_waiting(tenant)) continue;
+    if (!is_within_share(*waiting.backlog(tenant).earliest())) {
+      waiting.set_contends(tenant, false);
+      continue;
+    }
+    const Waiting* head = head_of(tenant, opening, tries_left);
+    if (head != nullptr && (!choice.within_share || head->deadline < choice.head->deadline)) {
+      choice = {head, choice.owed, true};
+    }
+  }
+}
+
+// Whether only a few models wait, and none can have another run here. That spares asking each of
+// their tenants, at every event while a lane is free.
+bool Pool::are_all_in_use(const Opening& opening) const {
+  const Queue& waiting = queue(opening.work_class);
+  const auto is_no_use = [&](ModelId model) {
+    const Waiting any{.work_class = opening.work_class, .step = {.model = model}};
+    const Copy* copy = devices_.copy(model, opening.device);
+    return copy == nullptr || is_in_use(*copy, any) || has_all_its_cores(any, opening.device);
+  };
+  return waiting.models().size() <= kFreeTries && std::ranges::all_of(waiting.models(), is_no_use);
+}
+
+bool Pool::fits(const Waiting& waiting, const Opening& opening) {
+  const Copy* copy = devices_.copy_for(waiting, opening.device);
+  if (copy == nullptr || is_in_use(*copy, waiting)) return false;
+  if (opening.overtakes && (opening.outlook < too_long_for(copy->typical(waiting.step)) ||
+                            !may_overtake(waiting, *copy, *opening.lane))) {
+    return false;
+  }
+  if (waiting.step.is_feed() && !may_feed(waiting, opening)) return false;
+  if (must_wait_for_a_process(waiting, opening.device)) return false;
+  if (has_all_its_cores(waiting, opening.device)) return false;
+  return (devices_.size() == 1 || !is_better_elsewhere(waiting, *copy)) &&
+         has_memory_for(waiting, *copy);
+}
+
+// False where a run around the urgent step would be wastefully small, and another of its devices
+// will be free while it still has most of its time to spare.
+bool Pool::is_ripe(const Waiting& waiting, DeviceId device) const {
+  if (devices_.copies(waiting.step.model).size() == 1 || !waiting.step.batch_key ||
+      waiting.step.is_feed() || waiting.step.is_retry) {
+    return true;
+  }
+  const Copy* copy = devices_.copy(waiting.step.model, device);
+  if (copy == nullptr) return true;
+  const Backlog::Totals totals = backlog(waiting).totals(waiting.step.model);
+  const auto steps = static_cast<uint32_t>(std::min<size_t>(
+      totals.steps - totals.background_steps, std::max(1U, copy->max_batch / waiting.step.rows)));
+  const Duration takes = copy->typical(RunSize{steps * waiting.step.rows, waiting.step.row_size});
+  if (takes <= scaled(waiting.cost * steps, kWasteful)) return true;
+  const Duration to_spare = std::min(waiting.due() - takes, waiting.start_by) - waiting.arrived;
+  return !is_free_elsewhere(waiting, device, waiting.arrived + to_spare / kPassedOverOneIn);
+}
+
 // The tenant's next step for this opening, or null.
-const Waiting* Pool::head_of(TenantId tenant, const Opening& opening) {
+const Waiting* Pool::head_of(TenantId tenant, const Opening& opening, size_t& tries_left) {
+  const Queue& waiting = queue(opening.work_class);
+  if (!waiting.shares(opening.device).is_waiting(tenant)) return nullptr;
   if (const Time until = quotas_[index_of(tenant)].spent_until(); until > now_) {
     wake_by(until);
     return nullptr;
   }
-  if (!queue(opening.work_class).permits(tenant, opening.device)) return nullptr;
-  const Backlog::Filter fits = [this, &opening](const Waiting& waiting) {
-    const Copy* copy = devices_.copy_for(waiting, opening.device);
-    if (copy == nullptr || is_in_use(*copy, waiting)) return false;
-    if (opening.overtakes && (opening.outlook < too_long_for(copy->typical(waiting.step)) ||
-                              !may_overtake(waiting, *copy, *opening.lane))) {
-      return false;
-    }
-    if (waiting.step.is_feed() && !may_feed(waiting, opening)) return false;
-    if (must_wait_for_a_process(waiting, opening.device)) return false;
-    if (has_all_its_cores(waiting, opening.device)) return false;
-    return (devices_.size() == 1 || !is_better_elsewhere(waiting, *copy)) &&
-           has_memory_for(waiting, *copy);
+  const auto passes = [&](const Waiting& step) {
+    if (tries_left > 0) --tries_left;
+    return fits(step, opening);
   };
-  const Backlog& own = queue(opening.work_class).backlog(tenant);
-  const Waiting* urgent = own.first(false, fits);
-  const Waiting* background = own.first(true, fits);
+  const Backlog::Filter filter = std::ref(passes);
+  const size_t most_tries = tries_left;
+  const Waiting* urgent = waiting.first(tenant, opening.device, false, filter, most_tries);
+  // Among many cards one is always about to be free. If the most urgent step always took it, tight
+  // SLOs would fill them all with runs of a row or two, and leave nothing for the rest.
+  if (urgent != nullptr && waiting.models().size() > 1 && !is_ripe(*urgent, opening.device)) {
+    const auto is_riper = [&](const Waiting& step) {
+      return step.rank.priority == urgent->rank.priority && is_ripe(step, opening.device) &&
+             fits(step, opening);
+    };
+    const Waiting* ripe =
+        waiting.first(tenant, opening.device, false, std::ref(is_riper), kFreeTries);
+    if (ripe != nullptr) urgent = ripe;
+  }
+  const Waiting* background = waiting.first(tenant, opening.device, true, filter, most_tries);
   if (urgent == nullptr || background == nullptr) return urgent != nullptr ? urgent : background;
   return background_has_its_turn(*background, *urgent, opening.device) ? background : urgent;
 }
@@ -128,7 +231,7 @@ bool Pool::is_in_use(const Copy& copy, const Waiting& waiting) const {
 // A card does not order the kernels of different processes, so a sandbox's run has it alone. Nor
 // may the server's own runs keep overlapping while a sandbox waits for the card to empty.
 bool Pool::must_wait_for_a_process(const Waiting& waiting, DeviceId device) {
-  if (!has_sandboxes_ || settings_.mps || !devices_.is_card(device)) return false;
+  if (sandboxed_.empty() || settings_.mps || !devices_.is_card(device)) return false;
   bool is_busy = false;
   for (const Lane& lane : devices_.lanes(device)) {
     for (const Lane::Occupant& timing : lane.occupants()) {
@@ -136,12 +239,21 @@ bool Pool::must_wait_for_a_process(const Waiting& waiting, DeviceId device) {
       is_busy = true;
     }
   }
-  const auto is_in_line = [&](const auto& entry) {
-    const Waiting& other = entry.second.sample;
-    return settings(other.step.model).sandbox && other.work_class <= waiting.work_class &&
-           devices_.copy_for(other, device) != nullptr;
+  const auto is_in_line = [&](Class each) {
+    const auto waits_here = [&](ModelId model) {
+      const auto may_run = [&](TenantId tenant) {
+        return devices_.copy_for(waits_.groups().at({tenant, model, each}).sample, device) !=
+               nullptr;
+      };
+      return settings(model).sandbox && devices_.copy(model, device) != nullptr &&
+             std::ranges::any_of(queue(each).tenants_of(model), may_run);
+    };
+    // Either list has all that are both, so the shorter will do.
+    const std::span<const ModelId> models = queue(each).models();
+    return each <= waiting.work_class &&
+           std::ranges::any_of(models.size() < sandboxed_.size() ? models : sandboxed_, waits_here);
   };
-  return is_busy && std::ranges::any_of(waits_.groups(), is_in_line);
+  return is_busy && std::ranges::any_of(kClasses, is_in_line);
 }
 
 // Whether another device would finish the step sooner than this free one.

@@ -9,6 +9,8 @@ namespace {
 // A model is hot once it has waited for this part of the time while a device without it was free.
 constexpr double kHot = 0.25;
 constexpr Duration kHeatCheck = std::chrono::milliseconds(50);
+// At one time, of the waiting models and of each one's tenants.
+constexpr size_t kMostAskedForACopy = 8;
 
 }  // namespace
 
@@ -18,12 +20,17 @@ void Pool::on(const Loaded& event) {
     return;
   }
   devices_.place(event);
+  note_held(event.model, event.device, true);
   note_slack(event.model, event.device);
   if (event.capacity) {
     sequences_.open_stage(event.model, event.device, *event.capacity);
     next_seating_ = now_;
   }
   warm_steps();
+}
+
+void Pool::note_held(ModelId model, DeviceId device, bool is_held) {
+  for (Queue& each : queues_) each.set_held(model, device, is_held, now_);
 }
 
 void Pool::on(DeviceLost event) {
@@ -91,8 +98,8 @@ void Pool::chill_steps() {
   for (const auto& [key, group] : waits_.groups()) {
     const ModelId model = group.sample.step.model;
     if (!settings(model).language && !devices_.copies_for(group.sample).empty()) continue;
-    for (const auto& [rank, waiting] : backlog(group.sample).line()) {
-      if (waiting.step.model == model && has_no_copy(waiting)) chilled.push_back(&waiting);
+    for (const Waiting* waiting : backlog(group.sample).steps(model)) {
+      if (has_no_copy(*waiting)) chilled.push_back(waiting);
     }
   }
   for (const Waiting& waiting : sequences_.take_from_lines(has_no_copy)) {
@@ -101,7 +108,7 @@ void Pool::chill_steps() {
   for (const Waiting* each : chilled) {
     const Waiting waiting = queue(each->work_class).remove(*each, now_);
     Request& request = requests_.at(waiting.request);
-    waits_.end(waiting, request.delays);
+    waits_.end(waiting, request.delays, now_);
     add(request, waiting);
   }
 }
@@ -125,10 +132,8 @@ bool Pool::plan_residency() {
   time_out_waits();
   std::vector<Residency::Want> wants = gather_wants();
   Residency::Queued queued;
-  for (const auto& [key, group] : waits_.groups()) {
-    const Class own = group.sample.work_class;
-    Class& highest = queued.try_emplace(group.sample.step.model, own).first->second;
-    highest = std::min(highest, own);
+  for (const Class each : kClasses) {
+    for (const ModelId model : queue(each).models()) queued.try_emplace(queued.end(), model, each);
   }
   residency_.plan(wants, queued);
   follow_residency();
@@ -185,12 +190,12 @@ void Pool::copy_hot_models() {
   wanted_.clear();
   wanted_at_ = now_;
   for (const DeviceId device : devices_.ids()) {
-    const Waiting* waiting = step_wanted_on(device);
-    if (waiting == nullptr || std::ranges::contains(wanted_, waiting->step.model)) continue;
-    const ModelId model = waiting->step.model;
+    const auto wanted = wanted_on(device);
+    if (!wanted || std::ranges::contains(wanted_, wanted->first)) continue;
+    const auto [model, tenant] = *wanted;
     if (Demand& heat = models_[index_of(model)].heat; heat.lanes(now_) >= kHot) {
       heat = {};
-      residency_.copy(model, device, waiting->tenant);
+      residency_.copy(model, device, tenant);
     } else {
       wanted_.push_back(model);
       wake_by(now_ + kHeatCheck);
@@ -198,26 +203,38 @@ void Pool::copy_hot_models() {
   }
 }
 
-// One that waits for other devices while this one could be running it, had it the model; or null.
-const Waiting* Pool::step_wanted_on(DeviceId device) {
-  const auto lacks = [&](const Waiting& waiting) {
-    // Another copy would only take more of a quota that its steps are short of.
-    return devices_.copy(waiting.step.model, device) == nullptr &&
-           !cramped_.contains(key_of(waiting)) && residency_.could_copy(waiting.step.model, device);
-  };
+// A model that waits for other devices while this one could be running it, and a tenant who would
+// have it run here. The search stays with the model that it last found, so that it can grow hot.
+std::optional<std::pair<ModelId, TenantId>> Pool::wanted_on(DeviceId device) {
   for (const Class each : kClasses) {
-    if (queue(each).size() == 0 || devices_.count_open_lanes(device, each) == 0) continue;
-    for (const auto& [turn, tenant] : queue(each).shares(device).order()) {
-      if (!devices_.permits(tenant, device)) continue;
-      if (is_held_back(tenant)) continue;
-      for (const bool background : {false, true}) {
-        if (const Waiting* waiting = queue(each).backlog(tenant).first(background, lacks)) {
-          return waiting;
-        }
-      }
+    const std::span<const ModelId> models = queue(each).models();
+    if (models.empty() || devices_.count_open_lanes(device, each) == 0) continue;
+    ModelId& from = searches_[index_of(device)].wanted_from[index_of(each)];
+    const size_t first = std::ranges::lower_bound(models, from) - models.begin();
+    const size_t asked = std::min(models.size(), kMostAskedForACopy);
+    for (size_t place = first; place < first + asked; ++place) {
+      from = models[place % models.size()];
+      if (const auto tenant = would_use(from, each, device)) return std::pair(from, *tenant);
+    }
+    from = models[(first + asked) % models.size()];
+  }
+  return std::nullopt;
+}
+
+// One whose waiting steps could run on the device, if it had a copy of the model.
+std::optional<TenantId> Pool::would_use(ModelId model, Class work_class, DeviceId device) const {
+  if (devices_.copy(model, device) != nullptr || !residency_.could_copy(model, device)) return {};
+  const std::span<const TenantId> tenants = queue(work_class).tenants_of(model);
+  for (size_t asked = 0; asked < std::min(tenants.size(), kMostAskedForACopy); ++asked) {
+    // Each run moves the start on, so that in a crowd it is not always the same few.
+    const TenantId tenant = tenants[(next_run_ + asked) % tenants.size()];
+    // Another copy would only take more of a quota that its steps are short of.
+    if (devices_.permits(tenant, device) && !is_held_back(tenant) &&
+        !cramped_.contains({tenant, model, work_class})) {
+      return tenant;
     }
   }
-  return nullptr;
+  return {};
 }
 
 }  // namespace rateio::pool

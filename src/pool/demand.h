@@ -15,6 +15,7 @@ class Demand {
   }
 
   double lanes(Time now) const {
+    if (lanes_ == 0 || now == updated_) return lanes_;
     return lanes_ * std::exp(-to_seconds(now - updated_) / kMemorySeconds);
   }
 

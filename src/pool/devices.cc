@@ -112,13 +112,23 @@ Duration Devices::shortest_outlook(DeviceId device) const {
 void Devices::set_slack(ModelId model, DeviceId device, Class work_class,
                         std::optional<Duration> slack) {
   Device& state = at(device);
-  if (const auto old = state.slack.extract(model)) {
-    state.slack_order[index_of(old.mapped().first)].erase({old.mapped().second, model});
+  std::set<std::pair<Duration, ModelId>>::node_type entry;
+  const auto known = state.slack.find(model);
+  if (known != state.slack.end()) {
+    if (known->second.first == work_class && known->second.second == slack) return;
+    entry = state.slack_order[index_of(known->second.first)].extract({known->second.second, model});
   }
   // An SLO that not even an idle device can meet asks nothing of the other models.
-  if (!slack || *slack <= Duration::zero()) return;
-  state.slack.emplace(model, std::pair(work_class, *slack));
-  state.slack_order[index_of(work_class)].emplace(*slack, model);
+  if (!slack || *slack <= Duration::zero()) {
+    state.slack.erase(model);
+  } else if (entry.empty()) {
+    state.slack[model] = {work_class, *slack};
+    state.slack_order[index_of(work_class)].emplace(*slack, model);
+  } else {
+    known->second = {work_class, *slack};
+    entry.value().first = *slack;
+    state.slack_order[index_of(work_class)].insert(std::move(entry));
+  }
 }
 
 std::optional<Duration> Devices::tightest_slack(DeviceId device, Class work_class,

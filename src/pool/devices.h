@@ -5,6 +5,7 @@
 #include <optional>
 #include <ranges>
 #include <set>
+#include <unordered_map>
 #include <vector>
 
 #include "pool/lane.h"
@@ -73,6 +74,7 @@ class Devices {
   const Copy* copy(ModelId model, DeviceId device) const;
   // The same, and null too where the step may not run there.
   const Copy* copy_for(const Waiting& waiting, DeviceId device) const;
+  std::span<const Copy> copies(ModelId model) const { return copies_[index_of(model)]; }
   // The copies that the step may run on.
   auto copies_for(const Waiting& waiting) const {
     return copies_[index_of(waiting.step.model)] |
@@ -94,6 +96,9 @@ class Devices {
 
   // Records how long a request for the model can wait and still be on time.
   void set_slack(ModelId model, DeviceId device, Class work_class, std::optional<Duration> slack);
+  const std::set<std::pair<Duration, ModelId>>& by_slack(DeviceId device, Class work_class) const {
+    return at(device).slack_order[index_of(work_class)];
+  }
   std::optional<Duration> tightest_slack(DeviceId device, Class work_class,
                                          std::optional<ModelId> other_than = {}) const;
 
@@ -103,7 +108,7 @@ class Devices {
 
     std::vector<Lane> lanes;
     // The same entries, by model and in order.
-    std::map<ModelId, std::pair<Class, Duration>> slack;
+    std::unordered_map<ModelId, std::pair<Class, Duration>> slack;
     ByClass<std::set<std::pair<Duration, ModelId>>> slack_order;
   };
 

@@ -15,6 +15,7 @@ void Pool::price(Waiting& waiting) const {
     per_second += own_lanes / to_seconds(cost);
   }
   waiting.cost = lanes > 0 ? scaled(std::chrono::seconds(1), lanes / per_second) : Duration::zero();
+  waiting.lanes = static_cast<uint32_t>(std::max(1.0, lanes));
   waiting.alone = quickest_run(waiting);
 }
 
@@ -59,14 +60,20 @@ Pool::Load Pool::load_on(const Waiting& waiting) const {
 // Whether the step's tenant asks for less than its share gives it. Demand takes a moment to show a
 // flood, so a line that fills most of the SLO counts against it too.
 bool Pool::is_within_share(const Waiting& waiting) const {
+  Load load;
   for (const Copy& copy : devices_.copies_for(waiting)) {
-    if (queue(waiting.work_class).shares(copy.device).is_ahead(waiting.tenant, now_)) return false;
+    const Shares& shares = queue(waiting.work_class).shares(copy.device);
+    if (shares.is_ahead(waiting.tenant, now_)) return false;
+    load.lanes += static_cast<double>(devices_.lanes(copy.device).size());
+    load.own += shares.demand(waiting.tenant, now_);
+    load.entitled +=
+        shares.entitled(waiting.tenant, lanes_left_to(waiting.work_class, copy.device));
   }
-  const Load load = load_on(waiting);
   const std::optional<Duration> slo = waiting.slo();
+  if (load.own >= load.entitled || !slo) return load.own < load.entitled;
   const Backlog& own = backlog(waiting);
-  const Duration work = own.urgent_work() + own.totals(waiting.step.model).background_work;
-  return load.own < load.entitled && (!slo || work <= load.modest_backlog(*slo));
+  return own.urgent_work() + own.totals(waiting.step.model).background_work <=
+         load.modest_backlog(*slo);
 }
 
 Duration Pool::quickest_run(const Waiting& waiting) const {

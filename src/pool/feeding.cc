@@ -76,8 +76,8 @@ bool Pool::keep_wings(const Waiting& head) {
   return false;
 }
 
-std::vector<Pool::Place> Pool::more_lanes_for(const Waiting& head, const Opening& opening,
-                                              bool others_wait) {
+std::vector<Place> Pool::more_lanes_for(const Waiting& head, const Opening& opening,
+                                        bool others_wait) {
   const ModelSettings::Language& language = *settings(head.step.model).language;
   std::vector<Place> places;
   for (const DeviceId wing : language.wings) {

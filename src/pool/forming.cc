@@ -7,6 +7,10 @@ namespace {
 // How much one decision weighs, which keeps its cost flat under a long backlog.
 constexpr size_t kLookAhead = 128;
 constexpr size_t kMostTenantsWeighed = 64;
+// In a crowd, mates are gathered only until they would fill this many runs.
+constexpr size_t kRunsGathered = 3;
+// A tight SLO asks nothing of a run while another device can keep it, for up to this many models.
+constexpr size_t kMostModelsPassedOver = 16;
 
 // Guests may use this part of the time that protected hosts have left.
 constexpr double kPartLentToGuests = 0.6;
@@ -21,8 +25,49 @@ bool goes_first(const Waiting* a, const Waiting* b) {
 
 }  // namespace
 
-Pool::Mates Pool::gather_mates(const Choice& choice, const Opening& opening,
-                               const Copy& copy) const {
+// Merging leaves each tenant's own order as it is.
+void Mates::add_hosts(Steps steps) {
+  auto place = hosts.begin() + 1;
+  for (const Waiting* guest : steps) {
+    place = std::find_if(place, hosts.end(),
+                         [&](const Waiting* host) { return goes_first(guest, host); });
+    place = hosts.insert(place, guest) + 1;
+  }
+}
+
+// Calls `weigh` with waiting tenants in turn, until it returns false. Of those that have nothing
+// for the model only the first matters, since it sets the bar in fill(), so the rest may be left
+// out.
+void Pool::weigh_in_turn(ModelId model, const Opening& opening,
+                         const std::function<bool(double, TenantId)>& weigh) const {
+  const Queue& waiting = queue(opening.work_class);
+  const Shares& shares = waiting.shares(opening.device);
+  const std::span<const TenantId> users = waiting.tenants_of(model);
+  const auto is_spent = [&](TenantId id) { return quotas_[index_of(id)].spent_until() > now_; };
+  const auto first_in_turn = shares.order() | std::views::take(kMostTenantsWeighed);
+  if (users.size() > kMostTenantsWeighed || 2 * users.size() > shares.order().size()) {
+    for (const auto& [turn, tenant] : first_in_turn) {
+      if (!is_spent(tenant) && !weigh(turn, tenant)) return;
+    }
+    return;
+  }
+  std::vector<std::pair<double, TenantId>> order;
+  order.reserve(users.size() + 1);
+  for (const TenantId user : users) {
+    if (shares.is_waiting(user) && !is_spent(user)) order.emplace_back(shares.turn(user), user);
+  }
+  for (const auto& [turn, tenant] : first_in_turn) {
+    if (is_spent(tenant) || std::ranges::binary_search(users, tenant)) continue;
+    order.emplace_back(turn, tenant);
+    break;
+  }
+  std::ranges::sort(order);
+  for (const auto& [turn, tenant] : order) {
+    if (!weigh(turn, tenant)) return;
+  }
+}
+
+Mates Pool::gather_mates(const Choice& choice, const Opening& opening, const Copy& copy) const {
   const Waiting& head = *choice.head;
   const Queue& waiting = queue(opening.work_class);
   Mates mates{.hosts_are_protected = choice.within_share, .count = 1};
@@ -39,34 +84,30 @@ Pool::Mates Pool::gather_mates(const Choice& choice, const Opening& opening,
   mates.hosts.erase(lesser, mates.hosts.end());
   mates.hosts_are_protected = mates.hosts_are_protected || !own_guests.empty();
 
-  const Shares::Order& order = waiting.shares(opening.device).order();
-  for (const auto& [turn, tenant] : order | std::views::take(kMostTenantsWeighed)) {
-    if (quotas_[index_of(tenant)].spent_until() > now_) continue;
+  const auto weigh = [&](double turn, TenantId tenant) {
+    if (mates.guests.size() >= kFewTenants && all.size() >= kRunsGathered * copy.max_batch) {
+      return false;
+    }
     std::vector<const Waiting*>& steps = mates.guests.emplace_back(tenant, turn).steps;
     if (tenant == head.tenant) {
       steps.swap(own_guests);
-      continue;
+      return true;
     }
     if (std::max(apart_until_[index_of(tenant)], apart_until_[index_of(head.tenant)]) > now_)
-      continue;
+      return true;
     const size_t room = all.size() < 2 * most ? most : 1;
     steps = waiting.backlog(tenant).batch_mates(head.step, {.at = Time::min()}, room);
     // After a reload, a tenant may have turns on a device for only some of its steps.
     if (!steps.empty() && devices_.copy_for(*steps.front(), opening.device) == nullptr)
       steps.clear();
     all.insert(all.end(), steps.begin(), steps.end());
-    if (!choice.within_share || steps.empty() || !is_within_share(*steps.front())) continue;
-    // Merging leaves each tenant's own order as it is.
-    std::vector merged{&head};
-    auto host = mates.hosts.begin() + 1;
-    for (const Waiting* guest : steps) {
-      while (host != mates.hosts.end() && !goes_first(guest, *host)) merged.push_back(*host++);
-      merged.push_back(guest);
+    if (choice.within_share && !steps.empty() && is_within_share(*steps.front())) {
+      mates.add_hosts(std::exchange(steps, {}));
     }
-    merged.insert(merged.end(), host, mates.hosts.end());
-    mates.hosts = std::move(merged);
-    steps.clear();
-  }
+    return true;
+  };
+  mates.guests.reserve(kFewTenants);
+  weigh_in_turn(head.step.model, opening, std::ref(weigh));
 
   mates.sizes = sizes_to_pad(all, copy);
   const auto is_unlike = [&](const Waiting* mate) { return !mates.sizes.has(mate->step); };
@@ -141,24 +182,54 @@ Time Pool::lane_needed_by(const Mates& mates, const Opening& opening) const {
   if (devices_.count_open_lanes(device, head.work_class) > 1) return kNever;
   const Queue& waiting = queue(head.work_class);
   Time needed = kNever;
-  if (const auto slack = devices_.tightest_slack(device, head.work_class)) {
-    // Several of a neighbour's steps may arrive meanwhile, and they were promised more.
-    const bool has_neighbours = waiting.shares(device).part(head.tenant) < 0.999 ||
-                                waiting.mixes_priorities(head.tenant, now_);
-    needed = now_ + (has_neighbours ? *slack / 2 : *slack);
+  // Several of a neighbour's steps may arrive meanwhile, and they were promised more.
+  const bool has_neighbours = waiting.shares(device).part(head.tenant) < 0.999 ||
+                              waiting.mixes_priorities(head.tenant, now_);
+  size_t passed_over = 0;
+  for (const auto& [slack, model] : devices_.by_slack(device, head.work_class)) {
+    const Time by = now_ + (has_neighbours ? slack / 2 : slack);
+    const Waiting newcomer{
+        .tenant = head.tenant, .work_class = head.work_class, .step = {.model = model}};
+    if (++passed_over <= kMostModelsPassedOver && is_free_elsewhere(newcomer, device, by)) continue;
+    needed = by;
+    break;
   }
 
-  // When more is asked than can be done, a smaller batch saves one step and loses several. That is
-  // worth it only for a tenant within its share.
-  const bool has_room = !load_on(head).is_beyond_capacity();
-  std::vector<const Waiting*> others;
-  for (const auto& [deadline, tenant] :
-       waiting.by_deadline() | std::views::take(kMostTenantsWeighed)) {
-    const Backlog& own = waiting.backlog(tenant);
-    if (!has_room &&
-        !(tenant == head.tenant ? head.rank.background : is_within_share(*own.earliest()))) {
-      continue;
+  const Time unavoidable = now_ + devices_.copy(head.step.model, device)->typical(head.step);
+  const auto lanes = static_cast<int64_t>(devices_.lanes(device).size());
+  Duration ahead{};
+  for (const Waiting* other : left_out_of(mates, device)) {
+    const Time start_by =
+        other->deadline - ahead / lanes - devices_.copy_for(*other, device)->promise(other->step);
+    if (start_by >= unavoidable && start_by < needed &&
+        !is_free_elsewhere(*other, device, start_by)) {
+      needed = start_by;
     }
+    // Its other devices take their part.
+    ahead += other->cost * lanes / std::max<int64_t>(lanes, other->lanes);
+  }
+
+  const auto is_free_by_then = [&](const Lane& lane) {
+    return &lane != opening.lane && now_ + lane.busy_for(head.work_class, now_) <= needed;
+  };
+  return std::ranges::any_of(devices_.lanes(device), is_free_by_then) ? kNever : needed;
+}
+
+// Whether a lane of another of the step's devices should be free by then.
+bool Pool::is_free_elsewhere(const Waiting& waiting, DeviceId device, Time by) const {
+  return std::ranges::any_of(devices_.copies_for(waiting), [&](const Copy& copy) {
+    return copy.device != device &&
+           now_ + devices_.busy_for(copy.device, waiting.work_class, now_) <= by;
+  });
+}
+
+// The urgent steps that cannot join the run and that it should leave time for, by deadline.
+std::vector<const Waiting*> Pool::left_out_of(const Mates& mates, DeviceId device) const {
+  const Waiting& head = mates.head();
+  const Queue& waiting = queue(head.work_class);
+  std::vector<const Waiting*> others;
+  if (mates.count == waiting.size()) return others;
+  const auto gather = [&](const Backlog& own) {
     const auto urgent = std::ranges::subrange(own.line().begin(), own.first_background());
     for (const auto& [rank, other] : urgent | std::views::take(kLookAhead)) {
       const bool could_join = other.step.model == head.step.model &&
@@ -166,23 +237,21 @@ Time Pool::lane_needed_by(const Mates& mates, const Opening& opening) const {
                               mates.sizes.has(other.step);
       if (!could_join && devices_.copy_for(other, device) != nullptr) others.push_back(&other);
     }
+  };
+  // When more is asked than can be done, a smaller batch saves one step and loses several. That is
+  // worth it only for a tenant within its share, or for the urgent steps of a background head's.
+  const bool has_room = !load_on(head).is_beyond_capacity();
+  if (!has_room && head.rank.background) gather(backlog(head));
+  for (const auto& [deadline, tenant] :
+       has_room ? waiting.by_deadline() | std::views::take(kMostTenantsWeighed)
+                : waiting.contenders() | std::views::take(kFewTenants)) {
     if (others.size() >= kLookAhead) break;
+    if (!waiting.shares(device).is_waiting(tenant)) continue;
+    const Backlog& own = waiting.backlog(tenant);
+    if (has_room || (tenant != head.tenant && is_within_share(*own.earliest()))) gather(own);
   }
   std::ranges::stable_sort(others, {}, &Waiting::deadline);
-  const Time unavoidable = now_ + devices_.copy(head.step.model, device)->typical(head.step);
-  const auto lanes = static_cast<int64_t>(devices_.lanes(device).size());
-  Duration ahead{};
-  for (const Waiting* other : others) {
-    const Time start_by =
-        other->deadline - ahead / lanes - devices_.copy_for(*other, device)->promise(other->step);
-    if (start_by >= unavoidable) needed = std::min(needed, start_by);
-    ahead += other->cost;
-  }
-
-  const auto is_free_by_then = [&](const Lane& lane) {
-    return &lane != opening.lane && now_ + lane.busy_for(head.work_class, now_) <= needed;
-  };
-  return std::ranges::any_of(devices_.lanes(device), is_free_by_then) ? kNever : needed;
+  return others;
 }
 
 // Gives the room that the hosts leave to other tenants, in turn.

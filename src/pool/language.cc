@@ -110,6 +110,7 @@ void Pool::withdraw(const Withdrawn& gone) {
   const Stage* stage = sequences_.stage(gone.model, gone.device);
   if (stage == nullptr) {
     devices_.withdraw(gone.model, gone.device);
+    note_held(gone.model, gone.device, false);
   } else if (stage->residents == 0) {
     close_stage(*stage);
   } else {
@@ -129,6 +130,7 @@ void Pool::lose_stages(const std::function<bool(const Stage&)>& is_lost) {
 void Pool::close_stage(const Stage& stage) {
   if (!devices_.is_card(stage.device)) residency_.lend(stage.device, stage.parked, -1);
   devices_.withdraw(stage.model, stage.device);
+  note_held(stage.model, stage.device, false);
   sequences_.stages().erase({stage.model, stage.device});
 }
 

@@ -7,6 +7,8 @@ namespace {
 constexpr Duration kGuessForANewModel = std::chrono::milliseconds(10);
 // Its own tenant's more pressing steps leave a run one part in ten.
 constexpr double kPriceForPressingSteps = 1.0 / 9;
+// For a search that may not be a full one: by turn, and again by deadline.
+constexpr size_t kHastyTries = 4;
 
 auto online_runs_of(const Lane& lane) {
   return lane.occupants() | std::views::filter([](const Lane::Occupant& occupant) {
@@ -22,6 +24,7 @@ bool Pool::overtake(DeviceId device) {
   if (queue(Class::kOnline).shares(device).order().empty()) return false;
   const Duration outlook = devices_.shortest_outlook(device);
   const bool is_worth_a_look = outlook >= too_long_for(queue(Class::kOnline).quickest());
+  const size_t most_tries = now_ < searches_[index_of(device)].hasty_until ? kHastyTries : SIZE_MAX;
   for (Lane& lane : devices_.lanes(device)) {
     const Lane::Occupant* top = lane.last_online();
     if (top == nullptr) continue;
@@ -34,7 +37,8 @@ bool Pool::overtake(DeviceId device) {
         wake_by(now_ + std::max<Duration>(-left, std::chrono::milliseconds(1)));
     }
     if (top->tolerance < Duration::zero()) continue;
-    if (dispatch({device, Class::kOnline, &lane, true, outlook}) == Progress::kMade) return true;
+    const Opening opening{device, Class::kOnline, &lane, true, outlook, most_tries};
+    if (dispatch(opening) == Progress::kMade) return true;
   }
   return false;
 }
@@ -49,6 +53,14 @@ bool Pool::may_overtake(const Waiting& waiting, const Copy& copy, const Lane& la
       std::max(kLongStep, devices_.tightest_slack(copy.device, Class::kOnline).value_or(takes));
   const uint32_t seats = is_known && takes <= harmless ? kOnlineSeats : kOnlineSeats - 1;
   if (depth == 0 || depth >= seats || lane.shortest_outlook() < too_long_for(takes)) return false;
+  // Nor is it worth it where another of its devices has a run about to end. Among many cards there
+  // is always a slow run, so each step would overtake as it came, and none would be batched.
+  const auto is_soon_free = [&](const Copy& other) {
+    const Duration outlook = devices_.shortest_outlook(other.device);
+    return &other != &copy && outlook < too_long_for(takes) &&
+           outlook + other.typical(waiting.step) < too_long_for(takes) + takes;
+  };
+  if (std::ranges::any_of(devices_.copies_for(waiting), is_soon_free)) return false;
   return std::ranges::all_of(online_runs_of(lane), [&](const Lane::Occupant& run) {
     // Only the thread of a run's first lane can be made to yield.
     const Run& slow = runs_.at(run.run);

@@ -73,6 +73,29 @@ TEST(Routing, LowerWorkDoesNotWaitForAQuickDeviceThatOnlineWorkFills) {
   EXPECT_GT(answers.size(), 40);
 }
 
+TEST(Routing, ModelsThatShareManyBusyCardsKeepTheirBatchesAndTheirSlos) {
+  Configured settings{.devices = std::vector<DeviceSettings>(8, {.is_card = true})};
+  // An idle tenant on each card has every model preloaded there.
+  for (uint32_t card = 0; card < settings.devices.size(); ++card) {
+    settings.tenants.push_back({.devices = {DeviceId{card}}});
+  }
+  std::vector<Simulation::Stream> streams;
+  for (const Duration slo : {60ms, 70ms, 80ms, 110ms, 150ms, 400ms}) {
+    const ModelId model{static_cast<uint32_t>(settings.models.size())};
+    settings.models.push_back({.slo = slo});
+    // Together, three quarters of what batches of 32 can do.
+    streams.push_back({{.step = {.model = model, .batch_key = 0}}, 32 / 0.021});
+  }
+  Simulation sim(settings);
+  sim.run_time = [](ModelId, uint32_t rows) { return 5ms + 500us * rows; };
+  sim.wait(5s);
+  sim.play(streams, 1500ms);
+  const auto answers = sim.play(streams, 1s);
+  for (size_t model = 0; model < answers.size(); ++model) {
+    EXPECT_GE(attainment(answers[model], settings.models[model].slo.value()), 0.98) << model;
+  }
+}
+
 TEST(Dedicated, ATenantHasItsDeviceToItselfAndDisturbsNobodysShares) {
   Simulation sim({.devices = {{}, {}},
                   .models = {{}},

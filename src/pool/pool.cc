@@ -11,6 +11,9 @@ namespace {
 
 constexpr Duration kKeptApartFor = std::chrono::seconds(10);
 
+// A run's charge, its answer and the start of the next.
+constexpr size_t kUsualActions = 4;
+
 template <typename Kind>
 constexpr bool kIsOnlyForResidency =
     std::same_as<Kind, Inspected> || std::same_as<Kind, LoadFailed> ||
@@ -74,14 +77,17 @@ std::vector<Action> Pool::decide(Time now) {
     const Waiting* first = each.earliest();
     if (first != nullptr && !first->step.is_retry) wake_by(first->deadline + Duration(1));
   }
-  return std::exchange(actions_, {});
+  if (actions_.empty()) return {};
+  std::vector<Action> decided = std::exchange(actions_, {});
+  actions_.reserve(kUsualActions);
+  return decided;
 }
 
 void Pool::pass_time(Time now) {
   if (now == now_) return;
   const Duration elapsed = now - std::exchange(now_, now);
   residency_.pass_time(now);
-  attribute_waiting();
+  attribute_waiting(elapsed);
   for (const DeviceId device : devices_.ids()) {
     for (Lane& lane : devices_.lanes(device)) lane.pass_time(elapsed, settings_.floor);
   }
@@ -94,9 +100,8 @@ void Pool::on(Configured event) {
   devices_.configure(settings_);
   models_.resize(settings_.models.size());
   residency_.configure(settings_);
-  has_sandboxes_ = std::ranges::any_of(
-      settings_.models, [](const ModelSettings& model) { return model.sandbox.has_value(); });
-  for (Queue& each : queues_) each.configure(settings_.tenants, devices_.size(), now_);
+  searches_.resize(devices_.size());
+  for (Queue& each : queues_) each.configure(settings_, now_);
   for (const auto& [key, group] : waits_.groups()) permit_if_stray(group.sample);
   // A sequence cannot move, so it ends on its device even if its tenant has lost that.
   for (const auto& [key, stage] : sequences_.stages()) {
@@ -115,11 +120,12 @@ void Pool::on(Configured event) {
     }
     quotas_[tenant].configure(settings_.tenants[tenant].quota, lanes, now_);
   }
+  sandboxed_.clear();
   for (uint32_t index = 0; index < models_.size(); ++index) {
     const ModelSettings& model = settings_.models[index];
-    for (const DeviceId device : devices_.ids()) {
-      if (devices_.copy(ModelId{index}, device) != nullptr) note_slack(ModelId{index}, device);
-    }
+    for (const Copy& copy : devices_.copies(ModelId{index}))
+      note_slack(ModelId{index}, copy.device);
+    if (model.sandbox) sandboxed_.push_back(ModelId{index});
     if (!model.language) continue;
     for (const DeviceId wing : model.language->wings) wings_.try_emplace(wing);
   }
@@ -188,8 +194,10 @@ void Pool::on(const Arrived& event) {
   }
   residency_.note_request(event.step.model, waiting.work_class);
   models_[index_of(event.step.model)].patience.on_arrival(now_);
-  const auto [request, is_new] = requests_.emplace(event.request, Request{.terms = waiting});
-  RATEIO_CHECK(is_new);
+  const size_t before = requests_.size();
+  const auto request =
+      spare_request_.insert(requests_, requests_.end(), event.request, Request{.terms = waiting});
+  RATEIO_CHECK(requests_.size() > before);
   if (event.expiry != kNever) expiries_.emplace(event.expiry, event.request);
   if (waiting.start_by != kNever) start_limits_.emplace(waiting.start_by, event.request);
   if (model.language) {
@@ -218,7 +226,9 @@ void Pool::add(Request& request, const Waiting& waiting) {
     return;
   }
   queue(waiting.work_class).add(waiting, now_);
-  waits_.begin(waiting, request.delays, now_);
+  Waits::Group& group = waits_.begin(waiting, request.delays, now_);
+  // Its wait may be over before its turn to be sampled.
+  if (waits_.is_crowded() && !group.holder) sample(group);
 }
 
 void Pool::advance(RequestId id, const StepResult& result) {
@@ -270,12 +280,12 @@ void Pool::on(Cancelled event) {
 
 void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage,
                   std::optional<ModelId> about) {
-  const auto entry = requests_.extract(id);
+  auto entry = requests_.extract(id);
   Request& request = entry.mapped();
   const Waiting& terms = request.terms;
   if (request.open_steps > 0) {
     while (const Waiting* waiting = backlog(terms).find(id)) {
-      waits_.end(queue(terms.work_class).remove(*waiting, now_), request.delays);
+      waits_.end(queue(terms.work_class).remove(*waiting, now_), request.delays, now_);
     }
     take_cold_steps(id, request);
     if (!cramped_.empty()) residency_.wake();
@@ -308,6 +318,7 @@ void Pool::answer(RequestId id, Outcome outcome, const Shortage& shortage,
              .cause = request.cause ? *request.cause : cause_of_miss(request, outcome),
              .shortage = shortage,
              .about = about});
+  spare_request_.keep(std::move(entry));
 }
 
 }  // namespace rateio::pool

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "pool/actions.h"
-#include "pool/batching.h"
 #include "pool/chunking.h"
 #include "pool/cold_steps.h"
-#include "pool/itinerary.h"
+#include "pool/in_flight.h"
+#include "pool/opening.h"
 #include "pool/patience.h"
 #include "pool/queue.h"
 #include "pool/quota.h"
@@ -46,84 +46,6 @@ class Pool {
     Demand heat;
   };
 
-  struct Request {
-    // What each of its steps inherits. A flow's `step` is like those of its dearest stop.
-    Waiting terms;
-    // Empty unless it is a flow.
-    Itinerary itinerary;
-    // Waiting, paused or running.
-    uint32_t open_steps = 1;
-    bool paused = false;
-    std::vector<Step> held_back;
-    Duration device_time{};
-    // Where its time has gone. Of `running`, some was beyond what had been promised, and some was
-    // in a copy's first run.
-    Delays delays;
-    Duration running{};
-    Duration overrun{};
-    Duration cold_run{};
-    // The last that it was in.
-    std::optional<RunId> run;
-    // For a language model, as of its first token.
-    std::optional<Cause> cause;
-    // Of its tenant's quota, until it begins.
-    uint64_t unused_tokens = 0;
-  };
-
-  // A lane, by its place within its device.
-  struct Place {
-    DeviceId device{};
-    size_t lane = 0;
-  };
-
-  struct Run {
-    // A tenant in the run.
-    struct Part {
-      TenantId tenant{};
-      uint32_t steps = 0;
-      double fraction = 0;
-      Duration estimate{};
-      Duration bill{};
-    };
-
-    DeviceId device{};
-    size_t lane = 0;  // Within the device.
-    std::vector<Place> more_lanes;
-    uint32_t seat = 0;
-    // The first is the one that it was built around.
-    std::vector<Waiting> steps;
-    std::vector<Part> parts;
-    RunSize size;
-    Duration promised{};
-    // The earliest deadline of its urgent steps.
-    Time deadline = kNever;
-    // The first since its copy was loaded.
-    bool is_cold = false;
-    uint32_t most_overtakers = 0;
-    Duration behind_others{};
-    bool cancelled = false;
-    Residency::Lease lease;
-  };
-
-  // A seat that a run could take now.
-  struct Opening {
-    DeviceId device{};
-    Class work_class = Class::kOnline;
-    Lane* lane = nullptr;
-    // The lane has an online run already, so only a much quicker one may start.
-    bool overtakes = false;
-    // Until a lane of the device should be free.
-    Duration outlook{};
-  };
-
-  struct Choice {
-    // The step that the next run is built around, or null.
-    const Waiting* head = nullptr;
-    // Who is owed the run by share. The head's tenant may be borrowing it.
-    TenantId owed{};
-    bool within_share = false;
-  };
-
   // The devices that a step may run on, and what is asked of them of late. All in lanes.
   struct Load {
     double lanes = 0;
@@ -154,6 +76,14 @@ class Pool {
     bool served_guest_last = false;
     // In this pass over the devices: it starts nothing of this class or below.
     std::optional<Class> kept_from;
+  };
+
+  // What keeps a device's searches short in a crowd.
+  struct Search {
+    // Until then, only the first few steps are asked whether they could overtake.
+    Time hasty_until;
+    // Where the search for a model that it lacks goes on from.
+    ByClass<ModelId> wanted_from{};
   };
 
   enum class Progress { kNone, kMade, kWaitingForMore };
@@ -210,12 +140,14 @@ class Pool {
   void warm_steps();
   void chill_steps();
   std::vector<Waiting> take_cold_steps(RequestId id, Request& request);
+  void note_held(ModelId model, DeviceId device, bool is_held);
   void follow_residency();
   bool plan_residency();
   void time_out_waits();
   std::vector<Residency::Want> gather_wants() const;
   void copy_hot_models();
-  const Waiting* step_wanted_on(DeviceId device);
+  std::optional<std::pair<ModelId, TenantId>> wanted_on(DeviceId device);
+  std::optional<TenantId> would_use(ModelId model, Class work_class, DeviceId device) const;
 
   // language.cc: the life of a sequence.
   void note_slack(ModelId model, DeviceId device);
@@ -255,9 +187,7 @@ class Pool {
   void finish_feeds(Run& run, const RunFinished& event, const Lane::Occupant& timing);
 
   // run_memory.cc: working memory.
-  struct Mates;
   Bytes memory_needed(const Waiting& waiting, const Copy& copy) const;
-
   bool has_memory_for(const Waiting& waiting, const Copy& copy);
   bool is_still_cramped(const Residency::Want& want) const;
   uint32_t rows_that_fit(const Mates& mates, const Copy& copy, uint32_t rows);
@@ -274,6 +204,7 @@ class Pool {
   bool is_due_a_trial(const Waiting& waiting, Duration allowed);
   bool times_out_early(const Waiting& head);
   void triage(Class work_class);
+  bool shed_late_steps(const Backlog& own);
   void refuse_held_steps();
   void note_shed(const Waiting& waiting);
 
@@ -302,7 +233,13 @@ class Pool {
 
   // choice.cc: whose step is next.
   Choice choose(const Opening& opening);
-  const Waiting* head_of(TenantId tenant, const Opening& opening);
+  Choice choose_by_turn(const Opening& opening);
+  const Waiting* first_due(const Opening& opening);
+  void prefer_those_within_shares(Choice& choice, const Opening& opening);
+  const Waiting* head_of(TenantId tenant, const Opening& opening, size_t& tries_left);
+  bool fits(const Waiting& waiting, const Opening& opening);
+  bool is_ripe(const Waiting& waiting, DeviceId device) const;
+  bool are_all_in_use(const Opening& opening) const;
   bool background_has_its_turn(const Waiting& background, const Waiting& urgent,
                                DeviceId device) const;
   bool can_easily_wait(const Waiting& urgent, Duration delay, DeviceId device) const;
@@ -317,8 +254,12 @@ class Pool {
 
   // forming.cc: who shares a run.
   Mates gather_mates(const Choice& choice, const Opening& opening, const Copy& copy) const;
+  void weigh_in_turn(ModelId model, const Opening& opening,
+                     const std::function<bool(double, TenantId)>& weigh) const;
   BatchLimits limits_for(const Mates& mates, const Opening& opening, const Copy& copy) const;
   Time lane_needed_by(const Mates& mates, const Opening& opening) const;
+  bool is_free_elsewhere(const Waiting& waiting, DeviceId device, Time by) const;
+  std::vector<const Waiting*> left_out_of(const Mates& mates, DeviceId device) const;
   void fill(std::vector<const Waiting*>& batch, const Mates& mates, const Copy& copy,
             BatchLimits limits) const;
 
@@ -331,15 +272,18 @@ class Pool {
   void keep_floors(DeviceId device);
 
   // blame.cc: who hurt whom.
-  void attribute_waiting();
+  void attribute_waiting(Duration since_last_event);
   size_t attribute(Waits::Group& group);
+  void sample(Waits::Group& group);
+  void for_each_holder(const Waiting& waiting, const auto& visit) const;
   Duration blame(const Lane::Occupant& holder, Duration time, TenantId tenant, uint32_t steps);
   Cause cause_of_miss(const Request& request, Outcome outcome) const;
 
   Time now_;
   Configured settings_;
   bool is_draining_ = false;
-  bool has_sandboxes_ = false;
+  // The models that run in a sandbox.
+  std::vector<ModelId> sandboxed_;
   std::vector<Model> models_;
   // By tenant.
   std::vector<Quota> quotas_;
@@ -350,11 +294,13 @@ class Pool {
 
   // Those that have arrived and have no Answer yet.
   std::unordered_map<RequestId, Request> requests_;
+  SpareNode<decltype(requests_)> spare_request_;
   std::set<std::pair<Time, RequestId>> expiries_;
   // How many of them are flows, by the model that they named.
   std::map<Waits::Key, uint32_t> flows_;
   std::set<std::pair<Time, RequestId>> start_limits_;
   std::map<RunId, Run> runs_;
+  SpareNode<decltype(runs_)> spare_run_;
   uint64_t next_run_ = 0;
   // A request has ended with steps still open, so some run may have nobody left.
   bool runs_may_be_unwanted_ = false;
@@ -366,6 +312,7 @@ class Pool {
   // The models that free devices were last seen to lack, and when.
   std::vector<ModelId> wanted_;
   Time wanted_at_;
+  std::vector<Search> searches_;  // By device.
 
   Sequences sequences_;
   Time next_seating_ = kNever;
@@ -378,32 +325,11 @@ class Pool {
   Waits waits_;
   Time attributed_until_;
   Time next_attribution_;
-  Waits::Key next_group_;
+  // From 0 to 1: which of the holders the next sample blames.
+  double lot_ = 0;
 
   std::vector<Action> actions_;
   Time next_wake_ = kNever;
-};
-
-// The steps that could share a run with a head.
-struct Pool::Mates {
-  struct Guests {
-    TenantId tenant{};
-    double turn = 0;
-    std::vector<const Waiting*> steps;
-  };
-
-  // The head, and those with as good a claim to the run, in the order of service.
-  std::vector<const Waiting*> hosts;
-  // The hosts were promised their SLO, and the guests were not.
-  bool hosts_are_protected = false;
-  // Every waiting tenant in turn, with those of its steps that may fill what room is left.
-  std::vector<Guests> guests;
-  RowSizes sizes;
-  // Of hosts and guests together.
-  size_t count = 0;
-  uint64_t rows = 0;
-
-  const Waiting& head() const { return *hosts.front(); }
 };
 
 }  // namespace rateio::pool

@@ -2,26 +2,43 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 namespace rateio::pool {
 namespace {
+
+// Up to this many kinds of step, trying each costs less than keeping them in order.
+constexpr size_t kFewGroups = 16;
 
 size_t magnitude_of(const Waiting& waiting) {
   return std::bit_width(static_cast<uint64_t>(waiting.alone.count()));
 }
 
+// A thousand ids move in less time than a node takes to allocate.
+template <typename Id>
+void set_member(std::vector<Id>& sorted, Id id, bool is_member) {
+  const auto place = std::ranges::lower_bound(sorted, id);
+  if (is_member) {
+    sorted.insert(place, id);
+  } else {
+    sorted.erase(place);
+  }
+}
+
 }  // namespace
 
-void Queue::configure(const std::vector<TenantSettings>& tenants, size_t devices, Time now) {
-  while (tenants_.size() < tenants.size()) tenants_.emplace_back();
-  shares_.resize(devices);
-  for (uint32_t index = 0; index < tenants.size(); ++index) {
+void Queue::configure(const Configured& settings, Time now) {
+  while (tenants_.size() < settings.tenants.size()) tenants_.emplace_back();
+  models_.resize(settings.models.size());
+  shares_.resize(settings.devices.size());
+  for (uint32_t index = 0; index < settings.tenants.size(); ++index) {
     const TenantId id{index};
-    std::vector<DeviceId>& permitted = at(id).devices;
-    permitted = tenants[index].devices;
-    for (uint32_t device = 0; device < devices; ++device) {
-      if (tenants[index].devices.empty()) permitted.push_back(DeviceId{device});
-      shares_[device].set_share(id, tenants[index].share);
+    const TenantSettings& own = settings.tenants[index];
+    at(id).devices = own.devices;
+    at(id).models_on.resize(shares_.size());
+    for (uint32_t device = 0; device < shares_.size(); ++device) {
+      if (own.devices.empty()) at(id).devices.push_back(DeviceId{device});
+      shares_[device].set_share(id, own.share);
       shares_[device].set_waiting(id, false, {}, now);
     }
     reindex(id, now);
@@ -29,14 +46,25 @@ void Queue::configure(const std::vector<TenantSettings>& tenants, size_t devices
 }
 
 void Queue::permit(TenantId tenant, DeviceId device, Time now) {
-  if (permits(tenant, device)) return;
+  if (std::ranges::contains(at(tenant).devices, device)) return;
   at(tenant).devices.push_back(device);
   reindex(tenant, now);
 }
 
-bool Queue::permits(TenantId tenant, DeviceId device) const {
-  const std::vector<DeviceId>& own = tenants_[index_of(tenant)].devices;
-  return own.size() == shares_.size() || std::ranges::contains(own, device);
+void Queue::set_held(ModelId model, DeviceId device, bool is_held, Time now) {
+  if (std::ranges::contains(at(model).devices, device) == is_held) return;
+  set_member(at(model).devices, device, is_held);
+  for (const TenantId id : at(model).tenants) {
+    Tenant& tenant = at(id);
+    tenant.models_on[index_of(device)] += is_held ? 1 : -1;
+    if (tenant.heads) {
+      for (const Waiting* head : tenant.backlog.heads(model)) {
+        is_held ? tenant.heads->add(head->rank, {&device, 1})
+                : tenant.heads->remove(head->rank, {&device, 1});
+      }
+    }
+    reindex(id, now);
+  }
 }
 
 void Queue::add(const Waiting& waiting, Time now) {
@@ -45,59 +73,60 @@ void Queue::add(const Waiting& waiting, Time now) {
     tenant.mixes_until = now + std::chrono::seconds(1);
   }
   tenant.last_priority = waiting.rank.priority;
-  tenant.backlog.add(waiting);
-  ++size_;
-  ++by_time_alone_[magnitude_of(waiting)];
+  insert(waiting);
   reindex(waiting.tenant, now);
 }
 
 Waiting Queue::remove(const Waiting& waiting, Time now) {
-  const Waiting removed = at(waiting.tenant).backlog.remove(waiting);
-  --size_;
-  --by_time_alone_[magnitude_of(removed)];
+  const Waiting removed = erase(waiting);
   reindex(removed.tenant, now);
   return removed;
 }
 
-Waiting Queue::take(const Waiting& waiting, bool leads, Time now) {
-  const Waiting taken = at(waiting.tenant).backlog.take(waiting, leads);
-  --size_;
-  --by_time_alone_[magnitude_of(taken)];
-  reindex(taken.tenant, now);
-  return taken;
+void Queue::take(std::span<const Waiting* const> batch, Time now) {
+  for (const Waiting* step : batch) at(step->tenant).backlog.note_run(*step, step == batch.front());
+  // From the back, so that a tenant's first step changes once and not with each.
+  for (size_t left = batch.size(); left-- > 0;) {
+    const TenantId tenant = erase(*batch[left]).tenant;
+    if (left == 0 || batch[left - 1]->tenant != tenant) reindex(tenant, now);
+  }
 }
 
 void Queue::demote(const Waiting& waiting, Time now) {
-  Backlog& backlog = at(waiting.tenant).backlog;
-  Waiting demoted = backlog.remove(waiting);
+  Waiting demoted = erase(waiting);
   demoted.rank.background = true;
-  backlog.add(demoted);
+  insert(demoted);
   reindex(demoted.tenant, now);
 }
 
 void Queue::reprice(ModelId model, const std::function<void(Waiting&)>& price, Time now) {
-  for (uint32_t index = 0; size_ > 0 && index < tenants_.size(); ++index) {
-    Backlog& backlog = tenants_[index].backlog;
-    if (backlog.totals(model).steps == 0) continue;
+  for (const TenantId tenant : std::vector(at(model).tenants)) {
     std::vector<Waiting> steps;
-    for (auto entry = backlog.line().begin(); entry != backlog.line().end();) {
-      const Waiting& waiting = (entry++)->second;
-      if (waiting.step.model == model) steps.push_back(backlog.remove(waiting));
-    }
+    for (const Waiting* step : backlog(tenant).steps(model)) steps.push_back(erase(*step));
     for (Waiting& waiting : steps) {
-      --by_time_alone_[magnitude_of(waiting)];
       price(waiting);
-      ++by_time_alone_[magnitude_of(waiting)];
-      backlog.add(waiting);
+      insert(waiting);
     }
-    reindex(TenantId{index}, now);
+    reindex(tenant, now);
   }
 }
 
+const Waiting* Queue::first(TenantId tenant, DeviceId device, bool background,
+                            const Backlog::Filter& filter, size_t most_tries) const {
+  const Tenant& own = at(tenant);
+  if (!own.heads) return own.backlog.first(background, filter);
+  const std::set<Rank>& heads = own.heads->on(device);
+  for (auto rank = heads.lower_bound({background, 0, Time::min()});
+       rank != heads.end() && rank->background == background && most_tries-- > 0; ++rank) {
+    const Waiting& head = own.backlog.line().at(*rank);
+    if (filter(head)) return &head;
+  }
+  return nullptr;
+}
+
 Duration Queue::quickest() const {
-  const auto* first = std::ranges::find_if(by_time_alone_, [](uint32_t n) { return n > 0; });
-  if (first == by_time_alone_.end()) return kLongestDuration;
-  return Duration((int64_t{1} << (first - by_time_alone_.begin())) / 2);
+  if (times_alone_ == 0) return kLongestDuration;
+  return Duration(static_cast<int64_t>((uint64_t{1} << std::countr_zero(times_alone_)) / 2));
 }
 
 void Queue::count_run(const Waiting& head, Duration took) {
@@ -110,25 +139,98 @@ void Queue::count_run(const Waiting& head, Duration took) {
   }
 }
 
+void Queue::set_contends(TenantId tenant, bool contends) {
+  if (!is_crowded_) return;
+  if (contends) {
+    contenders_.emplace(at(tenant).deadline, tenant);
+  } else {
+    contenders_.erase({at(tenant).deadline, tenant});
+  }
+}
+
+void Queue::insert(const Waiting& waiting) {
+  Tenant& tenant = at(waiting.tenant);
+  const ModelId model = waiting.step.model;
+  const Backlog::Change change = tenant.backlog.add(waiting);
+  ++size_;
+  ++by_time_alone_[magnitude_of(waiting)];
+  times_alone_ |= uint64_t{1} << magnitude_of(waiting);
+  if (change.is_alone) note_pair(waiting.tenant, model, true);
+  if (tenant.heads) {
+    if (!change.is_head) return;
+    if (change.next) tenant.heads->remove(*change.next, at(model).devices);
+    tenant.heads->add(change.rank, at(model).devices);
+  } else if (tenant.backlog.groups() > kFewGroups) {
+    tenant.heads.emplace();
+    for (const Waiting* head : tenant.backlog.heads()) {
+      tenant.heads->add(head->rank, at(head->step.model).devices);
+    }
+  }
+}
+
+Waiting Queue::erase(const Waiting& waiting) {
+  const Waiting removed = waiting;
+  Tenant& tenant = at(removed.tenant);
+  const ModelId model = removed.step.model;
+  const Backlog::Change change = tenant.backlog.remove(waiting);
+  --size_;
+  if (--by_time_alone_[magnitude_of(removed)] == 0) {
+    times_alone_ &= ~(uint64_t{1} << magnitude_of(removed));
+  }
+  if (change.is_alone) note_pair(removed.tenant, model, false);
+  if (tenant.backlog.size() == 0) tenant.heads.reset();
+  if (tenant.heads && change.is_head) {
+    tenant.heads->remove(change.rank, at(model).devices);
+    if (change.next) tenant.heads->add(*change.next, at(model).devices);
+  }
+  return removed;
+}
+
+void Queue::note_pair(TenantId tenant, ModelId id, bool waits) {
+  Model& model = at(id);
+  set_member(model.tenants, tenant, waits);
+  if (model.tenants.size() == (waits ? 1 : 0)) set_member(waiting_models_, id, waits);
+  std::vector<uint32_t>& models_on = at(tenant).models_on;
+  for (const DeviceId device : model.devices) models_on[index_of(device)] += waits ? 1 : -1;
+}
+
 void Queue::reindex(TenantId id, Time now) {
   Tenant& tenant = at(id);
   const Backlog& backlog = tenant.backlog;
   const Waiting* earliest = backlog.earliest();
-  if (const Time deadline = earliest != nullptr ? earliest->deadline : kNever;
-      deadline != tenant.deadline) {
-    by_deadline_.erase({tenant.deadline, id});
-    if (earliest != nullptr) by_deadline_.emplace(deadline, id);
-    tenant.deadline = deadline;
-  }
-  if (backlog.first_late() != nullptr) {
-    with_late_steps_.insert(id);
-  } else {
-    with_late_steps_.erase(id);
+  set_deadline(id, earliest != nullptr ? earliest->deadline : kNever);
+  if (std::exchange(tenant.has_late_steps, backlog.has_late_steps()) != backlog.has_late_steps()) {
+    if (tenant.has_late_steps) {
+      with_late_steps_.insert(id);
+    } else {
+      with_late_steps_.erase(id);
+    }
   }
   const bool has_background = backlog.size() > 0 && backlog.line().rbegin()->first.background;
   tenant.turn.since = has_background ? std::min(tenant.turn.since, now) : kNever;
   for (const DeviceId device : tenant.devices) {
-    shares(device).set_waiting(id, backlog.size() > 0, backlog.urgent_work(), now);
+    const bool waits = tenant.models_on[index_of(device)] > 0;
+    shares(device).set_waiting(id, waits, waits ? backlog.urgent_work() : Duration::zero(), now);
+  }
+}
+
+// With kNever, it has no urgent step.
+void Queue::set_deadline(TenantId id, Time deadline) {
+  Tenant& tenant = at(id);
+  if (deadline == tenant.deadline) return;
+  if (tenant.deadline != kNever) {
+    set_contends(id, false);
+    spare_deadline_.erase(by_deadline_, std::pair(tenant.deadline, id));
+  }
+  tenant.deadline = deadline;
+  if (deadline != kNever) {
+    spare_deadline_.insert(by_deadline_, {deadline, id});
+    set_contends(id, true);
+  }
+  // It ends lower than it begins, or each step could change it.
+  if (is_crowded_ ? by_deadline_.size() <= kFewTenants / 2 : by_deadline_.size() > kFewTenants) {
+    is_crowded_ = !is_crowded_;
+    contenders_ = is_crowded_ ? by_deadline_ : Deadlines();
   }
 }
 

@@ -242,7 +242,7 @@ class Residency {
   enum class Room { kThere, kComing, kNone };
   struct Candidate;
 
-  // residency.cc: loads, unloads and runs, as they begin and end.
+  // residency.cc: loads and unloads, as they begin and end. leases.cc has runs.
   void inspect(ModelId model);
   void load(const Goal& goal, DeviceId device, Bytes weights, Bytes peak);
   void end_load(ModelId model, DeviceId device);

@@ -71,14 +71,14 @@ StartRun& Pool::start(Steps batch, const Opening& opening, const Choice& choice,
   run.steps.reserve(batch.size());
   double weight = 0;
   for (const Waiting* next : batch) {
-    Waiting& member = run.steps.emplace_back(waiting.take(*next, run.steps.empty(), now_));
+    Waiting& member = run.steps.emplace_back(*next);
     action.steps.push_back({member.request, member.step.tag});
     if (feeding != nullptr) {
       member.step.rows = action.steps.back().tokens = feeding->chunk.tokens[run.steps.size() - 1];
       member.step.row_size = copy.pace.weight_of_token(member.step);
     }
     Request& request = requests_.at(member.request);
-    waits_.end(member, request.delays);
+    waits_.end(member, request.delays, now_);
     request.run = id;
     if (!member.rank.background) run.deadline = std::min(run.deadline, member.deadline);
     auto part = std::ranges::find(run.parts, member.tenant, &Run::Part::tenant);
@@ -87,12 +87,13 @@ StartRun& Pool::start(Steps batch, const Opening& opening, const Choice& choice,
     part->fraction += weight_of(member);
     weight += weight_of(member);
   }
+  waiting.take(batch, now_);
   for (Run::Part& part : run.parts) {
     part.fraction /= weight;
     part.estimate = scaled(takes * cores_of(run), part.fraction);
     charge(run, part.tenant, part.estimate);
   }
-  runs_.emplace(id, std::move(run));
+  spare_run_.insert(runs_, runs_.end(), id, std::move(run));
   return std::get<StartRun>(actions_.emplace_back(std::move(action)));
 }
 
@@ -158,7 +159,7 @@ void Pool::bill(Run& run, const RunFinished& event, const Lane::Occupant& timing
 }
 
 void Pool::on(const RunFinished& event) {
-  const auto entry = runs_.extract(event.run);
+  auto entry = runs_.extract(event.run);
   if (entry.empty()) return;  // Its device was lost.
   Run& run = entry.mapped();
   RATEIO_CHECK(event.results.size() == run.steps.size());
@@ -191,6 +192,7 @@ void Pool::on(const RunFinished& event) {
   if (shares.order().empty() && std::ranges::none_of(devices_.lanes(run.device), is_at_work)) {
     shares.rest();
   }
+  spare_run_.keep(std::move(entry));
 }
 
 void Pool::count_time(Request& request, const Run& run, const Lane::Occupant& timing) {

@@ -208,7 +208,7 @@ void Pool::displace(Sequence& sequence, Stage& stage) {
   Waiting& feed = sequence.next;
   Request& request = requests_.at(feed.request);
   waits_.end(queue(feed.work_class).remove(*backlog(feed).find(feed.sequence()), now_),
-             request.delays);
+             request.delays, now_);
   sequence.is_seated = false;
   std::erase(stage.seated, &sequence);
   residency_.lend(feed.tenant, size_of_cells(sequence.tokens, stage), -1);

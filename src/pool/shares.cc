@@ -12,6 +12,9 @@ constexpr Duration kShedCountsFor = std::chrono::milliseconds(250);
 constexpr Duration kLongestAwaited = std::chrono::milliseconds(3);
 
 constexpr Duration kLevelLasts = std::chrono::milliseconds(20);
+// In a crowd it lasts until there has been an offer for each tenant to pay for sorting them, or so
+// much longer.
+constexpr Duration kLevelLastsInACrowd = std::chrono::seconds(1);
 // Clients that wait for their answers ask for no more than they get. So that what is lent to them
 // does not count as their share, the level stays below this part of the hungriest tenant's demand.
 constexpr double kBelowTheHungriest = 0.8;
@@ -29,6 +32,7 @@ void Shares::offer(TenantId tenant, Duration cost, Time now) {
   Account& account = at(tenant);
   account.demand.add(cost, now);
   demand_.add(cost, now);
+  ++offers_since_level_;
   if (const std::optional<Time> answered = std::exchange(account.answered, std::nullopt)) {
     const Duration gap = std::min(now - *answered, 4 * kLongestAwaited);
     account.comes_back_in = (3 * account.comes_back_in.value_or(gap) + gap) / 4;
@@ -43,7 +47,9 @@ void Shares::offer(TenantId tenant, Duration cost, Time now) {
 }
 
 void Shares::share_out(double lanes, Time now) {
-  if (now < level_stale_at_) return;
+  const bool is_paid_for = offers_since_level_ + kFewTenants >= active_.size();
+  if (now < level_stale_at_ + (is_paid_for ? Duration::zero() : kLevelLastsInACrowd)) return;
+  offers_since_level_ = 0;
   level_stale_at_ = now + kLevelLasts;
   // Each tenant's demand for a unit of its share, and that share.
   std::vector<std::pair<double, double>> wants;
@@ -83,7 +89,7 @@ void Shares::set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Ti
   if (waiting == account.waiting) return;
   account.waiting = waiting;
   if (!waiting) {
-    order_.erase({account.turn, tenant});
+    spare_.erase(order_, std::pair(account.turn, tenant));
     return;
   }
 
@@ -92,7 +98,7 @@ void Shares::set_waiting(TenantId tenant, bool waiting, Duration urgent_work, Ti
   // Idleness earns no credit. But one whose line was emptied by shedding has not been idle.
   const double credit = account.shed > now - kActiveFor ? to_seconds(kLeeway) / account.share : 0;
   account.turn = std::max(account.turn, virtual_now_ - credit);
-  order_.emplace(account.turn, tenant);
+  spare_.insert(order_, {account.turn, tenant});
 }
 
 void Shares::note_finished(TenantId tenant, Duration took, Time now) {
@@ -118,7 +124,7 @@ bool Shares::comes_straight_back(TenantId tenant) const {
 
 void Shares::charge(TenantId tenant, Duration device_time) {
   Account& account = at(tenant);
-  auto entry = order_.extract({account.turn, tenant});
+  auto entry = account.waiting ? order_.extract({account.turn, tenant}) : Order::node_type();
   // It may have been passed over for long, when its quota was spent or its model was elsewhere.
   account.turn = std::max(account.turn, virtual_now_ - to_seconds(kLeeway) / account.share);
   account.turn += to_seconds(device_time) / account.share;

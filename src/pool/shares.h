@@ -5,12 +5,17 @@
 
 #include "pool/demand.h"
 #include "pool/settings.h"
+#include "pool/spare_node.h"
 
 namespace rateio::pool {
 
 // How far a tenant may run ahead of its turn to keep a deadline, and how far it may fall behind
 // and still catch up. Either is paid back, so neither changes what it gets in the long run.
 inline constexpr Duration kLeeway = std::chrono::milliseconds(100);
+
+// Up to this many waiting tenants, a decision weighs them all. More are a *crowd*, in which it may
+// not, so that it costs the same however large that is.
+inline constexpr size_t kFewTenants = 8;
 
 // How tenants stand towards each other on one device, within one class. It is start-time fair
 // queueing: a tenant's *turn* is the device time that it has had, over its share, and the waiting
@@ -47,6 +52,7 @@ class Shares {
 
   // The waiting tenants.
   const Order& order() const { return order_; }
+  bool is_waiting(TenantId tenant) const { return at(tenant).waiting; }
   // The device time that it may have before it reaches `turn`.
   Duration time_until(TenantId tenant, double turn) const;
   // It has had more than `leeway` beyond those who wait, or has just been shed.
@@ -84,6 +90,7 @@ class Shares {
 
   std::vector<Account> accounts_;  // By tenant.
   Order order_;
+  SpareNode<Order> spare_;
   std::optional<TenantId> awaited_;
   Time awaited_until_;
   Time rests_from_ = kNever;
@@ -95,6 +102,7 @@ class Shares {
   // Lanes for each unit of share, were every tenant to get what it asks for up to that.
   double level_ = 0;
   Time level_stale_at_;
+  size_t offers_since_level_ = 0;
   Demand demand_;
   Duration urgent_work_{};
 };

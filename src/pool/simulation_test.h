@@ -94,6 +94,7 @@ class Simulation {
   std::map<ModelId, Duration> charged_for;
   // By tenant and holder.
   std::map<std::pair<TenantId, TenantId>, Duration> waited;
+  size_t waits_told = 0;
 
   explicit Simulation(const Configured& settings, uint32_t max_batch = 32) : max_batch_(max_batch) {
     tell(settings);
@@ -434,7 +435,10 @@ class Simulation {
     charged[charge.tenant] += charge.device_time;
     charged_for[charge.model] += charge.device_time;
   }
-  void apply(const Waited& wait) { waited[{wait.tenant, wait.holder}] += wait.time; }
+  void apply(const Waited& wait) {
+    waited[{wait.tenant, wait.holder}] += wait.time;
+    ++waits_told;
+  }
   void apply(const YieldRun& yield) {
     EXPECT_TRUE(running_.contains(yield.run));
     run(yield.run).overtakers = yield.overtakers;

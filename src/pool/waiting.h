@@ -31,6 +31,8 @@ struct Waiting {
   Duration cost{};
   // And in a run of its own, on its quickest device.
   Duration alone{};
+  // Of all the devices that it may run on.
+  uint32_t lanes = 1;
   Rank rank;
   // The working memory to set aside for it, after a run in which it had too little.
   Bytes memory;

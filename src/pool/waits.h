@@ -4,6 +4,8 @@
 #include <tuple>
 
 #include "pool/actions.h"
+#include "pool/demand.h"
+#include "pool/spare_node.h"
 #include "pool/waiting.h"
 
 namespace rateio::pool {
@@ -33,35 +35,44 @@ class Waits {
     uint32_t steps = 0;
     // Since the group was last empty.
     Delays delays;
+    // In a crowd: who was in its way when it was last sampled. Steps that come or go blame it.
+    std::optional<TenantId> holder;
   };
   using Key = std::tuple<TenantId, ModelId, Class>;
+  using Groups = std::map<Key, Group>;
 
   // Between them, these add the step's delays to `delays`.
-  void begin(const Waiting& waiting, Delays& delays, Time now) {
-    Group& group = groups_.try_emplace(key_of(waiting), waiting, now).first->second;
-    ++group.steps;
-    delays.add(group.delays, -1);
-  }
-  void end(const Waiting& waiting, Delays& delays) {
-    const auto group = groups_.find(key_of(waiting));
-    delays.add(group->second.delays, +1);
-    if (--group->second.steps == 0) groups_.erase(group);
-  }
+  Group& begin(const Waiting& waiting, Delays& delays, Time now);
+  void end(const Waiting& waiting, Delays& delays, Time now);
 
-  std::map<Key, Group>& groups() { return groups_; }
+  Groups& groups() { return groups_; }
 
-  void add(TenantId tenant, TenantId holder, Duration time) { untold_[{tenant, holder}] += time; }
+  // There are too many groups to go through at each event, so they are sampled.
+  bool is_crowded() const { return groups_.size() > kFewGroups; }
+  // How many samples `elapsed` is worth: about one for each step that begins to wait, which is once
+  // in an average wait, and so costs each request the same in any crowd.
+  size_t samples_due(Duration elapsed, Time now);
+  // Each in turn. Requires that there is one.
+  Group& next_to_sample();
+  void set_holder(Group& group, std::optional<TenantId> holder, Time now);
+
+  void add(TenantId tenant, TenantId holder, Duration time);
   // Hands over what has been added.
-  void tell(std::vector<Action>& actions) {
-    for (const auto& [pair, time] : untold_) {
-      actions.emplace_back(Waited{pair.first, pair.second, time});
-    }
-    untold_.clear();
-  }
+  void tell(std::vector<Action>& actions);
 
  private:
-  std::map<Key, Group> groups_;
-  std::map<std::pair<TenantId, TenantId>, Duration> untold_;
+  static constexpr size_t kFewGroups = 16;
+
+  void blame_holder(Group& group, Time now);
+
+  Groups groups_;
+  SpareNode<Groups> spare_;
+  std::vector<Waited> untold_;
+
+  // With each counted as a second of work, its lanes are steps a second.
+  Demand beginnings_;
+  double samples_owed_ = 0;
+  Key last_sampled_;
 };
 
 }  // namespace rateio::pool
