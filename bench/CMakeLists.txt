@@ -23,7 +23,11 @@ target_link_libraries(bench_replay PRIVATE bench_simulation)
 add_executable(bench_eviction replay/eviction_main.cc)
 target_link_libraries(bench_eviction PRIVATE bench_simulation)
 
-add_custom_target(bench DEPENDS bench_load bench_bare bench_replay bench_eviction)
+add_executable(bench_scale scale/crowd.cc scale/main.cc)
+target_include_directories(bench_scale PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(bench_scale PRIVATE rateio_pool CLI11::CLI11)
+
+add_custom_target(bench DEPENDS bench_load bench_bare bench_replay bench_eviction bench_scale)
 
 add_library(bench_heap_probe MODULE soak/heap_probe.cc)
 add_dependencies(bench bench_heap_probe)

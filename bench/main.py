@@ -13,6 +13,7 @@ from pathlib import Path
 
 import cluster_suites
 import pool_suites
+import scale_rows
 import soak.suite
 from process import BUILD, BenchError, two_cores
 from suite import Job, Suite
@@ -27,6 +28,7 @@ SUITES = [
     pool_suites.ENSEMBLE,
     pool_suites.UPSTREAM,
     pool_suites.REPLAY,
+    scale_rows.SUITE,
     cluster_suites.CLUSTER,
     cluster_suites.KUBERNETES,
     cluster_suites.DECIDE,
