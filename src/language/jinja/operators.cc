@@ -85,8 +85,12 @@ Value repeated(Heap& heap, const Value& sequence, int64_t times) {
     }
     return out.finish(list->is_tuple);
   }
+  const std::string_view text = *sequence.as<std::string_view>();
+  const size_t size = std::clamp<int64_t>(times, 0, kLongestText + 1) * text.size();
+  Heap::check_length(size);
   std::string out;
-  for (; times > 0; --times) heap.append(out, *sequence.as<std::string_view>());
+  if (size > 0) heap.append(out, text);
+  while (out.size() < size) heap.append(out, out.substr(0, size - out.size()));
   return heap.string(out);
 }
 

@@ -14,12 +14,6 @@ namespace {
 constexpr size_t kFewBytes = 256;
 constexpr size_t kFewEntries = 16;
 
-void check_length(size_t bytes) {
-  if (bytes > kLongestText) {
-    refuse<Code::kTooLarge>("it makes a text longer than the limit of {} MiB", kLongestText >> 20);
-  }
-}
-
 bool equal_dicts(Heap& heap, const Dict& a, const Dict& b) {
   return a.entries().size() == b.entries().size() &&
          std::ranges::all_of(a.entries(), [&](const Dict::Entry& entry) {
@@ -52,6 +46,12 @@ std::optional<double> Value::number() const {
 
 void Heap::too_deep() {
   refuse<Code::kTooLarge>("it recurses deeper than the limit of {} levels", kDeepestRecursion);
+}
+
+void Heap::check_length(size_t bytes) {
+  if (bytes > kLongestText) {
+    refuse<Code::kTooLarge>("it makes a text longer than the limit of {} MiB", kLongestText >> 20);
+  }
 }
 
 void Heap::too_long() {

@@ -120,6 +120,7 @@ class Heap final : public std::pmr::memory_resource {
   Items joined(Items a, Items b);
 
   // For text under construction.
+  static void check_length(size_t bytes);
   void append(std::string& out, std::string_view text);
 
   // Its strings stay views of `json`.
