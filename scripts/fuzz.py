@@ -13,7 +13,7 @@ from sources import ROOT
 PROGRAM = ROOT / "build/fuzz/bin/fuzz"
 # Under the sanitizers all is some ten times as slow and three times as large.
 LIMITS = ["-max_len=8192", "-timeout=25", "-rss_limit_mb=2048", "-malloc_limit_mb=512"]
-_PROGRESS = re.compile(r"^#(\d+)\s+\w+\s+cov: (\d+)", re.MULTILINE)
+_PROGRESS = re.compile(r"^#(\d+)\s+(?:INITED|NEW|REDUCE|DONE)\s+cov: (\d+)", re.MULTILINE)
 _STATUS_LINE = re.compile(r"(#\d+\s+[A-Za-z]+\s+cov|INFO:|\tNEW_FUNC|Base64:|0x\w+,)")
 
 
@@ -71,6 +71,8 @@ def main() -> int:
             parser.error("--input needs a file, and one target's name")
         return 0 if repeat(arguments.names[0], arguments.input) else 1
 
+    # ASan's defaults spend much of the time on fresh pages and on deep stacks.
+    os.environ.setdefault("ASAN_OPTIONS", "quarantine_size_mb=32:malloc_context_size=12")
     print(f"{'target':<18} {'inputs':>9} {'edges before':>12} {'and after':>10}")
     failed = [name for name in arguments.names or known if not fuzz(name, arguments.seconds)]
     print(f"Failed: {', '.join(failed)}" if failed else "Nothing was found")

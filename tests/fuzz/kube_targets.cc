@@ -6,6 +6,7 @@
 #include "kube/objects/names.h"
 #include "kube/plugin/cdi.h"
 #include "kube/status/report.h"
+#include "kube/webhook/pod_edit.h"
 #include "kube/webhook/review.h"
 #include "target.h"
 
@@ -30,6 +31,13 @@ std::vector<kube::NodeObject> two_nodes() {
                                          {"7g.40gb", 7, 8, 0x01, 40'192}}})};
 }
 
+bool has_namesakes(wire::Json pod) {
+  std::set<std::string_view> names;
+  return std::ranges::any_of(kube::containers_of(pod), [&](const wire::Json* container) {
+    return !names.insert(kube::Field(*container)["name"].text()).second;
+  });
+}
+
 Result<> admission_review(std::string_view input) {
   static const kube::Rules rules;
   static const kube::PodDefaults defaults{"nvidia"};
@@ -43,6 +51,7 @@ Result<> admission_review(std::string_view input) {
   const kube::Verdict first =
       kube::admit_pod(*kube::Field(review)["request"]["object"].json(), "team", terms);
   if (!first.refusal.empty()) return fail(Code::kInvalid, "the pod {}", first.refusal);
+  if (has_namesakes(first.pod)) return fail(Code::kInvalid, "the API server refuses it next");
   RATEIO_CHECK(kube::admit_pod(first.pod, "team", terms).pod == first.pod);
   RATEIO_CHECK(kube::read_pod(first.pod).malformed.empty());
   return {};
