@@ -133,6 +133,8 @@ const Json* Json::find(std::string_view name) const {
 
 Result<Json> parse_json(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  // An empty view may be null, which simdjson would pass to memcpy.
+  if (text.empty()) text = "";
   dom::parser parser;
   dom::element root;
   simdjson::error_code error = parser.allocate(text.size(), kDeepestJson + 1);
