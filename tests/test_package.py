@@ -100,7 +100,8 @@ def required(section, preset):
 @pytest.mark.parametrize("preset", ["release", "cuda"])
 def test_the_recipe_has_the_toolchains_pins(preset):
     pins = toolchain(preset)
-    # The compiler brings these into the toolchain.
+    # Protobuf and the compiler bring these into the toolchain.
+    pins["libabseil"] = []
     pins |= {name: [f">={pins['gxx'][0]}"] for name in ["libgcc", "libstdcxx"]}
     named = set()
     for section in ["build", "host", "run"]:

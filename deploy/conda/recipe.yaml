@@ -50,6 +50,7 @@ requirements:
     - libnghttp2 1.68.*
     - libseccomp 2.6.*
     - libprotobuf 7.35.*
+    - libabseil
     - libboost-headers 1.91.*
     - libcurl 8.23.*
     - openssl 3.6.*
