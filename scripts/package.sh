@@ -55,6 +55,13 @@ export CCACHE_DIR=$RATEIO_CACHE/ccache RATTLER_CACHE_DIR=${RATTLER_CACHE_DIR:-$R
 say "Building the $variant package of Rateio $RATEIO_VERSION, commit $RATEIO_COMMIT"
 mkdir -p build
 # With no build id the folder is always the same: ccache knows it, and two builds must take turns.
-flock build/package.lock rattler-build build --recipe "$tree/deploy/conda/recipe.yaml" \
-  --channel conda-forge --output-dir build/package --no-build-id --error-prefix-in-binary >&2
-ls "$PWD/build/package/linux-64/rateio-$RATEIO_VERSION-$variant"*.conda
+exec 9>build/package.lock
+flock 9
+# The index would keep an earlier build's checksum, and installers would take that from their caches.
+channel=$PWD/build/package/linux-64
+rm -f "$channel"/repodata* "$channel/rateio-$RATEIO_VERSION-$variant"*.conda
+rattler-build build --recipe "$tree/deploy/conda/recipe.yaml" --channel conda-forge \
+  --output-dir build/package --no-build-id --error-prefix-in-binary >&2
+# It is made for its owner alone.
+chmod 644 "$channel"/*.conda
+ls "$channel/rateio-$RATEIO_VERSION-$variant"*.conda
