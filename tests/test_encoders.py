@@ -170,6 +170,11 @@ def test_the_longest_text_is_cut_like_any_other(server, expected):
     assert_alike(embed(server, "mean", (text * 300)[: 2**20]), expected["mean"][-1:])
 
 
+def test_a_text_is_read_only_as_far_as_its_tokens_may_lie(server):
+    near, far = (f"one{' ' * spaces}two" for spaces in (30_000, 500_000))
+    assert_alike(embed(server, "minilm", [near, far]), embed(server, "minilm", ["one two", "one"]))
+
+
 def test_texts_of_different_lengths_share_a_run(server):
     def rows_in_last_run():
         before = server.total("rateio_batch_size_sum", model="max")

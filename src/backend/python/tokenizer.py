@@ -20,6 +20,11 @@ os.environ["TOKENIZERS_PARALLELISM"] = "false"
 from tokenizers import Tokenizer, normalizers
 
 OUTPUTS = ("ids", "types", "lengths")
+# A long text is read from its kept end, in windows that grow. Cutting one changes only the tokens
+# near the cut, so this many more are read than are kept.
+MARGIN = 256
+# The sizes of the windows, in characters for each token that is wanted.
+WINDOWS = (8, 32, 128)
 
 
 def unpack(packed: bytes) -> list[str]:
@@ -118,11 +123,32 @@ class TritonPythonModel:
             normalizer.lowercase = settings["is_uncased"]
         has_query = settings["query"] is not None
         if has_query:
-            texts = [settings["prompt"] + settings["query"], *texts]
+            query = self.encode([settings["prompt"] + settings["query"]], settings)
         else:
+            query = []
             texts = [(settings["prompt"] + text).strip() for text in texts]
+        # Which of a pair is the longer decides who gets an odd token.
+        wanted = max([settings["max_tokens"], *map(len, query)]) + MARGIN
+        tokens = self.encode_ends(texts, wanted, settings)
+        return [self.frames[has_query].fill([*query, own], settings) for own in tokens]
+
+    def encode(self, texts: list[str], settings: dict[str, Any]) -> list[list[int]]:
         if settings["lowercases"]:
             texts = [text.lower() for text in texts]
-        tokens = [each.ids for each in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
-        query = [tokens.pop(0)] if has_query else []
-        return [self.frames[has_query].fill([*query, own], settings) for own in tokens]
+        return [each.ids for each in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
+
+    def encode_ends(
+        self, texts: list[str], wanted: int, settings: dict[str, Any]
+    ) -> list[list[int]]:
+        """Of each text, all of its tokens or at least the `wanted` nearest its kept end."""
+        tokens: list[list[int]] = [[] for _ in texts]
+        unfinished = list(range(len(texts)))
+        for size in (wanted * characters for characters in WINDOWS):
+            window = slice(-size, None) if settings["cuts_left"] else slice(size)
+            found = self.encode([texts[index][window] for index in unfinished], settings)
+            for index, own in zip(unfinished, found):
+                tokens[index] = own
+            unfinished = [i for i in unfinished if len(texts[i]) > size and len(tokens[i]) < wanted]
+            if not unfinished:
+                break
+        return tokens
