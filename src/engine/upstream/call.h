@@ -34,6 +34,8 @@ class Call {
     std::optional<Time> first_event;
   };
   std::optional<Visit> visit;
+  // How long its client has kept it paused, but for a pause that goes on.
+  Duration held_back{};
 
   // Finds the tokens that it has used, as reported or else as guessed. Call it when no more will
   // come back.

@@ -15,6 +15,7 @@ namespace gateway = pool::gateway;
 using upstream::Books;
 using Readings = std::vector<telemetry::UpstreamMetrics::Server>;
 
+constexpr Duration kLongestHeldBack = std::chrono::seconds(10);
 constexpr Duration kHousekeeping = std::chrono::milliseconds(50);
 // A prompt's token takes about this part of the time that an answer's does.
 constexpr double kPromptTokenWorth = 1.0 / 16;
@@ -62,6 +63,7 @@ class Forwarder::Loop {
       if (!letters.empty() || !news_.empty() || time >= gateway_.next_wake()) decide(letters);
       if (time < next_tick_) continue;
       next_tick_ = time + kHousekeeping;
+      drop_slow_readers(time);
       if (!catalog_) continue;
       sites_.tick();
       const auto readings = std::make_shared<const Readings>(sites_.readings());
@@ -106,8 +108,29 @@ class Forwarder::Loop {
       call.read_usage();
     } else if (news.is_ahead) {
       dialer_.set_paused(index_of(id), true);
+      paused_.try_emplace(id, now());
     }
     if (news.has_begun || news.ending) news_.emplace_back(id, news);
+  }
+
+  void resume(RequestId id) {
+    dialer_.set_paused(index_of(id), false);
+    const auto pause = paused_.extract(id);
+    const auto call = calls_.find(id);
+    if (pause && call != calls_.end()) call->second.held_back += now() - pause.mapped();
+  }
+
+  // A paused stream keeps a place on its server, which other tenants may be waiting for.
+  void drop_slow_readers(Time time) {
+    std::erase_if(paused_, [&](const auto& pause) {
+      const auto call = calls_.find(pause.first);
+      if (call == calls_.end()) return true;
+      const Duration in_all = call->second.held_back + (time - pause.second);
+      if (in_all < kLongestHeldBack) return false;
+      call->second.held_back = in_all;
+      state_.mailbox->post(upstream::Abandoned{pause.first});
+      return true;
+    });
   }
 
   void end_lingering(RequestId id) {
@@ -122,7 +145,7 @@ class Forwarder::Loop {
     } else if (auto* resolved = std::get_if<upstream::Resolved>(&letter)) {
       sites_.on(std::move(*resolved));
     } else if (const auto* reader = std::get_if<upstream::CaughtUp>(&letter)) {
-      dialer_.set_paused(index_of(reader->request), false);
+      resume(reader->request);
     } else if (auto* one = std::get_if<upstream::Submitted>(&letter)) {
       calls_.try_emplace(one->request, one->request, std::move(one->forward), catalog_,
                          state_.mailbox);
@@ -250,6 +273,9 @@ class Forwarder::Loop {
                       describe(catalog_->model(job.step.model)) +
                           " cannot be served: no upstream server is ready for it; retry later",
                       std::chrono::seconds(1)};
+    } else if (answer.outcome == pool::Outcome::kCancelled && call.held_back >= kLongestHeldBack) {
+      done.refusal = {Code::kCancelled, "this stream was read too slowly: it waited the limit of " +
+                                            to_string(kLongestHeldBack) + " for its client"};
     } else if (answer.outcome != pool::Outcome::kDone && answer.outcome != pool::Outcome::kFailed) {
       done.refusal = explain(answer, job, *catalog_, {});
     }
@@ -312,6 +338,8 @@ class Forwarder::Loop {
   std::unordered_map<RequestId, upstream::Call> calls_;
   // Answered, and still in a server.
   std::set<RequestId> lingering_;
+  // The streams that wait for their clients, and since when.
+  std::unordered_map<RequestId, Time> paused_;
   Time now_;
   Time next_tick_;
 
