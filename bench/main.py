@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import cluster_suites
+import limits_rows
 import pool_suites
 import scale_rows
 import soak.suite
@@ -27,6 +28,7 @@ SUITES = [
     pool_suites.TRACING,
     pool_suites.ENSEMBLE,
     pool_suites.UPSTREAM,
+    limits_rows.SUITE,
     pool_suites.REPLAY,
     scale_rows.SUITE,
     cluster_suites.CLUSTER,

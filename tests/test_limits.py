@@ -9,6 +9,7 @@ import pytest
 
 from harness import models
 from harness.long_run import blocker, long_run
+from harness.nuisance import memory_of
 from harness.plain_http import HEADER_LENGTH, Connection, head, inputs, tensor
 from harness.server import ONE_LANE, Server, write_config
 from harness.triton import Client, message, stub
@@ -42,11 +43,6 @@ def server(tmp_path_factory):
     )
     with Server(folder, "--config", config) as running:
         yield running
-
-
-def memory(server, field):
-    with open(f"/proc/{server.process.pid}/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
 
 
 def raw_call(server, payload, **options):
@@ -119,7 +115,7 @@ def test_dividing_by_zero_again_and_again_loses_no_memory(server):
     for _ in range(30):
         with pytest.raises(Exception, match="division by zero"):
             client.infer("divide", {"x": divisor, "divisor": divisor})
-        sizes.append(memory(server, "VmRSS"))
+        sizes.append(memory_of(server.process.pid, "VmRSS"))
     assert sizes[-1] - sizes[4] < 80 << 20
 
 
@@ -127,7 +123,7 @@ def test_a_body_that_there_is_no_memory_for_fails_alone(tmp_path):
     served = models.save_all(tmp_path, double=models.scale(2))
     config = write_config(tmp_path, limits={"request_size": "1GiB"}, models=served)
     with Server(tmp_path, "--config", config) as server:
-        cap = memory(server, "VmSize") + (512 << 20)
+        cap = memory_of(server.process.pid, "VmSize") + (512 << 20)
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (cap, cap))
         with Connection(server.http) as connection:
             connection.send(head("/v2/models/double/infer", f"Content-Length: {1 << 30}"))

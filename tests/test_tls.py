@@ -339,7 +339,7 @@ def test_chosen_listeners_ask_for_a_client_s_certificate(tmp_path, root, first, 
     assert logins[:2] == [("tls", "no key"), ("tls", "a wrong key")]
 
 
-def test_a_full_listener_says_so_and_stopping_answers_what_is_in_flight(tmp_path, root, first):
+def test_a_full_listener_makes_room_and_stopping_answers_what_is_in_flight(tmp_path, root, first):
     served = models.save_all(tmp_path, slow=models.slow())
     tls = first.config | {"listeners": ["http"]}
     with (
@@ -349,7 +349,8 @@ def test_a_full_listener_says_so_and_stopping_answers_what_is_in_flight(tmp_path
         Secure(server.http, root.trust()) as busy,
         Secure(server.http, root.trust()) as sending,
     ):
-        https(server.http, root.trust(), "GET", LIVE).assert_refused(503, "limits.connections")
+        assert https(server.http, root.trust(), "GET", LIVE).status == 200
+        assert shaking.at_end()
         assert idle.ask(head(LIVE, method="GET")).status == 200
         sizes = ["Expect: 100-continue", "Content-Length: 2"]
         assert sending.ask(head(LIVE, *sizes, method="GET")).status == 100

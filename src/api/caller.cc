@@ -75,6 +75,15 @@ Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& requ
   return caller;
 }
 
+net::Party party_of(const engine::Catalog& catalog, const net::HttpRequest& request) {
+  if (const Result<TenantId> tenant = tenant_of(catalog, request)) {
+    return static_cast<net::Party>(*tenant);
+  }
+  const bool is_operator = has_admin_key(catalog, request) || has_gateway_key(catalog, request) ||
+                           find_key(catalog.config().metrics_keys, request);
+  return is_operator ? net::Party::kOperator : net::Party::kStranger;
+}
+
 bool has_admin_key(const engine::Catalog& catalog, const net::HttpRequest& request) {
   return find_key(catalog.config().admin_keys, request).has_value();
 }

@@ -2,6 +2,7 @@
 
 #include "engine/engine.h"
 #include "net/http_message.h"
+#include "net/party.h"
 
 namespace rateio::api {
 
@@ -23,6 +24,9 @@ Result<Caller> authenticate(engine::Engine& engine, const net::HttpRequest& requ
 Result<std::string> authenticate_admin(engine::Engine& engine, const net::HttpRequest& request);
 // Admits anyone, unless the config has `metrics_keys`. An admin key will do too.
 Result<> authenticate_scraper(engine::Engine& engine, const net::HttpRequest& request);
+
+// Counts no failure.
+net::Party party_of(const engine::Catalog& catalog, const net::HttpRequest& request);
 
 bool has_admin_key(const engine::Catalog& catalog, const net::HttpRequest& request);
 bool has_gateway_key(const engine::Catalog& catalog, const net::HttpRequest& request);

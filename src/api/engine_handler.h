@@ -17,6 +17,10 @@ class EngineHandler : public net::HttpHandler {
     return net::HttpProblem{401, caller.error().message};
   }
 
+  net::Party identify(const net::HttpRequest& head) final {
+    return party_of(*engine_.catalog(), head);
+  }
+
   void after_burst() final { engine_.dispatch(); }
 
  protected:

@@ -28,6 +28,10 @@ class HttpProtocols final : public EngineHandler {
     return handler_of(head.target).screen(head);
   }
 
+  size_t work_in(const net::HttpRequest& request) override {
+    return handler_of(request.target).work_in(request);
+  }
+
   net::HttpResponse explain(const net::HttpProblem& problem) override {
     return handler_of(problem.target).explain(problem);
   }

@@ -20,6 +20,17 @@ void MetricsHandler::handle(net::HttpRequest request,
   exchange->respond(std::move(response));
 }
 
+std::optional<net::HttpProblem> MetricsHandler::screen(const net::HttpRequest& /*head*/) {
+  return net::HttpProblem{400, "this port takes no body"};
+}
+
+// With no key asked for, anyone would pass for the anonymous tenant and use up what is that
+// tenant's.
+net::Party MetricsHandler::identify(const net::HttpRequest& head) {
+  const net::Party party = party_of(*engine_.catalog(), head);
+  return party == net::Party::kOperator ? party : net::Party::kStranger;
+}
+
 net::HttpResponse MetricsHandler::explain(const net::HttpProblem& problem) {
   return error_response(problem.status, problem.message);
 }

@@ -12,6 +12,8 @@ class MetricsHandler final : public net::HttpHandler {
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override;
+  std::optional<net::HttpProblem> screen(const net::HttpRequest& head) override;
+  net::Party identify(const net::HttpRequest& head) override;
   net::HttpResponse explain(const net::HttpProblem& problem) override;
 
  private:

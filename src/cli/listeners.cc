@@ -5,11 +5,13 @@
 #include "base/log.h"
 #include "cli/certificates.h"
 #include "device/cpu/cores.h"
+#include "net/commons.h"
 
 namespace rateio::cli {
 namespace {
 
 constexpr unsigned kMostThreadsPerListener = 8;
+constexpr uint32_t kMostScrapers = 256;
 
 Result<net::Listener> listen_for(std::string_view name, const net::Address& address) {
   Result<net::Listener> listener = net::Listener::open(address);
@@ -89,15 +91,19 @@ void Listeners::serve(const Handlers& handlers, usage::AuditLog& audit,
       .threads = std::min(device::usable_cores(), kMostThreadsPerListener),
       .max_body = own.limits.request_size,
       .max_connections = own.limits.connections,
-      .max_arriving = std::max(own.limits.queued_size, own.limits.request_size),
+      .has_workroom = true,
+      .commons =
+          std::make_shared<net::Commons>(std::max(own.limits.queued_size, own.limits.request_size)),
       .tls = tls_for("http")};
   own.http_server.emplace(std::move(own.http), handlers.http, options);
   options.grpc = true;
   options.tls = tls_for("grpc");
   own.grpc_server.emplace(std::move(own.grpc), handlers.grpc, options);
-  own.metrics_server.emplace(std::move(own.metrics), handlers.metrics,
-                             net::HttpServer::Options{.max_connections = own.limits.connections,
-                                                      .tls = tls_for("metrics")});
+  own.metrics_server.emplace(
+      std::move(own.metrics), handlers.metrics,
+      net::HttpServer::Options{.max_connections = std::min(own.limits.connections, kMostScrapers),
+                               .commons = options.commons,
+                               .tls = tls_for("metrics")});
 }
 
 Result<> Listeners::check(const config::Config& fresh) {

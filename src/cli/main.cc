@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/output.h"
+#include "device/cpu/memory.h"
 
 namespace rateio::cli {
 namespace {
@@ -220,6 +221,7 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? kDone : kBadUsage;
   }
+  if (serving->parsed() || checking->parsed()) arguments.memory = device::memory_for_requests();
   if (serving->parsed()) return serve(arguments, serve_arguments);
   if (completing->parsed()) return print_completion(app, shell);
   if (working->parsed()) return worker();

@@ -77,6 +77,10 @@ Result<> run_server(const config::Arguments& arguments, const Replica& replica, 
     log::info("device {}: {}, with a budget of {} for models after a reserve of {}", device.name,
               device.description, to_string(device.budget), to_string(device.reserve));
   }
+  if (const config::Limits& limits = setup.config.limits; limits != config::Limits()) {
+    log::info("limits: request_size {}, queued_size {}, connections {}",
+              to_string(limits.request_size), to_string(limits.queued_size), limits.connections);
+  }
 
   engine::Engine engine(std::move(setup.config), setup.devices, setup.permits);
   RATEIO_TRY(engine.audit().open(records.folder()));

@@ -32,9 +32,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Result<Limits> read_limits(const Setting& section) {
-  const Section keys = RATEIO_TRY(section.section({"request_size", "queued_size", "connections"}));
+// So that one tenant, doing its worst, leaves the process alive. Decoding JSON can take nine times
+// a body's size, and a tenant has several queues.
+Limits default_limits(std::optional<Bytes> memory) {
   Limits limits;
+  if (!memory) return limits;
+  const uint64_t mib = std::max<uint64_t>(memory->count >> 20, 128);
+  limits.request_size = std::min(limits.request_size, mebibytes(mib / 32));
+  limits.queued_size = std::min(limits.queued_size, mebibytes(mib / 8));
+  limits.connections = static_cast<uint32_t>(std::min<uint64_t>(limits.connections, 2 * mib));
+  return limits;
+}
+
+Result<Limits> read_limits(const Setting& section, Limits limits) {
+  const Section keys = RATEIO_TRY(section.section({"request_size", "queued_size", "connections"}));
   if (const Setting* size = keys["request_size"]) {
     // No protobuf message can be larger.
     limits.request_size = RATEIO_TRY(size->size_limit(mebibytes(2048)));
@@ -199,7 +210,10 @@ Result<Config> assemble(const Arguments& arguments, const Section& keys, const f
     config.parked_memory = RATEIO_TRY(size->size());
     if (config.parked_memory != Bytes{}) RATEIO_TRY(size->size_limit(kMemoryBound));
   }
-  if (const Setting* limits = keys["limits"]) config.limits = RATEIO_TRY(read_limits(*limits));
+  config.limits = default_limits(arguments.memory);
+  if (const Setting* limits = keys["limits"]) {
+    config.limits = RATEIO_TRY(read_limits(*limits, config.limits));
+  }
   if (const Setting* devices = keys["devices"]) config.devices = RATEIO_TRY(read_devices(*devices));
   if (const Setting* box = keys["sandbox"]) config.sandboxes = RATEIO_TRY(read_sandboxes(*box));
   // A worker that kept away from the daemon would escape the pod's limits, or get no card at all.

@@ -34,6 +34,8 @@ struct Arguments {
   // "text" or "json", over the file's `log_format`.
   std::optional<std::string> log_format;
   ControlFlags control;
+  // What the process may use. Where that is little, the defaults of `limits` are lower.
+  std::optional<Bytes> memory;
 };
 
 // Reads the config file, keys and repositories, but no weights and nothing from the network.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <ranges>
+#include <tuple>
 
 #include "base/check.h"
 #include "base/text.h"
@@ -34,6 +35,26 @@ int write_into(z_stream& stream, const Buffer& out, size_t& used, Step step) {
   const int status = step();
   used += room - stream.avail_out;
   return status;
+}
+
+void check_start(int status) {
+  if (status == Z_MEM_ERROR) throw std::bad_alloc();
+  RATEIO_CHECK(status == Z_OK);
+}
+
+// True at the end of the input, and false once `out` is full.
+Result<bool> inflate_into(z_stream& stream, const Buffer& out, size_t& used) {
+  while (used < out.size()) {
+    const int status = write_into(stream, out, used, [&] { return inflate(&stream, Z_NO_FLUSH); });
+    if (status == Z_STREAM_END) {
+      if (stream.avail_in == 0) return true;
+      inflateReset(&stream);  // A gzip file may hold several members.
+    } else if (status != Z_OK) {
+      return fail(Code::kInvalid, "the body is not valid gzip or deflate data: {}",
+                  stream.msg != nullptr ? stream.msg : "it is cut short");
+    }
+  }
+  return false;
 }
 
 }  // namespace
@@ -68,8 +89,7 @@ Buffer compress(std::span<const Buffer> parts, Coding coding) {
   z_stream stream{};
   const int window = MAX_WBITS + (coding == Coding::kGzip ? kGzipFraming : 0);
   // Many clients ask for gzip without meaning to, and tensors hardly shrink: spend little on it.
-  RATEIO_CHECK(deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, window, 8, Z_DEFAULT_STRATEGY) ==
-               Z_OK);
+  check_start(deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, window, 8, Z_DEFAULT_STRATEGY));
   const Ending ending(&stream, deflateEnd);
   size_t size = 0;
   for (const Buffer& part : parts) size += part.size();
@@ -89,33 +109,35 @@ Buffer compress(std::span<const Buffer> parts, Coding coding) {
 
 Result<Buffer> decompress(std::string_view bytes, Bytes limit) {
   z_stream stream{};
-  RATEIO_CHECK(inflateInit2(&stream, MAX_WBITS + kEitherFraming) == Z_OK);
+  check_start(inflateInit2(&stream, MAX_WBITS + kEitherFraming));
   const Ending ending(&stream, inflateEnd);
   set_input(stream, bytes);
   // One byte of room past the limit tells a body that fills it from one that passes it.
-  const size_t most = limit.count + 1;
-  Buffer out = Buffer::allocate(std::min(most, 4 * bytes.size() + 1024));
+  const Buffer first = Buffer::allocate(std::min(limit.count + 1, 4 * bytes.size() + 1024));
   size_t used = 0;
-  while (true) {
-    const int status = write_into(stream, out, used, [&] { return inflate(&stream, Z_NO_FLUSH); });
-    if (used == most) {
-      return fail(Code::kTooLarge,
-                  "the body inflates to more than the limit of {} (limits.request_size)",
-                  to_string(limit));
-    }
-    if (status == Z_STREAM_END) {
-      if (stream.avail_in == 0) return out.slice(0, used);
-      inflateReset(&stream);  // A gzip file may hold several members.
-    } else if (status != Z_OK) {
-      return fail(Code::kInvalid, "the body is not valid gzip or deflate data: {}",
-                  stream.msg != nullptr ? stream.msg : "it is cut short");
-    }
-    if (used == out.size()) {
-      const Buffer larger = Buffer::allocate(std::min(most, 4 * used));
-      std::ranges::copy(out.view(), larger.data());
-      out = larger;
-    }
+  const bool is_whole = RATEIO_TRY(inflate_into(stream, first, used));
+  if (is_whole && used <= limit.count) return first.slice(0, used);
+
+  // The rest is counted before it is kept, so that a body which passes the limit takes no memory.
+  z_stream trial{};
+  check_start(inflateCopy(&trial, &stream));
+  const Ending trial_ending(&trial, inflateEnd);
+  const Buffer scratch = Buffer::allocate(size_t{64} << 10);
+  size_t size = used;
+  for (bool is_counted = is_whole; !is_counted && size <= limit.count;) {
+    size_t part = 0;
+    is_counted = RATEIO_TRY(inflate_into(trial, scratch, part));
+    size += part;
   }
+  if (size > limit.count) {
+    return fail(Code::kTooLarge,
+                "the body inflates to more than the limit of {} (limits.request_size)",
+                to_string(limit));
+  }
+  const Buffer out = Buffer::allocate(size + 1);
+  std::ranges::copy(first.view(), out.data());
+  std::ignore = RATEIO_TRY(inflate_into(stream, out, used));
+  return out.slice(0, used);
 }
 
 }  // namespace rateio::net

@@ -13,9 +13,14 @@ size_t GrpcPipeline::feed(std::string_view bytes) {
 size_t GrpcPipeline::resume() {
   const size_t used = read(std::string_view(held_).substr(start_));
   start_ += used;
-  if (start_ > held_.size() / 2) held_ = held_.substr(std::exchange(start_, 0));
+  if (start_ > held_.size() / 2) held_.substr(std::exchange(start_, 0)).swap(held_);
   if (is_finished_) finish();
   return used;
+}
+
+size_t GrpcPipeline::footprint() const {
+  return head_.footprint() + (reader_ ? reader_->footprint() : 0) + held_.size() +
+         slots_.size() * sizeof(Slot) + answer_footprint_;
 }
 
 size_t GrpcPipeline::read(std::string_view bytes) {
@@ -58,6 +63,7 @@ void GrpcPipeline::close(HttpResponse last) {
 
 void GrpcPipeline::fill(Slot& slot, HttpResponse answer) {
   if (answer.part != HttpResponse::Part::kNotLast) reader_.reset();
+  answer_footprint_ += answer.footprint();
   slot.answer = std::move(answer);
 }
 
@@ -66,10 +72,11 @@ HttpResponse GrpcPipeline::next_answer() {
   slots_.pop_front();
   --of_connection_;
   request_bytes_ -= slot->request_size;
+  answer_footprint_ -= slot->answer->footprint();
   return *std::move(slot->answer);
 }
 
-void GrpcPipeline::abandon() {
+size_t GrpcPipeline::abandon() {
   reader_.reset();
   of_connection_ -= slots_.size();
   // The last first, so that none takes the place on a device of one that has just left it.
@@ -77,6 +84,7 @@ void GrpcPipeline::abandon() {
     Slot& slot = *left.back();
     if (auto tell = std::exchange(slot.abandon, nullptr); tell && !slot.answer) tell();
   }
+  return std::exchange(held_, {}).size() - std::exchange(start_, 0);
 }
 
 }  // namespace rateio::net

@@ -39,8 +39,8 @@ class GrpcPipeline {
   size_t feed(std::string_view bytes);
   size_t resume();
   size_t held() const { return held_.size() - start_; }
-  // Of a message that is not yet whole.
-  size_t arriving() const { return reader_ ? reader_->size() : 0; }
+  // About the memory that it holds and that nothing else counts.
+  size_t footprint() const;
   bool awaits_client() const { return reader_ && reader_->has_begun() && held() == 0; }
 
   // The client has no more to send.
@@ -54,8 +54,8 @@ class GrpcPipeline {
   // Requires has_answer().
   HttpResponse next_answer();
 
-  // The call is over: tells the handlers of the requests that have no answer.
-  void abandon();
+  // The call is over: tells the handlers of the requests that have no answer. Returns what it held.
+  size_t abandon();
 
  private:
   size_t read(std::string_view bytes);
@@ -70,6 +70,7 @@ class GrpcPipeline {
 
   std::deque<std::shared_ptr<Slot>> slots_;
   size_t request_bytes_ = 0;  // Of the slots.
+  size_t answer_footprint_ = 0;
   std::string held_;
   size_t start_ = 0;  // What comes before it in `held_` has been read.
   bool is_finished_ = false;

@@ -7,7 +7,7 @@ namespace rateio::net {
 void GrpcReader::add_header(std::string_view name, std::string_view value) {
   // HTTP/2 counts 32 bytes for each header besides its text.
   head_size_ += name.size() + value.size() + 32;
-  if (head_size_ > HttpReader::kMaxHead) {
+  if (head_size_ > HttpReader::kMaxHead || request_.headers.size() == HttpReader::kMostHeaders) {
     problem_ = head_too_large();
   } else if (name == ":path") {
     request_.target = value;
@@ -38,7 +38,7 @@ void GrpcReader::begin_message() try {
   if (size > max_message_.count) {
     problem_ = body_too_large(max_message_);
   } else if (screen_ && (size > HttpReader::kCheapBody || prefix_[0] != 0)) {
-    problem_ = screen_(request_);
+    problem_ = screen_(request_, size);
   }
   if (!problem_) request_.body = Buffer::allocate(size);
 } catch (const std::bad_alloc&) {
@@ -54,7 +54,7 @@ std::expected<HttpRequest, HttpProblem> GrpcReader::take() try {
   if (!is_done()) return std::unexpected(HttpProblem{400, "the call ended before its message did"});
   if (prefix_[0] != 0) {
     const auto coding = request_.header("grpc-encoding").value_or("");
-    request_.body = RATEIO_TRY(decode_body(request_.body, coding, max_message_));
+    RATEIO_TRY(inflate_if_cheap(request_, coding, max_message_));
   }
   return std::move(request_);
 } catch (const std::bad_alloc&) {

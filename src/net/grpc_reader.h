@@ -16,6 +16,7 @@ class GrpcReader {
       : max_message_(max_message), screen_(std::move(screen)), request_{.peer = peer} {}
 
   void add_header(std::string_view name, std::string_view value);
+  const HttpRequest& head() const { return request_; }
   std::string_view target() const { return request_.target; }
   // Returns how many of the bytes belong to the message.
   size_t feed(std::string_view bytes);
@@ -23,10 +24,10 @@ class GrpcReader {
   bool has_begun() const { return prefix_filled_ > 0; }
   // The message is whole, or there is a problem.
   bool is_done() const;
-  // How much of the message it holds.
-  size_t size() const { return filled_; }
+  // About the memory that it holds, but for a message that has `room`.
+  size_t footprint() const { return 2 * head_size_ + (request_.room ? 0 : request_.body.size()); }
 
-  // Call it once, when is_done() or the client has no more to send.
+  // Call it once, when is_done() or the client has no more to send. See inflate_if_cheap().
   std::expected<HttpRequest, HttpProblem> take();
 
  private:

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/clock.h"
 #include "net/compression.h"
 #include "net/connection.h"
 #include "net/http_reader.h"
@@ -16,6 +17,10 @@ using boost::system::error_code;
 
 // Of a stream, beyond what the kernel holds. A client that is further behind is closed.
 constexpr size_t kMostUnsent = size_t{64} << 20;
+// What one connection may read before the others of its thread get their turn.
+constexpr size_t kLargestRead = size_t{512} << 10;
+// An answer larger than this takes over a millisecond to encode or to compress.
+constexpr size_t kLightAnswer = size_t{64} << 10;
 
 // Bytes of a stream as they go on the wire, and what is held until they have gone.
 struct Parts {
@@ -23,22 +28,30 @@ struct Parts {
   std::vector<std::shared_ptr<const void>> held;
 };
 
+HttpResponse compressed(HttpResponse response, Coding coding) {
+  response.body = {compress(response.body, coding)};
+  response.add_header("Content-Encoding", std::string(to_string(coding)));
+  return response;
+}
+
 class HttpConnection final : public Connection,
                              public HttpExchange,
                              public std::enable_shared_from_this<HttpConnection> {
  public:
-  HttpConnection(Loop& loop, Link link)
+  HttpConnection(Loop& loop, Guest guest)
       : loop_(loop),
-        link_(std::move(link)),
+        guest_(std::move(guest)),
         reader_(loop.options.max_body, loop.screen(), link_.peer()) {}
 
   void start() override;
   void refuse(const HttpProblem& problem) override;
+  void evict(const HttpProblem& problem) override;
   void tick() override;
   void drain() override;
 
   void respond(HttpResponse response) override;
   void respond_later(std::move_only_function<HttpResponse()> make) override;
+  void respond_at_length(size_t size, std::move_only_function<HttpResponse()> make) override;
   void on_disconnect(std::move_only_function<void()> callback) override;
 
  private:
@@ -48,18 +61,26 @@ class HttpConnection final : public Connection,
   void read();
   void parse();
   void handle(HttpRequest request);
+  void respond_aside(size_t size, std::move_only_function<HttpResponse()> make);
   void add_part(HttpResponse part);
   void write_parts();
   void write();
   void finish_response();
-  void note_progress();
+  void note_progress(size_t count);
+  void wait_for_client();
   void close();
 
   Loop& loop_;
-  Link link_;
+  Guest guest_;
+  Link& link_ = guest_.link;
   Phase phase_ = Phase::kReading;
+  // The one member that the workroom reads.
+  std::atomic<bool> is_closed_ = false;
   // Ticks since the phase began or the client last made progress in it.
   int quiet_seconds_ = 0;
+  // Bytes moved since then.
+  size_t progress_ = 0;
+  bool has_answered_ = false;
 
   HttpReader reader_;
   bool read_pending_ = false;
@@ -85,7 +106,10 @@ class HttpConnection final : public Connection,
   std::vector<boost::asio::const_buffer> unsent_;
 };
 
-void HttpConnection::start() { read(); }
+void HttpConnection::start() {
+  wait_for_client();
+  read();
+}
 
 // A read stays pending while a request is handled, which is how a disconnect is noticed.
 void HttpConnection::read() {
@@ -98,7 +122,10 @@ void HttpConnection::read() {
   const std::span<char> space = into_body ? reader_.body_space() : std::span(input_).subspan(end_);
   if (space.empty()) return;  // Pipelined requests wait their turn in the kernel.
   read_pending_ = true;
-  link_.read(space, [this, self = shared_from_this(), into_body](error_code error, size_t count) {
+  // A refusal lets go of the body, while this read may still be pending.
+  auto on_read = [this, self = shared_from_this(), into_body,
+                  body = into_body ? reader_.head().body : Buffer()](error_code error,
+                                                                     size_t count) {
     read_pending_ = false;
     if (error) {
       // A client that has only stopped sending still gets what is ready.
@@ -106,25 +133,36 @@ void HttpConnection::read() {
       if (phase_ != Phase::kWriting || has_more_) close();
       return;
     }
-    if (into_body) {
-      reader_.fill_body(count);
-    } else {
-      end_ += count;
+    if (!into_body) end_ += count;
+    if (phase_ == Phase::kReading) {
+      if (into_body) reader_.fill_body(count);
+      // Sending buys time for a body, but not for a head.
+      if (reader_.has_head()) note_progress(count);
+      parse();
     }
-    if (phase_ == Phase::kReading) parse();
     read();
-  });
+  };
+  link_.read(space.first(std::min(space.size(), kLargestRead)), std::move(on_read));
 }
 
 void HttpConnection::parse() {
-  // Trickling bytes buys time for a body, but not for a head.
-  if (!reader_.has_started() || reader_.has_head()) note_progress();
+  const bool had_head = reader_.has_head();
+  if (!reader_.has_started()) note_progress(kLeastProgress);
   const auto used = reader_.feed({input_.data() + begin_, end_ - begin_});
   if (!used) {
     refuse(used.error());
     return;
   }
   begin_ += *used;
+  if (!had_head && reader_.has_head()) {
+    auto problem = loop_.recognise(guest_, reader_.head());
+    if (!problem && !reader_.is_done()) problem = loop_.hold(guest_, reader_.footprint());
+    if (problem) {
+      refuse(*problem);
+      return;
+    }
+    if (!reader_.is_done()) note_progress(kLeastProgress);
+  }
   if (!reader_.is_done()) {
     if (reader_.take_expectation()) {
       // If this does not fit, the client sends its body anyway after a pause.
@@ -139,6 +177,8 @@ void HttpConnection::parse() {
 
 void HttpConnection::handle(HttpRequest request) {
   phase_ = Phase::kHandling;
+  guest_.place.be_busy();
+  std::ignore = loop_.hold(guest_, 0);
   keep_alive_ = request.keep_alive;
   head_only_ = request.method == "HEAD";
   target_ = request.target;
@@ -151,7 +191,20 @@ void HttpConnection::refuse(const HttpProblem& problem) {
   keep_alive_ = head_only_ = false;
   HttpProblem placed = problem;
   if (placed.target.empty()) placed.target = phase_ == Phase::kReading ? reader_.target() : target_;
-  respond(loop_.handler.explain(placed));
+  reader_.reset();
+  respond(loop_.explain(placed));
+}
+
+// After an answer, clients expect an idle connection to end without a word.
+void HttpConnection::evict(const HttpProblem& problem) {
+  if (phase_ == Phase::kReading && (reader_.has_started() || !has_answered_)) refuse(problem);
+  if (phase_ == Phase::kHandling) {
+    // Its request came just after it was chosen.
+    keep_alive_ = false;
+    guest_.place.leave();
+  } else {
+    close();
+  }
 }
 
 void HttpConnection::on_disconnect(std::move_only_function<void()> callback) {
@@ -175,19 +228,51 @@ void HttpConnection::respond_later(std::move_only_function<HttpResponse()> make)
   });
 }
 
+void HttpConnection::respond_at_length(size_t size, std::move_only_function<HttpResponse()> make) {
+  if (size <= kLightAnswer || !loop_.options.has_workroom) {
+    respond_later(std::move(make));
+    return;
+  }
+  loop_.inbox.post([this, self = shared_from_this(), size, make = std::move(make)]() mutable {
+    if (phase_ == Phase::kHandling) respond_aside(size, std::move(make));
+  });
+}
+
+void HttpConnection::respond_aside(size_t size, std::move_only_function<HttpResponse()> make) {
+  auto run = [self = shared_from_this(), make = std::move(make)]() mutable {
+    if (self->is_closed_) return;
+    try {
+      self->respond_later([made = make()]() mutable { return std::move(made); });
+    } catch (const std::bad_alloc&) {
+      self->respond_later([]() -> HttpResponse { throw std::bad_alloc(); });
+    }
+  };
+  loop_.workroom.post({.party = guest_.party, .weight = size, .run = std::move(run)});
+}
+
 void HttpConnection::respond(HttpResponse response) {
   if (response.part != HttpResponse::Part::kWhole) {
     add_part(std::move(response));
     return;
   }
+  on_disconnect_ = nullptr;
+  if (response.status == 200 && coding_ != Coding::kIdentity) {
+    const Coding coding = std::exchange(coding_, Coding::kIdentity);
+    if (const size_t size = response.size(); size > kLightAnswer && loop_.options.has_workroom) {
+      respond_aside(size,
+                    [plain = std::move(response), coding] { return compressed(plain, coding); });
+      return;
+    }
+    response = compressed(std::move(response), coding);
+  }
+  // A receipt stands for tensors, and not for the JSON that was made of them, which comes first.
+  if (auto problem = loop_.hold(guest_, response.body.empty() ? 0 : response.body.front().size())) {
+    problem->target = target_;
+    response = loop_.explain(*problem);
+  }
   phase_ = Phase::kWriting;
   quiet_seconds_ = 0;
-  on_disconnect_ = nullptr;
   keep_alive_ = keep_alive_ && !loop_.leaving;
-  if (response.status == 200 && coding_ != Coding::kIdentity) {
-    response.body = {compress(response.body, coding_)};
-    response.add_header("Content-Encoding", std::string(to_string(coding_)));
-  }
   response_ = std::move(response);
   head_ = response_.head(keep_alive_, false);
   unsent_.assign({asio::buffer(head_)});
@@ -235,6 +320,7 @@ void HttpConnection::write_parts() {
   } else if (has_more_) {
     sending_.held.clear();
     phase_ = Phase::kHandling;
+    guest_.place.be_busy();
   } else {
     finish_response();
   }
@@ -246,10 +332,10 @@ void HttpConnection::write() {
       close();
       return;
     }
+    note_progress(count);
     auto part = unsent_.begin();
     for (; part != unsent_.end() && count >= part->size(); ++part) count -= part->size();
     unsent_.erase(unsent_.begin(), part);
-    note_progress();
     if (unsent_.empty()) {
       write_parts();
       return;
@@ -264,7 +350,9 @@ void HttpConnection::finish_response() {
   // Swapped out rather than cleared, so that an idle connection keeps no memory of a stream's.
   std::ignore = std::exchange(sending_, {});
   std::ignore = std::exchange(waiting_, {});
-  quiet_seconds_ = 0;
+  std::ignore = loop_.hold(guest_, 0);
+  has_answered_ = true;
+  wait_for_client();
   if (keep_alive_) {
     phase_ = Phase::kReading;
     if (begin_ < end_) parse();
@@ -278,19 +366,30 @@ void HttpConnection::finish_response() {
   read();
 }
 
-void HttpConnection::note_progress() {
-  if (loop_.progress_counts()) quiet_seconds_ = 0;
+void HttpConnection::note_progress(size_t count) {
+  progress_ += count;
+  if ((progress_ < kLeastProgress && !loop_.draining) || !loop_.progress_counts()) return;
+  progress_ = 0;
+  quiet_seconds_ = 0;
+  phase_ == Phase::kReading ? guest_.place.wait_from(now()) : guest_.place.be_busy();
+}
+
+void HttpConnection::wait_for_client() {
+  progress_ = 0;
+  quiet_seconds_ = 0;
+  guest_.place.wait_from(now());
 }
 
 void HttpConnection::tick() {
   if (phase_ == Phase::kHandling) return;
   ++quiet_seconds_;
   if (phase_ == Phase::kReading && reader_.has_started()) {
-    if (quiet_seconds_ > loop_.stall_seconds()) {
-      refuse({408, fmt::format("the request stalled for {} s", loop_.stall_seconds())});
-    }
+    const int limit = reader_.has_head() ? loop_.stall_seconds() : loop_.head_seconds();
+    if (quiet_seconds_ > limit) refuse(stalled(limit));
     return;
   }
+  // The first tick may come at once.
+  if (phase_ == Phase::kWriting && quiet_seconds_ == 2) guest_.place.wait_from(now());
   int limit = kIdleSeconds;
   if (phase_ == Phase::kWriting) limit = loop_.stall_seconds();
   if (phase_ == Phase::kLingering) limit = loop_.linger_seconds();
@@ -304,14 +403,16 @@ void HttpConnection::drain() {
 void HttpConnection::close() {
   if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
   has_more_ = false;
-  loop_.close(shared_from_this(), link_);
+  is_closed_ = true;
+  const auto self = shared_from_this();
+  loop_.close(guest_);
   if (auto callback = std::exchange(on_disconnect_, nullptr)) callback();
 }
 
 }  // namespace
 
-std::shared_ptr<Connection> make_http_connection(Loop& loop, Link link) {
-  return std::make_shared<HttpConnection>(loop, std::move(link));
+std::shared_ptr<Connection> make_http_connection(Loop& loop, Guest guest) {
+  return std::make_shared<HttpConnection>(loop, std::move(guest));
 }
 
 }  // namespace rateio::net

@@ -33,10 +33,21 @@ void HttpResponse::add_header(std::string_view name, std::string value) {
   headers.push_back({name, std::move(value)});
 }
 
+size_t HttpResponse::size() const {
+  size_t sum = 0;
+  for (const Buffer& bytes : body) sum += bytes.size();
+  return sum;
+}
+
+size_t HttpResponse::footprint() const {
+  if (keep_until_sent) return 0;
+  size_t sum = size();
+  for (const HttpField& trailer : trailers) sum += sizeof(trailer) + trailer.value.size();
+  return sum;
+}
+
 std::string HttpResponse::head(bool keep_alive, bool is_chunked) const {
   namespace http = boost::beast::http;
-  size_t length = 0;
-  for (const Buffer& bytes : body) length += bytes.size();
   std::string text;
   text.reserve(320);
   text.append("HTTP/1.1 ").append(std::to_string(status)).append(" ");
@@ -44,7 +55,7 @@ std::string HttpResponse::head(bool keep_alive, bool is_chunked) const {
   for (const auto& [name, value] : headers)
     text.append(name).append(": ").append(value).append("\r\n");
   if (part == Part::kWhole)
-    text.append("Content-Length: ").append(std::to_string(length)).append("\r\n");
+    text.append("Content-Length: ").append(std::to_string(size())).append("\r\n");
   if (is_chunked) text.append("Transfer-Encoding: chunked\r\n");
   // HTTP/1.0 clients keep a connection only when told to.
   text.append(keep_alive ? "Connection: keep-alive\r\n\r\n" : "Connection: close\r\n\r\n");

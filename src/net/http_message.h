@@ -11,17 +11,23 @@
 
 namespace rateio::net {
 
+class Lease;
+
 struct HttpRequest {
   std::string method;
   std::string target;
   std::vector<std::pair<std::string, std::string>> headers;
-  // With any content coding undone, and followed by Buffer::kPadding readable bytes.
+  // Followed by Buffer::kPadding readable bytes.
   Buffer body;
   bool keep_alive = true;
   // Its client knows no chunks.
   bool is_http_1_0 = false;
   // The client's IP address, or nothing on a Unix socket. Valid only within the handler.
   std::string_view peer;
+  // The body's content coding, if that is yet to be undone. A handler never sees one.
+  std::string coding;
+  // Counts a large body against its sender, for as long as the request lasts.
+  std::shared_ptr<Lease> room;
 
   // The first header of that name, in any letter case.
   std::optional<std::string_view> header(std::string_view name) const;
@@ -54,6 +60,11 @@ struct HttpResponse {
   // Requires a value with no line break.
   void add_header(std::string_view name, std::string value);
 
+  // Of the body.
+  size_t size() const;
+  // About the memory that it takes, unless `keep_until_sent` stands for that.
+  size_t footprint() const;
+
   // For HTTP/1.1: the status line and all headers, up to the blank line. A stream that is not
   // chunked ends with its connection.
   std::string head(bool keep_alive, bool is_chunked) const;
@@ -65,10 +76,13 @@ struct HttpProblem {
   std::string message;
   // Of the request, if that much of it was read. Not set for gRPC.
   std::string target;
+  // The server is only too busy for it now.
+  bool invites_retry = false;
 };
 
-// May refuse a request by its head, before a costly body is taken in.
-using HttpScreen = std::function<std::optional<HttpProblem>(const HttpRequest& head)>;
+// May refuse a request by its head, before a costly body is taken in, or else set its `room`. The
+// size is 0 if it is not known.
+using HttpScreen = std::function<std::optional<HttpProblem>(HttpRequest& head, size_t size)>;
 
 // The way back to the client of one request. Call respond() or respond_later() exactly once, or
 // respond_later() once for each part of a stream.
@@ -81,6 +95,12 @@ class HttpExchange {
 
   // From any thread. `make` runs on the connection's thread, unless the client has gone.
   virtual void respond_later(std::move_only_function<HttpResponse()> make) = 0;
+
+  // As respond_later(), for a whole response that takes long to make if `size` is large. `make` may
+  // then run on another thread.
+  virtual void respond_at_length(size_t /*size*/, std::move_only_function<HttpResponse()> make) {
+    respond_later(std::move(make));
+  }
 
   // Only from within the handler. Called if the client goes before all of the response is ready.
   virtual void on_disconnect(std::move_only_function<void()> callback) = 0;

@@ -5,6 +5,7 @@
 #include <boost/beast/http/basic_parser.hpp>
 
 #include "base/text.h"
+#include "net/allowance.h"
 #include "net/compression.h"
 
 namespace rateio::net {
@@ -44,7 +45,8 @@ class HttpReader::Parser final : public http::basic_parser<true> {
     request.is_http_1_0 = version == 10;
   }
 
-  void on_field_impl(http::field field, Text name, Text value, error_code& /*error*/) override {
+  void on_field_impl(http::field field, Text name, Text value, error_code& error) override {
+    if (request.headers.size() == kMostHeaders) error = http::error::header_limit;
     if (field == http::field::expect) expects_continue = equal_ignoring_case(value, "100-continue");
     request.headers.emplace_back(name, value);
   }
@@ -93,6 +95,10 @@ std::expected<size_t, HttpProblem> HttpReader::feed(std::string_view bytes) try 
     }
     if (error) return std::unexpected(describe(error, max_body_));
     if (!had_head && has_head()) RATEIO_TRY(begin_body());
+    if (const auto& room = parser_->request.room;
+        room && parser_->chunked() && !room->resize(parser_->chunks.capacity())) {
+      return std::unexpected(no_room_in(*room));
+    }
   }
   return used;
 } catch (const std::bad_alloc&) {
@@ -109,7 +115,7 @@ std::expected<void, HttpProblem> HttpReader::begin_body() {
   const size_t size = parser_->content_length().value_or(0);
   if (screen_ &&
       (chunked || size > kCheapBody || (size > 0 && request.header("Content-Encoding")))) {
-    if (auto problem = screen_(request)) return std::unexpected(std::move(*problem));
+    if (auto problem = screen_(request, size)) return std::unexpected(std::move(*problem));
   }
   request.body = Buffer::allocate(size);
   return {};
@@ -132,6 +138,12 @@ bool HttpReader::is_done() const {
 
 const std::string& HttpReader::target() const { return parser_->request.target; }
 
+const HttpRequest& HttpReader::head() const { return parser_->request; }
+
+size_t HttpReader::footprint() const { return head().room ? 0 : head().body.size(); }
+
+void HttpReader::reset() { parser_ = std::make_unique<Parser>(max_body_); }
+
 bool HttpReader::take_expectation() {
   return has_head() && std::exchange(parser_->expects_continue, false);
 }
@@ -142,13 +154,7 @@ std::expected<HttpRequest, HttpProblem> HttpReader::take() try {
   HttpRequest request = std::move(parser->request);
   request.keep_alive = parser->keep_alive();
   if (parser->chunked()) request.body = Buffer::copy_of(parser->chunks);
-
-  auto body = decode_body(request.body, request.header("Content-Encoding").value_or(""), max_body_);
-  if (!body) {
-    body.error().target = std::move(request.target);
-    return std::unexpected(std::move(body).error());
-  }
-  request.body = std::move(*body);
+  RATEIO_TRY(inflate_if_cheap(request, request.header("Content-Encoding").value_or(""), max_body_));
   return request;
 } catch (const std::bad_alloc&) {
   return std::unexpected(out_of_memory());
@@ -157,8 +163,8 @@ std::expected<HttpRequest, HttpProblem> HttpReader::take() try {
 HttpProblem out_of_memory() { return {500, "the server ran out of memory for this request"}; }
 
 HttpProblem head_too_large() {
-  return {431, fmt::format("the request's headers pass the limit of {}",
-                           to_string(Bytes{HttpReader::kMaxHead}))};
+  return {431, fmt::format("the request's headers pass the limit of {}, or of {} headers",
+                           to_string(Bytes{HttpReader::kMaxHead}), HttpReader::kMostHeaders)};
 }
 
 HttpProblem body_too_large(Bytes limit) {
@@ -166,17 +172,45 @@ HttpProblem body_too_large(Bytes limit) {
                            to_string(limit))};
 }
 
-std::expected<Buffer, HttpProblem> decode_body(const Buffer& body, std::string_view coding,
-                                               Bytes limit) {
-  const std::string name = lower(coding);
-  if (name.empty() || name == "identity" || body.empty()) return body;
+HttpProblem no_room_in(const Lease& room) {
+  return {.status = 503,
+          .message = fmt::format("this tenant is already sending the limit of {} of request bodies "
+                                 "at once (limits.queued_size); retry later",
+                                 to_string(room.limit())),
+          .invites_retry = true};
+}
+
+HttpProblem stalled(int seconds) {
+  return {408, fmt::format("the request stalled for {} s", seconds)};
+}
+
+std::expected<void, HttpProblem> inflate_if_cheap(HttpRequest& request, std::string_view coding,
+                                                  Bytes limit) {
+  std::string name = lower(coding);
+  if (name.empty() || name == "identity" || request.body.empty()) return {};
   if (name != "gzip" && name != "x-gzip" && name != "deflate") {
     return std::unexpected(HttpProblem{
-        415, fmt::format("the encoding {} is not supported; use gzip or deflate", quote(coding))});
+        415, fmt::format("the encoding {} is not supported; use gzip or deflate", quote(coding)),
+        request.target});
   }
-  return decompress(body.view(), limit).transform_error([](const Error& error) {
-    return HttpProblem{error.code == Code::kTooLarge ? 413 : 400, error.message};
-  });
+  request.coding = std::move(name);
+  const Bytes cheap{HttpReader::kCheapBody};
+  if (Bytes{request.body.size()} > cheap) return {};
+  auto inflated = inflate_body(request, std::min(limit, cheap));
+  if (!inflated && inflated.error().status == 413 && cheap < limit) return {};
+  return inflated;
+}
+
+std::expected<void, HttpProblem> inflate_body(HttpRequest& request, Bytes limit) {
+  if (request.coding.empty()) return {};
+  Result<Buffer> body = decompress(request.body.view(), limit);
+  if (!body) {
+    return std::unexpected(HttpProblem{body.error().code == Code::kTooLarge ? 413 : 400,
+                                       body.error().message, request.target});
+  }
+  request.body = *std::move(body);
+  request.coding.clear();
+  return {};
 }
 
 }  // namespace rateio::net

@@ -14,6 +14,7 @@ class HttpReader {
  public:
   // The request line and headers together.
   static constexpr size_t kMaxHead = size_t{16} * 1024;
+  static constexpr size_t kMostHeaders = 256;
 
   // A body up to this size costs less to read than a new connection would.
   static constexpr size_t kCheapBody = size_t{64} * 1024;
@@ -37,11 +38,17 @@ class HttpReader {
   // Of the request being read. Empty until its first line is complete.
   const std::string& target() const;
 
+  // These two require has_head(). The second is what it holds of a body that has no `room`.
+  const HttpRequest& head() const;
+  size_t footprint() const;
+
   // True once for a request whose client waits for "100 Continue" before it sends the body.
   bool take_expectation();
 
-  // Requires is_done(), and starts on the next request.
+  // Requires is_done(), and starts on the next request. See inflate_if_cheap().
   std::expected<HttpRequest, HttpProblem> take();
+  // Lets go of the request being read.
+  void reset();
 
  private:
   class Parser;
@@ -57,9 +64,14 @@ class HttpReader {
 HttpProblem out_of_memory();
 HttpProblem head_too_large();
 HttpProblem body_too_large(Bytes limit);
+HttpProblem no_room_in(const Lease& room);
+HttpProblem stalled(int seconds);
 
-// Undoes the content coding of that name.
-std::expected<Buffer, HttpProblem> decode_body(const Buffer& body, std::string_view coding,
-                                               Bytes limit);
+// Undoes the content coding of that name if the body is cheap both before and after. Otherwise it
+// sets the request's `coding`, for inflate_body().
+std::expected<void, HttpProblem> inflate_if_cheap(HttpRequest& request, std::string_view coding,
+                                                  Bytes limit);
+// Undoes the request's `coding`, if it has one.
+std::expected<void, HttpProblem> inflate_body(HttpRequest& request, Bytes limit);
 
 }  // namespace rateio::net

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "net/allowance.h"
 #include "net/compression.h"
 
 namespace rateio::net::http_reader_test {
@@ -76,6 +77,39 @@ TEST(HttpReader, ACompressedBodyMayFillTheLimit) {
   const std::string two_members = squeezed(half, Coding::kGzip) + squeezed(half, Coding::kGzip);
   EXPECT_EQ(read_all(post("GZIP", two_members))->at(0).body.view(), half + half);
   EXPECT_EQ(read_all(post("deflate", squeezed(half, Coding::kDeflate)))->at(0).body.view(), half);
+}
+
+TEST(HttpReader, ABodyThatInflatesALotIsLeftForLaterAndMayFillTheLimit) {
+  const std::string text(200'000, 'x');
+  HttpReader reader(mebibytes(1));
+  ASSERT_TRUE(reader.feed(post("gzip", squeezed(text, Coding::kGzip))));
+  HttpRequest request = reader.take().value();
+  EXPECT_EQ(request.coding, "gzip");
+  EXPECT_EQ(inflate_body(request, Bytes{text.size() - 1}).error().status, 413);
+  ASSERT_TRUE(inflate_body(request, Bytes{text.size()}));
+  EXPECT_TRUE(request.body.view() == text && request.coding.empty());
+}
+
+TEST(HttpReader, AChunkedBodyTakesRoomAsItGrows) {
+  Allowance allowance(Bytes{100}, Bytes{100});
+  const auto other = allowance.lease({});
+  HttpReader reader(mebibytes(1), [&](HttpRequest& head, size_t /*size*/) {
+    head.room = allowance.lease({});
+    return std::nullopt;
+  });
+  const std::string chunk = "\r\n100\r\n" + std::string(256, 'x');
+  ASSERT_TRUE(reader.feed("POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n" + chunk));
+  EXPECT_FALSE(other->resize(1));
+  EXPECT_TRUE(reader.feed(chunk).error().invites_retry);
+  reader.reset();
+  EXPECT_TRUE(other->resize(1));
+}
+
+TEST(HttpReader, HeadersAreCounted) {
+  std::string head = "GET / HTTP/1.1\r\n";
+  for (size_t i = 0; i < HttpReader::kMostHeaders; ++i) head += "a:\r\n";
+  EXPECT_TRUE(read_all(head + "\r\n"));
+  EXPECT_EQ(read_all(head + "a:\r\n\r\n").error().status, 431);
 }
 
 TEST(Compression, FollowsTheClientsWeights) {

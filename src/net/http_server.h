@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "net/http_message.h"
 #include "net/listener.h"
+#include "net/party.h"
 
 namespace rateio::net {
 
@@ -18,6 +19,13 @@ class HttpHandler {
 
   // The HttpScreen for requests whose body is large, compressed or of unknown length.
   virtual std::optional<HttpProblem> screen(const HttpRequest& /*head*/) { return std::nullopt; }
+
+  // Whose request this is, by its head. It must count no failure, since the request may need no
+  // key.
+  virtual Party identify(const HttpRequest& /*head*/) { return {}; }
+
+  // What decoding it takes, in bytes of JSON.
+  virtual size_t work_in(const HttpRequest& request) { return request.body.size(); }
 
   // For gRPC: whether this call takes any number of messages. Each is then handled as a request,
   // and has one response: with Part::kNotLast, or else it ends the call. See net/grpc_pipeline.h.
@@ -32,6 +40,7 @@ class HttpHandler {
   virtual HttpResponse explain(const HttpProblem& problem) = 0;
 };
 
+struct Commons;
 class TlsIdentity;
 
 // What a server needs for TLS. Each is called on the server's threads, and must not block.
@@ -61,8 +70,10 @@ class HttpServer {
     uint32_t max_connections = 1000;
     // gRPC calls over HTTP/2, in place of HTTP/1.1. A request's body is then its one message.
     bool grpc = false;
-    // The messages that one gRPC connection may be part-way through sending.
-    Bytes max_arriving = mebibytes(1024);
+    // Costly requests are handled on other threads, so that they hold up no connection.
+    bool has_workroom = false;
+    // Null gives it its own.
+    std::shared_ptr<Commons> commons;
     // Null for plain text. It must outlive the server, and the process must ignore SIGPIPE.
     TlsKeeper* tls = nullptr;
   };

@@ -4,6 +4,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "base/clock.h"
 #include "net/connection.h"
 #include "net/tls_identity.h"
 
@@ -32,11 +33,15 @@ void stop_sending(Socket& socket) {
 
 class Handshake final : public Connection, public std::enable_shared_from_this<Handshake> {
  public:
-  Handshake(Loop& loop, Link link) : loop_(loop), link_(std::move(link)) {}
+  Handshake(Loop& loop, Guest guest) : loop_(loop), guest_(std::move(guest)) {}
 
-  void start() override { when(Socket::wait_read, &Handshake::begin); }
+  void start() override {
+    guest_.place.wait_from(now());
+    when(Socket::wait_read, &Handshake::begin);
+  }
   // The client can be told only once the handshake is done.
   void refuse(const HttpProblem& problem) override { problem_ = problem; }
+  void evict(const HttpProblem& /*problem*/) override { close(); }
   void tick() override {
     if (++seconds_ > kHandshakeSeconds) close();
   }
@@ -100,19 +105,20 @@ class Handshake final : public Connection, public std::enable_shared_from_this<H
   }
 
   void hand_over() {
-    const std::shared_ptr<Connection> next = make_connection(loop_, std::move(link_));
-    loop_.connections.erase(shared_from_this());
-    loop_.connections.insert(next);
+    const uint64_t id = guest_.place.id();
+    const std::shared_ptr<Connection> next = make_connection(loop_, std::move(guest_));
+    loop_.connections[id] = next;
     next->start();
     if (problem_) next->refuse(*problem_);
   }
 
   void close() {
-    if (link_.socket().is_open()) loop_.close(shared_from_this(), link_);
+    if (link_.socket().is_open()) loop_.close(guest_);
   }
 
   Loop& loop_;
-  Link link_;
+  Guest guest_;
+  Link& link_ = guest_.link;
   std::shared_ptr<SSL> session_;
   std::optional<HttpProblem> problem_;
   int seconds_ = 0;
@@ -270,8 +276,8 @@ void Link::close() {
   std::ignore = socket_.close(ignored);
 }
 
-std::shared_ptr<Connection> make_tls_connection(Loop& loop, Link link) {
-  return std::make_shared<Handshake>(loop, std::move(link));
+std::shared_ptr<Connection> make_tls_connection(Loop& loop, Guest guest) {
+  return std::make_shared<Handshake>(loop, std::move(guest));
 }
 
 }  // namespace rateio::net

@@ -143,6 +143,7 @@ Result<Json> parse_json(std::string_view text) {
     error = parser.parse(with_fractions(text)).get(root);
   }
   if (error == simdjson::DEPTH_ERROR) return too_deep();
+  if (error == simdjson::MEMALLOC) return fail(Code::kInternal, "there is no memory to read it");
   if (error != simdjson::SUCCESS) {
     if (error == simdjson::STRING_ERROR) {
       return fail(

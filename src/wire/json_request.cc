@@ -19,6 +19,9 @@ static_assert(Buffer::kPadding >= simdjson::SIMDJSON_PADDING);
 constexpr size_t kLargestKeptParser = size_t{8} << 20;
 
 std::unexpected<Error> broken(simdjson::error_code error) {
+  if (error == simdjson::MEMALLOC) {
+    return fail(Code::kInternal, "the server ran out of memory for this request");
+  }
   std::string_view reason = simdjson::error_message(error);
   reason = trim(reason.substr(reason.find(':') + 1));
   if (error == simdjson::TAPE_ERROR || error == simdjson::INCOMPLETE_ARRAY_OR_OBJECT) {

@@ -25,8 +25,9 @@ std::vector<std::string> read_requests(std::span<const std::string_view> arrival
       if (!used) return check_message(used.error().message), requests;
       unread.erase(0, *used);
       if (!reader.is_done()) break;
-      const auto request = reader.take();
+      auto request = reader.take();
       if (!request) return check_message(request.error().message), requests;
+      if (!net::inflate_body(*request, kLargestBody)) return requests;
       RATEIO_CHECK(request->body.size() <= kLargestBody.count);
       api::kserve::find_route(request->path());
       net::preferred_coding(request->header("Accept-Encoding").value_or(""));
@@ -82,6 +83,9 @@ class Echo final : public net::HttpHandler {
       exchange->respond(answer(Part::kWhole)());
     }
   }
+  net::Party identify(const net::HttpRequest& head) override {
+    return head.target.contains("now") ? net::Party{} : net::Party::kStranger;
+  }
   bool takes_many(std::string_view target) override { return target.contains("many"); }
   net::HttpResponse explain(const net::HttpProblem& problem) override {
     check_message(problem.message);
@@ -95,12 +99,16 @@ class Echo final : public net::HttpHandler {
 // One client sends the input and hangs up. Whatever it sent, the server must let go of it.
 Result<> serve(std::string_view input, bool is_grpc) {
   Echo echo;
-  std::atomic<uint32_t> open = 1;
-  net::Loop loop{echo, {.max_body = kLargestBody, .grpc = is_grpc}, open};
+  const auto commons = std::make_shared<net::Commons>(kLargestBody);
+  net::Workroom workroom(1, kLargestBody.count);
+  net::Loop loop(echo, {.max_body = kLargestBody, .grpc = is_grpc, .commons = commons}, workroom);
   std::array<int, 2> ends{};
   RATEIO_CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
   net::Socket socket(loop.context.get_executor(), boost::asio::ip::tcp::v4(), ends[0]);
-  (*loop.connections.insert(net::make_connection(loop, {std::move(socket), ""})).first)->start();
+  net::Roster::Entry entry = commons->roster.enter(commons->roster.add_listener(8), loop, 1024, {});
+  auto& connection = loop.connections[entry.place.id()];
+  connection = net::make_connection(loop, {{std::move(socket), ""}, std::move(entry.place)});
+  connection->start();
 
   const auto settle = [&] {
     std::array<char, 4096> space;
@@ -117,12 +125,24 @@ Result<> serve(std::string_view input, bool is_grpc) {
     send(ends[1], bytes.data(), bytes.size(), MSG_NOSIGNAL);
     settle();
   }
+  const auto tell = [&](const auto& what) {
+    if (!loop.connections.empty()) what(*std::shared_ptr(loop.connections.begin()->second));
+    settle();
+  };
+  // The input's size decides what else happens first.
+  const size_t ending = input.size() % 8 / 2;
+  loop.leaving = loop.draining = ending == 1;
+  if (ending == 1) tell([](net::Connection& own) { own.drain(); });
+  if (ending == 2) tell([](net::Connection& own) { own.evict({503, "full"}); });
+  for (int second = 0; ending == 3 && second < 45; ++second) {
+    tell([](net::Connection& own) { own.tick(); });
+  }
   if (input.size() % 2 == 0) answer_late();
   close(ends[1]);
   ends[1] = -1;
   settle();
   while (!echo.late.empty()) answer_late();
-  RATEIO_CHECK(open == 0 && loop.connections.empty());
+  RATEIO_CHECK(loop.connections.empty());
   loop.inbox.stop();
   loop.context.poll();
   if (echo.requests == 0) return fail(Code::kInvalid, "it has no request");

@@ -167,8 +167,10 @@ net::HttpResponse GrpcHandler::explain(const net::HttpProblem& problem) {
   if (problem.status == 401) code = Code::kUnauthenticated;
   if (problem.status == 500) code = Code::kInternal;
   if (problem.status == 503) code = Code::kUnavailable;
+  if (problem.status == 408) code = Code::kTimeout;
   if (problem.status == 415) code = Code::kUnsupported;
-  return grpc_error_response({code, problem.message});
+  if (!problem.invites_retry) return grpc_error_response({code, problem.message});
+  return grpc_error_response({Code::kOverloaded, problem.message, std::chrono::seconds(1)});
 }
 
 }  // namespace rateio::api::kserve

@@ -13,6 +13,8 @@ class GrpcHandler final : public EngineHandler {
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override;
+  // Protobuf is quicker to read than JSON, and raw tensors are not read at all.
+  size_t work_in(const net::HttpRequest& request) override { return request.body.size() / 4; }
   net::HttpResponse explain(const net::HttpProblem& problem) override;
   std::optional<net::HttpProblem> screen(const net::HttpRequest& head) override;
   bool takes_many(std::string_view target) override;

@@ -144,6 +144,15 @@ void HttpHandler::handle(net::HttpRequest request,
   }
 }
 
+// Binary tensors are at most copied.
+size_t HttpHandler::work_in(const net::HttpRequest& request) {
+  size_t json_size = request.body.size();
+  if (const auto header = request.header(kJsonSizeHeader)) {
+    std::from_chars(header->begin(), header->end(), json_size);
+  }
+  return std::min(json_size, request.body.size()) + request.body.size() / 16;
+}
+
 net::HttpResponse HttpHandler::explain(const net::HttpProblem& problem) {
   return error_response(problem.status, problem.message);
 }

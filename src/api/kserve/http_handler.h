@@ -11,6 +11,7 @@ class HttpHandler final : public EngineHandler {
 
   void handle(net::HttpRequest request,
               const std::shared_ptr<net::HttpExchange>& exchange) override;
+  size_t work_in(const net::HttpRequest& request) override;
   net::HttpResponse explain(const net::HttpProblem& problem) override;
 };
 

@@ -41,10 +41,20 @@ Result<std::vector<Selection>> select_outputs(const Signature& signature,
 // The reply of a model that answers once.
 struct OneReply final : engine::ReplyStream, std::enable_shared_from_this<OneReply> {
   void write(Result<engine::Reply> element) override {
-    exchange->respond_later([self = shared_from_this(), element = std::move(element)]() mutable {
+    const size_t size = element ? size_to_encode(*element) : 0;
+    auto make = [self = shared_from_this(), element = std::move(element)]() mutable {
       return self->encode(std::move(element).and_then(
           [&](engine::Reply reply) { return self->complete(std::move(reply)); }));
-    });
+    };
+    exchange->respond_at_length(size, std::move(make));
+  }
+
+  size_t size_to_encode(const engine::Reply& reply) const {
+    size_t size = 0;
+    for (const auto [index, binary, classes] : selected) {
+      if (!binary || classes > 0) size += reply.outputs[index].data.size();
+    }
+    return size;
   }
 
   Result<InferReply> complete(engine::Reply reply) {

@@ -193,7 +193,8 @@ void HttpHandler::handle(net::HttpRequest request,
 }
 
 net::HttpResponse HttpHandler::explain(const net::HttpProblem& problem) {
-  return refusal_response(problem.status, {{Code::kInvalid, problem.message}});
+  const Code code = problem.invites_retry ? Code::kOverloaded : Code::kInvalid;
+  return refusal_response(problem.status, {{code, problem.message}});
 }
 
 }  // namespace rateio::api::openai

@@ -70,7 +70,7 @@ Checked<text::Texts> read_asked(Route route, const Field& body, Ranking& ranking
   return asked;
 }
 
-// Encodes on the connection's thread.
+// Encodes on one of the listener's threads.
 class TextReply final : public engine::ReplyStream, public std::enable_shared_from_this<TextReply> {
  public:
   TextReply(Heading heading, Ranking ranking, std::shared_ptr<const text::Texts> asked,
@@ -82,7 +82,11 @@ class TextReply final : public engine::ReplyStream, public std::enable_shared_fr
         exchange_(std::move(exchange)) {}
 
   void write(Result<engine::Reply> element) override {
-    exchange_->respond_later([self = shared_from_this(), reply = std::move(element)] {
+    size_t size = 0;
+    if (element) {
+      for (const Tensor& output : element->outputs) size += output.data.size();
+    }
+    exchange_->respond_at_length(size, [self = shared_from_this(), reply = std::move(element)] {
       Result<std::string> json = reply.and_then([&](const engine::Reply& given) {
         return self->asked_->query ? self->encode_ranks(given) : self->encode_vectors(given);
       });

@@ -1,5 +1,6 @@
 #include "device/cpu/memory.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -37,6 +38,17 @@ Bytes usable_memory() {
   std::ostringstream membership;
   membership << std::ifstream("/proc/self/cgroup").rdbuf();
   return std::min(physical, cgroup_memory("/sys/fs/cgroup", membership.view()).value_or(physical));
+}
+
+Bytes memory_for_requests() {
+  Bytes memory = usable_memory();
+  for (const auto resource : {RLIMIT_DATA, RLIMIT_AS}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0) {
+      // These also count what is mapped and never touched: most of each stack, and of a parser.
+      memory = std::min(memory, Bytes{limit.rlim_cur / 2});
+    }
+  }
+  return memory;
 }
 
 }  // namespace rateio::device

@@ -15,4 +15,7 @@ std::optional<Bytes> cgroup_memory(const std::filesystem::path& root, std::strin
 // What this process may use: the machine's memory, or less under a cgroup's limit.
 Bytes usable_memory();
 
+// The same, or half of `ulimit -d` or `ulimit -v` if that is less.
+Bytes memory_for_requests();
+
 }  // namespace rateio::device
