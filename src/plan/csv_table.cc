@@ -172,7 +172,8 @@ std::string_view CsvTable::cell(std::string_view column) const {
 Result<std::string> CsvTable::name(std::string_view column) const {
   const std::string_view text = cell(column);
   if (text.empty() && has(column) && find(column)->is_required) return refuse(column, "is empty");
-  if (text.size() > config::kLongestName) {
+  // As it is shown and written again, where a stray byte takes four.
+  if (printable(text).size() > config::kLongestName) {
     return refuse(column,
                   fmt::format("is longer than the limit of {} bytes", config::kLongestName));
   }
