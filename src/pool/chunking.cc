@@ -153,7 +153,18 @@ class Planner {
     // Times do not rise evenly: a larger batch may get a quicker kernel.
     uint32_t tokens = std::min(prompt.rows, room);
     while (tokens > 0 && !fits(tokens)) tokens -= 1 + tokens / 16;
-    return has_prompt_ ? tokens : std::min(std::max(tokens, 1U), room);
+    if (has_prompt_) return tokens;
+    return std::min(without_slivers(prompt, std::max(tokens, 1U)), room);
+  }
+
+  // Short runs would also teach the pace that prompts are slow, and so get ever shorter.
+  uint32_t without_slivers(const Step& prompt, uint32_t tokens) const {
+    if (chunk_.all.count > 0 || !pace_.is_known() || tokens >= prompt.rows) return tokens;
+    const uint32_t least = limits_.least_alone;
+    const uint32_t better =
+        prompt.rows < 2 * least ? prompt.rows : std::clamp(tokens, least, prompt.rows - least);
+    const bool fits = better <= tokens || promise(Tokens{}.with(prompt, better)) <= limits_.longest;
+    return fits ? better : tokens;
   }
 
   void let_ride(const Claim& claim, Duration free, bool has_served_all) {

@@ -11,6 +11,10 @@ namespace rateio::pool {
 // For a run of prompts alone, where others may soon want the copy, or it may soon have more lanes.
 inline constexpr Duration kLongestAmongOthers = std::chrono::milliseconds(500);
 
+// On cores, ggml computes attention in tiles for a run of at least this many tokens. Far into a
+// prompt, a token of a shorter run can cost five times as much.
+inline constexpr uint32_t kTokensInATile = 64;
+
 // One tenant's feeds.
 struct Claim {
   TenantId tenant{};
@@ -29,6 +33,8 @@ struct ChunkLimits {
   // For a run of prompts alone, and for any run, whatever its own sequences could bear.
   Duration longest_alone = kLongestDuration;
   Duration longest = kLongestDuration;
+  // A lone prompt is not cut into shorter pieces than this for the sake of `longest_alone`.
+  uint32_t least_alone = 0;
 };
 
 struct Chunk {

@@ -136,7 +136,8 @@ ChunkLimits Pool::chunk_limits(const Waiting& head, const Opening& opening,
   const ModelSettings& model = settings(id);
   const Class own = head.work_class;
   const bool is_card = devices_.is_card(opening.device);
-  ChunkLimits limits{.now = now_, .longest_alone = kLongestUnasked};
+  ChunkLimits limits{
+      .now = now_, .longest_alone = kLongestUnasked, .least_alone = is_card ? 0 : kTokensInATile};
   if (own == model.highest_class) {
     limits.next_token = model.language->next_token;
     if (model.slo) limits.longest_alone = *model.slo / 2;
@@ -147,9 +148,11 @@ ChunkLimits Pool::chunk_limits(const Waiting& head, const Opening& opening,
   // Streams cannot share a run with embeddings, but they wait for it all the same.
   if (std::ranges::any_of(sequences_.stages().at({id, opening.device}).seated, is_stream)) {
     limits.longest_alone = limits.next_token.value_or(kLongestAmongOthers) / 2;
+    limits.least_alone = 0;
   }
   if (others_wait || queue(own).shares(opening.device).part(head.tenant) < 0.999) {
     limits.longest_alone = std::min(limits.longest_alone, kLongestAmongOthers);
+    limits.least_alone = 0;
   }
 
   std::vector<DeviceId> devices = model.language->wings;
@@ -241,9 +244,10 @@ Pool::Progress Pool::feed(const Opening& opening, const Choice& choice) {
   limits.capacity = stage.capacity;
   limits.disturbance = stage.disturbance;
   limits.lanes = 1 + more_lanes.size();
-  if (stage.stopped_at > now_ - kShortAfterAStop ||
-      limits.lanes < std::min<size_t>(devices_.lanes(opening.device).size(),
-                                      settings(model).language->threads)) {
+  const bool was_stopped = stage.stopped_at > now_ - kShortAfterAStop;
+  if (was_stopped) limits.least_alone = 0;
+  if (was_stopped || limits.lanes < std::min<size_t>(devices_.lanes(opening.device).size(),
+                                                     settings(model).language->threads)) {
     limits.longest_alone = std::min(limits.longest_alone, kLongestAmongOthers);
   }
   const Chunk chunk = plan_chunk(gather_claims(stage, head, opening), pace, limits);

@@ -110,6 +110,24 @@ TEST_F(LanguageTest, WhereOtherProcessesTakeTheCoresRunsGetFewerOfThem) {
   EXPECT_LT(sim[id].latency(), 200 * 80ms);
 }
 
+TEST_F(LanguageTest, ALonePromptIsNeverCutIntoPiecesThatMissTheQuickKernels) {
+  std::vector<uint32_t> runs;
+  sim.token_time = [&](uint32_t tokens, size_t) {
+    runs.push_back(tokens);
+    return tokens * (tokens < kTokensInATile ? 50ms : 10ms);
+  };
+  start();
+  for (uint32_t prompt = 100; prompt < 500; prompt += 23) {
+    runs.clear();
+    ask(kFirst, {prompt, 1});
+    sim.drain();
+    // A run of one token opens the request.
+    std::erase(runs, 1);
+    EXPECT_GE(std::ranges::min(runs), kTokensInATile) << prompt;
+    EXPECT_LE(std::ranges::max(runs), 200) << prompt;
+  }
+}
+
 TEST_F(LanguageTest, StreamsShareTheirRuns) {
   start();
   const RequestId first = ask(kFirst, {10, 100});
