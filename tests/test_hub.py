@@ -1,6 +1,7 @@
 """hf:// models are downloaded once, whole or not at all."""
 
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -30,7 +31,8 @@ def hub():
 @pytest.fixture
 def env(hub, tmp_path):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    return {**inherited, "HF_ENDPOINT": hub.url, "RATEIO_CACHE": str(tmp_path / "cache")}
+    folders = {"RATEIO_CACHE": str(tmp_path / "cache"), "HF_HOME": str(tmp_path)}
+    return {**inherited, "HF_ENDPOINT": hub.url, **folders}
 
 
 @pytest.fixture
@@ -83,6 +85,37 @@ def test_a_private_model_needs_the_token_which_is_never_shown(hub, env):
     right = rateio("check", NAME, env={**env, "HF_TOKEN": TOKEN})
     assert (wrong.returncode, right.returncode) == (1, 0)
     assert TOKEN not in output(wrong) + output(right)
+
+
+def test_the_token_of_a_login_is_used_unless_that_is_turned_off(tmp_path, hub, env):
+    hub.token = TOKEN
+    (tmp_path / "token").write_text(TOKEN + "\n")
+    for more in [{"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}, {"HUGGING_FACE_HUB_TOKEN": "other"}]:
+        assert rateio("check", NAME, env=env | more).returncode == 1
+    assert rateio("check", NAME, env=env).returncode == 0
+    assert [given for _, given in hub.seen] == [None, "Bearer other", f"Bearer {TOKEN}"]
+
+
+def test_offline_only_the_cache_is_used(hub, env):
+    offline = env | {"HF_HUB_OFFLINE": "True"}
+    assert "HF_HUB_OFFLINE" in output(rateio("check", NAME, env=offline))
+    assert hub.seen == []
+    assert rateio("check", NAME, env=env | {"HF_HUB_OFFLINE": "0"}).returncode == 0
+    assert rateio("check", NAME, env=offline).returncode == 0
+
+
+def test_a_rate_limit_is_waited_out(hub, env):
+    hub.refusals = [(429, {"RateLimit": '"resolvers";r=0;t=0'})]
+    began = time.monotonic()
+    result = rateio("check", NAME, env=env)
+    assert (result.returncode, len(hub.seen)) == (0, 2)
+    assert time.monotonic() - began >= 1
+    assert "rate limit is used up" in output(result)
+
+
+def test_a_disabled_repository_is_not_blamed_on_the_token(hub, env):
+    hub.refusals = [(403, {"X-Error-Message": "Access to this resource is disabled."})]
+    assert "has been disabled" in output(rateio("check", NAME, env=env))
 
 
 def test_a_redirect_is_followed_but_the_token_stays_with_the_hub(hub, env, cached):

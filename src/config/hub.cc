@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <mutex>
 
@@ -12,6 +13,7 @@
 #include "config/names.h"
 #include "config/partial_file.h"
 #include "config/progress.h"
+#include "config/text_file.h"
 #include "net/download.h"
 
 namespace rateio::config {
@@ -22,7 +24,8 @@ using namespace std::chrono_literals;
 
 constexpr int kAttempts = 4;
 constexpr Duration kFirstPause = 250ms;
-constexpr std::chrono::seconds kLongestPause = 30s;
+// The hub counts requests in windows of this length.
+constexpr std::chrono::seconds kLongestPause = 5min;
 
 Result<> pause(Duration length, const std::stop_token& stop) {
   std::mutex mutex;
@@ -32,21 +35,59 @@ Result<> pause(Duration length, const std::stop_token& stop) {
   return {};
 }
 
+// Here and below, the variables are read as the hub's own client reads them.
+bool is_switched_on(const std::string& variable) {
+  constexpr auto kYes = std::to_array<std::string_view>({"1", "on", "yes", "true"});
+  return std::ranges::contains(kYes, lower(environment_variable(variable)));
+}
+
+// Where `hf auth login` leaves it.
+std::string token_file() {
+  for (const auto& [variable, rest] :
+       {std::pair("HF_TOKEN_PATH", ""), std::pair("HF_HOME", "/token"),
+        std::pair("XDG_CACHE_HOME", "/huggingface/token")}) {
+    if (const std::string set = environment_variable(variable); !set.empty()) return set + rest;
+  }
+  return "~/.cache/huggingface/token";
+}
+
+// Empty where there is none.
+Result<std::string> find_token() {
+  const auto checked = [](std::string_view token, std::string_view source) -> Result<std::string> {
+    if (std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~'; })) {
+      return std::string(token);
+    }
+    return fail(Code::kInvalid, "{} holds a space or a character that no token has", source);
+  };
+  for (const char* variable : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
+    const std::string token = environment_variable(variable);
+    if (!token.empty()) return checked(token, variable);
+  }
+  std::error_code error;
+  const Result<fs::path> file = resolve_path(token_file(), fs::current_path(error));
+  if (is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN") || !file ||
+      !fs::is_regular_file(*file, error)) {
+    return "";
+  }
+  // Another user's file is no reason to go without a public model.
+  return checked(trim(read_text_file(*file).value_or("")), printable(file->string()));
+}
+
 Result<net::Download> request_for(const HubFile& file) {
+  if (is_switched_on("HF_HUB_OFFLINE")) {
+    return fail(Code::kInvalid, "it is not in the cache, and HF_HUB_OFFLINE is set");
+  }
   std::string endpoint = environment_variable("HF_ENDPOINT");
   if (endpoint.empty()) endpoint = "https://huggingface.co";
   if (!lower(endpoint).starts_with("https://") && !lower(endpoint).starts_with("http://")) {
     return fail(Code::kInvalid, "HF_ENDPOINT must start with https:// or http://");
   }
   while (endpoint.ends_with('/')) endpoint.pop_back();
+  std::string token = RATEIO_TRY(find_token());
   net::Download request{
       .url = fmt::format("{}/{}/resolve/{}/{}", endpoint, net::escape_url(file.repository, "/"),
                          net::escape_url(file.revision), net::escape_url(file.file, "/")),
-      .bearer_token = environment_variable("HF_TOKEN")};
-  if (!std::ranges::all_of(request.bearer_token, [](char c) { return c > ' ' && c <= '~'; })) {
-    return fail(Code::kInvalid, "HF_TOKEN holds a space or a character that no token has");
-  }
-  // The hub's own client reads the same variable.
+      .bearer_token = std::move(token)};
   const auto seconds = parse_digits(environment_variable("HF_HUB_DOWNLOAD_TIMEOUT"));
   if (seconds && *seconds > 0) {
     request.stall_timeout = std::chrono::seconds(std::min<int64_t>(*seconds, 3600));
@@ -57,6 +98,23 @@ Result<net::Download> request_for(const HubFile& file) {
 std::string header(const net::DownloadReply& reply, const std::string& name) {
   const auto found = reply.headers.find(name);
   return found == reply.headers.end() ? "" : found->second;
+}
+
+// The hub states its limit as `RateLimit: "resolvers";r=0;t=55`, where t is the seconds until it
+// ends. A proxy or the storage may send Retry-After.
+std::chrono::seconds wait_asked_by(const net::DownloadReply& reply) {
+  std::string limit = header(reply, "ratelimit");
+  std::erase(limit, ' ');
+  constexpr std::string_view kUsedUp = ";r=0;t=";
+  std::optional<int64_t> seconds;
+  if (const size_t at = limit.find(kUsedUp); reply.status == 429 && at != std::string::npos) {
+    limit.erase(0, at + kUsedUp.size());
+    seconds = parse_digits(limit.substr(0, limit.find_first_of(";,")));
+    // It is rounded down.
+    if (seconds) seconds = std::min(*seconds, kLongestPause.count()) + 1;
+  }
+  if (!seconds) seconds = parse_digits(header(reply, "retry-after"));
+  return std::min(std::chrono::seconds(seconds.value_or(0)), kLongestPause);
 }
 
 // The server's own words are never repeated, since they could echo the token.
@@ -70,13 +128,16 @@ Error explain(const net::DownloadReply& reply, const HubFile& file, bool has_tok
                  "the repository is gated; accept its terms on the hub, and set HF_TOKEN to a "
                  "token of that account");
   }
+  if (header(reply, "x-error-message") == "Access to this resource is disabled.") {
+    return error(Code::kUnauthenticated, "the repository has been disabled");
+  }
   // The hub gives a 401 for a repository that does not exist, too.
   if (reply.status == 401 || reply.status == 403) {
     return error(Code::kUnauthenticated,
-                 has_token
-                     ? "HF_TOKEN is not valid or gives no access, or there is no such repository"
-                     : "the repository is private or does not exist; check its name, or set "
-                       "HF_TOKEN");
+                 has_token ? "the token (HF_TOKEN, or that of `hf auth login`) is not valid or "
+                             "gives no access, or there is no such repository"
+                           : "the repository is private or does not exist; check its name, or set "
+                             "HF_TOKEN");
   }
   if (reply.status == 404) {
     std::string missing = "the repository, revision or file";
@@ -86,9 +147,10 @@ Error explain(const net::DownloadReply& reply, const HubFile& file, bool has_tok
     return error(Code::kNotFound, missing + " was not found");
   }
   if (reply.status == 408 || reply.status == 429 || reply.status >= 500) {
-    Error passing = error(Code::kUnavailable, "it is busy or down");
-    const std::chrono::seconds asked(parse_digits(header(reply, "retry-after")).value_or(0));
-    passing.retry_after = std::min(asked, kLongestPause);
+    Error passing = error(Code::kUnavailable,
+                          reply.status == 429 ? "its rate limit is used up" : "it is busy or down");
+    if (reply.status == 429 && !has_token) passing.message += ", and is higher with HF_TOKEN";
+    passing.retry_after = wait_asked_by(reply);
     return passing;
   }
   return error(Code::kInvalid, "that is not a file; check HF_ENDPOINT");

@@ -52,7 +52,11 @@ class Fetch : public ScratchFolder {
     ASSERT_EQ(listen(listener_, 8), 0);
     ASSERT_EQ(getsockname(listener_, generic, &size), 0);
     set_variable("HF_ENDPOINT", "http://127.0.0.1:" + std::to_string(ntohs(address.sin_port)));
-    set_variable("HF_TOKEN", std::nullopt);
+    for (const char* name :
+         {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_OFFLINE"}) {
+      set_variable(name, std::nullopt);
+    }
+    set_variable("HF_HOME", folder.string());
     set_variable("no_proxy", "*");
   }
 

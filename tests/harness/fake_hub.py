@@ -18,6 +18,8 @@ class FakeHub(LoopbackServer):
         self.seen = []
         # Half way through a file, it drops the connection if `cut_off`, and waits for `go_on`.
         self.cut_off = False
+        # The status and headers of its next answers, whatever is asked for.
+        self.refusals = []
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -25,7 +27,13 @@ class _Handler(BaseHTTPRequestHandler):
         hub, authorization = self.server, self.headers["Authorization"]
         hub.seen.append((self.path, authorization))
         found = hub.files.get(self.path)
-        if hub.token and authorization != f"Bearer {hub.token}":
+        if hub.refusals:
+            status, headers = hub.refusals.pop(0)
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": "0"}.items():
+                self.send_header(name, value)
+            self.end_headers()
+        elif hub.token and authorization != f"Bearer {hub.token}":
             self.send_error(401)
         elif found is None:
             self.send_error(404)
