@@ -154,6 +154,35 @@ TEST_F(Repositories, TranslateTheRuntimesSettings) {
             R"( "use_tf32"="0" tensorrt "trt_max_workspace_size"="8" "trt_fp16_enable"="1")");
 }
 
+TEST_F(Repositories, GiveAProviderOnlyWhatItCanParse) {
+  const auto passed = [&](const std::string& provider, const std::string& key,
+                          const std::string& value) {
+    const Model model =
+        read("optimization { execution_accelerators { gpu_execution_accelerator { name: '" +
+             provider + "' parameters { key: '" + key + "' value: '" + value + "' } } } }")
+            .at(0);
+    const TritonOptions& options = options_of(model);
+    const auto given = options.tuning.tensorrt.value_or(options.tuning.cuda);
+    EXPECT_EQ(given.empty(),
+              std::ranges::contains(options.ignored, provider + "." + key, &IgnoredField::field));
+    return given.empty() ? "nothing" : given[0].key + "=" + given[0].value;
+  };
+  EXPECT_EQ(passed("cuda", "use_tf32", "OFF"), "use_tf32=0");
+  EXPECT_EQ(passed("cuda", "use_tf32", "maybe"), "nothing");
+  EXPECT_EQ(passed("cuda", "cudnn_conv_algo_search", "2"), "cudnn_conv_algo_search=DEFAULT");
+  EXPECT_EQ(passed("cuda", "cudnn_conv_algo_search", "quick"), "nothing");
+  EXPECT_EQ(passed("cuda", "sdpa_kernel", "4294967296"), "nothing");
+  EXPECT_EQ(passed("tensorrt", "int8_use_native_calibration_table", "ON"),
+            "trt_int8_use_native_calibration_table=1");
+  EXPECT_EQ(passed("tensorrt", "trt_auxiliary_streams", "-1"), "trt_auxiliary_streams=-1");
+  EXPECT_EQ(passed("tensorrt", "trt_engine_cache_path", "/a b"), "trt_engine_cache_path=/a b");
+  EXPECT_EQ(passed("tensorrt", "trt_engine_cache_path", ""), "nothing");
+  EXPECT_EQ(passed("tensorrt", "trt_builder_optimization_level", "6"), "nothing");
+  EXPECT_EQ(passed("tensorrt", "max_workspace_size_bytes", "1GB"), "nothing");
+  EXPECT_EQ(passed("tensorrt", "trt_engine_cache_enabled", "1"), "nothing");
+  EXPECT_EQ(passed("tensorrt", "trt_onnx_bytestream", "4096"), "nothing");
+}
+
 TEST_F(Repositories, LimitCoresOnlyWhereTritonWould) {
   const auto cores = [&](const std::string& config) {
     return options_of(read(config).at(0)).most_cores;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "config/names.h"
 #include "config/triton/fields.h"
+#include "config/triton/provider_options.h"
 
 namespace rateio::config {
 namespace {
@@ -23,11 +24,6 @@ constexpr std::string_view kMemoryIsPooled =
 constexpr auto kMemoryParameters = std::to_array<std::string_view>(
     {"gpu_mem_limit", "arena_extend_strategy", "memory.enable_memory_arena_shrinkage",
      "session.use_device_allocator_for_initializers"});
-// The provider's other options take pointers, or undo our stream and our allocator.
-constexpr auto kCudaOptions = std::to_array<std::string_view>(
-    {"cudnn_conv_algo_search", "cudnn_conv_use_max_workspace", "cudnn_conv1d_pad_to_nc1d",
-     "do_copy_in_default_stream", "enable_skip_layer_norm_strict_mode", "fuse_conv_bias",
-     "prefer_nhwc", "sdpa_kernel", "use_tf32"});
 
 template <typename Map>
 auto in_order(const Map& map) {
@@ -37,14 +33,6 @@ auto in_order(const Map& map) {
 void set_option(Options& options, std::string key, std::string value) {
   std::erase_if(options, [&](const Tuning::Option& option) { return option.key == key; });
   options.push_back({std::move(key), std::move(value)});
-}
-
-// As Triton spells them.
-std::optional<bool> parse_switch(std::string_view text) {
-  const std::string word = lower(text);
-  if (word == "1" || word == "true" || word == "on") return true;
-  if (word == "0" || word == "false" || word == "off") return false;
-  return std::nullopt;
 }
 
 class RuntimeReader {
@@ -137,11 +125,15 @@ class RuntimeReader {
 
   void read_cuda(const inference::Plugin& plugin) {
     for (const auto& [key, value] : in_order(plugin.parameters())) {
-      if (std::ranges::contains(kCudaOptions, key)) {
-        set_option(tuning_.cuda, key, value);
-      } else {
-        reading_.ignore("cuda." + printable(key), "the pool sets up a card's streams and memory");
-      }
+      pass_on("cuda." + printable(key), tuning_.cuda, key, cuda_option(key, value));
+    }
+  }
+
+  void pass_on(std::string field, Options& options, std::string key, Result<std::string> value) {
+    if (value) {
+      set_option(options, std::move(key), *std::move(value));
+    } else {
+      reading_.ignore(std::move(field), value.error().message);
     }
   }
 
@@ -155,15 +147,12 @@ class RuntimeReader {
           continue;
         }
         set_option(options, fmt::format("trt_{}_enable", lower(value)), "1");
-      } else if (key == "max_workspace_size_bytes") {
-        set_option(options, "trt_max_workspace_size", value);
-      } else if (key == "trt_cuda_graph_enable") {
-        reading_.ignore("tensorrt." + key, "a captured graph needs the same buffers in every run");
-      } else if (key.starts_with("int8_") || key.starts_with("trt_")) {
-        set_option(options, key.starts_with("trt_") ? key : "trt_" + key, value);
-      } else {
-        reading_.ignore("tensorrt." + printable(key), "the accelerator has no such parameter");
+        continue;
       }
+      // Triton has names of its own for these.
+      std::string name = key.starts_with("int8_") ? "trt_" + key : key;
+      if (key == "max_workspace_size_bytes") name = "trt_max_workspace_size";
+      pass_on("tensorrt." + printable(key), options, name, tensorrt_option(name, value));
     }
   }
 
