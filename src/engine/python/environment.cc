@@ -1,18 +1,13 @@
 #include "engine/python/environment.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
-#include <cstring>
 #include <map>
-#include <thread>
 
 #include "backend/prefix.h"
 #include "base/text.h"
-#include "engine/cache/files.h"
-#include "net/spawn.h"
+#include "engine/python/archive.h"
 
 namespace rateio::engine::python {
 namespace {
@@ -45,45 +40,6 @@ constexpr std::array kThreadCounts{
     "OMP_NUM_THREADS",     "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS",   "BLIS_NUM_THREADS",
     "NUMEXPR_NUM_THREADS", "NUMBA_NUM_THREADS",    "RAYON_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"};
 
-Result<> run_tar(const fs::path& archive, const fs::path& folder, const std::stop_token& stop) {
-  const auto id = net::spawn({.program = "tar",
-                              .arguments = {"tar", "--extract", "--no-same-owner", "--force-local",
-                                            "--file", archive, "--directory", folder},
-                              .environment = {"PATH=/usr/local/bin:/usr/bin:/bin"},
-                              .descriptors = {net::Spawn::kNothing, STDERR_FILENO, STDERR_FILENO}});
-  if (!id) return fail(Code::kInvalid, "cannot run tar: {}", std::strerror(id.error()));
-  int status = 0;
-  while (waitpid(*id, &status, WNOHANG) == 0) {
-    if (stop.stop_requested()) kill(*id, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
-  if (status == 0) return {};
-  return fail(Code::kInvalid, "tar cannot unpack its Python environment, {}; the log says why",
-              printable(archive.string()));
-}
-
-// The folder gets its name only once it is whole, so several servers may try at once.
-Result<fs::path> unpack(const fs::path& archive, const fs::path& cache,
-                        const std::stop_token& stop) {
-  const Result<FileIdentity> identity = identify(archive);
-  if (!identity)
-    return fail(Code::kInvalid, "its Python environment: {}", identity.error().message);
-  fs::path folder = cache / digest_of_text(identity->text).substr(0, 32);
-  std::error_code error;
-  if (fs::exists(folder, error)) return folder;
-  fs::create_directories(cache, error);
-  std::string partial = folder.string() + ".partial-XXXXXX";
-  if (mkdtemp(partial.data()) == nullptr) {
-    return fail(Code::kInvalid, "cannot unpack its Python environment in {}: {}",
-                printable(cache.string()), std::strerror(errno));
-  }
-  const Result<> unpacked = run_tar(archive, partial, stop);
-  if (unpacked) fs::rename(partial, folder, error);
-  fs::remove_all(partial, error);
-  RATEIO_TRY(unpacked);
-  return folder;
-}
-
 }  // namespace
 
 bool is_archive(const fs::path& path) {
@@ -113,7 +69,10 @@ Result<Environment> find_environment(const fs::path& named) {
 
 Result<Environment> open_environment(const config::Python& python, const std::stop_token& stop) {
   if (!is_archive(python.environment)) return find_environment(python.environment);
-  return find_environment(RATEIO_TRY(unpack(python.environment, python.unpacked_archives, stop)));
+  Unpacked unpacked = RATEIO_TRY(unpack(python.environment, python.unpacked_archives, stop));
+  Environment environment = RATEIO_TRY(find_environment(unpacked.folder));
+  environment.lease = std::move(unpacked.lease);
+  return environment;
 }
 
 std::vector<std::string> variables_for(const config::Python& python,

@@ -1,6 +1,7 @@
 // Which Python a model runs in, and with which variables.
 #pragma once
 
+#include <memory>
 #include <stop_token>
 
 #include "config/python.h"
@@ -11,6 +12,8 @@ struct Environment {
   std::filesystem::path interpreter;
   // The folder above its bin.
   std::filesystem::path prefix;
+  // Keeps an unpacked archive on the disk.
+  std::shared_ptr<const void> lease;
 };
 
 bool is_archive(const std::filesystem::path& path);
