@@ -353,6 +353,33 @@ def test_no_vector_is_made_from_a_guess(made, tmp_path):
             assert words in reply.json()["error"]["message"]
 
 
+def test_the_tokenizers_config_goes_over_its_file_and_faults_name_the_model(made, tmp_path):
+    llama = {"tokenizer_class": "LlamaTokenizer"}
+    configs = {
+        "bare": ("mean", llama | {"add_bos_token": False}),
+        "framed": ("mean", llama | {"add_eos_token": True}),
+        "unknown": ("mean", llama | {"bos_token": "<none>"}),
+        "joined": ("marco", {"tokenize_chinese_chars": False}),
+    }
+    for name, (source, config) in configs.items():
+        folder = save_graph(tmp_path / name, made)
+        shutil.copy(made / source / "tokenizer.json", folder)
+        (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    served = {name: {"path": tmp_path / name, "encoder": True} for name in configs}
+    with Server(tmp_path, "--config", write_config(tmp_path, models=served)) as server:
+
+        def tokens(model, text):
+            return post(server, "embeddings", model=model, input=text).json()["usage"]
+
+        assert [tokens(name, "a")["prompt_tokens"] for name in ["bare", "framed"]] == [1, 3]
+        # One unknown word, where it would be two.
+        assert tokens("joined", "\u9f98\u9f98")["prompt_tokens"] == 3
+        message = post(server, "embeddings", model="unknown", input="a").json()["error"]["message"]
+        assert "<none>" in message
+        assert server.total("rateio_model_loads_total", model="bare", part="tokenizer") == 1
+        assert '/tokenizer"' not in message + server.log
+
+
 def test_a_hidden_step_that_has_a_tokenizer_still_gives_its_own_tensors(made, tmp_path):
     ports = port("input", "x", "[1, -1]", "INT64") + port("output", "y", "[1, -1, 1]")
     takes = dict.fromkeys(["input_ids", "attention_mask", "position_ids"], "x")

@@ -34,6 +34,21 @@ constexpr auto kPoolingNames = std::to_array<PoolingName>({
     {"weighted_mean", "pooling_mode_weightedmean_tokens", "weightedmean"},
 });
 
+// Whatever tokenizer.json says, these go by add_bos_token and add_eos_token. With their defaults.
+struct FramingClass {
+  std::string_view name;
+  bool adds_bos = true;
+  std::string_view bos;
+  std::string_view eos;
+};
+constexpr auto kFramingClasses = std::to_array<FramingClass>({
+    {"LlamaTokenizer", true, "<s>", "</s>"},
+    {"CodeLlamaTokenizer", true, "<s>", "</s>"},
+    {"GemmaTokenizer", true, "<bos>", "<eos>"},
+    {"CohereTokenizer", true, "<BOS_TOKEN>", "<|END_OF_TURN_TOKEN|>"},
+    {"GPTNeoXTokenizer", false, "<|endoftext|>", "<|endoftext|>"},
+});
+
 template <typename T>
 std::optional<T> member_of(const Json& object, std::string_view name) {
   const T* value = wire::member_as<T>(object, name);
@@ -47,6 +62,27 @@ std::optional<uint32_t> length_in(const Json& object, std::string_view name) {
   return std::min<int64_t>(length, kMostTokensInAText);
 }
 
+std::optional<Recipe::Frame> frame_in(const Json& tokenizer) {
+  const std::string name = text_in(tokenizer, "tokenizer_class");
+  const auto* known = std::ranges::find_if(
+      kFramingClasses, [&](const FramingClass& each) { return name.starts_with(each.name); });
+  const bool adds_eos = member_of<bool>(tokenizer, "add_eos_token").value_or(false);
+  // A model that brings its own class has no other reason to state this.
+  const bool is_own_class = adds_eos && tokenizer.find("auto_map") != nullptr;
+  if (known == kFramingClasses.end() && !is_own_class) return std::nullopt;
+  const FramingClass usual =
+      known != kFramingClasses.end() ? *known : FramingClass{.adds_bos = false};
+  const auto token = [&](std::string_view key, std::string_view otherwise) {
+    const Json* stated = tokenizer.find(key);
+    std::string text = text_in(tokenizer, key);
+    if (text.empty() && stated != nullptr) text = text_in(*stated, "content");
+    return text.empty() ? std::string(otherwise) : text;
+  };
+  const bool adds_bos = member_of<bool>(tokenizer, "add_bos_token").value_or(usual.adds_bos);
+  return Recipe::Frame{adds_bos ? token("bos_token", usual.bos) : "",
+                       adds_eos ? token("eos_token", usual.eos) : ""};
+}
+
 void read_transformer(const Json& config, const Json& tokenizer, Recipe& recipe) {
   std::optional<uint32_t> positions = length_in(config, "max_position_embeddings");
   const std::string type = text_in(config, "model_type");
@@ -58,6 +94,9 @@ void read_transformer(const Json& config, const Json& tokenizer, Recipe& recipe)
   }
   recipe.cuts_left = text_in(tokenizer, "truncation_side") == "left";
   recipe.is_uncased = member_of<bool>(tokenizer, "do_lower_case");
+  recipe.strips_accents = member_of<bool>(tokenizer, "strip_accents");
+  recipe.splits_chinese = member_of<bool>(tokenizer, "tokenize_chinese_chars");
+  recipe.frame = frame_in(tokenizer);
   // vLLM's marks.
   recipe.is_matryoshka = member_of<bool>(config, "is_matryoshka").value_or(false) ||
                          member_of<Json::Array>(config, "matryoshka_dimensions").has_value();
@@ -124,8 +163,23 @@ Result<bool> read_modules(const Json& modules, const JsonFiles& files, Recipe& r
   return member_of<bool>(pooling, "include_prompt").value_or(true);
 }
 
-Result<> read_text_settings(const JsonFiles& files, Recipe& recipe) {
-  const Json transformer = RATEIO_TRY(files("sentence_bert_config.json"));
+// Older models keep them in a folder of the module's own, or name the file after their family.
+Result<Json> transformer_settings(const Json::Array& modules, const JsonFiles& files) {
+  std::string folder;
+  for (const Json& module : modules) {
+    if (text_in(module, "type").ends_with(".Transformer")) folder = text_in(module, "path");
+  }
+  if (!folder.empty()) folder += '/';
+  for (const char* family :
+       {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
+    Json found = RATEIO_TRY(files(fmt::format("{}sentence_{}_config.json", folder, family)));
+    if (!found.is_null()) return found;
+  }
+  return Json();
+}
+
+Result<> read_text_settings(const Json::Array& modules, const JsonFiles& files, Recipe& recipe) {
+  const Json transformer = RATEIO_TRY(transformer_settings(modules, files));
   recipe.max_tokens = length_in(transformer, "max_seq_length").value_or(recipe.max_tokens);
   recipe.lowercases = member_of<bool>(transformer, "do_lower_case").value_or(false);
   const Json model = RATEIO_TRY(files("config_sentence_transformers.json"));
@@ -213,7 +267,7 @@ Result<Recipe> work_out_recipe(const Encoder& encoder, std::string_view reposito
         "encoder.base can name the model that it was exported from";
   } else {
     pools_prompt = RATEIO_TRY(read_modules(modules, files, recipe));
-    RATEIO_TRY(read_text_settings(files, recipe));
+    RATEIO_TRY(read_text_settings(*modules.as<Json::Array>(), files, recipe));
   }
   apply_overrides(encoder, recipe);
   const auto has_text = [](const Recipe::Prompt& prompt) { return !prompt.text.empty(); };

@@ -21,6 +21,12 @@ struct Recipe {
     bool operator==(const Prompt&) const = default;
   };
 
+  // The special tokens around each text. One that is empty is left out.
+  struct Frame {
+    std::string before;
+    std::string after;
+  };
+
   // Unless the operator has chosen it, it gives way to an output that needs no pooling.
   Pooling pooling = Pooling::kMean;
   bool is_pooling_chosen = false;
@@ -41,6 +47,10 @@ struct Recipe {
   bool lowercases = false;
   // What tokenizer_config.json tells BERT's normaliser, over tokenizer.json.
   std::optional<bool> is_uncased;
+  std::optional<bool> strips_accents;
+  std::optional<bool> splits_chinese;
+  // The same, for the tokenizers that take their special tokens from that file.
+  std::optional<Frame> frame;
   // Goes before each text, unless the request asks for one of `prompts`.
   std::string prompt;
   std::vector<Prompt> prompts;

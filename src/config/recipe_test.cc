@@ -48,6 +48,29 @@ TEST(Recipe, KeepsWithinThePositionsOfTheModel) {
             64);
 }
 
+TEST(Recipe, TakesSpecialTokensFromTheConfigOnlyWhereTransformersDoes) {
+  const auto frame = [](const std::string& members) {
+    const auto found = recipe_of({{"tokenizer_config.json", "{" + members + "}"}})->frame;
+    return found ? found->before + " text " + found->after : "as in tokenizer.json";
+  };
+  const std::string adds = R"("add_eos_token": true, "eos_token": {"content": "E"}, )";
+  EXPECT_EQ(frame(R"("tokenizer_class": "GemmaTokenizer")"), "<bos> text ");
+  EXPECT_EQ(frame(adds + R"("tokenizer_class": "LlamaTokenizerFast", "bos_token": "B")"),
+            "B text E");
+  EXPECT_EQ(frame(adds + R"("tokenizer_class": "LlamaTokenizer", "add_bos_token": false)"),
+            " text E");
+  EXPECT_EQ(frame(adds + R"("tokenizer_class": "Qwen2Tokenizer", "auto_map": {})"), " text E");
+  EXPECT_EQ(frame(adds + R"("tokenizer_class": "Qwen2Tokenizer")"), "as in tokenizer.json");
+}
+
+TEST(Recipe, FindsTheSettingsOfAnOlderModel) {
+  const auto* modules = R"([{"type": "sentence_transformers.models.Transformer", "path": "0_T"}])";
+  EXPECT_EQ(recipe_of({{"modules.json", modules},
+                       {"0_T/sentence_roberta_config.json", R"({"max_seq_length": 75})"}})
+                ->max_tokens,
+            75);
+}
+
 TEST(Recipe, NamesWhatItCannotApply) {
   const auto obstacle = [](const char* pooling, const Encoder& encoder = {}) {
     return recipe_of({{"modules.json", kModules}, {"p/config.json", pooling}}, "", encoder)

@@ -281,8 +281,12 @@ Result<> Catalog::check_ready(ModelId id) const {
 }
 
 std::string describe(const config::Model& model) {
-  if (model.version == 1) return "model " + quote(model.name);
-  return fmt::format("model {} version {}", quote(model.name), model.version);
+  // Only an encoder's parts have a slash, and no client knows them by that name.
+  const size_t slash = model.name.find('/');
+  std::string text = "model " + quote(model.name.substr(0, slash));
+  if (model.version != 1) text += fmt::format(" version {}", model.version);
+  if (slash == std::string::npos) return text;
+  return fmt::format("the {} part of {}", model.name.substr(slash + 1), text);
 }
 
 }  // namespace rateio::engine

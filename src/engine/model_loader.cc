@@ -229,8 +229,8 @@ Result<LoadedModel> ModelLoader::load(const LoadOrder& order, AtHand at_hand,
     served.max_batch = 1;
   } else if (served.unpadded_because) {
     warn_once(fmt::format("model {} version {} on device {} batches only equal shapes: {}",
-                          quote(model.name), model.version, quote(device.name),
-                          *served.unpadded_because));
+                          quote(model.name.substr(0, model.name.find('/'))), model.version,
+                          quote(device.name), *served.unpadded_because));
   } else {
     served.padding = std::move(padding);
   }

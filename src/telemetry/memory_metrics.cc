@@ -40,7 +40,16 @@ struct MemoryMetrics::State {
   Gauge& parked =
       make.gauge("rateio_parked_memory_bytes", "Host memory of models taken off a card").Add({});
 
-  Labels labels(ModelId model) const { return labels_of(names.load()->models[index_of(model)]); }
+  // An encoder's part is named NAME/PART.
+  Labels labels(ModelId model) const {
+    Labels own = labels_of(names.load()->models[index_of(model)]);
+    std::string& name = own["model"];
+    if (const size_t slash = name.find('/'); slash != std::string::npos) {
+      own["part"] = name.substr(slash + 1);
+      name.resize(slash);
+    }
+    return own;
+  }
   Labels labels(ModelId model, DeviceId device) const {
     return with(labels(model), "device", names.load()->devices[index_of(device)].name);
   }

@@ -17,7 +17,7 @@ import triton_python_backend_utils as pb_utils
 # The pool gives a run one core.
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
-from tokenizers import Tokenizer, normalizers
+from tokenizers import Tokenizer, normalizers, processors
 
 OUTPUTS = ("ids", "types", "lengths")
 # A long text is read from its kept end, in windows that grow. Cutting one changes only the tokens
@@ -47,6 +47,25 @@ def share_room(sizes: list[int], room: int) -> list[int]:
     shorter = min(*sizes, room // 2)
     longer = min(max(sizes), room - shorter)
     return [longer, shorter] if sizes[0] > sizes[1] else [shorter, longer]
+
+
+def framing(tokenizer: Tokenizer, before: str, after: str) -> Any:
+    """Puts these tokens around each text, less any that is empty."""
+    ids = {}
+    for name, token in [("before", before), ("after", after)]:
+        if token:
+            ids[name] = tokenizer.token_to_id(token)
+            if ids[name] is None:
+                raise ValueError(f"tokenizer.json lacks {token!r}, which its config asks for")
+
+    def around(text: str, kind: int) -> list[str]:
+        return [f"{name}:{kind}" for name in ("before", text, "after") if name in (text, *ids)]
+
+    return processors.TemplateProcessing(
+        single=around("$A", 0),
+        pair=around("$A", 0) + around("$B", 1),
+        special_tokens=list(ids.items()),
+    )
 
 
 class Frame:
@@ -94,7 +113,22 @@ class TritonPythonModel:
         # What the file says of these is left over from whichever call came before it was saved.
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
+        self.frames: list[Frame] = []
+        self.adapted_to: Any = None
+        self.adapt({}, None)
+
+    def adapt(self, normalizer: dict[str, bool | None], frame: list[str] | None) -> None:
+        """Applies what tokenizer_config.json says over tokenizer.json."""
+        if self.adapted_to == (normalizer, frame):
+            return
+        if isinstance(self.tokenizer.normalizer, normalizers.BertNormalizer):
+            for name, value in normalizer.items():
+                if value is not None:
+                    setattr(self.tokenizer.normalizer, name, value)
+        if frame is not None:
+            self.tokenizer.post_processor = framing(self.tokenizer, *frame)
         self.frames = [Frame(self.tokenizer, 1), Frame(self.tokenizer, 2)]
+        self.adapted_to = (normalizer, frame)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         return [self.answer(request) for request in requests]
@@ -116,11 +150,7 @@ class TritonPythonModel:
     def tokenize(
         self, texts: list[str], settings: dict[str, Any]
     ) -> list[tuple[list[int], list[int]]]:
-        normalizer = self.tokenizer.normalizer
-        if settings["is_uncased"] is not None and isinstance(
-            normalizer, normalizers.BertNormalizer
-        ):
-            normalizer.lowercase = settings["is_uncased"]
+        self.adapt(settings["normalizer"], settings["frame"])
         has_query = settings["query"] is not None
         if has_query:
             query = self.encode([settings["prompt"] + settings["query"]], settings)

@@ -31,11 +31,17 @@ Tensor bytes_tensor(std::string name, Buffer bytes) {
 
 // What tokenizer.py is to do. With a `query`, it makes pairs.
 Tensor settings_for(const Recipe& recipe, const std::string& prompt, const std::string* query) {
+  const auto stated = [](std::optional<bool> is_on) { return is_on ? Json{*is_on} : Json{}; };
+  Json frame;
+  if (recipe.frame) frame = {Json::Array{Json{recipe.frame->before}, Json{recipe.frame->after}}};
   const Json settings{Json::Object{
       {"max_tokens", {int64_t{recipe.max_tokens}}},
       {"cuts_left", {recipe.cuts_left}},
       {"lowercases", {recipe.lowercases}},
-      {"is_uncased", recipe.is_uncased ? Json{*recipe.is_uncased} : Json{}},
+      {"normalizer", Json{Json::Object{{"lowercase", stated(recipe.is_uncased)},
+                                       {"strip_accents", stated(recipe.strips_accents)},
+                                       {"handle_chinese_chars", stated(recipe.splits_chinese)}}}},
+      {"frame", frame},
       {"prompt", {prompt}},
       {"query", query != nullptr ? Json{*query} : Json{}},
   }};
