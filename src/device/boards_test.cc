@@ -53,6 +53,43 @@ TEST_F(BoardsTest, ARequestToDrainIsAnAilmentAndNotALoss) {
   EXPECT_FALSE(first().reading.lost);
 }
 
+TEST_F(BoardsTest, DriversWithAnotherLayoutOfProcessesAreRefused) {
+  for (const std::string driver : {"535.43.02", "535.86.10"}) {
+    show({card(kFirst, "driver=" + driver)});
+    const Result<Boards> opened = Boards::open();
+    ASSERT_FALSE(opened);
+    EXPECT_TRUE(opened.error().message.contains(driver));
+  }
+  for (const std::string driver : {"530.41.03", "535.98", "535.104.05", "550.54.14"}) {
+    show({card(kFirst, "driver=" + driver), process(1, "used=1")});
+    EXPECT_EQ(first().processes.size(), 1) << driver;
+  }
+}
+
+TEST_F(BoardsTest, XidsAreHeardWithEccOffAndBesideACardThatCannotBeListenedTo) {
+  std::vector<std::string> lines{card(kFirst, "ecc=off"), card(kSecond, "events=!999")};
+  show(lines);
+  Boards nvml = Boards::open().value();
+  const std::vector<Board> boards = nvml.read(1s).value();
+  EXPECT_TRUE(nvml.listen_to(boards[0]));
+  EXPECT_FALSE(nvml.listen_to(boards[1]));
+  lines.push_back(std::string("xid=79 on=GPU-") + kFirst);
+  show(lines);
+  const std::vector<BoardFault> faults = nvml.take_faults();
+  ASSERT_EQ(faults.size(), 1);
+  EXPECT_EQ(faults[0].xid, 79);
+}
+
+TEST_F(BoardsTest, ACardThatAdmitsNoProcessHasAnAilment) {
+  constexpr int kProhibited = 2;
+  show({card(kFirst, "")});
+  const Boards nvml = Boards::open().value();
+  ASSERT_TRUE(nvml.set_compute_mode(first(), Boards::kExclusiveProcess));
+  EXPECT_EQ(first().ailment, "");
+  ASSERT_TRUE(nvml.set_compute_mode(first(), kProhibited));
+  EXPECT_EQ(first().ailment, "its compute mode is PROHIBITED");
+}
+
 TEST_F(BoardsTest, AMigModeThatCannotBeReadIsNotTakenForOff) {
   show({card(kFirst, "mig=!999")});
   EXPECT_FALSE(first().knows_instances);

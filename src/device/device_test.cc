@@ -8,6 +8,7 @@
 #include "device/cpu/cores.h"
 #include "device/cpu/memory.h"
 #include "device/cuda/cards.h"
+#include "device/cuda/context.h"
 #include "device/cuda/driver.h"
 #include "device/cuda/nvml.h"
 #include "device/cuda/stream.h"
@@ -172,6 +173,22 @@ TEST(Stream, ThatCannotBeMadeSaysWhyAndLeavesNothingHeld) {
   EXPECT_THAT(next.error().message, HasSubstr("cuStreamCreateWithPriority failed: out of memory"));
   streams.clear();
   EXPECT_FALSE(is_retained(driver, 0));
+  EXPECT_FALSE(has_current_context(driver));
+}
+
+TEST(OnCard, MakesItsCardCurrentAndNoContextOnAnother) {
+  setenv("STAND_IN_CARDS", "2", 1);
+  const Driver driver = Driver::open(STAND_IN_DRIVER).value();
+  {
+    const OnCard on_card(1);
+    CUdevice current = -1;
+    EXPECT_TRUE(driver.call<decltype(cuCtxGetDevice)>("cuCtxGetDevice", &current));
+    EXPECT_EQ(current, 1);
+    EXPECT_FALSE(OnCard::fatal_error(0));
+    EXPECT_FALSE(OnCard::fatal_error(1));
+    EXPECT_FALSE(is_retained(driver, 0));
+  }
+  EXPECT_FALSE(is_retained(driver, 1));
   EXPECT_FALSE(has_current_context(driver));
 }
 

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "device/cuda/cards.h"
+#include "device/cuda/context.h"
 #include "engine/engine.h"
 #include "engine/fraction.h"
 
@@ -67,7 +68,8 @@ CardWatch::CardWatch(const std::vector<device::Device>& devices, prometheus::Reg
     identity.shares_board = card->kind != device::CardKind::kWhole;
     log::info("device {} is {} ({}), with driver {}", device.name, identity.uuid, identity.kind,
               identity.driver);
-    watched_.push_back({static_cast<DeviceId>(id), *card, {registry, identity}});
+    watched_.push_back(
+        {static_cast<DeviceId>(id), *device.cuda_index, *card, {registry, identity}});
   }
   if (watched_.empty()) return;
 
@@ -84,13 +86,18 @@ CardWatch::CardWatch(const std::vector<device::Device>& devices, prometheus::Reg
 
 void CardWatch::poll(Watched& watched) {
   if (watched.lost) return;
-  const device::CardReading reading = nvml_->read(watched.card);
+  device::CardReading reading = nvml_->read(watched.card);
+  // To NVML such a card is healthy.
+  if (auto error = reading.lost ? std::nullopt : device::OnCard::fatal_error(watched.cuda_index)) {
+    reading = {.lost = std::move(error)};
+  }
   watched.lost = reading.lost.has_value();
   watched.metrics.record({.time = now(),
                           .used = reading.used,
                           .free = reading.free,
                           .utilisation = reading.utilisation,
                           .watts = reading.watts,
+                          .most_watts = reading.most_watts,
                           .joules = reading.joules,
                           .inferences = listener_.inferences(watched.device),
                           .lost = watched.lost});

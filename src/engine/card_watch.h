@@ -34,6 +34,7 @@ class CardWatch {
  private:
   struct Watched {
     DeviceId device{};
+    int cuda_index = 0;
     device::ManagedCard card;
     telemetry::CardMetrics metrics;
     bool lost = false;

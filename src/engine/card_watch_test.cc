@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "device/cuda/cards.h"
+#include "device/cuda/context.h"
 #include "engine/devices.h"
 #include "engine/engine.h"
 #include "engine/mailbox_thread.h"
@@ -80,7 +81,7 @@ class Watch : public StandInMachine {
 
 TEST_F(Watch, MatchesCardsByUuidWhateverTheirOrder) {
   setenv("CUDA_VISIBLE_DEVICES", "1,0", 1);
-  show({card(kFirst, "total=100 used=1"), card(kSecond, "total=100 used=2 busy=50")});
+  show({card(kFirst, "total=100 used=1"), card(kSecond, "total=100 used=2 busy=50 limit=700000")});
   start();
   Readings all = after(1, kGpu1);
   EXPECT_EQ(all[kGpu0].back().used, mebibytes(2));
@@ -96,6 +97,24 @@ TEST_F(Watch, MatchesCardsByUuidWhateverTheirOrder) {
   EXPECT_THAT(text, HasSubstr("\nnv_gpu_utilization" + label + "0.500000\n"));
   EXPECT_THAT(text, HasSubstr("\nnv_gpu_memory_used_bytes" + label + "2097152\n"));
   EXPECT_THAT(text, HasSubstr("\nnv_gpu_memory_total_bytes" + label + "104857600\n"));
+  EXPECT_THAT(text, HasSubstr("\nnv_gpu_power_limit" + label + "700\n"));
+}
+
+TEST_F(Watch, LosesACardOnWhichAKernelHasFaultedThoughNvmlSeesNothingWrong) {
+  const auto fault = reinterpret_cast<void (*)(int, int)>(
+      dlsym(dlopen(STAND_IN_DRIVER, RTLD_NOW), "stand_in_fault"));
+  constexpr int kNotReady = 600;
+  constexpr int kIllegalAddress = 700;
+  show({card(kFirst, "total=100 used=1"), card(kSecond, "total=100 used=1")});
+  const device::OnCard in_use(1);
+  fault(1, kNotReady);
+  start();
+  EXPECT_FALSE(after(2, kGpu1)[kGpu1].back().lost);
+  fault(1, kIllegalAddress);
+  Readings all = readings.once([](Readings& seen) { return seen[kGpu1].back().lost.has_value(); });
+  EXPECT_THAT(all[kGpu1].back().lost.value_or(""), HasSubstr("an illegal memory access"));
+  EXPECT_FALSE(after(2, kGpu0)[kGpu0].back().lost);
+  fault(1, 0);
 }
 
 TEST_F(Watch, GivesAPartOfACardNoPowerOfItsOwn) {

@@ -72,6 +72,8 @@ struct CardMetrics::State {
   Figure utilisation{registry, "rateio_card_sm_utilization_ratio",
                      "The part of the time in which a kernel of any process ran", device};
   Figure power{registry, "rateio_card_power_watts", "What the whole board draws", scoped};
+  Figure power_limit{registry, "rateio_card_power_limit_watts", "What the whole board may draw",
+                     scoped};
   Figure per_joule{registry, "rateio_card_inferences_per_joule",
                    "Rows answered for each joule that the board used, over a minute", device};
   prometheus::Family<prometheus::Counter>& energy =
@@ -106,6 +108,7 @@ void CardMetrics::record(const Sample& sample) {
   state.free.set(in_bytes(sample.free));
   state.utilisation.set(sample.utilisation);
   state.power.set(sample.watts);
+  state.power_limit.set(sample.most_watts);
   if (sample.joules) state.count_energy(sample);
   state.per_joule.set(sample.joules ? state.inferences_per_joule() : std::nullopt);
 }

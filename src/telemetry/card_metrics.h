@@ -33,6 +33,7 @@ class CardMetrics {
     std::optional<Bytes> free;
     std::optional<double> utilisation;
     std::optional<double> watts;
+    std::optional<double> most_watts;
     // Both count up from any start.
     std::optional<double> joules;
     uint64_t inferences = 0;

@@ -94,7 +94,7 @@ void add_loads(std::string& text, const TritonMetrics::Models& models, Collected
   const auto sum = [&](std::string_view name) {
     Samples samples;
     for (const auto& series : series_named(own, name)) {
-      if (models.contains(version_of(series)))
+      if (models.contains(version_of(series)) && label_value(series, "part").empty())
         samples[version_labels(version_of(series))] += series.counter.value;
     }
     return samples;
@@ -125,6 +125,8 @@ void add_cards(std::string& text, Collected own) {
   add_family(text, "nv_gpu_memory_used_bytes", "gauge", "By all processes", used);
   add_family(text, "nv_gpu_memory_total_bytes", "gauge", "Used and free", total);
   add_family(text, "nv_gpu_power_usage", "gauge", "Watts", by_card("rateio_card_power_watts"));
+  add_family(text, "nv_gpu_power_limit", "gauge", "Watts",
+             by_card("rateio_card_power_limit_watts"));
   add_family(text, "nv_energy_consumption", "counter", "Joules since the server started",
              by_card("rateio_card_energy_joules_total"));
 }

@@ -58,7 +58,7 @@ void boards_are_described() {
     require(board.minor && board.major_version > 0, "it has a device number and a capability");
     require(board.is_mig || board.usable_mib > board.total_mib * 0.8, "most memory can be used");
     require(board.ailment.empty(), "a working card has no ailment");
-    nvml.listen_to(board);
+    require(nvml.listen_to(board).has_value(), "its faults can be listened for");
     if (&board == &boards.front()) continue;
     const device::BoardLink out = nvml.link(boards.front(), board);
     const device::BoardLink back = nvml.link(board, boards.front());

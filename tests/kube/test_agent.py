@@ -439,6 +439,23 @@ def test_an_mps_daemon_outlives_the_agent_and_is_stopped_before_other_use(world)
     assert (node.mps_log(card)[-2:], node.machine.compute_mode(card)) == ([ended, "quit"], 0)
 
 
+def test_a_card_is_time_sliced_only_once_it_admits_several_processes(world):
+    node = world.node({"exclusive": "!4"})
+    card = node.machine.uuids[0]
+    node.machine.state.write_text(f"card={card} compute={EXCLUSIVE_PROCESS}\n")
+    node.start()
+    world.place("whole", node, grant(card, "whole"))
+    node.kubelet.run(world.space, "whole")
+    world.remove("whole")
+    world.place("sliced", node, grant(card))
+    sliced = node.kubelet.admit(world.space, "sliced")
+    with pytest.raises(StartError, match="EXCLUSIVE_PROCESS"):
+        node.kubelet.pre_start(sliced)
+    node.machine.change(0, exclusive=None)
+    node.kubelet.pre_start(sliced)
+    assert node.machine.compute_mode(card) == 0
+
+
 def test_a_pause_lets_go_of_the_driver_once_an_idle_daemon_is_stopped(world):
     node = world.node({}).start()
     card = node.machine.uuids[0]

@@ -1,11 +1,12 @@
 // A stand-in for the NVIDIA driver, written against its header. STAND_IN_CARDS says how many cards
 // it has; without it, it fails to start as a driver with no card does. CUDA_VISIBLE_DEVICES may
 // reorder them, and STAND_IN_CUDA_VERSION makes it another release than its header's. It has room
-// for a few streams, and serves one thread.
+// for a few streams. Only contexts may be used by several threads at once.
 #include <cuda.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -16,7 +17,9 @@
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
 struct CUctx_st {
-  int holders = 0;
+  std::atomic<int> holders = 0;
+  // Of a kernel that has faulted. It stays until the context is destroyed.
+  std::atomic<CUresult> error = CUDA_SUCCESS;
 };
 
 struct CUstream_st {
@@ -32,7 +35,7 @@ constexpr int kHighestPriority = -5;
 
 std::array<CUctx_st, 16> primary_contexts;
 std::array<CUstream_st, 4> streams;
-std::vector<CUcontext> context_stack;
+thread_local std::vector<CUcontext> context_stack;
 int streams_made = 0;
 
 // The cards' memory, which is the host's.
@@ -60,6 +63,9 @@ extern "C" int stand_in_streams_made() { return streams_made; }
 
 extern "C" int stand_in_blocks() { return static_cast<int>(blocks.size()); }
 extern "C" int stand_in_synchronisations() { return synchronisations; }
+extern "C" void stand_in_fault(int card, CUresult error) {
+  primary_contexts.at(card).error = error;
+}
 
 CUresult cuInit(unsigned /*flags*/) {
   return std::getenv("STAND_IN_CARDS") != nullptr ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
@@ -74,6 +80,7 @@ CUresult cuDriverGetVersion(int* version) {
 CUresult cuGetErrorString(CUresult error, const char** text) {
   *text = "invalid argument";
   if (error == CUDA_ERROR_NO_DEVICE) *text = "no CUDA-capable device is detected";
+  if (error == CUDA_ERROR_ILLEGAL_ADDRESS) *text = "an illegal memory access was encountered";
   if (error == CUDA_ERROR_OUT_OF_MEMORY) *text = "out of memory";
   return CUDA_SUCCESS;
 }
@@ -113,7 +120,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   if (primary_contexts.at(device).holders == 0) return CUDA_ERROR_INVALID_CONTEXT;
-  --primary_contexts.at(device).holders;
+  if (--primary_contexts.at(device).holders == 0) primary_contexts.at(device).error = CUDA_SUCCESS;
   return CUDA_SUCCESS;
 }
 
@@ -138,6 +145,12 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   *context = context_stack.empty() ? nullptr : context_stack.back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *device = static_cast<CUdevice>(context_stack.back() - primary_contexts.data());
   return CUDA_SUCCESS;
 }
 
@@ -176,9 +189,11 @@ CUresult cuStreamDestroy(CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuStreamSynchronize(CUstream /*stream*/) {
-  return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : CUDA_SUCCESS;
+CUresult cuStreamQuery(CUstream /*stream*/) {
+  return context_stack.empty() ? CUDA_ERROR_INVALID_CONTEXT : context_stack.back()->error.load();
 }
+
+CUresult cuStreamSynchronize(CUstream stream) { return cuStreamQuery(stream); }
 
 CUresult cuCtxSynchronize() {
   if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;

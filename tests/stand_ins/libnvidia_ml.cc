@@ -31,7 +31,7 @@ const char* nvmlErrorString(nvmlReturn_t result) {
 }
 
 nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned size) {
-  return starts == 0 ? NVML_ERROR_UNINITIALIZED : copy("575.57.08", version, size);
+  return starts == 0 ? NVML_ERROR_UNINITIALIZED : copy(driver_version(), version, size);
 }
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
@@ -118,6 +118,10 @@ nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* power) {
   return get_number(device, "milliwatts", power);
 }
 
+nvmlReturn_t nvmlDeviceGetPowerManagementLimit(nvmlDevice_t device, unsigned* limit) {
+  return get_number(device, "limit", limit);
+}
+
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* energy) {
   return get_number(device, "millijoules", energy);
 }
@@ -160,6 +164,7 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int* major,
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* corrected,
                                        unsigned* uncorrected, unsigned* pending, unsigned* failed) {
   return with(device, "remap", [&](Line& line) {
+    if (!instances_on(line).empty()) return NVML_ERROR_NOT_SUPPORTED;
     *corrected = *uncorrected = 0;
     *pending = line["remap"] == "pending";
     *failed = line["remap"] == "failed";

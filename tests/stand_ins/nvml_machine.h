@@ -7,7 +7,10 @@
 //   slot         a fixed instance's index on its card
 //   name         with + for a space
 //   total, reserved, used    in MiB; without `reserved` the call's second version is refused
-//   busy, milliwatts, millijoules, minor
+//   busy, milliwatts, limit (in milliwatts), millijoules, minor
+//   driver       on the first line, another version than 575.57.08. That of 535.98 has only the
+//                second version of the lists of processes
+//   ecc          off, for a card that lists ECC events but refuses them
 //   cc           the compute capability, such as 9.0
 //   mode         an nvmlGpuVirtualizationMode_t
 //   recovery     an nvmlDeviceGpuRecoveryAction_t
@@ -15,9 +18,9 @@
 //   numa, bridge, switch     cards with the same value have that in common
 //   nvlinks      where each link ends, with commas between: a card's index, or s for an NVSwitch
 //   mig          on or off. It is cut as an H100 of 80 GB is
-//   cut, complete, exclusive, processes    only to fail with "!N": making a GPU instance, making a
-//                compute instance, setting the compute mode, listing processes. With
-//                complete=crash the caller is killed
+//   cut, complete, exclusive, processes, events    only to fail with "!N": making a GPU instance,
+//                making a compute instance, setting the compute mode, listing processes, listening
+//                for faults. With complete=crash the caller is killed
 //   error        the nvmlReturn_t of every call about it
 // A call for a key that is missing is not supported, and one for a value "!N" returns error N.
 //
@@ -81,6 +84,11 @@ inline std::string value_of(const Line& line, const char* key) {
 }
 inline unsigned number_of(const Line& line, const char* key) {
   return std::strtoul(value_of(line, key).c_str(), nullptr, 10);
+}
+
+inline std::string driver_version() {
+  const std::vector<Line> lines = read_machine();
+  return !lines.empty() && lines[0].contains("driver") ? lines[0].at("driver") : "575.57.08";
 }
 
 // Any handle is its card's line, and for what was cut from that card the GPU instance's id.

@@ -99,6 +99,13 @@ nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t first, nvmlDevice_
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
                                                      nvmlProcessInfo_t* room) {
+  if (driver_version() == "535.98") return NVML_ERROR_FUNCTION_NOT_FOUND;
+  return list_processes(device, {"", "mps"}, count, room);
+}
+
+extern "C" nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v2(nvmlDevice_t device,
+                                                                unsigned* count,
+                                                                nvmlProcessInfo_v2_t* room) {
   return list_processes(device, {"", "mps"}, count, room);
 }
 
@@ -141,9 +148,13 @@ nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t /*device*/, unsigned 
   return NVML_SUCCESS;
 }
 
-nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long /*types*/,
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types,
                                       nvmlEventSet_t set) {
   return with(device, "uuid", [&](Line& line) {
+    if (const nvmlReturn_t status = failure(line, "events")) return status;
+    if (line["ecc"] == "off" && (types & nvmlEventTypeDoubleBitEccError) != 0) {
+      return NVML_ERROR_NOT_SUPPORTED;
+    }
     set->cards[line["uuid"]] = device;
     return NVML_SUCCESS;
   });
@@ -178,6 +189,7 @@ nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMode_t* mo
 nvmlReturn_t nvmlDeviceSetComputeMode(nvmlDevice_t device, nvmlComputeMode_t mode) {
   return with(device, "uuid", [&](const Line& card) {
     if (const nvmlReturn_t status = failure(card, "exclusive")) return status;
+    if (value_of(card, "mig") == "on") return NVML_ERROR_NOT_SUPPORTED;
     std::vector<Line> state = read_state();
     std::erase_if(state, [&](const Line& line) { return is_mode_of(line, card); });
     state.push_back({{"card", card.at("uuid")}, {"compute", std::to_string(mode)}});

@@ -11,6 +11,7 @@
 #include "backend/llama/team.h"
 #include "base/text.h"
 #include "device/cpu/cores.h"
+#include "device/cuda/context.h"
 
 namespace rateio::backend::llama {
 namespace {
@@ -159,6 +160,8 @@ Result<std::unique_ptr<Model>> Model::load(const std::filesystem::path& file, co
   RATEIO_TRY(open_library());
   std::unique_ptr<Model> model(new Model);
   State& state = *model->state_;
+  // Pinned host memory is allocated through the current card.
+  const device::OnCard on_card(devices[index_of(layout.parts.front().device)].cuda_index);
   const Transcript transcript;
   const auto explained = [&](const Error& error) {
     if (error.code == Code::kUnsupported || !transcript.has_reason()) return error;

@@ -12,6 +12,7 @@
 #include "backend/onnx/division_guard.h"
 #include "backend/onnx/runtime_message.h"
 #include "base/text.h"
+#include "device/cuda/context.h"
 
 namespace rateio::backend::onnx {
 namespace {
@@ -214,6 +215,7 @@ struct Session::Runtime {
   // First, so that it outlives the session.
   std::shared_ptr<void> cuda_stream;
   Ort::Session session;
+  std::optional<int> cuda_index;
   // Runs on a stream of ours share one cuDNN handle, which two threads must not use at once.
   std::mutex stream_in_use;
 };
@@ -246,7 +248,10 @@ void share_card_memory(int cuda_index) {
 
 Session::Session(std::unique_ptr<Runtime> runtime) : runtime_(std::move(runtime)) {}
 
-Session::~Session() = default;
+Session::~Session() {
+  const device::OnCard on_card(runtime_->cuda_index);
+  runtime_.reset();
+}
 
 Result<std::unique_ptr<Session>> Session::load(const Source& source, const Target& target,
                                                const std::stop_token& stop) {
@@ -264,6 +269,8 @@ Result<std::unique_ptr<Session>> Session::open(const Source& source, const Targe
                                                const std::stop_token& stop) try {
   // Loading folds constants, which may divide too.
   const DivisionGuard guard;
+  // The provider allocates once before it chooses its card.
+  const device::OnCard on_card(target.cuda_index);
   // The environment comes first: adding a provider needs its logger.
   const Ort::Env& runtime = environment();
   // OpenVINO cannot make two sessions at once.
@@ -278,8 +285,8 @@ Result<std::unique_ptr<Session>> Session::open(const Source& source, const Targe
       image != nullptr && !image->graph.empty()
           ? Ort::Session(runtime, image->graph.data(), image->graph.size(), options)
           : Ort::Session(runtime, source.file.c_str(), options);
-  std::unique_ptr<Session> loaded(
-      new Session(std::make_unique<Runtime>(target.cuda_stream, std::move(opened))));
+  std::unique_ptr<Session> loaded(new Session(
+      std::make_unique<Runtime>(target.cuda_stream, std::move(opened), target.cuda_index)));
   if (guard.tripped()) return fail(Code::kInvalid, "it divides a constant by zero");
   const Ort::Session& session = loaded->runtime_->session;
   for (size_t i = 0; const std::string& name : session.GetInputNames()) {

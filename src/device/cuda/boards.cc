@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <sstream>
 
 #include "device/cuda/nvml_call.h"
 
 namespace rateio::device {
 namespace {
 
+static_assert(Boards::kAnyProcess == NVML_COMPUTEMODE_DEFAULT);
 static_assert(Boards::kExclusiveProcess == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS);
 
 constexpr unsigned kMostListed = 1U << 16;
@@ -78,6 +80,11 @@ std::string_view find_ailment(void* library, nvmlDevice_t handle) {
     return "its driver asks for it to be drained";
   }
 #endif
+  if (nvmlComputeMode_t mode{};
+      RATEIO_NVML(library, nvmlDeviceGetComputeMode, handle, &mode) == NVML_SUCCESS &&
+      mode == NVML_COMPUTEMODE_PROHIBITED) {
+    return "its compute mode is PROHIBITED";
+  }
   return "";
 }
 
@@ -85,10 +92,15 @@ std::string_view find_ailment(void* library, nvmlDevice_t handle) {
 void read_processes(void* library, const ManagedCard& device, Board& board) {
   using List = decltype(nvmlDeviceGetComputeRunningProcesses_v3);
   std::map<uint32_t, BoardProcess> found;
-  const auto add = [&](const char* symbol, bool computes, bool is_mps) {
+  const auto add = [&](const std::string& symbol, bool computes, bool is_mps) {
     std::vector<nvmlProcessInfo_t> listed;
     const nvmlReturn_t status = list_all(listed, [&](unsigned* count, nvmlProcessInfo_t* room) {
-      return nvml::call<List>(library, symbol, device.handle, count, room);
+      const auto ask = [&](const char* version) {
+        return nvml::call<List>(library, (symbol + version).c_str(), device.handle, count, room);
+      };
+      // Release 535.98 withdrew the third version for a while. The second has the same layout.
+      const nvmlReturn_t latest = ask("_v3");
+      return latest == NVML_ERROR_FUNCTION_NOT_FOUND ? ask("_v2") : latest;
     });
     for (const nvmlProcessInfo_t& info : listed) {
       BoardProcess& process =
@@ -103,9 +115,9 @@ void read_processes(void* library, const ManagedCard& device, Board& board) {
     }
     return status == NVML_SUCCESS;
   };
-  board.knows_processes &= add("nvmlDeviceGetComputeRunningProcesses_v3", true, false);
-  add("nvmlDeviceGetMPSComputeRunningProcesses_v3", true, true);
-  add("nvmlDeviceGetGraphicsRunningProcesses_v3", false, false);
+  board.knows_processes &= add("nvmlDeviceGetComputeRunningProcesses", true, false);
+  add("nvmlDeviceGetMPSComputeRunningProcesses", true, true);
+  add("nvmlDeviceGetGraphicsRunningProcesses", false, false);
   for (const auto& entry : found) board.processes.push_back(entry.second);
 }
 
@@ -161,10 +173,25 @@ NvLinks count_nvlinks(void* library, nvmlDevice_t from, nvmlDevice_t peer) {
   return links;
 }
 
+// These made each entry of a list of processes longer, under the same names. A list would be
+// misread, and could overrun its buffer.
+bool has_longer_entries(const std::string& driver) {
+  int release = 0;
+  char point = 0;
+  int update = 0;
+  std::istringstream(driver) >> release >> point >> update;
+  return release == 535 && update < 98;
+}
+
 }  // namespace
 
 Result<Boards> Boards::open(const char* library) {
   Nvml nvml = RATEIO_TRY(Nvml::open(library));
+  if (const auto driver = nvml.driver_version(); driver && has_longer_entries(*driver)) {
+    return fail(Code::kUnsupported,
+                "driver {} lists processes in a layout of its own; install 535.98 or later",
+                *driver);
+  }
   return Boards(std::move(nvml), dlopen(library, RTLD_NOW));
 }
 
@@ -215,32 +242,40 @@ BoardLink Boards::link(const Board& a, const Board& b) const {
   return link;
 }
 
-void Boards::listen_to(const Board& board) {
-  if (nvmlEventSet_t set{};
-      !events_ && RATEIO_NVML(library_, nvmlEventSetCreate, &set) == NVML_SUCCESS) {
-    events_.reset(set, [library = library_](nvmlEventSet_t made) {
-      RATEIO_NVML(library, nvmlEventSetFree, made);
-    });
-  }
+Result<> Boards::listen_to(const Board& board) {
   unsigned long long types = 0;
   RATEIO_NVML(library_, nvmlDeviceGetSupportedEventTypes, board.card.handle, &types);
   types &= nvmlEventTypeXidCriticalError | nvmlEventTypeDoubleBitEccError;
-  if (events_ && types != 0) {
-    RATEIO_NVML(library_, nvmlDeviceRegisterEvents, board.card.handle, types, events_.get());
-  }
+  if (types == 0) return {};
+  nvmlEventSet_t set{};
+  RATEIO_TRY(
+      nvml::check(library_, "listen for faults", RATEIO_NVML(library_, nvmlEventSetCreate, &set)));
+  const std::shared_ptr<nvmlEventSet_st> owned(set, [library = library_](nvmlEventSet_t made) {
+    RATEIO_NVML(library, nvmlEventSetFree, made);
+  });
+  const auto ask_for = [&](unsigned long long wanted) {
+    return RATEIO_NVML(library_, nvmlDeviceRegisterEvents, board.card.handle, wanted, set);
+  };
+  nvmlReturn_t status = ask_for(types);
+  // It is all or none, and a card with ECC turned off has no such events.
+  if (status == NVML_ERROR_NOT_SUPPORTED) status = ask_for(nvmlEventTypeXidCriticalError);
+  RATEIO_TRY(nvml::check(library_, "listen for faults", status));
+  events_.push_back(owned);
+  return {};
 }
 
 std::vector<BoardFault> Boards::take_faults() const {
   std::vector<BoardFault> faults;
-  for (int taken = 0; events_ && taken < kMostFaultsAtOnce; ++taken) {
-    nvmlEventData_t event{};
-    if (RATEIO_NVML(library_, nvmlEventSetWait_v2, events_.get(), &event, 0U) != NVML_SUCCESS)
-      break;
-    // A card that cannot give its UUID is lost, which read() shows.
-    nvml::Text uuid{};
-    RATEIO_NVML(library_, nvmlDeviceGetUUID, event.device, uuid.data(), uuid.size());
-    faults.push_back({uuid.data()});
-    if (event.eventType == nvmlEventTypeXidCriticalError) faults.back().xid = event.eventData;
+  for (const auto& set : events_) {
+    for (int taken = 0; taken < kMostFaultsAtOnce; ++taken) {
+      nvmlEventData_t event{};
+      if (RATEIO_NVML(library_, nvmlEventSetWait_v2, set.get(), &event, 0U) != NVML_SUCCESS) break;
+      // A card that cannot give its UUID is lost, which read() shows.
+      nvml::Text uuid{};
+      RATEIO_NVML(library_, nvmlDeviceGetUUID, event.device, uuid.data(), uuid.size());
+      faults.push_back({uuid.data()});
+      if (event.eventType == nvmlEventTypeXidCriticalError) faults.back().xid = event.eventData;
+    }
   }
   return faults;
 }

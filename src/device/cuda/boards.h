@@ -88,6 +88,7 @@ struct BoardFault {
 // good while the Boards that read it lives.
 class Boards {
  public:
+  // Also refuses a driver whose answers would be misread.
   static Result<Boards> open(const char* library = "libnvidia-ml.so.1");
 
   std::optional<std::string> driver_version() const { return nvml_.driver_version(); }
@@ -99,12 +100,13 @@ class Boards {
   BoardLink link(const Board& a, const Board& b) const;
 
   // From now on take_faults() has this card's, if it can report any.
-  void listen_to(const Board& board);
+  Result<> listen_to(const Board& board);
   // Never waits.
   std::vector<BoardFault> take_faults() const;
 
   // These are the only calls that change a card, but for the first, and they take root.
   // A mode is an nvmlComputeMode_t.
+  static constexpr int kAnyProcess = 0;
   static constexpr int kExclusiveProcess = 3;
   Result<int> compute_mode(const Board& board) const;
   Result<> set_compute_mode(const Board& board, int mode) const;
@@ -122,8 +124,9 @@ class Boards {
 
   Nvml nvml_;
   void* library_;
-  // Freed before NVML is shut down.
-  std::shared_ptr<nvmlEventSet_st> events_;
+  // One for each card, since a card that fails to join a set spoils it. Freed before NVML is shut
+  // down.
+  std::vector<std::shared_ptr<nvmlEventSet_st>> events_;
 };
 
 }  // namespace rateio::device

@@ -33,12 +33,21 @@ class Driver {
     }
     const CUresult status = function(args...);
     if (status == CUDA_SUCCESS) return {};
-    const char* reason = nullptr;
-    if (const auto explain = find<decltype(cuGetErrorString)>("cuGetErrorString")) {
-      explain(status, &reason);
-    }
     return fail(Code::kUnavailable, "the NVIDIA driver's {} failed: {} (error {})", symbol,
-                reason != nullptr ? reason : "unknown", static_cast<int>(status));
+                reason_for(status), static_cast<int>(status));
+  }
+
+  // The same, for a caller that tells errors apart.
+  template <typename Function, typename... Args>
+  CUresult status_of(const char* symbol, Args... args) const {
+    const auto function = find<Function>(symbol);
+    return function != nullptr ? function(args...) : CUDA_ERROR_NOT_SUPPORTED;
+  }
+
+  const char* reason_for(CUresult status) const {
+    const char* reason = nullptr;
+    status_of<decltype(cuGetErrorString)>("cuGetErrorString", status, &reason);
+    return reason != nullptr ? reason : "unknown";
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "device/cuda/nvml.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "device/cuda/nvml_call.h"
 
@@ -52,16 +54,18 @@ bool succeeded(nvmlReturn_t status, CardReading& reading) {
 }
 
 void read_memory(void* library, nvmlDevice_t handle, CardReading& reading) {
-  const auto take = [&](const auto& memory) {
-    reading.used = Bytes{memory.used};
+  // Not from `used`, of which nvml.h says in one place that it includes what is reserved.
+  const auto take = [&](const auto& memory, uint64_t reserved) {
+    const uint64_t taken = memory.total - std::min(memory.total, memory.free);
+    reading.used = Bytes{taken - std::min(taken, reserved)};
     reading.free = Bytes{memory.free};
   };
   if (nvmlMemory_v2_t memory{.version = nvmlMemory_v2};
       succeeded(RATEIO_NVML(library, nvmlDeviceGetMemoryInfo_v2, handle, &memory), reading)) {
-    take(memory);
+    take(memory, memory.reserved);
   } else if (nvmlMemory_t old{};
              succeeded(RATEIO_NVML(library, nvmlDeviceGetMemoryInfo, handle, &old), reading)) {
-    take(old);
+    take(old, 0);
   }
 }
 
@@ -153,6 +157,11 @@ CardReading Nvml::read(const ManagedCard& card) const {
   if (unsigned milliwatts = 0;
       succeeded(RATEIO_NVML(library, nvmlDeviceGetPowerUsage, card.board, &milliwatts), reading)) {
     reading.watts = milliwatts / 1000.0;
+  }
+  if (unsigned milliwatts = 0;
+      succeeded(RATEIO_NVML(library, nvmlDeviceGetPowerManagementLimit, card.board, &milliwatts),
+                reading)) {
+    reading.most_watts = milliwatts / 1000.0;
   }
   if (unsigned long long millijoules = 0;
       succeeded(RATEIO_NVML(library, nvmlDeviceGetTotalEnergyConsumption, card.board, &millijoules),

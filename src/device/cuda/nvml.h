@@ -39,8 +39,9 @@ struct CardReading {
   std::optional<Bytes> free;
   // The part of the last second or less in which any kernel ran, from 0 to 1.
   std::optional<double> utilisation;
-  // Both are the whole board's, also for a part of one. Energy counts from the driver's start.
+  // All are the whole board's, also for a part of one. Energy counts from the driver's start.
   std::optional<double> watts;
+  std::optional<double> most_watts;
   std::optional<double> joules;
   // Why it can no longer be used. There are then no figures.
   std::optional<std::string> lost;

@@ -165,7 +165,7 @@ TEST_F(Confined, HasNoNetwork) {
       EXPECT_EQ(error_of([&] { return socket(family, SOCK_DGRAM, 0); }), EPERM);
     }
     EXPECT_EQ(error_of([] { return socket(AF_INET, SOCK_STREAM, 0); }), EPERM);
-    EXPECT_EQ(error_of(connecting), EPERM);
+    EXPECT_EQ(error_of(connecting), cards ? ENOENT : EPERM);
   }
   terms.mps = true;
   EXPECT_EQ(error_of(connecting), 0);

@@ -114,7 +114,8 @@ void allow_cards(Filter& filter, bool mps) {
   for (const int type : {SOCK_STREAM, SOCK_SEQPACKET}) {
     filter.allow("socket socketpair", {is(0, AF_UNIX), is(1, type, 0xF)});
   }
-  if (mps) filter.allow("connect");
+  // The driver always tries the MPS daemon's socket, and this is what it gets where there is none.
+  filter.add(mps ? SCMP_ACT_ALLOW : SCMP_ACT_ERRNO(ENOENT), "connect", {});
 }
 
 }  // namespace

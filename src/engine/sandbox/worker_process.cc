@@ -12,6 +12,7 @@
 #include <map>
 
 #include "base/log.h"
+#include "device/cuda/context.h"
 #include "engine/local_worker.h"
 #include "engine/sandbox/channel.h"
 #include "engine/sandbox/confinement.h"
@@ -60,8 +61,12 @@ class Relay {
       return channel_.send_with(encode(FromWorker(Ping())), listener);
     }));
     // Never destroyed: the process ends without waiting for a run.
-    worker_ = new LocalWorker(terms_.devices, terms_.cache,
-                              [this](Report report) { pass_on(std::move(report)); });
+    worker_ = new LocalWorker(terms_.devices, terms_.cache, [this](Report report) {
+      const auto* run = std::get_if<RunReport>(&report);
+      const bool went_well = run != nullptr && run->outputs;
+      pass_on(std::move(report));
+      if (terms_.cards && !went_well) end_after_a_fatal_error();
+    });
     RATEIO_TRY(channel_.send(encode(FromWorker(confinement))));
     while (true) RATEIO_TRY(handle(RATEIO_TRY(wait_for_frame())));
   }
@@ -102,6 +107,17 @@ class Relay {
       return fail(Code::kInternal, "cannot map shared memory: {}", std::strerror(errno));
     }
     return Buffer(nullptr, static_cast<char*>(region), frame.size);
+  }
+
+  // The server then starts a worker that can use the card again.
+  void end_after_a_fatal_error() const {
+    for (const device::Device& device : terms_.devices) {
+      if (!device.cuda_index) continue;
+      if (const auto error = device::OnCard::fatal_error(*device.cuda_index)) {
+        log::error("device {} cannot be used: {}", device.name, *error);
+        _exit(1);
+      }
+    }
   }
 
   void pass_on(Report report) {

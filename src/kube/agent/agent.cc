@@ -177,7 +177,7 @@ class Agent {
         }
       }
       if (container->grants.front().isolation != cluster::Isolation::kMps) {
-        RATEIO_TRY(mps_.release(*seat.board));
+        RATEIO_TRY(open_without_mps(*seat.board, container->grants.front()));
         continue;
       }
       // Under a daemon, a driver may list its clients as plain processes.
@@ -190,6 +190,23 @@ class Agent {
     }
     for (const Seat& seat : seats) RATEIO_TRY(check_vacated(pass.uses.at(seat.board->card.uuid)));
     return delivery;
+  }
+
+  Result<> open_without_mps(const device::Board& board, const Grant& grant) {
+    RATEIO_TRY(mps_.release(board));
+    const device::Boards& nvml = *survey_.nvml();
+    if (grant.isolation != cluster::Isolation::kTimeSlice ||
+        nvml.compute_mode(board) != device::Boards::kExclusiveProcess) {
+      return {};
+    }
+    // The first of its sharers to start would shut out the others.
+    if (const Result<> set = nvml.set_compute_mode(board, device::Boards::kAnyProcess); !set) {
+      return fail(Code::kUnavailable,
+                  "card {} is in EXCLUSIVE_PROCESS mode, so it cannot be time-sliced: {}",
+                  board.card.uuid, set.error().message);
+    }
+    log::info("took card {} out of EXCLUSIVE_PROCESS mode, to time-slice it", board.card.uuid);
+    return {};
   }
 
   void tend_daemons(const Pass& pass) {

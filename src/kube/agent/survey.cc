@@ -51,7 +51,9 @@ Result<> Survey::read() {
 void Survey::remember(const device::Board& board) {
   const std::string& uuid = board.card.uuid;
   if (met_.insert(uuid).second) {
-    nvml_->listen_to(board);
+    if (const Result<> listens = nvml_->listen_to(board); !listens) {
+      log::warning("the Xids of card {} will be missed: {}", uuid, listens.error().message);
+    }
     for (const device::Board& other : boards_) {
       if (&other == &board) continue;
       links_[std::minmax(uuid, other.card.uuid)] = link_of(nvml_->link(board, other));
