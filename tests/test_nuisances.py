@@ -17,11 +17,14 @@ from harness.gateway import ADMIN_KEY, bill, gateway, upstream
 from harness.long_run import slow_body
 from harness.nuisance import MIB, SMALL, Crowd, Neighbour, Target, call, post, together
 from harness.tenants import tenants
+from harness.waiting import PATIENCE
 
 # The limits that follow from the cap.
 CAP, REQUEST_SIZE, QUEUED_SIZE, CONNECTIONS = 2048 * MIB, 32 * MIB, 128 * MIB, 2048
 DESCRIPTORS = 256
 GZIP = "Content-Encoding: gzip"
+# While a flood is still arriving, it can push out a new connection that is slow to show its key.
+OLD_WAYS = ("old HTTP", "old gRPC")
 
 
 @contextmanager
@@ -47,32 +50,43 @@ def server(tmp_path_factory):
 def slow(tmp_path_factory):
     """Clients whose time runs out while the other tests run."""
 
+    let_go = threading.Event()
+
     def endless(asked):
-        while True:
-            yield token(asked, "x" * 20_000)
+        try:
+            while True:
+                yield token(asked, "x" * 20_000)
+        finally:
+            let_go.set()
+
+    def hear_once_let_go(connection):
+        # At once, since a client that goes on reading nothing is closed.
+        assert let_go.wait(PATIENCE)
+        return nuisance.hear(connection, 0)
 
     body = b'{"model": "chat", "prompt": "a", "stream": true}'
     with FakeOpenai(endless) as fake:
         served = {"chat": upstream("openai", fake, model="llm")}
         with (
             capped(tmp_path_factory.mktemp("slow"), served=served) as own,
+            ThreadPoolExecutor(1) as thread,
             Crowd(own.rude) as crowd,
         ):
             own.halting = crowd.join(own.http, b"POST /v2/models/double/infer HTTP/1.1\r\nHo")
             own.silent = crowd.join(own.grpc)
             ask = own.rude.head(len(body), path="/v1/completions") + body
-            own.deaf = crowd.join(own.http, ask)
+            own.deaf = thread.submit(hear_once_let_go, crowd.join(own.http, ask))
             yield own
 
 
 @contextmanager
-def unharmed(server, most_growth):
+def unharmed(server, most_growth, ways=Neighbour.WAYS):
     """The neighbour gets every answer, the log stays short, and memory grows by no more."""
     pid, stop = server.process.pid, threading.Event()
     with Neighbour(server.stranger.keyed("calm")) as neighbour, ThreadPoolExecutor(1) as thread:
         nuisance.forget_peak(pid)
         memory, lines = nuisance.memory_of(pid, "VmRSS"), server.log.count("\n")
-        asking = thread.submit(neighbour.keep_asking, stop, 0.02)
+        asking = thread.submit(neighbour.keep_asking, stop, 0.02, ways)
         try:
             yield neighbour
         finally:
@@ -83,9 +97,9 @@ def unharmed(server, most_growth):
 
 
 @contextmanager
-def crowded(server, target, most_growth):
+def crowded(server, target, most_growth, ways=Neighbour.WAYS):
     """The neighbour asks in every way once the whole crowd is there."""
-    with Crowd(target) as crowd, unharmed(server, most_growth):
+    with Crowd(target) as crowd, unharmed(server, most_growth, ways):
         yield crowd
         with Neighbour(server.stranger.keyed("calm")):
             pass
@@ -177,7 +191,7 @@ def test_a_tenant_that_reads_no_answers_is_refused_more(server):
 
 @pytest.mark.parametrize(("port", "count"), [("http", 10_000), ("grpc", 3000), ("metrics", 500)])
 def test_idle_connections_give_way(server, port, count):
-    with crowded(server, server.stranger, 150 * MIB) as crowd:
+    with crowded(server, server.stranger, 150 * MIB, OLD_WAYS) as crowd:
         crowd.idle(getattr(server.stranger, port), count)
         assert server.outcomes("ok", tenant="calm") > 0
         first = next(iter(crowd.members))
@@ -210,9 +224,13 @@ def test_short_of_descriptors_it_still_loads_reloads_and_bills(tmp_path):
     options = {"tls": pair.config | {"listeners": ["grpc"]}}
     with capped(tmp_path, f"--nofile={DESCRIPTORS}", **options) as server:
         server.stranger = Target(server.http, server.grpc, 0, pair.certificate, {server.grpc})
-        with crowded(server, server.stranger, 100 * MIB) as crowd:
-            for port in (server.http, server.grpc, server.metrics_port):
-                crowd.idle(port, DESCRIPTORS)
+        with crowded(server, server.stranger, 100 * MIB, OLD_WAYS) as crowd:
+            # An answer on a port shows that the connections before it have been accepted.
+            crowd.idle(server.metrics_port, DESCRIPTORS)
+            assert server.outcomes("ok", tenant="calm") > 0
+            crowd.idle(server.grpc, DESCRIPTORS)
+            assert call(server.stranger, b"").status == "UNAUTHENTICATED"
+            crowd.idle(server.http, DESCRIPTORS)
             assert_all([nuisance.hear(next(iter(crowd.members)), 0)], 503, "file descriptor")
             assert server.infer("later", SMALL, key="calm").data() == [3, 6]
             assert server.post("/admin/reload", None, key=ADMIN_KEY).status == 200
@@ -238,6 +256,4 @@ def test_slow_clients_run_out_of_time(slow):
     assert_all([nuisance.hear(slow.halting, 0)], 408, "stalled for 10 s")
     while slow.silent.recv(4096):
         pass
-    # Its upstream is let go even though it reads nothing.
-    slow.wait_for_in_flight(0, model="chat")
-    assert_all([nuisance.hear(slow.deaf, 0)], 200, "read too slowly")
+    assert_all([slow.deaf.result()], 200, "read too slowly")
