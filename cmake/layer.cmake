@@ -1,7 +1,7 @@
 # Most of a file's cost, to the compiler and to clang-tidy, is in the headers that it shares with its
 # neighbours. So the files of a folder are compiled together, up to this many at a time, and no two
 # of them may have a private name in common. A test has a namespace of its own for that.
-set(most_together 8)
+set(most_together 16)
 if(RATEIO_SANITIZERS)
   # Whole folders are a third quicker from cold, and slower after each edit.
   set(most_together 64)
