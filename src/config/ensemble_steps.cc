@@ -75,8 +75,8 @@ class StepChecker {
     if (agree(first, end)) return {};
     return fail(Code::kInvalid, "tensor {} is {} {} for {}, but {} {} for {}",
                 quote(ensemble_.tensors[tensor]), to_string(first.spec.type),
-                to_string(first.spec.shape), first.owner, to_string(end.spec.type),
-                to_string(end.spec.shape), end.owner);
+                rateio::to_string(first.spec.shape), first.owner, rateio::to_string(end.spec.type),
+                rateio::to_string(end.spec.shape), end.owner);
   }
 
   Result<> check(const Ensemble::Step& step, StepModel found) {
