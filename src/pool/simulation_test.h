@@ -554,7 +554,7 @@ inline Duration by_elements(const Simulation::RunRecord& run) {
 
 inline double count(const std::vector<Record>& records, Outcome outcome, Duration within = 1h) {
   return static_cast<double>(std::ranges::count_if(records, [&](const Record& record) {
-    return record.answer->outcome == outcome && record.latency() <= within;
+    return record.answer && record.answer->outcome == outcome && record.latency() <= within;
   }));
 }
 
