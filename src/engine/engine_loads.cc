@@ -111,13 +111,16 @@ void Engine::on_report(Workers::Sandbox /*from*/, LoadReport report) {
 
 void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& outbox) {
   if (catalog_->description(report.model) == nullptr || report.from == LoadedFrom::kFile) {
+    // The user has no say in how an encoder's tokenizer runs.
+    const config::Model& model = catalog_->model(report.model);
+    const bool is_tokenizer = model.is_part && model.python;
     outbox.lines.emplace_back(
         log::Level::kInfo,
-        fmt::format("{} loaded on {} in {}, with {} of weights{}; it runs {}",
+        fmt::format("{} loaded on {} in {}, with {} of weights{}{}",
                     name_in_log(report.model), devices_[index_of(report.device)].name,
                     to_string(report.took), to_string(report.footprint.weights),
                     served.language ? ", KV cache and working memory" : "",
-                    describe_batching(served)));
+                    is_tokenizer ? "" : "; it runs " + describe_batching(served)));
   }
   memory_metrics_.count_load(report.model, report.device, kSources[index_of(report.from)],
                              report.took, report.footprint.weights, served.max_batch);
