@@ -11,7 +11,7 @@ from pathlib import Path
 from sources import ROOT
 
 PROGRAM = ROOT / "build/fuzz/bin/fuzz"
-# Under the sanitizers all is some ten times as slow and three times as large.
+# Loose, since the sanitizers cost much time and memory.
 LIMITS = ["-max_len=8192", "-timeout=25", "-rss_limit_mb=2048", "-malloc_limit_mb=512"]
 _PROGRESS = re.compile(r"^#(\d+)\s+(?:INITED|NEW|REDUCE|DONE)\s+cov: (\d+)", re.MULTILINE)
 _STATUS_LINE = re.compile(r"(#\d+\s+[A-Za-z]+\s+cov|INFO:|\tNEW_FUNC|Base64:|0x\w+,)")
