@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import memory_report
 import models
 import rateio_server
 from memory_report import Finding, Terms
@@ -17,7 +16,7 @@ from report import Report
 from request import Form, check_answer, prepare
 from rows import MANY_CONNECTIONS
 from server import Server
-from suite import Job, Suite
+from suite import Job, Suite, on_this_machine
 
 SIZES = (10, 100, 1000)
 MOST_GROWTH = 1.5
@@ -103,12 +102,17 @@ class Entrant:
     # bench_load's, with one request for each model or tenant.
     command: Sequence[object]
 
-    def cost(self, seconds: float) -> float:
-        """The server's CPU seconds for each request."""
+    def answers(self) -> int:
+        """In one turn."""
+        turn = output_of([*self.command, "--warmup", 0, "--seconds", TURN_SECONDS], 60)
+        return int(json.loads(turn)["answers"])
+
+    def cost(self) -> float:
+        """The server's CPU seconds for each request of one turn."""
         clock = self.server.process.cpu_clock()
         before = clock()
-        turn = json.loads(output_of([*self.command, "--warmup", 0, "--seconds", seconds], 60))
-        return float((clock() - before) / turn["answers"])
+        answers = self.answers()
+        return (clock() - before) / answers
 
 
 @contextlib.contextmanager
@@ -131,7 +135,6 @@ def _entered(terms: Terms, shape: Shape, size: int, folder: Path) -> Iterator[En
         for n in range(size)
     ]
     with rateio_server.configured(config, folder, terms.server_core) as running:
-        terms.versions["Rateio"] = running.version()
         check_answer(running, requests[-1])
         load: list[object] = [
             BUILD / "bench" / "bench_load",
@@ -139,7 +142,9 @@ def _entered(terms: Terms, shape: Shape, size: int, folder: Path) -> Iterator[En
         ]
         load += ["--port", running.http_port, "--connections", MANY_CONNECTIONS]
         entrant = Entrant(running, pinned(terms.load_core, load))
-        entrant.cost(TURN_SECONDS)
+        # A model's first run and a pair's first request cost far more, and every turn starts again
+        # from the first. So one has to get through them all.
+        running.process.wait_for("had served each", lambda: entrant.answers() >= 2 * size)
         yield entrant
 
 
@@ -153,7 +158,7 @@ def server(terms: Terms, folder: Path) -> Iterator[Finding]:
                 for size in SIZES
             }
             rounds = [
-                {size: entrants[size].cost(TURN_SECONDS) for size in SIZES[:: (-1) ** number]}
+                {size: entrants[size].cost() for size in SIZES[:: (-1) ** number]}
                 for number in range(terms.rounds(SERVER_ROUNDS))
             ]
         growth = statistics.median(each[SIZES[-1]] / each[SIZES[0]] for each in rounds)
@@ -168,7 +173,8 @@ ROWS = {"scale_scheduler": scheduler, "scale_server": server}
 
 def _run(job: Job) -> Report:
     terms = job.terms()
-    return memory_report.write(terms, job.measure(lambda name, own: ROWS[name](terms, own)))
+    findings = job.measure(lambda name, own: ROWS[name](terms, own))
+    return on_this_machine(f"--effort {terms.effort:g}", findings)
 
 
 SUITE = Suite(
