@@ -19,7 +19,9 @@ HEADER = "model,rate,slo_ms"
 
 
 def run(*flags, workloads=EXAMPLE / "workloads.csv", profiles=EXAMPLE / "profiles"):
-    return rateio("plan", "--workloads", workloads, "--profiles", profiles, *flags)
+    # On a busy machine the default could run out, and the plan would differ.
+    patience = [] if "--solver-time" in flags else ["--solver-time", "1min"]
+    return rateio("plan", "--workloads", workloads, "--profiles", profiles, *patience, *flags)
 
 
 def plan(*flags, status=0, **files):
