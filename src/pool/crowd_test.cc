@@ -38,6 +38,28 @@ TEST(Crowd, FindingADevicesNextStepTakesOneTryHoweverManyModelsAreElsewhere) {
   EXPECT_FALSE(queue.shares(kFirst).order().empty());
 }
 
+TEST(Crowd, ASearchStaysShortAndFindsAnotherModelBehindThousandsOfShapes) {
+  constexpr uint32_t kShapes = 4000;
+  constexpr ModelId kOtherModel{1};
+  Queue queue;
+  queue.configure(crowd(1, {{}, {}}), {});
+  for (const ModelId model : {ModelId{0}, kOtherModel}) queue.set_held(model, kFirst, true, {});
+  for (uint32_t id = 0; id < kShapes; ++id) {
+    queue.add({.request = RequestId{id}, .step = {.batch_key = id}, .deadline = Time(1s)}, {});
+  }
+  queue.add({.request = RequestId{kShapes}, .step = {.model = kOtherModel}, .deadline = Time(2s)},
+            {});
+  size_t tries = 0;
+  const auto is_other = [&](const Waiting& waiting) {
+    ++tries;
+    return waiting.step.model == kOtherModel;
+  };
+  const Waiting* found = queue.first({}, kFirst, false, is_other, SIZE_MAX);
+  ASSERT_NE(found, nullptr);
+  EXPECT_EQ(found->step.model, kOtherModel);
+  EXPECT_LT(tries, kShapes / 4);
+}
+
 class RandomQueue {
  public:
   explicit RandomQueue(uint64_t seed) : random_(seed) {

@@ -9,6 +9,8 @@ namespace {
 
 // Up to this many kinds of step, trying each costs less than keeping them in order.
 constexpr size_t kFewGroups = 16;
+// Clients choose their shapes, so a search in order goes past only this many beyond one a model.
+constexpr size_t kMostShapesInOrder = 256;
 
 size_t magnitude_of(const Waiting& waiting) {
   return std::bit_width(static_cast<uint64_t>(waiting.alone.count()));
@@ -116,8 +118,11 @@ const Waiting* Queue::first(TenantId tenant, DeviceId device, bool background,
   const Tenant& own = at(tenant);
   if (!own.heads) return own.backlog.first(background, filter);
   const std::set<Rank>& heads = own.heads->on(device);
+  size_t left_in_order = own.models_on[index_of(device)] + kMostShapesInOrder;
   for (auto rank = heads.lower_bound({background, 0, Time::min()});
        rank != heads.end() && rank->background == background && most_tries-- > 0; ++rank) {
+    // That search has a limit of its own, and still tries every model.
+    if (left_in_order-- == 0) return own.backlog.first(background, filter);
     const Waiting& head = own.backlog.line().at(*rank);
     if (filter(head)) return &head;
   }
