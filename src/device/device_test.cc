@@ -192,6 +192,19 @@ TEST(OnCard, MakesItsCardCurrentAndNoContextOnAnother) {
   EXPECT_FALSE(has_current_context(driver));
 }
 
+TEST(OnCard, CanLeaveItsContextHeldForWhatWasMadeInIt) {
+  setenv("STAND_IN_CARDS", "2", 1);
+  const Driver driver = Driver::open(STAND_IN_DRIVER).value();
+  {
+    OnCard on_card(1);
+    on_card.keep_context();
+  }
+  EXPECT_TRUE(is_retained(driver, 1));
+  EXPECT_FALSE(has_current_context(driver));
+  EXPECT_TRUE(
+      driver.call<decltype(cuDevicePrimaryCtxRelease_v2)>("cuDevicePrimaryCtxRelease_v2", 1));
+}
+
 TEST(Cores, OneThatTheProcessMayNotUseIsRefused) {
   EXPECT_THAT(open_cpu("cpu0", {100'000}).error().message, HasSubstr("core 100000"));
 }

@@ -161,7 +161,8 @@ Result<std::unique_ptr<Model>> Model::load(const std::filesystem::path& file, co
   std::unique_ptr<Model> model(new Model);
   State& state = *model->state_;
   // Pinned host memory is allocated through the current card.
-  const device::OnCard on_card(devices[index_of(layout.parts.front().device)].cuda_index);
+  device::OnCard on_card(devices[index_of(layout.parts.front().device)].cuda_index);
+  on_card.keep_context();
   const Transcript transcript;
   const auto explained = [&](const Error& error) {
     if (error.code == Code::kUnsupported || !transcript.has_reason()) return error;

@@ -38,6 +38,7 @@ OnCard::~OnCard() {
   if (CUcontext popped{}; is_current_) {
     driver->status_of<decltype(cuCtxPopCurrent_v2)>("cuCtxPopCurrent_v2", &popped);
   }
+  if (keeps_context_) return;
   driver->status_of<decltype(cuDevicePrimaryCtxRelease_v2)>("cuDevicePrimaryCtxRelease_v2", *card_);
 }
 

@@ -15,6 +15,10 @@ class OnCard {
   OnCard(OnCard&&) = delete;
   ~OnCard();
 
+  // Leaves the context held for good, for what was made in it and outlives this. The driver resets
+  // one that nobody holds, and the runtime does not promise to hold one that it finds current.
+  void keep_context() { keeps_context_ = true; }
+
   // Why CUDA refuses all further work of this process on the card, as it does once a kernel has
   // faulted. Only a new process can use it again. Waits for no work, and makes no context.
   static std::optional<std::string> fatal_error(int cuda_index);
@@ -23,6 +27,7 @@ class OnCard {
   // The driver's handle, once the context is retained.
   std::optional<int> card_;
   bool is_current_ = false;
+  bool keeps_context_ = false;
   // A CUresult.
   int status_ = 0;
 };
