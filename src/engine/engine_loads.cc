@@ -116,9 +116,9 @@ void Engine::note_loaded(const LoadReport& report, ServedModel served, Outbox& o
     const bool is_tokenizer = model.is_part && model.python;
     outbox.lines.emplace_back(
         log::Level::kInfo,
-        fmt::format("{} loaded on {} in {}, with {} of weights{}{}",
-                    name_in_log(report.model), devices_[index_of(report.device)].name,
-                    to_string(report.took), to_string(report.footprint.weights),
+        fmt::format("{} loaded on {} in {}, with {} of weights{}{}", name_in_log(report.model),
+                    devices_[index_of(report.device)].name, to_string(report.took),
+                    to_string(report.footprint.weights),
                     served.language ? ", KV cache and working memory" : "",
                     is_tokenizer ? "" : "; it runs " + describe_batching(served)));
   }

@@ -199,8 +199,9 @@ void lower_limits(const Terms& terms) {
   pthread_attr_init(&defaults);
   pthread_attr_getstacksize(&defaults, &stack);
   pthread_attr_destroy(&defaults);
-  lower_limit(RLIMIT_DATA,
-              data_mapped_already() + kLoadGrowth * (terms.memory + terms.language_budget).count + terms.threads * stack);
+  lower_limit(RLIMIT_DATA, data_mapped_already() +
+                               kLoadGrowth * (terms.memory + terms.language_budget).count +
+                               terms.threads * stack);
 }
 
 Result<> drop_privileges() {
