@@ -16,6 +16,7 @@ from harness.fake_openai import FakeOpenai, token
 from harness.gateway import ADMIN_KEY, bill, gateway, upstream
 from harness.long_run import slow_body
 from harness.nuisance import MIB, SMALL, Crowd, Neighbour, Target, call, post, together
+from harness.plain_http import request
 from harness.tenants import tenants
 from harness.waiting import PATIENCE
 
@@ -177,6 +178,20 @@ def test_stalled_calls_with_no_key_get_little_memory(server):
         for _ in range(20):
             told = crowd.hear_frames(crowd.stall_calls(1000, 60_000), 1)
             assert_all(told, "GOAWAY", "no valid key")
+
+
+def test_clients_with_no_key_cannot_keep_a_scraper_out(server):
+    # Each pair of a model and a tenant adds to the page.
+    for key in ("rude", "calm"):
+        for model in ("double", "later"):
+            assert server.infer(model, SMALL, key=key).status == 200
+    with crowded(server, server.stranger, 60 * MIB) as crowd:
+        for _ in range(256 + 4):
+            crowd.join(server.http, server.stranger.head(64 << 10))
+        assert_all(crowd.hear(4), 503, "no valid key")
+        page = request(server.metrics_port, "GET", "/metrics")
+        # A smaller one would not have been counted.
+        assert (page.status, len(page.body) > 16 << 10) == (200, True)
 
 
 def test_a_tenant_that_reads_no_answers_is_refused_more(server):

@@ -24,11 +24,13 @@ std::optional<net::HttpProblem> MetricsHandler::screen(const net::HttpRequest& /
   return net::HttpProblem{400, "this port takes no body"};
 }
 
-// With no key asked for, anyone would pass for the anonymous tenant and use up what is that
-// tenant's.
+// Where scrapers need no key they are a party of their own. As the anonymous tenant they could use
+// up what is that tenant's, and as strangers they would be refused whenever other strangers are.
 net::Party MetricsHandler::identify(const net::HttpRequest& head) {
-  const net::Party party = party_of(*engine_.catalog(), head);
-  return party == net::Party::kOperator ? party : net::Party::kStranger;
+  constexpr auto kScraper = static_cast<net::Party>(UINT32_MAX - 2);
+  const std::shared_ptr<const engine::Catalog> catalog = engine_.catalog();
+  if (party_of(*catalog, head) == net::Party::kOperator) return net::Party::kOperator;
+  return catalog->config().metrics_keys.empty() ? kScraper : net::Party::kStranger;
 }
 
 net::HttpResponse MetricsHandler::explain(const net::HttpProblem& problem) {
