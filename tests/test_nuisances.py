@@ -166,7 +166,10 @@ def test_half_sent_bodies_fill_only_their_own_tenants_room(server):
 
 
 def test_stalled_calls_fill_the_same_room(server):
-    with crowded(server, server.rude, QUEUED_SIZE + 60 * MIB) as crowd:
+    # What is only announced takes no memory, unless every page that is touched is a huge one.
+    setting = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+    announced = 0 if setting.exists() and "[always]" not in setting.read_text() else QUEUED_SIZE
+    with crowded(server, server.rude, announced + 60 * MIB) as crowd:
         connection = crowd.stall_calls(1000, MIB // 2)
         assert len(crowd.hear_frames(connection, 1000 - 256)) == 1000 - 256
         assert_all([post(server.rude, SMALL.ljust(MIB))], 503, "limits.queued_size")

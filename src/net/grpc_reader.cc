@@ -40,7 +40,7 @@ void GrpcReader::begin_message() try {
   } else if (screen_ && (size > HttpReader::kCheapBody || prefix_[0] != 0)) {
     problem_ = screen_(request_, size);
   }
-  if (!problem_) request_.body = Buffer::allocate(size);
+  if (!problem_) request_.body = allocate_body(size);
 } catch (const std::bad_alloc&) {
   problem_ = out_of_memory();
 }

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <boost/beast/http/basic_parser.hpp>
+#include <cstdlib>
 
 #include "base/text.h"
 #include "net/allowance.h"
@@ -117,7 +119,7 @@ std::expected<void, HttpProblem> HttpReader::begin_body() {
       (chunked || size > kCheapBody || (size > 0 && request.header("Content-Encoding")))) {
     if (auto problem = screen_(request, size)) return std::unexpected(std::move(*problem));
   }
-  request.body = Buffer::allocate(size);
+  request.body = allocate_body(size);
   return {};
 }
 
@@ -158,6 +160,16 @@ std::expected<HttpRequest, HttpProblem> HttpReader::take() try {
   return request;
 } catch (const std::bad_alloc&) {
   return std::unexpected(out_of_memory());
+}
+
+// Filling it with zeros would let a few bytes of headers cost the loop's thread a whole body.
+Buffer allocate_body(size_t size) {
+  constexpr size_t kPage = 4096;
+  if (size <= kPage) return Buffer::allocate(size);
+  char* data = static_cast<char*>(std::malloc(size + Buffer::kPadding));
+  if (data == nullptr) throw std::bad_alloc();
+  std::fill_n(data + size, Buffer::kPadding, '\0');
+  return {std::shared_ptr<void>(data, std::free), data, size};
 }
 
 HttpProblem out_of_memory() { return {500, "the server ran out of memory for this request"}; }

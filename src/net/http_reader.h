@@ -61,6 +61,9 @@ class HttpReader {
   std::unique_ptr<Parser> parser_;
 };
 
+// For a body that is announced. The caller must write all of it before any is read.
+Buffer allocate_body(size_t size);
+
 HttpProblem out_of_memory();
 HttpProblem head_too_large();
 HttpProblem body_too_large(Bytes limit);
