@@ -154,6 +154,8 @@ class Crowd(ExitStack):
         self.target = target
         # Each with the time of its first byte.
         self.members = {}
+        _, self._most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._most, self._most))
 
     def join(self, port, *parts, **options):
         connection = self.enter_context(self.target.connect(port, **options))
@@ -165,9 +167,7 @@ class Crowd(ExitStack):
 
     def idle(self, port, count):
         """Returns how many there are, which is fewer where this process may not have so many."""
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        count = min(count, most - 500)
+        count = min(count, self._most - 500)
         for _ in range(count):
             self.join(port, shake=False)
         return count
