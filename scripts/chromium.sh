@@ -15,7 +15,6 @@ done
 folder=$RATEIO_CACHE/chromium
 
 unpack() {
-  [[ -x $folder/run ]] && return
   say "Unpacking Debian's Chromium into $folder (once)"
   unpack_debian "$folder" install --download-only --no-install-recommends chromium-headless-shell ||
     die "apt could not get chromium-headless-shell: put chromium or google-chrome on PATH"
@@ -35,5 +34,5 @@ TEXT
   mv "$folder/run.part" "$folder/run"
 }
 
-[[ -x $folder/run ]] || exclusively unpack >&2
+once "$folder" unpack
 echo "$folder/run"

@@ -13,7 +13,6 @@ type -P promtool && exit
 folder=$RATEIO_CACHE/promtool
 
 unpack() {
-  [[ -x $folder/promtool ]] && return
   say "Unpacking Debian's promtool into $folder (once)"
   # Older releases have it in the server's package.
   unpack_debian "$folder" download promtool 2>/dev/null ||
@@ -23,5 +22,5 @@ unpack() {
   rm -rf "$folder/root"
 }
 
-[[ -x $folder/promtool ]] || exclusively unpack >&2
+once "$folder" unpack
 echo "$folder/promtool"

@@ -45,7 +45,9 @@ test_all() {
   local failed=()
   # These download while the cores compile. The tests wait for them, and report their failure.
   scripts/kubernetes.sh >/dev/null 2>&1 &
+  scripts/chromium.sh >/dev/null 2>&1 &
   enter_environment release
+  scripts/promtool.sh >/dev/null 2>&1 &
   scripts/kserve_clients.sh >/dev/null 2>&1 &
   scripts/sentence_transformers.sh >/dev/null 2>&1 &
   build release all standard_headers_for_clang

@@ -22,8 +22,8 @@ inline bool lacks_only_files(const Model& model) {
 
 // A model with no more than what all its versions have from their config.pbtxt. `shared` is that
 // file, or one of the versions.
-Model version_from(const auto& shared, std::string name) {
-  return {.name = std::move(name),
+Model version_from(const auto& shared, const std::string& name) {
+  return {.name = name,
           .default_priority = shared.default_priority,
           .max_queue = shared.max_queue,
           .ensemble = shared.ensemble,
