@@ -28,7 +28,11 @@ end_parts() {
 }
 
 # From here on, this shell and its children get only the time that the tests leave idle.
-make_way() { chrt --idle --pid 0 "$BASHPID" || true; }
+make_way() {
+  chrt --idle --pid 0 "$BASHPID" || true
+  # Clang then takes far fewer page faults.
+  export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+}
 
 lint_meanwhile() {
   make_way

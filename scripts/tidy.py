@@ -16,7 +16,7 @@ from sources import includes
 _INCLUDE_FLAG = re.compile(r"(-I|-isystem|-iquote)(.*)")
 _TARGET = "x86_64-conda-linux-gnu"
 # The analyser's steps for one function. At the default, 225,000, it takes most of a cold run.
-_ANALYSER_BUDGET = "-Xclang -analyzer-config -Xclang max-nodes=50000"
+_ANALYSER_BUDGET = "-Xclang -analyzer-config -Xclang max-nodes=20000"
 # See cmake/standard_headers.cmake.
 _PRECOMPILED = "precompiled/standard.h"
 

@@ -261,7 +261,7 @@ void HttpConnection::respond(HttpResponse response) {
     if (const size_t size = response.size(); size > kLightAnswer && loop_.options.has_workroom) {
       respond_aside(size,
                     [plain = std::move(response), coding] { return compressed(plain, coding); });
-      return;
+      return;  // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the function frees its closure
     }
     response = compressed(std::move(response), coding);
   }

@@ -74,8 +74,9 @@ Backlog::Change Backlog::change_at(const Members& group, Members::const_iterator
   Change change{.rank = rank};
   change.is_head =
       member == group.begin() || (rank.background && !std::prev(member)->first.background);
-  if (change.is_head && ++member != group.end() && member->first.background == rank.background) {
-    change.next = member->first;
+  const auto next = std::next(member);
+  if (change.is_head && next != group.end() && next->first.background == rank.background) {
+    change.next = next->first;
   }
   return change;
 }

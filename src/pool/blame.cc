@@ -82,10 +82,13 @@ void Pool::sample(Waits::Group& group) {
   double left = lot_ * held;
   std::optional<TenantId> holder;
   for_each_holder(group.sample, [&](const Lane::Occupant& run) {
-    if (holder || (left -= run.speed) >= 0) return;
+    if (holder) return;
+    left -= run.speed;
+    if (left >= 0) return;
     for (const Run::Part& part : runs_.at(run.run).parts) {
       holder = part.tenant;
-      if ((left += run.speed * part.fraction) >= 0) break;
+      left += run.speed * part.fraction;
+      if (left >= 0) break;
     }
   });
   waits_.set_holder(group, holder, now_);

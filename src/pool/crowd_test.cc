@@ -14,7 +14,7 @@ Configured crowd(size_t tenants, std::vector<ModelSettings> models = {{}}) {
           .tenants = std::vector<TenantSettings>(tenants)};
 }
 
-std::vector<Simulation::Stream> each_of(uint32_t tenants, Simulation::Stream stream) {
+std::vector<Simulation::Stream> each_of(uint32_t tenants, const Simulation::Stream& stream) {
   std::vector streams(tenants, stream);
   for (uint32_t id = 0; id < tenants; ++id) streams[id].arrival.tenant = TenantId{id};
   return streams;
@@ -81,7 +81,7 @@ class RandomQueue {
       queue_.set_held(model, device, is_held, {});
     } else if (choice == 1) {
       queue_.reprice(model, [&](Waiting& step) { step.cost = 1ms * below(9); }, {});
-    } else if (line.empty() || choice < (is_filling ? 7 : 3)) {
+    } else if (line.empty() || choice < (is_filling ? 7U : 3U)) {
       queue_.add({.request = RequestId{next_++},
                   .tenant = tenant,
                   .step = {.model = model, .batch_key = below(2)},

@@ -63,8 +63,8 @@ extern "C" int stand_in_streams_made() { return streams_made; }
 
 extern "C" int stand_in_blocks() { return static_cast<int>(blocks.size()); }
 extern "C" int stand_in_synchronisations() { return synchronisations; }
-extern "C" void stand_in_fault(int card, CUresult error) {
-  primary_contexts.at(card).error = error;
+extern "C" void stand_in_fault(int card, int error) {
+  primary_contexts.at(card).error = static_cast<CUresult>(error);
 }
 
 CUresult cuInit(unsigned /*flags*/) {
