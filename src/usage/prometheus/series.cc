@@ -14,7 +14,7 @@ namespace {
 using wire::Json;
 
 std::string_view as_text(const Json& json) {
-  const std::string* text = json.as<std::string>();
+  const auto* text = json.as<std::string>();
   return text != nullptr ? std::string_view(*text) : "";
 }
 
