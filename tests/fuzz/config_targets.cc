@@ -132,7 +132,7 @@ Result<> triton_config(std::string_view input) {
 // An object of the files, by their names.
 Result<> encoder_recipe(std::string_view input) {
   const wire::Json all = RATEIO_TRY(wire::parse_json(input));
-  const config::JsonFiles files = [&](const std::string& name) {
+  config::JsonFiles files = [&](const std::string& name) {
     return all.find(name) != nullptr ? *all.find(name) : wire::Json();
   };
   const config::Recipe recipe = RATEIO_TRY(config::work_out_recipe(
