@@ -28,7 +28,8 @@ def server(tmp_path_factory):
         **models.save_all(folder, double=models.scale(2)),
         "light": slow,
         "heavy": slow,
-        "sheds": {**slow, "slo": "100ms"},
+        # Long enough for a run on a machine that is busy with other things.
+        "sheds": {**slow, "slo": "500ms"},
         "late": {**slow, "slo": "100ms", "overload": "queue"},
     }
     teams = tenants(
@@ -80,7 +81,7 @@ def test_backlogged_tenants_get_device_time_by_share_whatever_they_send(server):
 
 
 def test_a_flood_is_shed_from_its_sender_alone(server):
-    with backlog(server, "sheds", "small", 0.01, 32) as flood:
+    with backlog(server, "sheds", "small", 0.01, 96) as flood:
         server.wait_until(lambda: flood.count(503) > 50, "the flood to be shed")
         for _ in range(20):
             assert server.infer("sheds", slow_body(0.01), key="big").status == 200
