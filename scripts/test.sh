@@ -4,11 +4,9 @@
 # The process group of each part that runs in the background, by its name.
 declare -A parts=()
 
-# begin NAME COMMAND...
+# begin NAME COMMAND runs a line of shell, which may use this file's functions, in a session of its own.
 begin() {
-  set -m
-  "${@:2}" >"build/$1.log" 2>&1 </dev/null &
-  set +m
+  setsid bash -c "source scripts/test.sh; $2" >"build/$1.log" 2>&1 </dev/null &
   parts[$1]=$!
 }
 
@@ -27,21 +25,15 @@ end_parts() {
   for group in "${parts[@]}"; do kill -- "-$group" 2>/dev/null || true; done
 }
 
-# From here on, this shell and its children get only the time that the tests leave idle.
-make_way() {
-  chrt --idle --pid 0 "$BASHPID" || true
-  # Clang then takes far fewer page faults.
-  export GLIBC_TUNABLES=glibc.malloc.hugetlb=1
-}
-
-lint_meanwhile() {
-  make_way
-  python scripts/lint.py
-}
-
-unit_tests_meanwhile() {
-  (make_way && build sanitize unit_tests)
-  ctest --preset sanitize
+# Runs a command of a part's in the time that the tests leave idle.
+idly() {
+  local status=0
+  # Some kernels share time between sessions first, and each server under test has its own.
+  echo 19 2>/dev/null >/proc/self/autogroup || true
+  # With huge pages, Clang takes far fewer page faults.
+  GLIBC_TUNABLES=glibc.malloc.hugetlb=1 chrt --idle 0 "$@" || status=$?
+  echo 0 2>/dev/null >/proc/self/autogroup || true
+  return "$status"
 }
 
 # The end-to-end tests mostly wait, so the compilers work beside them.
@@ -58,9 +50,9 @@ test_all() {
   enter_python_packages tests
 
   trap end_parts EXIT
-  begin lint lint_meanwhile
-  begin unit-tests unit_tests_meanwhile
-  begin cluster-tests python -m pytest tests/kube
+  begin lint 'idly python scripts/lint.py'
+  begin unit-tests 'idly ./run build --sanitize unit_tests && ctest --preset sanitize'
+  begin cluster-tests 'python -m pytest tests/kube'
   say "Running the end-to-end tests"
   python -m pytest --ignore tests/kube || failed+=("the end-to-end tests")
   await cluster-tests "The cluster's tests" || failed+=("the cluster's tests")
