@@ -425,6 +425,19 @@ def test_its_memory_counts_against_the_tenants_quota(server):
     assert evaluate(server, "growing", "1", "small") == 1
 
 
+def test_a_run_that_grows_a_little_on_a_full_device_keeps_its_process(tmp_path):
+    model = write_model(tmp_path / "models", "full") / "1/model.py"
+    pages = "int(open('/proc/self/statm').read().split()[1])"
+    fill = f"\nWEIGHTS = b'a' * ((97 << 20) - {pages} * os.sysconf('SC_PAGESIZE'))\n"
+    model.write_text(model.read_text() + fill)
+    devices = {"cpu0": ONE_LANE["cpu0"] | {"memory": "100MiB", "reserve": 0}}
+    config = write_config(tmp_path, repository="models", devices=devices)
+    with Server(tmp_path, "--config", config) as server:
+        process = evaluate(server, "full", "os.getpid()")
+        source = "kept = b'a' * (3 << 20)\ntime.sleep(0.3)\nos.getpid()"
+        assert evaluate(server, "full", source) == process
+
+
 def test_a_sandboxed_tenants_process_is_confined(server, folder):
     assert evaluate(server, "boxed", "os.getpid()", "boxed") != evaluate(
         server, "boxed", "os.getpid()"

@@ -22,7 +22,7 @@ using namespace std::chrono_literals;
 constexpr Bytes kLeastProcess = mebibytes(32);
 constexpr Duration kLeastStart = 200ms;
 constexpr Duration kTimeToFinalize = 5s;
-// Smaller changes in its size are not worth a new plan.
+// An interpreter's size wavers, so a smaller change is worth neither a new plan nor a kill.
 constexpr Bytes kNotableChange = mebibytes(4);
 
 std::string record_key(const config::Model& model, const ModelFiles& files) {
@@ -45,7 +45,7 @@ class RunWatch {
     spent_ += is_lowly_ && process_.is_runnable() ? worked - worked_ : passed;
     worked_ = worked;
     growth = std::max(growth, std::max(process_.resident(), before) - before);
-    if (growth > allowance_) {
+    if (growth > allowance_ && growth - allowance_ > kNotableChange) {
       return fail(Code::kTooLarge, "took {} for a run that was allowed {}", to_string(growth),
                   to_string(allowance_));
     }
