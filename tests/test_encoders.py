@@ -448,6 +448,38 @@ def test_a_reload_follows_the_files_and_the_settings(made, expected, tmp_path):
         assert_reloads_to("max")
 
 
+@pytest.mark.parametrize("is_base", [False, True])
+def test_a_reload_follows_the_files_that_modules_json_names(made, expected, tmp_path, is_base):
+    folder = shutil.copytree(made / "mean", tmp_path / "settings")
+    (folder / "1_Pooling").rename(folder / "2_Pooling")
+    (folder / "modules.json").write_text((folder / "modules.json").read_text().replace("1_", "2_"))
+    (folder / "sentence_bert_config.json").unlink()
+    served = {"path": made / "mean", "encoder": {"base": folder}} if is_base else {"path": folder}
+    config = write_config(tmp_path, admin_keys=ADMIN, models={"m": served})
+    with Server(tmp_path, "--config", config) as server:
+
+        def tokens_after_a_reload():
+            assert server.post("/admin/reload", b"", key="admin").status == 200
+            reply = post(server, "embeddings", key=None, model="m", input="a " * 20)
+            return reply.json()["usage"]["prompt_tokens"]
+
+        assert tokens_after_a_reload() == 22
+        shutil.copy(made / "cls/1_Pooling/config.json", folder / "2_Pooling")
+        assert tokens_after_a_reload() == 22
+        assert_alike(embed(server, "m", expected["texts"][:1]), expected["cls"][:1])
+        (folder / "sentence_roberta_config.json").write_text('{"max_seq_length": 9}')
+        assert tokens_after_a_reload() == 9
+
+
+def test_a_tokenizer_that_cuts_on_the_left_keeps_a_texts_end(made, tmp_path):
+    folder = shutil.copytree(made / "mean", tmp_path / "m")
+    (folder / "tokenizer_config.json").write_text('{"truncation_side": "left"}')
+    served = {"m": {"path": folder, "encoder": {"max_tokens": 8}}}
+    with Server(tmp_path, "--config", write_config(tmp_path, models=served)) as server:
+        end = " ".join("abcdefgh")
+        assert_alike(*embed(server, "m", ["z " * 5000 + end, end]))
+
+
 @pytest.mark.parametrize(
     ("stable", "step"), [("path", "50%"), ("path", "shadow"), ("upstream", "shadow")]
 )

@@ -45,7 +45,8 @@ Result<Sha256> ConfigWatch::look(const config::Arguments& arguments) {
                         model.language ? model.language->template_source : "");
     seen += config::options_of(model).stamp;
     const auto* path = std::get_if<std::filesystem::path>(&model.source);
-    if (path && config::find_local_tokenizer(*path)) seen += config::stamp_text_files(*path);
+    if (model.encoder || (path && config::find_local_tokenizer(*path)))
+      seen += config::stamp_text_files(model);
   }
   return sha256(seen);
 }

@@ -48,11 +48,15 @@ Result<Recipe> work_out_recipe(const Encoder& encoder, std::string_view reposito
                                const JsonFiles& own,
                                const std::function<JsonFiles(const Source& folder)>& files_in);
 
+// Every file that it may read in a folder whose modules.json has `modules`.
+std::vector<std::string> recipe_files(const wire::Json& modules);
+
 // The rest is in encoder_files.cc.
 
 // Beside a local model or in the folder above.
 std::optional<std::filesystem::path> find_local_tokenizer(const std::filesystem::path& model);
-std::string stamp_text_files(const std::filesystem::path& model);
+// It changes with any local file that says how the model takes text. Empty if there are none.
+std::string stamp_text_files(const Model& model);
 
 // These download what the cache lacks, and so block. The cache also keeps which files are absent.
 Result<std::filesystem::path> fetch_tokenizer(const Source& model,

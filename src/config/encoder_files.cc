@@ -139,15 +139,20 @@ std::optional<fs::path> find_local_tokenizer(const fs::path& model) {
   return found ? std::optional(found->second) : std::nullopt;
 }
 
-std::string stamp_text_files(const fs::path& model) {
+std::string stamp_text_files(const Model& model) {
   std::string stamps;
-  for (const Source& folder : folders_around(model)) {
-    for (const char* name : {kTokenizerName, "config.json", "tokenizer_config.json", "modules.json",
-                             "1_Pooling/config.json", "sentence_bert_config.json",
-                             "config_sentence_transformers.json"}) {
-      stamps += stamp_of(std::get<fs::path>(folder) / name) + ';';
+  const auto stamp = [&](const std::vector<Source>& folders) {
+    if (!std::holds_alternative<fs::path>(folders.front())) return;
+    std::vector<std::string> names =
+        recipe_files(json_files_in(folders, {}, {})("modules.json").value_or(wire::Json()));
+    names.emplace_back(kTokenizerName);
+    for (const Source& folder : folders) {
+      for (const std::string& name : names)
+        stamps += stamp_of(std::get<fs::path>(folder) / name) + ';';
     }
-  }
+  };
+  stamp(folders_around(model.source));
+  if (model.encoder && model.encoder->base) stamp({*model.encoder->base});
   return stamps;
 }
 

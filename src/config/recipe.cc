@@ -131,6 +131,8 @@ void read_pooling(const Json& config, Recipe& recipe) {
   if (count != 1) recipe.obstacle = "its Pooling module does not name exactly one known mode";
 }
 
+std::string pooling_file(const Json& module) { return text_in(module, "path") + "/config.json"; }
+
 // Returns whether a prompt's tokens are pooled with the rest.
 Result<bool> read_modules(const Json& modules, const JsonFiles& files, Recipe& recipe) {
   const auto* list = modules.as<Json::Array>();
@@ -142,7 +144,7 @@ Result<bool> read_modules(const Json& modules, const JsonFiles& files, Recipe& r
     const std::string kind =
         type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
     if (kind == "Pooling") {
-      const std::string name = text_in(module, "path") + "/config.json";
+      const std::string name = pooling_file(module);
       pooling = RATEIO_TRY(files(name));
       if (pooling.is_null()) {
         recipe.obstacle = fmt::format("modules.json names {}, which is missing", quote(name));
@@ -164,15 +166,23 @@ Result<bool> read_modules(const Json& modules, const JsonFiles& files, Recipe& r
 }
 
 // Older models keep them in a folder of the module's own, or name the file after their family.
-Result<Json> transformer_settings(const Json::Array& modules, const JsonFiles& files) {
+std::vector<std::string> transformer_files(const Json::Array& modules) {
   std::string folder;
   for (const Json& module : modules) {
     if (text_in(module, "type").ends_with(".Transformer")) folder = text_in(module, "path");
   }
   if (!folder.empty()) folder += '/';
+  std::vector<std::string> names;
   for (const char* family :
        {"bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet"}) {
-    Json found = RATEIO_TRY(files(fmt::format("{}sentence_{}_config.json", folder, family)));
+    names.push_back(fmt::format("{}sentence_{}_config.json", folder, family));
+  }
+  return names;
+}
+
+Result<Json> transformer_settings(const Json::Array& modules, const JsonFiles& files) {
+  for (const std::string& name : transformer_files(modules)) {
+    Json found = RATEIO_TRY(files(name));
     if (!found.is_null()) return found;
   }
   return Json();
@@ -231,6 +241,19 @@ bool is_classifier(const Json& config) {
 }
 
 }  // namespace
+
+std::vector<std::string> recipe_files(const Json& modules) {
+  const Json::Array none;
+  const Json::Array& list =
+      modules.as<Json::Array>() != nullptr ? *modules.as<Json::Array>() : none;
+  std::vector<std::string> names = transformer_files(list);
+  names.insert(names.end(), {"config.json", "tokenizer_config.json", "modules.json",
+                             "config_sentence_transformers.json"});
+  for (const Json& module : list) {
+    if (text_in(module, "type").ends_with(".Pooling")) names.push_back(pooling_file(module));
+  }
+  return names;
+}
 
 Result<Recipe> work_out_recipe(const Encoder& encoder, std::string_view repository,
                                const JsonFiles& own,

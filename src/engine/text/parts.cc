@@ -30,8 +30,8 @@ std::shared_ptr<const config::Encoder> encoder_for(const Model& model) {
   encoder.model = model.source;
   if (const auto* path = std::get_if<fs::path>(&model.source)) {
     if (!encoder.is_declared && !config::find_local_tokenizer(*path)) return nullptr;
-    encoder.stamp = config::stamp_text_files(*path);
   }
+  encoder.stamp = config::stamp_text_files(model);
   return std::make_shared<const config::Encoder>(std::move(encoder));
 }
 
