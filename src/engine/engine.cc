@@ -39,7 +39,7 @@ RequestId Engine::submit(Job job) {
     job.step = Dialogue::opening_step(job);
     speech = std::make_unique<Speech>(Dialogue(), std::make_shared<Outlet>(job.tenant, job.stream));
   }
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   const RequestId id{next_request_++};
   Pending& pending =
       pending_.emplace(id, Pending{.job = std::move(job), .speech = std::move(speech)})
@@ -52,8 +52,9 @@ RequestId Engine::submit(Job job) {
   const bool is_over = can_complete && !complete(pending);
   // The pool would refuse it where the model's queue is full, although it has nothing to wait for.
   if (is_over && own.is_trial) {
-    own.stream->write(std::move(pending.reply));
-    pending_.erase(id);
+    Pending answered = std::move(pending_.extract(id).mapped());
+    lock.unlock();
+    deliver(answered.job.tenant, *answered.job.stream, std::move(answered.reply));
     return id;
   }
   const Time expiry = own.timeout ? own.arrived + *own.timeout : kNever;
