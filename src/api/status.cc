@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+#include <charconv>
 #include <utility>
 
 #include "base/check.h"
@@ -78,23 +80,23 @@ std::string error_json(std::string_view message) {
 }
 
 // To the microsecond, without the cost of formatting a float.
-void append_milliseconds(std::string& text, Duration duration) {
+char* write_timing(char* out, std::string_view label, Duration duration) {
+  constexpr int kMostDigits = 16;
   const int64_t microseconds = duration / std::chrono::microseconds(1);
-  text += std::to_string(microseconds / 1000);
-  std::string fraction = std::to_string(1000 + microseconds % 1000);
-  fraction.front() = '.';
-  text += fraction;
+  out = std::ranges::copy(label, out).out;
+  char* point = std::to_chars(out, out + kMostDigits, microseconds / 1000).ptr;
+  out = std::to_chars(point, point + 4, 1000 + microseconds % 1000).ptr;
+  *point = '.';
+  return out;
 }
 
 }  // namespace
 
 std::string server_timing(Duration queue, Duration load, Duration compute) {
-  std::string text;
-  text.reserve(64);
-  append_milliseconds(text += "queue;dur=", queue);
-  append_milliseconds(text += ", load;dur=", load);
-  append_milliseconds(text += ", compute;dur=", compute);
-  return text;
+  std::array<char, 128> text;
+  char* end = write_timing(text.data(), "queue;dur=", queue);
+  end = write_timing(end, ", load;dur=", load);
+  return {text.data(), write_timing(end, ", compute;dur=", compute)};
 }
 
 int http_status(Code code) { return statuses(code).http; }

@@ -71,6 +71,7 @@ std::string percent_encode(std::string_view text) {
 
 // A '%' that two hex digits do not follow stands for itself.
 std::string percent_decode(std::string_view text) {
+  if (!text.contains('%')) return std::string(text);
   std::string decoded;
   for (size_t i = 0; i < text.size(); ++i) {
     uint8_t byte = text[i];
