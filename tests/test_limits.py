@@ -2,6 +2,7 @@
 
 import gzip
 import resource
+from contextlib import ExitStack
 
 import grpc
 import numpy as np
@@ -13,6 +14,7 @@ from harness.nuisance import memory_of
 from harness.plain_http import HEADER_LENGTH, Connection, head, inputs, tensor
 from harness.server import ONE_LANE, Server, write_config
 from harness.triton import Client, message, stub
+from harness.waiting import PATIENCE
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 BODY = inputs(tensor([1, 2]))
@@ -52,15 +54,20 @@ def raw_call(server, payload, **options):
         return caught.value
 
 
-def test_an_empty_input_beside_one_that_passes_through_is_served(server):
+def pass_on(unread, **parameters):
+    """A request to "through", with `unread` zeros in the input that it drops."""
     entries = [
         {"name": name, "datatype": "FP32", "shape": [1, n]}
         | {"parameters": {"binary_data_size": 4 * n}}
-        for name, n in [("a", 0), ("b", 4)]
+        for name, n in [("a", unread), ("b", 4)]
     ]
-    header = inputs(*entries).ljust(512)
-    body = header + np.arange(4, dtype=np.float32).tobytes()
-    assert server.infer("through", body, headers={HEADER_LENGTH: "512"}).data() == [0, 1, 2, 3]
+    header = inputs(*entries, parameters=parameters).ljust(512)
+    return header + bytes(4 * unread) + np.arange(4, dtype=np.float32).tobytes()
+
+
+def test_an_empty_input_beside_one_that_passes_through_is_served(server):
+    reply = server.infer("through", pass_on(0), headers={HEADER_LENGTH: "512"})
+    assert reply.data() == [0, 1, 2, 3]
 
 
 def test_a_padded_body_counts_against_its_own_tenants_queue(server):
@@ -74,6 +81,28 @@ def test_a_padded_body_counts_against_its_own_tenants_queue(server):
         other = submit(server.infer, "double", padded, headers=keyed)
         server.wait_for_in_flight(2, model="double")
     assert first.result().data() == other.result().data() == [2, 4]
+
+
+def test_the_time_to_inflate_a_body_counts_against_its_timeout(server):
+    packed = gzip.compress(pass_on(12 << 20, timeout=2000), 1)
+    headers = {"Content-Encoding": "gzip", HEADER_LENGTH: "512"}
+    server.infer("through", packed, headers=headers).assert_refused(504)
+
+
+def test_bodies_that_wait_to_be_inflated_are_answered_after_sigterm(tmp_path):
+    packed = gzip.compress(BODY.ljust(30 << 20), 1)
+    lines = ["Content-Encoding: gzip", f"Content-Length: {len(packed)}"]
+    config = write_config(tmp_path, models=models.save_all(tmp_path, double=models.scale(2)))
+    with Server(tmp_path, "--config", config) as own, ExitStack() as stack:
+        connections = [stack.enter_context(Connection(own.http)) for _ in range(12)]
+        for connection in connections:
+            connection.send(head("/v2/models/double/infer", *lines) + packed)
+        answers = [each.read().data() for each in connections[:3]]
+        own.process.terminate()
+        answers += [each.read().data() for each in connections[3:]]
+        assert answers == [[2, 4]] * 12
+        stack.close()
+        assert own.process.wait(PATIENCE) == 0
 
 
 def test_a_wrong_key_is_refused_before_a_large_body_is_sent(server):

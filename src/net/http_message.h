@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/buffer.h"
+#include "base/units.h"
 
 namespace rateio::net {
 
@@ -19,6 +20,8 @@ struct HttpRequest {
   std::vector<std::pair<std::string, std::string>> headers;
   // Followed by Buffer::kPadding readable bytes.
   Buffer body;
+  // When the server had all of it, which may be long before its handler does.
+  Time arrived;
   bool keep_alive = true;
   // Its client knows no chunks.
   bool is_http_1_0 = false;

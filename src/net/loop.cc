@@ -1,6 +1,7 @@
 // What happens to a request between its connection and its handler, over either protocol.
 #include <fmt/format.h>
 
+#include "base/clock.h"
 #include "net/connection.h"
 
 namespace rateio::net {
@@ -137,6 +138,7 @@ void Loop::respond(HttpExchange& exchange, std::move_only_function<HttpResponse(
 }
 
 void Loop::handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) {
+  request.arrived = now();
   const size_t work = request.body.size() > kSlightWork ? handler.work_in(request) : 0;
   const bool is_heavy = !request.coding.empty() || work > kHeavyWork ||
                         (work > kSlightWork && burst_work_ > kMostWorkInABurst);

@@ -8,7 +8,6 @@
 #include "api/kserve/stream.h"
 #include "api/status.h"
 #include "api/upstream/tensors.h"
-#include "base/clock.h"
 #include "base/text.h"
 #include "wire/proto_codec.h"
 
@@ -45,7 +44,6 @@ net::HttpResponse encode_message(Result<InferReply> reply) {
 
 Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
                      const std::shared_ptr<net::HttpExchange>& exchange) {
-  const Time arrived = now();
   const Caller caller = RATEIO_TRY(authenticate(engine, request));
   wire::ProtoRequest parsed = RATEIO_TRY(wire::decode_proto_request(request.body));
   const auto decode = [&]() -> Result<Decoded> {
@@ -57,7 +55,7 @@ Result<> start_infer(engine::Engine& engine, const net::HttpRequest& request,
     return decoded;
   };
   return infer(engine, caller,
-               {parsed.model, parsed.version, arrived, Bytes{request.body.size()}, decode,
+               {parsed.model, parsed.version, request.arrived, Bytes{request.body.size()}, decode,
                 encode_message, &request, true},
                exchange);
 }

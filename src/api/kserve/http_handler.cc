@@ -5,7 +5,6 @@
 #include "api/kserve/infer.h"
 #include "api/status.h"
 #include "api/upstream/tensors.h"
-#include "base/clock.h"
 #include "base/number.h"
 #include "base/text.h"
 #include "wire/json_request.h"
@@ -81,7 +80,6 @@ Result<std::string> describe(engine::Engine& engine, const Caller& caller, const
 Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
                                                const net::HttpRequest& request,
                                                const std::shared_ptr<net::HttpExchange>& exchange) {
-  const Time arrived = now();
   const std::vector<std::string> path = request.path();
   const Route route = find_route(path);
   if (route.call == Call::kUnknown) {
@@ -126,8 +124,8 @@ Result<std::optional<net::HttpResponse>> serve(engine::Engine& engine,
   if (route.call != Call::kInfer) return json_response(RATEIO_TRY(describe(engine, caller, route)));
   const auto decode_body = [&] { return decode(request); };
   RATEIO_TRY(infer(engine, caller,
-                   {route.model, route.version, arrived, Bytes{request.body.size()}, decode_body,
-                    encode, &request},
+                   {route.model, route.version, request.arrived, Bytes{request.body.size()},
+                    decode_body, encode, &request},
                    exchange));
   return std::nullopt;
 }

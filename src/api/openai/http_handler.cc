@@ -10,7 +10,6 @@
 #include "api/status.h"
 #include "api/upstream/text.h"
 #include "base/check.h"
-#include "base/clock.h"
 #include "base/text.h"
 #include "engine/shadow.h"
 #include "engine/text/parts.h"
@@ -108,8 +107,7 @@ Checked<> add_ask(const Field& body, Heading heading,
 }
 
 Checked<> submit(engine::Engine& engine, const Caller& caller, Route route, std::string_view text,
-                 const std::shared_ptr<net::HttpExchange>& exchange) {
-  const Time arrived = now();
+                 Time arrived, const std::shared_ptr<net::HttpExchange>& exchange) {
   const wire::Json json = RATEIO_TRY(parse_body(text));
   const Field body(&json);
   auto versions = RATEIO_TRY(find_model(caller, RATEIO_TRY(body["model"].text())));
@@ -171,7 +169,7 @@ Checked<std::optional<net::HttpResponse>> serve(
   }
   const Caller caller = RATEIO_TRY(checked(authenticate(engine, request)));
   if (!route) return json_response(RATEIO_TRY(describe_models(caller, path.subspan(1), started)));
-  RATEIO_TRY(submit(engine, caller, *route, request.body.view(), exchange));
+  RATEIO_TRY(submit(engine, caller, *route, request.body.view(), request.arrived, exchange));
   return std::nullopt;
 }
 
