@@ -1,8 +1,10 @@
 // What comes from the Kubernetes API, and the files that Rateio reads on a node.
+#include "engine/fraction.h"
 #include "kube/agent/origin.h"
 #include "kube/agent/pod.h"
 #include "kube/agent/stance.h"
 #include "kube/client/access.h"
+#include "kube/client/credentials.h"
 #include "kube/objects/names.h"
 #include "kube/plugin/cdi.h"
 #include "kube/status/report.h"
@@ -123,6 +125,21 @@ Result<> kubeconfig(std::string_view input) {
   return {};
 }
 
+Result<> plugin_output(std::string_view input) {
+  RATEIO_TRY(kube::read_plugin_output(input, "client.authentication.k8s.io/v1"));
+  return {};
+}
+
+// The variables that tell a container its part of a card.
+Result<> card_limits(std::string_view input) {
+  const auto [mib, mps] = parts<2>(input);
+  const device::Card card{.uuid = "5fd4", .memory = mebibytes(40'960)};
+  const Bytes memory =
+      RATEIO_TRY(engine::memory_within({std::string(mib), std::string(mps)}, card));
+  RATEIO_CHECK(memory > Bytes{} && memory <= card.memory);
+  return {};
+}
+
 Result<> scheduler_rules(std::string_view input) {
   const kube::Vetting vetting(two_nodes(), {}, RATEIO_TRY(kube::parse_rules(input, "rules.yaml")));
   return {};
@@ -144,7 +161,8 @@ Result<> node_files(std::string_view input) {
 std::vector<Target> kube_targets() {
   return {{"admission_review", admission_review}, {"cluster_objects", cluster_objects},
           {"kube_values", kube_values},           {"kubeconfig", kubeconfig},
-          {"scheduler_rules", scheduler_rules},   {"node_files", node_files}};
+          {"scheduler_rules", scheduler_rules},   {"node_files", node_files},
+          {"plugin_output", plugin_output},       {"card_limits", card_limits}};
 }
 
 }  // namespace rateio::fuzz

@@ -1,5 +1,6 @@
 // JSON, and KServe's messages from clients, from upstreams and from the user's files.
 #include "api/kserve/classification.h"
+#include "api/kserve/grpc_handler.h"
 #include "api/kserve/reflection.h"
 #include "api/upstream/translation.h"
 #include "base/text.h"
@@ -19,6 +20,12 @@ namespace {
 Result<> json_tree(std::string_view input) {
   const std::string text = to_string(RATEIO_TRY(wire::parse_json(input)));
   RATEIO_CHECK(to_string(sure(wire::parse_json(text))) == text);
+  return {};
+}
+
+Result<> grpc_timeout(std::string_view input) {
+  const Duration timeout = RATEIO_TRY(api::kserve::parse_timeout(input));
+  RATEIO_CHECK(timeout >= Duration::zero() && timeout <= kLongestDuration);
   return {};
 }
 
@@ -133,6 +140,7 @@ std::vector<Target> tensor_targets() {
           {"kserve_json", kserve_json},
           {"kserve_grpc", kserve_grpc},
           {"grpc_reflection", grpc_reflection},
+          {"grpc_timeout", grpc_timeout},
           {"kserve_reply", kserve_reply},
           {"raw_tensor", raw_tensor},
           {"load_inputs", load_inputs}};

@@ -20,20 +20,6 @@ std::string_view method_of(std::string_view target) {
   return target.starts_with(kService) ? target.substr(kService.size()) : "";
 }
 
-// A call's deadline travels as up to eight digits and a unit.
-Result<Duration> parse_timeout(std::string_view text) {
-  constexpr std::string_view kUnits = "numSMH";
-  constexpr auto kNanoseconds = std::to_array<double>({1, 1e3, 1e6, 1e9, 60e9, 3600e9});
-  uint32_t count = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
-  if (error != std::errc() || text.end() - end != 1 || !kUnits.contains(*end)) {
-    return fail(Code::kInvalid, "grpc-timeout {} is not a number and a unit", quote(text));
-  }
-  const double nanoseconds = count * kNanoseconds[kUnits.find(*end)];
-  return Duration(
-      static_cast<int64_t>(std::min(nanoseconds, static_cast<double>(kLongestDuration.count()))));
-}
-
 net::HttpResponse encode_message(Result<InferReply> reply) {
   if (!reply) return grpc_error_response(reply.error());
   net::HttpResponse response = grpc_response(wire::encode_proto_response(reply->response));
@@ -118,6 +104,19 @@ Result<std::optional<std::string>> describe(engine::Engine& engine, std::string_
 }
 
 }  // namespace
+
+Result<Duration> parse_timeout(std::string_view text) {
+  constexpr std::string_view kUnits = "numSMH";
+  constexpr auto kNanoseconds = std::to_array<double>({1, 1e3, 1e6, 1e9, 60e9, 3600e9});
+  uint32_t count = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc() || text.end() - end != 1 || !kUnits.contains(*end)) {
+    return fail(Code::kInvalid, "grpc-timeout {} is not a number and a unit", quote(text));
+  }
+  const double nanoseconds = count * kNanoseconds[kUnits.find(*end)];
+  return Duration(
+      static_cast<int64_t>(std::min(nanoseconds, static_cast<double>(kLongestDuration.count()))));
+}
 
 void GrpcHandler::handle(net::HttpRequest request,
                          const std::shared_ptr<net::HttpExchange>& exchange) {

@@ -5,6 +5,9 @@
 
 namespace rateio::api::kserve {
 
+// The header grpc-timeout: up to eight digits and a unit.
+Result<Duration> parse_timeout(std::string_view text);
+
 // The gRPC port: KServe v2, health and reflection.
 class GrpcHandler final : public EngineHandler {
  public:

@@ -87,24 +87,6 @@ Result<std::string> await_plugin(pid_t id, int pipe, Duration patience,
   return output;
 }
 
-Result<IssuedCredential> read_plugin_output(std::string_view output, std::string_view api_version) {
-  const Json json = wire::parse_json(output).value_or(Json());
-  const Field root(json);
-  if (root["kind"].text() != "ExecCredential" || root["apiVersion"].text() != api_version) {
-    return fail(Code::kInvalid, "did not print an ExecCredential of {} as JSON", api_version);
-  }
-  const Field status = root["status"];
-  IssuedCredential issued{{status["token"].string(), status["clientCertificateData"].string(),
-                           status["clientKeyData"].string()}};
-  if (issued.credential == Credential()) {
-    return fail(Code::kInvalid, "printed neither a token nor a certificate");
-  }
-  if (const std::optional<Duration> end = status["expirationTimestamp"].timestamp()) {
-    issued.lifetime = *end - std::chrono::system_clock::now().time_since_epoch();
-  }
-  return issued;
-}
-
 Result<IssuedCredential> ask_plugin(const CredentialPlugin& plugin, const std::stop_token& stop) {
   using Terminal = CredentialPlugin::Terminal;
   const bool has_terminal = plugin.terminal != Terminal::kNever && isatty(STDIN_FILENO) == 1;
@@ -124,6 +106,24 @@ Result<IssuedCredential> ask_plugin(const CredentialPlugin& plugin, const std::s
 }
 
 }  // namespace
+
+Result<IssuedCredential> read_plugin_output(std::string_view output, std::string_view api_version) {
+  const Json json = wire::parse_json(output).value_or(Json());
+  const Field root(json);
+  if (root["kind"].text() != "ExecCredential" || root["apiVersion"].text() != api_version) {
+    return fail(Code::kInvalid, "did not print an ExecCredential of {} as JSON", api_version);
+  }
+  const Field status = root["status"];
+  IssuedCredential issued{{status["token"].string(), status["clientCertificateData"].string(),
+                           status["clientKeyData"].string()}};
+  if (issued.credential == Credential()) {
+    return fail(Code::kInvalid, "printed neither a token nor a certificate");
+  }
+  if (const std::optional<Duration> end = status["expirationTimestamp"].timestamp()) {
+    issued.lifetime = *end - std::chrono::system_clock::now().time_since_epoch();
+  }
+  return issued;
+}
 
 Result<IssuedCredential> run_plugin(const CredentialPlugin& plugin, const std::stop_token& stop) {
   Result<IssuedCredential> issued = ask_plugin(plugin, stop);

@@ -29,6 +29,7 @@ struct IssuedCredential {
 // The plugin shares our standard error, and our terminal if it may. It has two minutes, or ten
 // with the terminal.
 Result<IssuedCredential> run_plugin(const CredentialPlugin& plugin, const std::stop_token& stop);
+Result<IssuedCredential> read_plugin_output(std::string_view output, std::string_view api_version);
 
 // Safe from any thread. One renews the credential while the others wait for it.
 class Credentials {
