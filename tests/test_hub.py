@@ -134,6 +134,7 @@ def test_a_missing_file_fails_alone_and_is_not_cached(hub, env, cached, double):
         server.infer("model", BODY).assert_refused(503, "acme/tiny", "onnx/model.onnx")
         assert server.infer("double", BODY).data() == [2, 0, 0, 0]
     assert not cached.exists()
+    assert "downloading" not in server.log
 
 
 def test_a_download_that_is_cut_off_leaves_no_model_and_the_next_one_works(hub, env, cached):

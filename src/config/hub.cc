@@ -189,6 +189,8 @@ Result<> attempt(const HubFile& file, PartialFile& partial, const std::stop_toke
   RATEIO_TRY(partial.clear());
   Progress progress(to_string(file));
   request.on_body = [&](std::string_view piece, std::optional<Bytes> length) -> Result<> {
+    // Not before, since many a file is asked for only in case it exists.
+    if (partial.size() == Bytes{}) log::info("downloading {}", to_string(file));
     RATEIO_TRY(partial.append(piece));
     progress.update(partial.size(), length);
     return {};
@@ -223,13 +225,13 @@ Result<> fill(const HubFile& file, const fs::path& cache, const fs::path& target
   const std::string name = to_string(file);
   // No owner's name starts with a dot, so this folder is nobody's.
   const fs::path scratch = cache / ".partial" / fmt::format("{:02x}", fmt::join(sha256(name), ""));
-  for (bool waited = false; !cached(); waited = true) {
+  constexpr int kTriesInSilence = 20;
+  for (int tries = 0; !cached(); ++tries) {
     std::optional<PartialFile> partial = RATEIO_TRY(PartialFile::try_claim(scratch));
     if (!partial) {
-      if (!waited) log::info("waiting for another download of {}", name);
+      if (tries == kTriesInSilence) log::info("waiting for another download of {}", name);
       RATEIO_TRY(pause(50ms, stop));
     } else if (!cached()) {
-      log::info("downloading {}", name);
       RATEIO_TRY(download_with_retries(file, *partial, stop));
       RATEIO_TRY(partial->publish(target));
       log::info("downloaded {} to {}", rateio::to_string(partial->size()), target.string());
