@@ -111,6 +111,17 @@ def test_each_script_has_every_subcommand_and_flag_of_the_help():
         assert [name for name in names if not re.search(rf"{name}\b", script)] == []
 
 
+@pytest.mark.parametrize(
+    ("word", "hint"),
+    [("serv", '"serve"?'), ("help", '"--help"?'), ("version", '"--version"?'), ("x", "lists them")],
+)
+def test_an_unknown_command_gets_a_hint(word, hint):
+    refused = rateio(word, "--config", "rateio.yaml")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert f'no command "{word}"' in refused.stderr
+    assert hint in refused.stderr
+
+
 def test_an_unknown_shell_is_refused_with_those_that_are_known():
     refused = rateio("completion", "tcsh")
     assert (refused.returncode, refused.stdout) == (2, "")

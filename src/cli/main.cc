@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 
 #include "backend/llama/library.h"
+#include "base/text.h"
 #include "cli/about.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
@@ -159,6 +160,21 @@ Command described(const CLI::App& app) {
   return command;
 }
 
+// Where the first argument is a word but no subcommand.
+std::optional<std::string> why_no_command(const CLI::App& app, std::string_view word) {
+  if (word.starts_with('-')) return std::nullopt;
+  std::vector<std::string_view> names;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (command->get_name() == word) return std::nullopt;
+    if (!command->get_group().empty()) names.emplace_back(command->get_name());
+  }
+  const std::string flag = "--" + std::string(word);
+  const std::optional<std::string_view> meant =
+      app.get_option_no_throw(flag) != nullptr ? flag : nearest(word, names);
+  return "there is no command " + quote(word) +
+         (meant ? "; did you mean " + quote(*meant) + "?" : "; rateio --help lists them");
+}
+
 int print_completion(const CLI::App& app, const std::string& shell) {
   std::vector<Command> commands;
   for (const CLI::App* command : app.get_subcommands({})) {
@@ -216,6 +232,10 @@ int run(int argc, char** argv) {
   CLI::App* working = app.add_subcommand("worker")->group("");
   working->add_option("TENANT", tenant);
 
+  if (const auto problem = argc > 1 ? why_no_command(app, argv[1]) : std::nullopt) {
+    std::cerr << "error: " << *problem << '\n';
+    return kBadUsage;
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
