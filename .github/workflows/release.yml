@@ -4,6 +4,8 @@ name: Release
 on:
   push:
     tags: ["v*"]
+  # On a branch it only rehearses.
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -20,8 +22,10 @@ jobs:
           persist-credentials: false
       - name: Check the tag against the version
         id: check
+        env:
+          TAG: ${{ github.ref_type == 'tag' && github.ref_name || '' }}
         run: |
-          version=$(scripts/version.sh "$GITHUB_REF_NAME")
+          version=$(scripts/version.sh ${TAG:+"$TAG"})
           echo "version=$version" >>"$GITHUB_OUTPUT"
 
   test:
@@ -33,6 +37,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     strategy:
+      fail-fast: false
       matrix:
         include:
           - {variant: cpu, flags: ""}
@@ -69,6 +74,7 @@ jobs:
       contents: read
       packages: write
     strategy:
+      fail-fast: false
       matrix:
         include:
           # The chart asks for the bare version.
@@ -89,7 +95,7 @@ jobs:
             --build-arg "VARIANT=$VARIANT" --build-arg "RATEIO_COMMIT=$(scripts/commit.sh)" .
           docker run --rm "$IMAGE" --version | grep --line-regexp "build: $VARIANT"
       - name: Push it
-        if: vars.REGISTRY != ''
+        if: github.ref_type == 'tag' && vars.REGISTRY != ''
         env:
           REGISTRY: ${{ vars.REGISTRY }}
           REGISTRY_USER: ${{ vars.REGISTRY_USER == 'GITHUB_TOKEN' && github.actor || vars.REGISTRY_USER }}
@@ -120,6 +126,7 @@ jobs:
       - name: Pack the chart
         run: helm package deploy/helm/rateio --destination release
       - name: Publish the release
+        if: github.ref_type == 'tag'
         working-directory: release
         env:
           GH_TOKEN: ${{ github.token }}
