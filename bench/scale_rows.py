@@ -116,13 +116,15 @@ class Entrant:
 
 
 @contextlib.contextmanager
-def _entered(terms: Terms, shape: Shape, size: int, folder: Path) -> Iterator[Entrant]:
-    folder.mkdir()
+def _entered(
+    terms: Terms, shape: Shape, size: int, folder: Path, settings: Mapping[str, object]
+) -> Iterator[Entrant]:
+    folder.mkdir(parents=True)
     trivial = models.trivial(folder)
     model_count, tenant_count = shape.counts(size)
     keys = [f"key-of-tenant-{number:08}" for number in range(tenant_count)]
     config = {
-        "models": {f"m{n}": {"path": trivial.path, "slo": "1s"} for n in range(model_count)},
+        "models": {f"m{n}": {"path": trivial.path, **settings} for n in range(model_count)},
         "tenants": {
             f"t{number}": {"keys": [f"sha256:{hashlib.sha256(key.encode()).hexdigest()}"]}
             for number, key in enumerate(keys)
@@ -148,13 +150,15 @@ def _entered(terms: Terms, shape: Shape, size: int, folder: Path) -> Iterator[En
         yield entrant
 
 
-def server(terms: Terms, folder: Path) -> Iterator[Finding]:
+def _server(terms: Terms, folder: Path, work: str, **settings: object) -> Finding:
     growths = {}
     details = [["Many", "CPU time a request", "Growth"]]
     for index, shape in enumerate(shape for shape in SHAPES if not shape.mixed):
         with contextlib.ExitStack() as stack:
             entrants = {
-                size: stack.enter_context(_entered(terms, shape, size, folder / f"{index}-{size}"))
+                size: stack.enter_context(
+                    _entered(terms, shape, size, folder / f"{index}-{size}", settings)
+                )
                 for size in SIZES
             }
             rounds = [
@@ -165,7 +169,14 @@ def server(terms: Terms, folder: Path) -> Iterator[Finding]:
         growths[shape.name] = growth
         costs = {size: statistics.median(each[size] for each in rounds) for size in SIZES}
         details.append([shape.name, _microseconds(costs), f"{growth:.2f}"])
-    yield _verdict(f"The whole server at {SIZES[-1]:,}, on a trivial model", growths, details)
+    return _verdict(work, growths, details)
+
+
+def server(terms: Terms, folder: Path) -> Iterator[Finding]:
+    work = f"The whole server at {SIZES[-1]:,}, on a trivial model"
+    yield _server(terms, folder / "batched", work, slo="1s")
+    # Among many models no two requests share a run. Here none do among few, either.
+    yield _server(terms, folder / "unbatched", f"{work} with no batching", slo="1s", max_batch=1)
 
 
 ROWS = {"scale_scheduler": scheduler, "scale_server": server}
