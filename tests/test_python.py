@@ -276,6 +276,7 @@ def test_mistakes_are_named_and_cost_no_restart(server):
         ("sys.exit(3)", "SystemExit"),
         ("raise ValueError('two\\nlines \\udc80')\n0", "ValueError: two"),
         ("pb_utils.InferenceResponse(error=pb_utils.TritonError('its own'))", "its own"),
+        ("pb_utils.InferenceResponse(error=pb_utils.TritonError(''))", "(no message)"),
         ("pb_utils.InferenceRequest(model_name='m', inputs=[]).exec()", "BLS"),
         (f"{SEND}(pb_utils.InferenceResponse())\n" * 2 + "0", "several responses"),
     ]:

@@ -228,6 +228,7 @@ void Process::write_line(std::string_view line) {
   const bool is_info = prefix.ends_with(" info");
   const bool has_level = is_info || prefix.ends_with(" warning") || prefix.ends_with(" error");
   if (has_level) line.remove_prefix(end + 2);
+  if (line.empty()) return;
   const std::string text = title_ + " says: " + tamed(line);
   log::Level level = is_info ? log::Level::kInfo : log::Level::kWarning;
   // A print is no sign of trouble in an interpreter.

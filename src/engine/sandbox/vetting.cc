@@ -180,6 +180,7 @@ bool is_finite(const language::Progress& progress) {
 }  // namespace
 
 std::string tamed(std::string_view text) {
+  if (text.empty()) return "(no message)";
   return printable(text.substr(0, kLongestText)) + (text.size() > kLongestText ? "..." : "");
 }
 

@@ -7,7 +7,7 @@
 
 namespace rateio::engine::sandbox {
 
-// One line of bounded length.
+// One line of bounded length, and never empty.
 std::string tamed(std::string_view text);
 
 // `most` is the worker's limit on memory.
