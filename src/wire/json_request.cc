@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "wire/plain_float.h"
 
 namespace rateio::wire {
 namespace {
@@ -86,10 +87,17 @@ template <typename Float>
   const int negative = int{token.starts_with('-')};
   token.remove_prefix(negative);
   if (token.starts_with('-')) return false;
+  const auto sign = static_cast<Float>(1 - 2 * negative);
+  if constexpr (std::is_same_v<Float, float>) {
+    if (const std::optional<float> plain = read_plain_float(token)) {
+      number = *plain * sign;
+      return true;
+    }
+  }
   constexpr fast_float::parse_options kOptions(fast_float::chars_format::json_or_infnan);
   const auto [end, error] =
       fast_float::from_chars_advanced(token.begin(), token.end(), number, kOptions);
-  number *= static_cast<Float>(1 - 2 * negative);
+  number *= sign;
   // A number too small for the type is rounded to zero, like any other to its nearest.
   const bool valid =
       error == std::errc() || (error == std::errc::result_out_of_range && number == 0);
