@@ -81,27 +81,33 @@ Result<> read_parameters(json::value parameters, Set set) {
 // Faster than simdjson on the 17 digits that clients send, and rounds a float only once. It
 // also takes NaN and Infinity, which JSON lacks but Triton and its clients use.
 template <typename Float>
-[[gnu::flatten]] bool read_float(json::value value, Float& number) {
-  std::string_view token = value.raw_json_token();
-  // A tensor's signs are random, so a branch on one would be mispredicted half of the time.
-  const int negative = int{token.starts_with('-')};
-  token.remove_prefix(negative);
+[[gnu::flatten, gnu::noinline]] bool read_magnitude(std::string_view token, Float& number) {
   if (token.starts_with('-')) return false;
-  const auto sign = static_cast<Float>(1 - 2 * negative);
-  if constexpr (std::is_same_v<Float, float>) {
-    if (const std::optional<float> plain = read_plain_float(token)) {
-      number = *plain * sign;
-      return true;
-    }
-  }
   constexpr fast_float::parse_options kOptions(fast_float::chars_format::json_or_infnan);
   const auto [end, error] =
       fast_float::from_chars_advanced(token.begin(), token.end(), number, kOptions);
-  number *= sign;
   // A number too small for the type is rounded to zero, like any other to its nearest.
   const bool valid =
       error == std::errc() || (error == std::errc::result_out_of_range && number == 0);
   return valid && (end == token.end() || trim({end, token.end()}).empty());
+}
+
+template <typename Float>
+bool read_float(json::value value, Float& number) {
+  std::string_view token = value.raw_json_token();
+  if (token.empty()) return false;
+  // A tensor's signs are random, so a branch on one would be mispredicted half of the time. GCC
+  // makes one of a comparison with '-', but not of this.
+  const int negative = ((static_cast<uint8_t>(token.front()) ^ '-') - 1) >> 8 & 1;
+  token.remove_prefix(negative);
+  const auto plain = std::is_same_v<Float, float> ? read_plain_float(token) : std::nullopt;
+  if (plain) {
+    number = *plain;
+  } else if (!read_magnitude(token, number)) {
+    return false;
+  }
+  number *= static_cast<Float>(1 - 2 * negative);
+  return true;
 }
 
 // False if the value is not a T, or is beyond T's range.
@@ -153,7 +159,7 @@ struct DataReader {
     return {};
   }
 
-  bool read_one(json::value value) {
+  [[gnu::flatten, gnu::always_inline]] bool read_one(json::value value) {
     T element{};
     if (!read_element(value, element)) return false;
     store(count++, element);

@@ -37,6 +37,16 @@ char* write_decimal(char* out, uint32_t significand, int decimals) {
   return out + whole + 1 + decimals;
 }
 
+template <typename T>
+[[gnu::noinline]] char* write_any_float(char* out, T value) {
+  if (std::isnan(value)) return write_text(out, "NaN");
+  if (std::isinf(value)) return write_text(out, value > 0 ? "Infinity" : "-Infinity");
+  char* end = fmt::format_to(out, FMT_COMPILE("{}"), value);
+  // Readers would take "1" for an integer, and lose the sign of "-0".
+  const bool is_whole = std::none_of(out, end, [](char c) { return c == '.' || c == 'e'; });
+  return is_whole ? write_text(end, ".0") : end;
+}
+
 // The shortest digits that read back as the same value.
 template <typename T>
 char* write_float(char* out, T value) {
@@ -50,12 +60,7 @@ char* write_float(char* out, T value) {
       }
     }
   }
-  if (std::isnan(value)) return write_text(out, "NaN");
-  if (std::isinf(value)) return write_text(out, value > 0 ? "Infinity" : "-Infinity");
-  char* end = fmt::format_to(out, FMT_COMPILE("{}"), value);
-  // Readers would take "1" for an integer, and lose the sign of "-0".
-  const bool is_whole = std::none_of(out, end, [](char c) { return c == '.' || c == 'e'; });
-  return is_whole ? write_text(end, ".0") : end;
+  return write_any_float(out, value);
 }
 
 template <typename T>
@@ -73,16 +78,20 @@ char* write_element(char* out, T value) {
 
 // Each element is followed by a comma.
 template <typename T>
+[[gnu::flatten]] char* write_elements(char* out, std::string_view data) {
+  for (size_t i = 0; i < data.size() / sizeof(T); ++i) {
+    out = write_element(out, load_element<T>(data, i));
+    *out++ = ',';
+  }
+  return out;
+}
+
+template <typename T>
 void append_elements(std::string& json, std::string_view data) {
   const size_t count = data.size() / sizeof(T);
   const size_t start = json.size();
   json.resize_and_overwrite(start + count * kLongestElement, [&](char* text, size_t) {
-    char* out = text + start;
-    for (size_t i = 0; i < count; ++i) {
-      out = write_element(out, load_element<T>(data, i));
-      *out++ = ',';
-    }
-    return out - text;
+    return write_elements<T>(text + start, data) - text;
   });
 }
 

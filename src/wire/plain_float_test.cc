@@ -23,9 +23,9 @@ float exactly(std::string_view text) {
 }
 
 TEST(PlainFloat, ReadsEveryLengthAsTheStandardLibraryDoes) {
-  std::mt19937 random(1);
   for (size_t whole = 1; whole <= 7; ++whole) {
     for (size_t decimals = 1; decimals <= 24; ++decimals) {
+      std::mt19937 random(100 * whole + decimals);
       int taken = 0;
       for (int round = 0; round < 100; ++round) {
         std::string text(whole + 1 + decimals, '0');
@@ -43,12 +43,12 @@ TEST(PlainFloat, ReadsEveryLengthAsTheStandardLibraryDoes) {
 }
 
 TEST(PlainFloat, NeverRoundsTheWrongWayNearTheMiddleOfTwoFloats) {
-  std::mt19937 random(2);
   std::uniform_real_distribution<float> exponent(-20, 23);
-  for (int round = 0; round < 2000; ++round) {
-    const float low = std::exp2(exponent(random));
-    const double middle = (double{low} + double{std::nextafter(low, INFINITY)}) / 2;
-    for (const int decimals : {8, 12, 14, 15, 16, 17, 20, 24}) {
+  for (const int decimals : {8, 12, 14, 15, 16, 17, 20, 24}) {
+    std::mt19937 random(decimals);
+    for (int round = 0; round < 2000; ++round) {
+      const float low = std::exp2(exponent(random));
+      const double middle = (double{low} + double{std::nextafter(low, INFINITY)}) / 2;
       const std::string text = fmt::format("{:.{}f}", middle, decimals);
       ASSERT_EQ(read(text).value_or(exactly(text)), exactly(text)) << text;
     }
