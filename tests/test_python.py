@@ -15,7 +15,7 @@ import pytest
 
 from harness.ensembles import ensemble, ports, step, write_repository
 from harness.plain_http import Connection, inputs, post, tensor
-from harness.python_models import TEXT_TENSORS, evaluate, order, value_of, write_model
+from harness.python_models import OBLIGING, TEXT_TENSORS, evaluate, order, value_of, write_model
 from harness.residency import MIB, held, resident, unloads
 from harness.server import ONE_LANE, Server, rateio, write_config
 from harness.tenants import tenants
@@ -427,13 +427,15 @@ def test_its_memory_counts_against_the_tenants_quota(server):
 
 
 def test_a_run_that_grows_a_little_on_a_full_device_keeps_its_process(tmp_path):
-    model = write_model(tmp_path / "models", "full") / "1/model.py"
+    # Two, so that neither comes near the limit of one process, which is the whole budget.
     pages = "int(open('/proc/self/statm').read().split()[1])"
-    fill = f"\nWEIGHTS = b'a' * ((97 << 20) - {pages} * os.sysconf('SC_PAGESIZE'))\n"
-    model.write_text(model.read_text() + fill)
-    devices = {"cpu0": ONE_LANE["cpu0"] | {"memory": "100MiB", "reserve": 0}}
+    fill = f"\nWEIGHTS = b'a' * ((99 << 20) - {pages} * os.sysconf('SC_PAGESIZE'))\n"
+    for name in ["full", "other"]:
+        write_model(tmp_path / "models", name, OBLIGING + fill)
+    devices = {"cpu0": ONE_LANE["cpu0"] | {"memory": "200MiB", "reserve": 0}}
     config = write_config(tmp_path, repository="models", devices=devices)
     with Server(tmp_path, "--config", config) as server:
+        assert server.total("rateio_model_loads_total") == 2
         process = evaluate(server, "full", "os.getpid()")
         source = "kept = b'a' * (3 << 20)\ntime.sleep(0.3)\nos.getpid()"
         assert evaluate(server, "full", source) == process
