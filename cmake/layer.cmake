@@ -1,6 +1,7 @@
 # Most of a file's cost, to the compiler and to clang-tidy, is in the headers that it shares with its
 # neighbours. So the files of a folder are compiled together, up to this many at a time, and no two
-# of them may have a private name in common. A test has a namespace of its own for that.
+# of them may have a private name in common. A test has a namespace of its own, so those of a whole
+# layer go together.
 set(most_together 16)
 if(RATEIO_SANITIZERS)
   # Whole folders are a third quicker from cold, and slower after each edit.
@@ -16,33 +17,40 @@ set(preamble [[
 #pragma GCC diagnostic pop
 ]])
 
-# unite(RESULT STEM SOURCE...) writes the files that include the sources, and lists them in RESULT.
-function(unite result stem)
+# unite(LIST FOLDER STEM SOURCE...) writes the files that include the sources, which are in or under
+# that folder, and adds them to the list.
+function(unite result folder stem)
+  list(LENGTH ARGN count)
+  math(EXPR parts "(${count} + ${most_together} - 1) / ${most_together}")
+  math(EXPR size "(${count} + ${parts} - 1) / ${parts}")
+  math(EXPR last "${count} - 1")
+  file(RELATIVE_PATH place ${PROJECT_SOURCE_DIR}/src ${folder})
+  foreach(first RANGE 0 ${last} ${size})
+    list(SUBLIST ARGN ${first} ${size} members)
+    set(text "${preamble}")
+    foreach(member ${members})
+      file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR}/src ${member})
+      string(APPEND text "#include \"${path}\"  // NOLINT(bugprone-suspicious-include)\n")
+    endforeach()
+    set(unit ${CMAKE_BINARY_DIR}/units/${place}/${stem}${first}.cc)
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
+    list(APPEND ${result} ${unit})
+  endforeach()
+  set(${result} ${${result}} PARENT_SCOPE)
+endfunction()
+
+function(unite_by_folder result stem)
   set(folders ${ARGN})
   list(TRANSFORM folders REPLACE "/[^/]+$" "")
   list(REMOVE_DUPLICATES folders)
-  set(units)
   foreach(folder ${folders})
     file(GLOB own ${folder}/*.cc)
     set(others ${own})
     list(REMOVE_ITEM others ${ARGN})
     list(REMOVE_ITEM own ${others} "")
-    list(LENGTH own count)
-    math(EXPR parts "(${count} + ${most_together} - 1) / ${most_together}")
-    math(EXPR size "(${count} + ${parts} - 1) / ${parts}")
-    math(EXPR last "${count} - 1")
-    file(RELATIVE_PATH place ${PROJECT_SOURCE_DIR}/src ${folder})
-    foreach(first RANGE 0 ${last} ${size})
-      list(SUBLIST own ${first} ${size} members)
-      list(TRANSFORM members REPLACE "^.*/(.+)$"
-        "#include \"${place}/\\1\"  // NOLINT(bugprone-suspicious-include)\n")
-      string(JOIN "" text "${preamble}" ${members})
-      set(unit ${CMAKE_BINARY_DIR}/units/${place}/${stem}${first}.cc)
-      file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
-      list(APPEND units ${unit})
-    endforeach()
+    unite(${result} ${folder} ${stem} ${own})
   endforeach()
-  set(${result} ${units} PARENT_SCOPE)
+  set(${result} ${${result}} PARENT_SCOPE)
 endfunction()
 
 # rateio_layer(NAME DEPENDENCY...) makes the library rateio_NAME of the sources under src/NAME,
@@ -54,7 +62,7 @@ function(rateio_layer name)
   list(FILTER sources EXCLUDE REGEX "(_test|/main)\\.cc$")
 
   # Clang's analyser follows paths in included sources only under a name like this.
-  unite(units UnifiedSource ${sources})
+  unite_by_folder(units UnifiedSource ${sources})
   add_library(rateio_${name} STATIC ${units})
   target_include_directories(rateio_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(rateio_${name} PUBLIC ${ARGN})
@@ -63,8 +71,8 @@ function(rateio_layer name)
     $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage -Wno-maybe-uninitialized>)
 
   if(tests AND BUILD_TESTING)
-    unite(units tests ${tests})
-    add_executable(${name}_test EXCLUDE_FROM_ALL ${units})
+    unite(test_units ${PROJECT_SOURCE_DIR}/src/${name} tests ${tests})
+    add_executable(${name}_test EXCLUDE_FROM_ALL ${test_units})
     target_link_libraries(${name}_test PRIVATE rateio_${name} GTest::gmock GTest::gtest_main)
     # Optimising a test takes longer than running it.
     target_compile_options(${name}_test PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Og>)

@@ -109,6 +109,8 @@ enter_environment() {
   export PATH=$RATEIO_PREFIX/bin:$PATH
   # Relative paths in the cache's keys let every checkout share it.
   export CCACHE_DIR=$RATEIO_CACHE/ccache CCACHE_BASEDIR=$PWD CCACHE_NOHASHDIR=1
+  # A miss then costs no extra run of the preprocessor.
+  export CCACHE_DEPEND=1
   # For cmake/standard_headers.cmake.
   export CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_PCH_EXTSUM=1
   export RUFF_CACHE_DIR=$RATEIO_CACHE/ruff MYPY_CACHE_DIR=$RATEIO_CACHE/mypy
@@ -117,17 +119,15 @@ enter_environment() {
 }
 
 install_python_packages() {
-  [[ -e $1/.complete ]] && return
   say "Installing $2 into $1 (once)"
   "$RATEIO_PREFIX/bin/python" -m venv --clear "$1"
-  "$1/bin/pip" install --disable-pip-version-check --requirement "$2" >&2
-  touch "$1/.complete"
+  "$1/bin/pip" install --disable-pip-version-check --requirement "$2"
 }
 
 # Makes `python` the one that has the packages of FOLDER/requirements.txt.
 enter_python_packages() {
   local requirements=$1/requirements.txt venv
   venv=$RATEIO_PREFIX-python-$(digest <"$requirements")
-  [[ -e $venv/.complete ]] || exclusively install_python_packages "$venv" "$requirements"
+  once "$venv" install_python_packages "$venv" "$requirements"
   export PATH=$venv/bin:$PATH
 }

@@ -46,6 +46,7 @@ test_all() {
   scripts/promtool.sh >/dev/null 2>&1 &
   scripts/kserve_clients.sh >/dev/null 2>&1 &
   scripts/sentence_transformers.sh >/dev/null 2>&1 &
+  enter_python_packages tests >/dev/null 2>&1 &
   build release all standard_headers_for_clang
   enter_python_packages tests
 

@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-unite(units tests ${sources})
+unite(units ${CMAKE_CURRENT_SOURCE_DIR} tests ${sources})
 add_executable(fuzz ${units})
 target_link_libraries(fuzz PRIVATE rateio_api rateio_compare rateio_kube)
 
